@@ -1,0 +1,53 @@
+"""Point-in-time feature tables: every value as it could have been known when the decision was made."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pitjoin.builds.building import Built as Built
+    from pitjoin.builds.building import build as build
+    from pitjoin.builds.script import to_sql as to_sql
+    from pitjoin.builds.validation import Validation as Validation
+    from pitjoin.builds.validation import validate as validate
+    from pitjoin.findings import Finding as Finding
+    from pitjoin.findings import PitjoinError as PitjoinError
+    from pitjoin.specs.data import Data as Data
+    from pitjoin.specs.decisions import Decisions as Decisions
+    from pitjoin.specs.feature_set import FeatureSet as FeatureSet
+    from pitjoin.specs.features import Column as Column
+    from pitjoin.specs.features import Derived as Derived
+    from pitjoin.specs.features import Latest as Latest
+    from pitjoin.specs.features import TargetMean as TargetMean
+    from pitjoin.specs.features import Window as Window
+    from pitjoin.specs.labels import Label as Label
+    from pitjoin.specs.labels import Outcome as Outcome
+    from pitjoin.specs.sources import Source as Source
+    from pitjoin.specs.sources import Written as Written
+
+__version__ = "0.1.0"
+
+# Each name is imported on first use, so that a command pays only for what it runs.
+_NAMES = {
+    "builds.building": ("Built", "build"),
+    "builds.script": ("to_sql",),
+    "builds.validation": ("Validation", "validate"),
+    "findings": ("Finding", "PitjoinError"),
+    "specs.data": ("Data",),
+    "specs.decisions": ("Decisions",),
+    "specs.feature_set": ("FeatureSet",),
+    "specs.features": ("Column", "Derived", "Latest", "TargetMean", "Window"),
+    "specs.labels": ("Label", "Outcome"),
+    "specs.sources": ("Source", "Written"),
+}
+_HOMES = {name: module for module, names in _NAMES.items() for name in names}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'pitjoin' has no attribute {name!r}")
+        return getattr(import_module(f"pitjoin.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

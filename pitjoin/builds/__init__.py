@@ -1,0 +1,1 @@
+"""The calls that run a spec: validate, build and to_sql."""

@@ -1,0 +1,1 @@
+"""The `pitjoin` command. Only this stage prints."""

@@ -1,0 +1,1 @@
+"""Compiles a resolved spec to SQL steps. Nothing here reads data."""

@@ -1,0 +1,66 @@
+"""A compiled spec: the steps that an engine runs.
+
+Times are *ticks*: BIGINT micro- or nanoseconds since 1970, in one unit for the whole program. Steps add columns to the
+*ledger*, which has one row for each decision, in order, and starts with `row` (its position) and `t` (its tick).
+"""
+
+from dataclasses import dataclass
+
+from pitjoin.specs.aggregates import Aggregate
+
+NEVER = 2**63 - 1
+"""The tick of a time that does not come."""
+ALWAYS = -NEVER
+"""The tick before every decision."""
+
+
+@dataclass(frozen=True)
+class Measure:
+    """An aggregate of the facts that are visible at `t` and have `event >= t - window`."""
+
+    name: str
+    """The ledger column that it fills."""
+    aggregate: Aggregate
+    value: str | None
+    """A column of the facts, in which NaN is already NULL, except for `latest`; None to count rows."""
+    type: str
+    """The DuckDB type of the result."""
+    window: int | None = None
+    half_life: int | None = None
+
+    @property
+    def tied(self) -> str:
+        """A ledger column that an ordered measure may add: true where the order of equal facts decided its value."""
+        return f"tied.{self.name}"
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Measures of one set of facts. A fact is visible to the decisions with its key and `opens <= t < closes`."""
+
+    name: str
+    source: str
+    """The relation that `facts` reads."""
+    facts: str
+    """A query with the columns `key_0`..., `event`, `opens`, `closes`, the rest of `order`, and the measures' values.
+
+    No key or tick is NULL, and `opens < closes`. Any tick may be as far out as ALWAYS or NEVER.
+    """
+    keys: tuple[str, ...]
+    """The ledger columns that match `key_0`..., in the same types. A NULL matches nothing; no keys match everything."""
+    measures: tuple[Measure, ...]
+    order: tuple[str, ...] = ("event",)
+    """Oldest to newest, NULLs first: `event`, then `arrival` (a tick) and `tie` (any type) where the source has them."""
+    delay: int | None = None
+    """Set where every fact opens at `event + delay` and never closes, so that an engine need not read those columns."""
+    closes: bool = True
+    """False where `closes` is NEVER on every fact."""
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Ledger columns computed from earlier ones."""
+
+    columns: tuple[tuple[str, str], ...]
+    """Name and SQL."""
+    reads: tuple[str, ...]

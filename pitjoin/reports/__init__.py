@@ -1,0 +1,1 @@
+"""One description of a result, rendered as text, JSON or HTML."""

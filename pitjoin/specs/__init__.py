@@ -1,0 +1,1 @@
+"""What a user declares: frozen pydantic models, and the small languages inside them."""

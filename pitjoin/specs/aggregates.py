@@ -1,0 +1,80 @@
+"""The aggregates that a `Window` or an `Outcome` can name: one entry each."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    name: str
+    english: str
+    sql: str
+    """The definition, over the visible facts of one decision. `$only` picks the facts in the window that have a value."""
+    kernel: str | None
+    """The part of the sweep that computes it; None if only SQL can."""
+    takes: Literal["number", "any", "time"] = "number"
+    """`time` aggregates the event time of the rows that have a value, and gives its age in seconds."""
+    gives: Literal["count", "total", "float", "value", "list"] = "float"
+    ordered: bool = False
+    """Whether the result rests on the order of facts, so that a tie can decide it."""
+    needs_value: bool = True
+    parameter: float | None = None
+    """The fraction of a percentile, or the length of a list."""
+
+
+def _moment(function: str) -> str:
+    """Spread and shape are undefined beside an infinite value, where DuckDB would raise."""
+    finite = f"{function}(CASE WHEN isfinite($number) THEN $number END) $only"
+    return f"CASE WHEN bool_and(isfinite($number)) $only THEN {finite} END"
+
+
+# Weights count from the newest fact, so that a mean of very old facts does not underflow to 0 / 0.
+_WEIGHT = "pow(0.5, ($newest - event) / $half_life)"
+
+AGGREGATES = {
+    aggregate.name: aggregate
+    for aggregate in (
+        Aggregate("count", "number", "count(*) $only", "moments", "any", "count", needs_value=False),
+        Aggregate("sum", "sum", "coalesce(sum($value) $only, 0)", "moments", gives="total"),
+        Aggregate("mean", "mean", "avg($number) $only", "moments"),
+        Aggregate("min", "smallest", "min($value) $only", "moments", "any", "value"),
+        Aggregate("max", "largest", "max($value) $only", "moments", "any", "value"),
+        Aggregate("std", "sample standard deviation", _moment("stddev_samp"), "moments"),
+        Aggregate("var", "sample variance", _moment("var_samp"), "moments"),
+        Aggregate("skew", "sample skewness", _moment("skewness"), "moments"),
+        Aggregate("kurtosis", "sample excess kurtosis", _moment("kurtosis"), "moments"),
+        Aggregate("count_distinct", "number of distinct", "count(DISTINCT $value) $only", "distinct", "any", "count"),
+        Aggregate("median", "median", "quantile_cont($number, $parameter) $only", "quantile", parameter=0.5),
+        Aggregate("mode", "most common", "mode($value ORDER BY $value) $only", "mode", "any", "value"),
+        Aggregate("first", "first", "arg_min($value, $order) $only", "pick", "any", "value", ordered=True),
+        Aggregate("last", "last", "arg_max($value, $order) $only", "pick", "any", "value", ordered=True),
+        Aggregate("since_first", "seconds since the first", "min($value) $only", "moments", "time", needs_value=False),
+        Aggregate("since_last", "seconds since the last", "max($value) $only", "moments", "time", needs_value=False),
+        Aggregate(
+            "decayed_sum",
+            "decayed sum",
+            "coalesce(sum($number * pow(0.5, (t - event) / $half_life)) $only, 0)",
+            "decay",
+        ),
+        Aggregate("decayed_mean", "decayed mean", f"sum($number * {_WEIGHT}) $only / sum({_WEIGHT}) $only", "decay"),
+    )
+}
+LATEST = Aggregate("latest", "latest", "arg_max_null($value, $order) $only", "pick", "any", "value", ordered=True)
+"""What a `Latest` feature computes: unlike `last`, it does not skip a NULL."""
+LONGEST_LIST = 1000
+
+
+def named(name: str) -> Aggregate | None:
+    """
+    >>> named("p90").parameter, named("last3").parameter, named("regr_slope(y, x)")
+    (0.9, 3, None)
+    """
+    if (match := re.fullmatch(r"p([0-9]{1,3}(?:\.[0-9]{1,6})?)", name)) and float(match[1]) <= 100:
+        return replace(
+            AGGREGATES["median"], name=name, english=f"percentile {match[1]}", parameter=float(match[1]) / 100
+        )
+    if (match := re.fullmatch(r"last([1-9][0-9]{0,3})", name)) and int(match[1]) <= LONGEST_LIST:
+        sql = "arg_max($value, $order, $parameter) $only"
+        return Aggregate(name, f"last {match[1]}", sql, "pick", "any", "list", ordered=True, parameter=int(match[1]))
+    return AGGREGATES.get(name)

@@ -1,0 +1,60 @@
+"""What every spec has in common."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainValidator, PrivateAttr
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a spec was declared. Two specs that differ only in this are equal."""
+
+    file: str | None = field(default=None, compare=False)
+    line: int | None = field(default=None, compare=False)
+
+
+def _caller() -> Place:
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(("pitjoin.specs", "pydantic")):
+        frame = frame.f_back
+    return Place(frame.f_code.co_filename, frame.f_lineno) if frame else Place()
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True)
+    _place: Place = PrivateAttr(default_factory=_caller)
+
+    @property
+    def place(self) -> Place:
+        return self._place
+
+
+def _text(text: str) -> str:
+    if not text.strip():
+        raise ValueError("cannot be blank")
+    if not all(character != "\0" and not "\ud800" <= character <= "\udfff" for character in text):
+        raise ValueError("holds a character that is not text")
+    return text
+
+
+def moment(when: object) -> date:
+    """A date, or a date and time. ISO text with no time stays a date."""
+    if isinstance(when, date):
+        return when
+    if not isinstance(when, str):
+        raise ValueError(f'{when!r:.60} is not a time: write one like "2024-03-01" or "2024-03-01T12:00:00"')
+    return date.fromisoformat(when) if len(when) <= len("2024-03-01") else datetime.fromisoformat(when)
+
+
+def _listed(names: Any) -> Any:
+    return [names] if isinstance(names, str) else names
+
+
+Text = Annotated[str, AfterValidator(_text)]
+Names = Annotated[Sequence[Text], BeforeValidator(_listed), AfterValidator(tuple)]
+"""One name or several; always a tuple once validated."""
+Moment = Annotated[date | str, PlainValidator(moment, json_schema_input_type=str)]

@@ -1,0 +1,1 @@
+"""The query templates. `pitjoin.planning.templates` fills their holes."""
