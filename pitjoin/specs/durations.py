@@ -1,6 +1,7 @@
 """Spans of time, written like `90m` or `1d12h`. A day is 24 hours."""
 
 import re
+from collections.abc import Sequence
 from datetime import timedelta
 from decimal import Decimal
 from typing import Annotated
@@ -67,3 +68,10 @@ Duration = Annotated[
     PlainSerializer(spell, return_type=str, when_used="json"),
 ]
 WindowLength = Annotated[timedelta | str, PlainValidator(_window, json_schema_input_type=str)]
+Windows = Annotated[
+    timedelta | str | Sequence[timedelta | str],
+    PlainValidator(
+        lambda spans: tuple(map(_window, spans)) if isinstance(spans, list | tuple) and spans else _window(spans),
+        json_schema_input_type=str | list[str],
+    ),
+]

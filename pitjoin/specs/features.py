@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, StrictBool, StrictFloat, StrictInt, 
 from pitjoin.findings import nearest
 from pitjoin.specs.aggregates import AGGREGATES, named
 from pitjoin.specs.base import Names, Spec, Text
-from pitjoin.specs.durations import Duration, WindowLength
+from pitjoin.specs.durations import Duration, WindowLength, Windows
 from pitjoin.specs.sources import Source
 
 MOST_FEATURES = 10_000
@@ -73,7 +73,7 @@ class Window(Feature):
     by: By
     aggregate: Text | Annotated[Sequence[Text], Field(min_length=1), AfterValidator(tuple)]
     """A name such as `mean` or `p90`, a list of names, or one DuckDB aggregate expression."""
-    window: Annotated[Sequence[WindowLength], Field(min_length=1), AfterValidator(tuple)] | WindowLength
+    window: Windows
     value: Text | None = None
     where: Text | None = None
     per: Mapping[Text, Annotated[Sequence[Scalar], Field(min_length=1), AfterValidator(tuple)]] = {}
