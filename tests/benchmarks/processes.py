@@ -1,0 +1,101 @@
+"""The contenders, their environments, and the timing of one whole process."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+import venv
+from dataclasses import dataclass
+from pathlib import Path
+
+SCRIPTS = Path(__file__).resolve().parent / "contenders"
+PEERS = {
+    "polars": ["polars"],
+    "duckdb": ["duckdb"],
+    "pandas": ["pandas", "pyarrow"],
+    "timefence": ["timefence"],
+    "feast": ["feast[duckdb]"],
+    "featuretools": ["featuretools", "pyarrow", "pandas<3", "setuptools<80"],
+}
+NO_TELEMETRY = {"DO_NOT_TRACK": "1", "FEAST_USAGE": "False", "ALTERYX_OPEN_SRC_UPDATE_CHECKER": "False"}
+WRITE_NOTHING = ("command:help", "command:no-data")
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    cpu: float
+    peak: int
+    """Resident bytes."""
+    read: int
+    """Bytes read by system calls, imports included."""
+    failure: str | None
+
+
+def python_of(peer: str, cache: Path) -> Path:
+    """Installs the peer on first use."""
+    home = cache / "peers" / peer
+    python, receipt = home / "bin" / "python", home / "requirements.txt"
+    requirements = "\n".join(PEERS[peer])
+    if not receipt.exists() or receipt.read_text() != requirements:
+        print(f"installing {peer}", file=sys.stderr)
+        venv.create(home, with_pip=True, symlinks=True)
+        subprocess.run([python, "-m", "pip", "install", "-qq", *PEERS[peer]], check=True, stdout=sys.stderr)
+        receipt.write_text(requirements)
+    return python
+
+
+def version_of(peer: str, cache: Path) -> str:
+    code = f"from importlib.metadata import version; print(version({peer!r}))"
+    return subprocess.check_output([python_of(peer, cache), "-c", code], text=True).strip()
+
+
+def command_line(contender: str, job: dict, cache: Path) -> list:
+    pitjoin, spec = Path(sys.executable).with_name("pitjoin"), SCRIPTS / "features.py"
+    commands = {
+        "command": [pitjoin, "build", spec, "-o", job["output"]],
+        "command:help": [pitjoin, "--help"],
+        "command:no-data": [pitjoin, "validate", spec, "--no-data"],
+    }
+    if contender in commands:
+        return commands[contender]
+    tool, *arguments = contender.split(":")
+    python = python_of(tool, cache) if tool in PEERS else sys.executable
+    return [python, SCRIPTS / f"with_{tool}.py", *arguments]
+
+
+def bytes_read() -> int:
+    """By this process and the children that it has waited for; 0 off Linux."""
+    counters = Path("/proc/self/io")
+    return int(counters.read_text().split()[1]) if counters.exists() else 0
+
+
+def measure(contender: str, job: dict, cache: Path, limit: float) -> Run:
+    output = Path(job["output"])
+    output.unlink(missing_ok=True)
+    log = output.with_suffix(".log")
+    arguments = command_line(contender, job, cache)
+    environment = os.environ | NO_TELEMETRY | {"JOB": json.dumps(job)}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    with log.open("w") as stream:
+        read, start = bytes_read(), time.perf_counter()
+        child = subprocess.Popen(arguments, env=environment, cwd=output.parent, stdout=stream, stderr=stream)
+        alarm = threading.Timer(limit, child.kill)
+        alarm.start()
+        try:
+            _, status, usage = os.wait4(child.pid, 0)
+            seconds = time.perf_counter() - start
+            child.returncode = os.waitstatus_to_exitcode(status)
+        finally:
+            alarm.cancel()
+            child.kill()
+    failure = None
+    if child.returncode and seconds >= limit:
+        failure = f"stopped at {limit:g} s"
+    elif child.returncode:
+        failure = f"FAILED with status {child.returncode}"
+        print(log.read_text()[-2000:], file=sys.stderr)
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Run(seconds, usage.ru_utime + usage.ru_stime, peak, bytes_read() - read, failure)

@@ -1,0 +1,122 @@
+"""Results, and their Markdown."""
+
+from dataclasses import dataclass, field
+from statistics import median
+
+from processes import Run
+from workloads import KEYS, Workload
+
+
+@dataclass
+class Result:
+    workload: Workload
+    contender: str
+    input_bytes: int
+    runs: list[Run] = field(default_factory=list)
+    check: str = ""
+    wrong: bool = False
+
+    @property
+    def failure(self) -> str | None:
+        return next((run.failure for run in self.runs if run.failure), None)
+
+    @property
+    def seconds(self) -> float:
+        return median(run.seconds for run in self.runs)
+
+    @property
+    def cpu(self) -> float:
+        return median(run.cpu for run in self.runs)
+
+    @property
+    def gigabytes(self) -> float:
+        return max(run.peak for run in self.runs) / 1e9
+
+
+def table(title, header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return f"### {title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines) if rows else ""
+
+
+def described(workload):
+    shape = workload.shape
+    if shape is None:
+        return f"`{workload.name}`: {workload.about}"
+    sizes = [f"{shape.sources} x " * (shape.sources > 1) + f"{shape.events:,} events", f"{shape.keys:,} keys"]
+    if workload.decisions == "decisions.parquet":
+        sizes.append(f"{shape.decisions:,} decisions")
+    return f"`{workload.name}`: {workload.about} ({', '.join(sizes)})"
+
+
+def figures(result):
+    if result.failure:
+        return [result.failure, "", "", ""]
+    return [f"{result.seconds:.2f}", f"{result.cpu:.2f}", f"{result.gigabytes:.2f}", str(len(result.runs))]
+
+
+def ratio(result, ours):
+    """The median of the ratios within each turn."""
+    if ours.failure or (result.failure or "").startswith("FAILED"):
+        return ""
+    if result.failure:
+        return f"over {result.runs[-1].seconds / ours.seconds:.1f}x"
+    if len(result.runs) < len(ours.runs):
+        return f"{result.seconds / ours.seconds:.2f}x"
+    return f"{median(theirs.seconds / run.seconds for theirs, run in zip(result.runs, ours.runs, strict=True)):.2f}x"
+
+
+def side_by_side(groups):
+    rows = [
+        [
+            described(ours.workload) * (result is ours),
+            result.contender,
+            *figures(result),
+            ratio(result, ours),
+            result.check,
+        ]
+        for ours, *others in groups
+        for result in (ours, *others)
+    ]
+    header = ["Workload", "Run by", "Wall s", "CPU s", "Peak GB", "Runs", "Time against first", "Values"]
+    return table("Side by side", header, rows)
+
+
+def alone(results, plain):
+    def against(result):
+        if plain is None or plain.failure or result.failure:
+            return ""
+        times, more = result.seconds / plain.seconds, result.workload.features / plain.workload.features
+        return f"{times:.2f}x" + f" ({times / more:.2f}x a feature)" * (more != 1)
+
+    def read(result):
+        return f"{result.runs[0].read / 1e6:,.0f} of {result.input_bytes / 1e6:,.0f}"
+
+    rows = [[described(each.workload), *figures(each), against(each), read(each), each.check] for each in results]
+    header = ["Workload", "Wall s", "CPU s", "Peak GB", "Runs", "Time against `windows`", "MB read", "Values"]
+    return table("History and scale", header, rows)
+
+
+def by_keys(title, family, results):
+    def cell(result):
+        if result is None or result.failure:
+            return result.failure if result else ""
+        return f"{result.seconds:.2f} / {result.cpu:.2f} / {result.gigabytes:.2f}" + f" {result.check}" * result.wrong
+
+    found = {result.workload.name: result for result in results if result.workload.name.startswith(f"{family}/")}
+    names = dict.fromkeys(result.workload.about for result in found.values())
+    rows = [[f"`{name}`", *(cell(found.get(f"{family}/{name}/{keys}")) for keys in KEYS)] for name in names]
+    return table(title, ["Wall s / CPU s / peak GB", "Skewed keys", "30 keys"], rows)
+
+
+def markdown(groups: list[list[Result]]) -> str:
+    """`groups` holds the results of each workload, pitjoin's first."""
+    ours = [group[0] for group in groups]
+    plain = next((result for result in ours if result.workload.name == "windows"), None)
+    single = [result for result in ours if len(result.workload.contenders) == 1 and "/" not in result.workload.name]
+    parts = [
+        side_by_side([group for group in groups if len(group[0].workload.contenders) > 1]),
+        alone(single, plain),
+        by_keys("Each aggregate alone, over 30 days, on the data of `windows`", "aggregate", ours),
+        by_keys("Each kind of history, with the 18 features of `windows`", "history", ours),
+    ]
+    return "\n".join(filter(None, parts))
