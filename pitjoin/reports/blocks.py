@@ -7,6 +7,11 @@ from pitjoin.findings import Finding
 
 
 @dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
 class Paragraph:
     text: str
 
@@ -79,4 +84,5 @@ class Timeline:
     horizon: float
 
 
-Block = Paragraph | Findings | Grid | Bars | Scatter | Lines | Timeline
+Chart = Bars | Scatter | Lines | Timeline
+Block = Heading | Paragraph | Findings | Grid | Chart

@@ -1,11 +1,14 @@
 """The base of every result."""
 
 import json
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
 from pitjoin.reports.blocks import Block
+from pitjoin.reports.text import UNBOUNDED, as_text
+from pitjoin.reports.values import jsonable, shown
 
 
 class Report(ABC):
@@ -28,5 +31,28 @@ class Report(ABC):
     def summary(self) -> dict[str, Any]:
         """The same figures for `to_json`. It may hold dataclasses, times, durations and decimals."""
 
+    def to_text(self, width: int = UNBOUNDED) -> str:
+        """Plain text, with tables folded to `width` characters."""
+        return f"{shown(self.title)}\n\n{as_text(self.blocks(), width)}".rstrip()
+
     def to_json(self) -> str:
-        return json.dumps({"ok": self.ok, **self.summary()}, default=str)
+        return json.dumps(jsonable({"ok": self.ok, **self.summary()}), indent=2, allow_nan=False)
+
+    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
+        """One page that needs no other file and runs no script. With `path`, it is also written there."""
+        from pitjoin.reports.page import as_html
+        from pitjoin.storage.writing import replacing
+
+        page = as_html(self.title, self.ok, self.blocks(), whole=True)
+        if path is not None:
+            with replacing(path) as temporary:
+                temporary.write_text(page, encoding="utf-8")
+        return page
+
+    def _repr_html_(self) -> str:
+        from pitjoin.reports.page import as_html
+
+        return as_html(self.title, self.ok, self.blocks(), whole=False)
+
+    def __repr__(self) -> str:
+        return self.to_text()

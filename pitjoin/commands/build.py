@@ -1,0 +1,48 @@
+"""`pitjoin build`"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import pitjoin as pj
+from pitjoin.commands.loading import locate, opened
+from pitjoin.commands.options import JsonOption, ReadOption, SpecArgument, table
+from pitjoin.commands.output import finish, progress
+from pitjoin.findings import unusable
+
+
+def build(
+    spec: SpecArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The Parquet file to write.")],
+    decisions: Annotated[
+        str | None, typer.Option(metavar="TABLE", help="Rows to score, in place of the spec's own decisions.")
+    ] = None,
+    read: ReadOption = None,
+    at: Annotated[str | None, typer.Option(metavar="TIME", help="Decide every row at this ISO time, or `now`.")] = None,
+    engine: Annotated[Literal["auto", "sql", "sweep", "spark"], typer.Option(help="All give the same table.")] = "auto",
+    memory_limit: Annotated[str | None, typer.Option(metavar="SIZE", help="Such as 2GB.")] = None,
+    threads: Annotated[int | None, typer.Option(min=1, metavar="N", help="By default, one for each core.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Validate a spec, then write its table as Parquet.
+
+    Example: pitjoin build features.py -o train.parquet
+    """
+    if output.exists() and (output.suffix.lower() == ".py" or output.samefile(locate(spec)[0])):
+        raise unusable(f"the table would replace {output}", "give -o another path, such as train.parquet")
+    if read and not decisions:
+        raise unusable("--read says how to read the --decisions table, and there is none")
+    path, rows = output.absolute(), table(decisions, read) if decisions else None
+    with opened(spec) as feature_set, progress("building") as stage:
+        built = pj.build(
+            feature_set,
+            path,
+            decisions=rows,
+            at=at,
+            engine=engine,
+            memory_limit=memory_limit,
+            threads=threads,
+            progress=stage,
+        )
+    finish(built, as_json)

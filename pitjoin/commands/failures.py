@@ -1,0 +1,80 @@
+"""An exception as findings: a plain message, at the user's own line where there is one."""
+
+import sys
+import sysconfig
+from dataclasses import replace
+from pathlib import Path
+from traceback import walk_tb
+from typing import TYPE_CHECKING
+
+from pitjoin.findings import UNUSABLE, Finding, PitjoinError, nearest
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
+
+def as_findings(error: BaseException) -> list[Finding]:
+    from pydantic import ValidationError
+
+    file, line = _users_line(error) or (None, None)
+    match error:
+        case PitjoinError():
+            findings = list(error.findings)
+        case ValidationError():
+            findings = [_invalid(error.title, details) for details in _distinct(error.errors())]
+        case SyntaxError() if error.filename and Path(error.filename).is_file():
+            findings = [Finding(UNUSABLE, f"SyntaxError: {error.msg}", "", file=error.filename, line=error.lineno)]
+        case SystemExit():
+            advice = 'put what should run only as a script under `if __name__ == "__main__":`'
+            findings = [Finding(UNUSABLE, "the file exits while it is being loaded", advice)]
+        case OSError() if error.strerror and error.filename:
+            findings = [Finding(UNUSABLE, f"{error.filename}: {error.strerror}", "")]
+        case _:
+            advice = "" if file else "set PITJOIN_TRACEBACK=1 to see where this came from"
+            findings = [Finding(UNUSABLE, f"{type(error).__name__}: {error}".removesuffix(": "), advice)]
+    return [finding if finding.file else replace(finding, file=file, line=line) for finding in findings]
+
+
+def _users_line(error: BaseException) -> tuple[str, int] | None:
+    """The innermost line that is neither ours, nor Python's, nor an installed library's."""
+    ours = Path(__file__).parents[1], sysconfig.get_path("stdlib")
+    for frame, line in reversed(list(walk_tb(error.__traceback__))):
+        path = Path(frame.f_code.co_filename)
+        installed = {"site-packages", "dist-packages"} & set(path.parts) or any(map(path.is_relative_to, ours))
+        if path.is_absolute() and not installed and path.is_file():
+            return str(path), line
+    return _users_line(error.__cause__) if error.__cause__ else None
+
+
+def _field(details: "ErrorDetails") -> str:
+    """Pydantic names each branch of a union in the location; a user wrote none of those."""
+    steps = [step for step in details["loc"] if isinstance(step, int) or not _is_branch(step)]
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).lstrip(".")
+
+
+def _is_branch(step: str) -> bool:
+    return "[" in step or step in ("bool", "int", "float", "str")
+
+
+def _distinct(errors: list["ErrorDetails"]) -> list["ErrorDetails"]:
+    """One error for each field, however many types it might have had; our own wording first."""
+    ranked = sorted(errors, key=lambda details: details["type"] == "value_error")
+    return list({_field(details): details for details in ranked}.values())
+
+
+def _invalid(model: str, details: "ErrorDetails") -> Finding:
+    field = _field(details)
+    if details["type"] == "missing":
+        return Finding(UNUSABLE, f"{model} needs `{field}`", "")
+    if details["type"] == "extra_forbidden":
+        known = getattr(getattr(sys.modules["pitjoin"], model, None), "model_fields", ())
+        return Finding(
+            UNUSABLE, f"{model} has no field `{field}`", nearest(field, known) if known and "." not in field else ""
+        )
+    if details["type"] == "union_tag_not_found":
+        kinds = (
+            "a `Label` or an `Outcome`" if field == "label" else "a feature, such as a `Column`, `Latest` or `Window`"
+        )
+        return Finding(UNUSABLE, f"{model} `{field}` must be {kinds}", "in JSON, say which in its `kind`")
+    message = details["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return Finding(UNUSABLE, f"{model} `{field}`: {message}" if field else f"{model}: {message}", "")

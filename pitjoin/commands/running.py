@@ -1,0 +1,78 @@
+"""From arguments to an exit status, with every failure on the way turned into findings."""
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from pitjoin import __version__
+from pitjoin.commands import COMMANDS
+from pitjoin.commands.failures import as_findings
+from pitjoin.commands.output import refuse
+from pitjoin.findings import unusable
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"pitjoin {__version__}")
+        raise typer.Exit
+
+
+def _pitjoin(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Build feature tables in which every value could have been known when the decision was made.
+
+    Exit status: 0 clean, 1 error findings, 2 unusable input. Results go to stdout, progress to stderr.
+    """
+
+
+def application(names: Sequence[str] = COMMANDS) -> typer.Typer:
+    settings = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+    app = typer.Typer(callback=_pitjoin, add_completion=False, rich_markup_mode=None, context_settings=settings)
+    for name in names:
+        app.command(name)(getattr(import_module(f"pitjoin.commands.{name}"), name))
+    return app
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Runs one command in this process, and takes over its signals."""
+    stops = _stop_on_signals()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    named = [name for name in arguments[:1] if name in COMMANDS]
+    try:
+        command = typer.main.get_command(application(named or COMMANDS))
+        status = command.main(arguments or ["--help"], "pitjoin", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        usage = unusable(error.format_message(), f"see `{' '.join(['pitjoin', *named])} --help`")
+        status = refuse(usage.findings, "--json" in arguments)
+    except KeyboardInterrupt:
+        status = 130
+    except Exception as error:
+        if os.environ.get("PITJOIN_TRACEBACK"):
+            raise
+        # DuckDB and Arrow report an interruption as an error of their own.
+        status = 0 if stops else refuse(as_findings(error), "--json" in arguments)
+    return 128 + stops[0] if stops else status
+
+
+def _stop_on_signals() -> list[int]:
+    """A request to terminate unwinds as Ctrl-C does, so that temporary files go. The list gets each signal."""
+    stops: list[int] = []
+
+    def stop(number: int, frame: object) -> None:
+        stops.append(number)
+        raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, stop)
+    return stops
