@@ -37,7 +37,7 @@ def as_findings(error: BaseException) -> list[Finding]:
 
 def _users_line(error: BaseException) -> tuple[str, int] | None:
     """The innermost line that is neither ours, nor Python's, nor an installed library's."""
-    ours = Path(__file__).parents[1], sysconfig.get_path("stdlib")
+    ours = Path(__file__).parents[1], Path(sysconfig.get_path("stdlib"))
     for frame, line in reversed(list(walk_tb(error.__traceback__))):
         path = Path(frame.f_code.co_filename)
         installed = {"site-packages", "dist-packages"} & set(path.parts) or any(map(path.is_relative_to, ours))

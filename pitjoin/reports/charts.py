@@ -126,7 +126,7 @@ def _bars(figure: Figure, chart: Bars) -> None:
 
 
 def _scatter(figure: Figure, chart: Scatter) -> None:
-    figure.set(size_inches=(3.4, 3.1), layout="constrained")
+    figure.set(size_inches=(3.4, 3.1), layout_engine="constrained")
     axes = figure.add_subplot(xlabel=_label(chart.axes[0]), ylabel=_label(chart.axes[1]))
     x, y = _finite(chart.x), _finite(chart.y)
     drawn = np.flatnonzero(~np.isnan(x + y))
@@ -140,7 +140,7 @@ def _scatter(figure: Figure, chart: Scatter) -> None:
 
 
 def _lines(figure: Figure, chart: Lines) -> None:
-    figure.set(size_inches=(WIDTH, 3.4), layout="constrained")
+    figure.set(size_inches=(WIDTH, 3.4), layout_engine="constrained")
     axes = figure.add_subplot(ylabel=_label(chart.axis))
     series = {name: _finite(values) for name, values in chart.series.items()}
     names = sorted(series, key=lambda name: -np.nan_to_num(series[name]).max())[:MOST_LINES]
