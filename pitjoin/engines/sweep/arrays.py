@@ -1,0 +1,57 @@
+"""Between Arrow and NumPy by way of buffers: pyarrow's own conversions import pandas, and most of them copy."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+Array: TypeAlias = npt.NDArray[Any]
+
+
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return column
+    if column.num_chunks == 0:
+        return pa.nulls(0, column.type)
+    return column.chunk(0) if column.num_chunks == 1 else pa.concat_arrays(column.chunks)
+
+
+def view(column: pa.Array | pa.ChunkedArray, dtype: npt.DTypeLike = np.int64) -> Array:
+    """The memory of a column of fixed width. What lies under a NULL is arbitrary."""
+    array = whole(column)
+    if len(array) == 0:
+        return np.empty(0, dtype)
+    width = array.type.byte_width
+    return np.frombuffer(array.buffers()[1].slice(array.offset * width, len(array) * width), dtype)
+
+
+def present(array: pa.Array) -> Array | None:
+    """True where the value is not NULL; None if that is everywhere."""
+    if array.null_count == 0:
+        return None
+    if array.null_count == len(array):
+        return np.zeros(len(array), bool)
+    bits = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
+    return bits[array.offset : array.offset + len(array)].view(bool)
+
+
+def to_arrow(values: Array, valid: Array | None = None, kind: pa.DataType | None = None) -> pa.Array:
+    """One value for each row of `values`, NULL where `valid` is false."""
+    kind = kind or pa.from_numpy_dtype(values.dtype)
+    data = _bitmap(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(kind, len(values), [None if valid is None or valid.all() else _bitmap(valid), data])
+
+
+def floats(values: Array) -> pa.Array:
+    """NaN becomes NULL."""
+    return to_arrow(values, values == values)
+
+
+def take(array: pa.Array, rows: Array) -> pa.Array:
+    """NULL where the row is negative."""
+    return array.take(to_arrow(rows, rows >= 0))
+
+
+def _bitmap(flags: Array) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
