@@ -1,0 +1,30 @@
+"""Every rule that needs only the spec. A new rule is one more function here."""
+
+from pitjoin.rules import form, leaks
+from pitjoin.rules.faults import Faults
+from pitjoin.rules.resolution import Resolved
+
+RULES = (
+    form.unsafe_expression,
+    form.unknown_column,
+    form.duplicate_name,
+    form.cycle,
+    form.source_not_allowed,
+    form.incomplete_history,
+    leaks.lag_exceeds_horizon,
+    leaks.missing_lag,
+    leaks.untimed_column,
+    leaks.untimed_label,
+    leaks.after_outcome,
+    leaks.label_as_feature,
+    leaks.history_lost,
+    leaks.never_known,
+    leaks.empty_window,
+)
+
+
+def apply_rules(resolved: Resolved) -> Faults:
+    faults = Faults(resolved)
+    for rule in RULES:
+        faults.add(rule(resolved))
+    return faults
