@@ -4,9 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pitjoin.builds.assertion import assert_valid as assert_valid
     from pitjoin.builds.building import Built as Built
     from pitjoin.builds.building import build as build
     from pitjoin.builds.script import to_sql as to_sql
+    from pitjoin.builds.starter import init as init
     from pitjoin.builds.validation import Validation as Validation
     from pitjoin.builds.validation import validate as validate
     from pitjoin.findings import Finding as Finding
@@ -28,8 +30,10 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that a command pays only for what it runs.
 _NAMES = {
+    "builds.assertion": ("assert_valid",),
     "builds.building": ("Built", "build"),
     "builds.script": ("to_sql",),
+    "builds.starter": ("init",),
     "builds.validation": ("Validation", "validate"),
     "findings": ("Finding", "PitjoinError"),
     "specs.data": ("Data",),
