@@ -65,7 +65,7 @@ class Guess:
         column = self.sample[name]
         seconds = column.cast(pa.timestamp("s", getattr(column.type, "tz", None)), safe=False).cast(pa.int64())
         empty = round(column.null_count / max(1, len(column)), 1)
-        return bool(_NOT_EVENTS.intersection(words(name))), empty, pc.mean(seconds.cast(float)).as_py() or 0
+        return bool(_NOT_EVENTS.intersection(words(name))), empty, pc.mean(seconds).as_py() or 0
 
     @cached_property
     def distinct(self) -> dict[str, int]:

@@ -162,7 +162,7 @@ def _spec(tables: Sequence[Guess]) -> Iterator[str]:
 
 def _features(table: Guess, decisions: Guess, taken: set[str]) -> Iterator[str]:
     key = _key(table, decisions)
-    by = [] if key is None else key[0] if key[0] == key[1] else dict([key])
+    by: object = [] if key is None else key[0] if key[0] == key[1] else dict([key])
     values = [name for name in table.measures if name not in (key or ())][:MOST_VALUES]
 
     def feature(kind: str, name: str, fields: dict[str, object]) -> str:

@@ -14,6 +14,10 @@ COMMANDS = (
     "build",
     "sql",
     "compare",
+    "explain",
+    "audit",
+    "probe",
+    "describe",
     "schema",
 )
 

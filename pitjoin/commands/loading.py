@@ -84,11 +84,17 @@ def _blaming(path: Path) -> Iterator[None]:
 @contextmanager
 def beside(path: Path) -> Iterator[None]:
     """Runs the block as a script at `path` expects: in its folder, with its siblings importable."""
-    folder, search, imported = path.parent, list(sys.path), set(sys.modules)
+    with importing_from(path.parent), chdir(path.parent), _stdout_to_stderr():
+        yield
+
+
+@contextmanager
+def importing_from(folder: Path) -> Iterator[None]:
+    """Modules are looked for first in `folder`, and last in the folder where the user stands."""
+    search, imported = list(sys.path), set(sys.modules)
     sys.path[:] = [str(folder), *search, str(Path.cwd())]
     try:
-        with chdir(folder), _stdout_to_stderr():
-            yield
+        yield
     finally:
         sys.path[:] = search
         # The next file may have siblings of the same names.

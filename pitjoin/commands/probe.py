@@ -1,0 +1,43 @@
+"""`pitjoin probe`"""
+
+from collections.abc import Callable
+from contextlib import chdir
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import pitjoin as pj
+from pitjoin.commands.loading import executed, importing_from, locate, opened
+from pitjoin.commands.options import JsonOption, SpecArgument
+from pitjoin.commands.output import finish, progress
+from pitjoin.findings import nearest, unusable
+
+
+def probe(
+    code: Annotated[str, typer.Argument(metavar="CODE", help="FILE.py:FUNCTION, or a .sql file.")],
+    spec: SpecArgument,
+    samples: Annotated[int, typer.Option(min=1, metavar="N", help="How many decisions to try.")] = 20,
+    as_json: JsonOption = False,
+) -> None:
+    """Test your own function or query for reading the future.
+
+    Example: pitjoin probe pipeline.py:make_features features.py
+    """
+    path, name = locate(code)
+    with opened(spec) as feature_set, importing_from(path.parent), progress("probing"):
+        report = pj.probe(_code(path, name), feature_set, samples=samples)
+    finish(report, as_json)
+
+
+def _code(path: Path, name: str) -> str | Callable[..., Any]:
+    if path.suffix.lower() == ".sql":
+        return path.read_text(encoding="utf-8-sig")
+    if path.suffix.lower() != ".py" or not name:
+        raise unusable(f"cannot tell what to run in {path.name}", "give FILE.py:FUNCTION, or a .sql file")
+    with chdir(path.parent):
+        names = executed(path)
+    functions: dict[str, Callable[..., Any]] = {key: value for key, value in names.items() if callable(value)}
+    if name not in functions:
+        raise unusable(f"{path.name} has no function `{name}`", nearest(name, functions))
+    return functions[name]
