@@ -34,6 +34,11 @@ class Run:
     failure: str | None
 
 
+def peer_of(contender: str) -> str | None:
+    tool = contender.split(":")[0]
+    return tool if tool in PEERS else None
+
+
 def python_of(peer: str, cache: Path) -> Path:
     """Installs the peer on first use."""
     home = cache / "peers" / peer

@@ -15,7 +15,7 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
-from processes import PEERS, WRITE_NOTHING, measure, python_of, version_of
+from processes import PEERS, WRITE_NOTHING, measure, peer_of, python_of, version_of
 from tables import Result, markdown
 from workloads import WORKLOADS, Workload
 
@@ -70,6 +70,8 @@ def apart(module, function, *arguments):
 def job_for(workload: Workload, options) -> dict:
     """What each contender is told, once the data is there."""
     shape = workload.shape
+    if shape is None:
+        return flights_job(workload, options.cache / "data" / "flights")
     recipe = f"{shape} {options.seed} {(HERE / 'datasets.py').read_text()}"
     folder = options.cache / "data" / hashlib.sha256(recipe.encode()).hexdigest()[:12]
     if not (folder / "complete").exists():
@@ -87,8 +89,19 @@ def job_for(workload: Workload, options) -> dict:
     }
 
 
+def flights_job(workload: Workload, folder: Path) -> dict:
+    if not (folder / "planes.parquet").exists():
+        apart("flights", "fetch", folder)
+    return {"decisions": str(folder / "flights.parquet"), "sources": [], "aggregates": workload.aggregates}
+
+
 def warm_up(workload: Workload, options, scratch: Path) -> None:
     """Fills the JIT cache, by sweeping a small table of the same kind."""
+    if workload.shape is None:
+        measure(
+            "sweep", job_for(workload, options) | {"output": str(scratch / "warm.parquet")}, options.cache, OUR_LIMIT
+        )
+        return
     small = replace(workload, shape=replace(workload.shape.scaled(0), sources=1))
     job = job_for(small, options) | {"output": str(scratch / "warm.parquet"), "options": {"engine": "sweep"}}
     measure("pitjoin", job, options.cache, OUR_LIMIT)
@@ -97,13 +110,13 @@ def warm_up(workload: Workload, options, scratch: Path) -> None:
 def time_workload(workload: Workload, options, scratch: Path) -> list[Result]:
     job = job_for(workload, options)
     size = sum(Path(path).stat().st_size for path in (job["decisions"], *job["sources"]))
-    names = [name for name in workload.contenders if name not in PEERS or name in options.peers]
+    names = [name for name in workload.contenders if peer_of(name) in (None, *options.peers)]
     jobs = {name: job | {"output": str(scratch / f"{number}.parquet")} for number, name in enumerate(names)}
     results = running = [Result(workload, name, size) for name in names]
     for _ in range(1 if workload.once else options.repeats):
         for result in running:
             name = result.contender
-            limit = options.limit * (2 if name == "feast" else 1) if name in PEERS else OUR_LIMIT
+            limit = options.limit * (2 if name == "feast" else 1) if peer_of(name) else OUR_LIMIT
             result.runs.append(run := measure(name, jobs[name], options.cache, limit))
             outcome = run.failure or f"{run.seconds:.2f} s, CPU {run.cpu:.2f} s, {run.peak / 1e9:.2f} GB"
             print(f"{workload.name:32}{name:18}{outcome}", file=sys.stderr)
@@ -114,16 +127,18 @@ def time_workload(workload: Workload, options, scratch: Path) -> list[Result]:
 
 def worth_repeating(results: list[Result], limit: float) -> list[Result]:
     finished = [result for result in results if not result.failure]
-    fastest = min((result.seconds for result in finished if result.contender in PEERS), default=0)
+    fastest = min((result.seconds for result in finished if peer_of(result.contender)), default=0)
     longest = min(max(1, SLOW * fastest), limit / 2)
-    return [result for result in finished if result.contender not in PEERS or result.seconds <= longest]
+    return [result for result in finished if not peer_of(result.contender) or result.seconds <= longest]
 
 
 def check(results: list[Result], jobs: dict[str, dict]) -> None:
     written = [result for result in results if not result.failure and result.contender not in WRITE_NOTHING]
     for result in written:
         job = jobs[result.contender]
-        if result is written[0]:
+        if result.workload.shape is None:
+            problem, fine = apart("flights", "mistakes", job), "all agree with pandas"
+        elif result is written[0]:
             problem, fine = apart("checking", "mistakes", job), "sample right"
         else:
             first = jobs[written[0].contender]["output"]
@@ -162,8 +177,7 @@ def main() -> int:
     groups = []
     for workload in chosen:
         with tempfile.TemporaryDirectory(dir=options.cache) as scratch:
-            if workload.shape:
-                warm_up(workload, options, Path(scratch))
+            warm_up(workload, options, Path(scratch))
             groups.append(time_workload(workload, options, Path(scratch)))
     text = f"{setting(options, peers)}\n{markdown(groups)}"
     print(text)

@@ -83,7 +83,7 @@ def side_by_side(groups):
 
 def alone(results, plain):
     def against(result):
-        if plain is None or plain.failure or result.failure:
+        if plain is None or plain.failure or result.failure or result.workload.shape is None:
             return ""
         times, more = result.seconds / plain.seconds, result.workload.features / plain.workload.features
         return f"{times:.2f}x" + f" ({times / more:.2f}x a feature)" * (more != 1)

@@ -73,7 +73,7 @@ MANY, FEW = Shape(), Shape(keys=30)
 KEYS = {"many": MANY, "few": FEW}
 TEN = Shape(events=2_000_000, sources=10)
 HUGE = Shape(events=100_000_000, decisions=10_000_000, keys=2_000_000, week=True)
-WINDOWS = ("pitjoin", "polars", "duckdb")
+WINDOWS = ("pitjoin", "polars", "polars:packed", "duckdb")
 LATEST = ("pitjoin", "polars", "pandas", "duckdb", "timefence", "feast")
 TWO_GB = {"memory_limit": "2GB"}
 
@@ -109,6 +109,7 @@ WORKLOADS = (
     Workload("huge", 'memory_limit="2GB"', HUGE, options=TWO_GB, once=True),
     Workload("huge-hot", "the same, half on one key", replace(HUGE, hot=True, week=False), options=TWO_GB, once=True),
     Workload("week", "only 1,000 decisions, in one week", HUGE, decisions="week.parquet"),
+    Workload("flights", "all 336,776 real flights, 6 aggregates over 30 days by origin", None, ("sweep",)),
     *(
         Workload(f"aggregate/{name}/{keys}", name, shape, aggregates=(name,), days=(30,), once=True)
         for name in AGGREGATES

@@ -1,4 +1,7 @@
-"""Hand-written Polars: rolling windows over events and decisions together, or `join_asof` for each source."""
+"""Hand-written Polars: `rolling` over events and decisions together, or `join_asof` for each source.
+
+`packed` folds key and time into one integer, so that one sort and an ungrouped `rolling` serve every key.
+"""
 
 import json
 import os
@@ -7,68 +10,44 @@ import sys
 import polars as pl
 
 job = json.loads(os.environ["JOB"])
+packed = "packed" in sys.argv
 DAY = 86_400_000_000
-M = sys.argv[1] if sys.argv[1:] else "line"
+SPAN = 400 * DAY
+
+
+def aggregate(name):
+    return pl.col("shop").drop_nulls().n_unique() if name == "count_distinct" else getattr(pl.col("amount"), name)()
+
+
+def sorted_rows():
+    values = ["amount", "shop"] if "count_distinct" in job["aggregates"] else ["amount"]
+    events = pl.scan_parquet(job["sources"][0]).select("key", "at", *values)
+    decisions = pl.scan_parquet(job["decisions"])
+    rows = pl.concat([events, decisions], how="diagonal")
+    if packed:
+        codes = decisions.select("key").unique().with_row_index("code").collect()
+        if len(codes) * SPAN >= 2**63:
+            sys.exit("too many keys to pack beside the time")
+        line = pl.col("code").cast(pl.Int64) * SPAN + pl.col("at").cast(pl.Int64)
+        return rows.join(codes.lazy(), on="key").select("id", *values, line=line).sort("line")
+    if events.collect_schema()["key"] == pl.String:
+        rows = rows.with_columns(pl.col("key").cast(pl.Categorical).to_physical())
+    return rows.sort("key", "at")
 
 
 def windows():
-    values = ["amount", "shop"] if "count_distinct" in job["aggregates"] else ["amount"]
-    events = pl.scan_parquet(job["sources"][0]).select("key", "at", *values)
-    rows = pl.concat([events, pl.scan_parquet(job["decisions"])], how="diagonal")
-    if M.startswith("line"):
-        micros = pl.col("at").cast(pl.Int64)
-        code = pl.col("key")
-        if events.collect_schema()["key"] == pl.String:
-            code = code.cast(pl.Categorical).to_physical().cast(pl.Int64)
+    rows = sorted_rows().collect()
+    asked = rows["id"].is_not_null()
+    parts = [rows.select("id").filter(asked)]
+    for days in job["days"]:
+        if packed:
+            rolling = rows.lazy().rolling("line", period=f"{days * DAY}i", closed="left")
         else:
-            code = (
-                code.cast(pl.String).cast(pl.Categorical).to_physical().cast(pl.Int64)
-                if 0
-                else code.rank("dense").cast(pl.Int64)
-            )
-        # key * year overflows beyond 270,000 keys
-        rows = (
-            rows.with_columns(line=code * (400 * DAY) + (micros - micros.min()))
-            .drop("key")
-            .sort("line")
-            .collect()
-            .lazy()
-        )
-    else:
-        rows = rows.sort("key", "at").collect().lazy()
-    a = pl.col("amount")
-    if M in ("line", "over"):
-
-        def col(name, days):
-            by = ("line", f"{days * DAY}i") if M == "line" else ("at", f"{days}d")
-            if name == "count":
-                e = a.is_not_null().cast(pl.Int32).rolling_sum_by(*by, closed="left")
-            else:
-                e = getattr(a, f"rolling_{name}_by")(*by, closed="left")
-            return (e if M == "line" else e.over("key")).alias(f"s0_{name}_{days}d")
-
-        out = rows.select("id", "at", *[col(n, d) for n in job["aggregates"] for d in job["days"]]).filter(
-            pl.col("id").is_not_null()
-        )
-    else:
-        parts = []
-        keep = rows.select("id", "at").collect()
-        mask = keep["id"].is_not_null()
-        for days in job["days"]:
-            r = (
-                rows.rolling("line", period=f"{days * DAY}i", closed="left")
-                if M == "line2"
-                else rows.rolling("at", period=f"{days}d", closed="left", group_by="key")
-            )
-            aggs = [
-                (pl.col("shop").drop_nulls().n_unique() if n == "count_distinct" else getattr(a, n)()).alias(
-                    f"s0_{n}_{days}d"
-                )
-                for n in job["aggregates"]
-            ]
-            parts.append(r.agg(aggs).select(pl.col("^s0.*$")).collect().filter(mask))
-        out = pl.concat([keep.filter(mask), *parts], how="horizontal").lazy()
-    return out.sort("id")
+            rolling = rows.lazy().rolling("at", period=f"{days}d", closed="left", group_by="key")
+        columns = {f"s0_{name}_{days}d": aggregate(name) for name in job["aggregates"]}
+        parts.append(rolling.agg(**columns).select(*columns).collect().filter(asked))
+    times = pl.read_parquet(job["decisions"], columns=["at"])
+    return pl.concat([pl.concat(parts, how="horizontal").sort("id"), times], how="horizontal")
 
 
 def latest():
@@ -80,7 +59,7 @@ def latest():
     for number, path in enumerate(job["sources"]):
         source = read(path).select("key", "at", pl.col("amount").alias(f"s{number}"))
         table = table.join_asof(source, on="at", by="key", allow_exact_matches=False, check_sortedness=False)
-    return (table if job["sorted"] else table.sort("id")).drop("key")
+    return (table if job["sorted"] else table.sort("id")).drop("key").collect()
 
 
-(windows() if job["aggregates"] else latest()).collect().write_parquet(job["output"], compression="snappy")
+(windows() if job["aggregates"] else latest()).write_parquet(job["output"], compression="snappy")
