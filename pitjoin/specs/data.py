@@ -1,30 +1,113 @@
 """Where a table is, and how to read it."""
 
+import io
 import os
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+from urllib.parse import unquote
 
-from pydantic import field_serializer, field_validator
+from pydantic import Field, field_serializer, field_validator
 
-from pitjoin.specs.base import Spec
+from pitjoin.specs.base import Names, Spec, Text
+
+Format = Literal["parquet", "csv", "json", "excel", "arrow", "duckdb", "sqlite", "delta"]
+
+_URL = re.compile(r"[a-z][a-z0-9+:]+://", re.IGNORECASE)
+_PASSWORD = re.compile(r"://[^:/?]*:(.*)@", re.DOTALL)
+_OPTION = re.compile(r"[?&]([^=&?]*)=([^&]*)")
+_LOCATING = ("host", "port", "dbname", "options", "service", "endpoint_override")
+"""The URL options that say which table is meant. Any other may be a secret."""
 
 
 class Data(Spec):
     """A table, with the options that settle how it is read."""
 
     data: Any
-    """A path, glob or folder, or a table in memory."""
+    """A file, folder or glob; a `postgresql://` or `s3://` URL; or a pandas, Polars or Arrow table."""
+    format: Format | None = None
+    """By default, what the file's extension says."""
+    table: Text | None = None
+    """Which table of a database, or sheet of a workbook, where there are several."""
+    encoding: Text = "utf-8"
+    delimiter: Annotated[str, Field(pattern=r'^[^"\r\n\x00]$')] | None = None
+    """By default, whichever of comma, semicolon, tab and `|` fits the file."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, for a file that does not settle whether `1.234` is above a thousand."""
+    skip: Annotated[int, Field(ge=0)] | None = None
+    """How many lines stand above the header, where that cannot be seen."""
+    time_format: Mapping[Text, Text] = {}
+    """By column: a `strptime` format such as `%d/%m/%Y`, or `epoch_s`, `epoch_ms`, `epoch_us` or `epoch_ns`."""
+    text: Names = ()
+    """Columns of a text file to leave as text, whatever they look like."""
 
     @field_validator("data")
     @classmethod
     def _path_as_text(cls, data: Any) -> Any:
+        if isinstance(data, Data):
+            raise ValueError("give the table itself, with its options beside it")
+        if isinstance(data, str) and (not data.strip() or "\0" in data):
+            raise ValueError("is not a path")
         return os.fspath(data) if isinstance(data, os.PathLike) else data
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str) -> str:
+        try:
+            io.TextIOWrapper(io.BytesIO(), encoding)
+        except LookupError:
+            raise ValueError(f"{encoding!r:.60} is not an encoding: try utf-8, utf-16 or cp1252") from None
+        return encoding
 
     @field_serializer("data", when_used="json")
     def _described(self, data: Any) -> Any:
-        return data if isinstance(data, str) else {"in_memory": type(data).__name__}
+        return self.shown if isinstance(data, str) else {"in_memory": type(data).__name__}
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        for name, value in super().__repr_args__():
+            yield name, self.shown if name == "data" else value
+
+    @property
+    def is_url(self) -> bool:
+        return isinstance(self.data, str) and bool(_URL.match(self.data))
+
+    @property
+    def shown(self) -> str:
+        """Where the table is, with no password or token.
+
+        >>> Data(data="postgresql://ada:secret@db/shop?sslpassword=secret").shown
+        'postgresql://db/shop'
+        """
+        if not isinstance(self.data, str):
+            return f"<{type(self.data).__name__}>"
+        if not self.is_url:
+            return re.sub(r"(?is)(\bpassword\s*=|://).*", r"\1***", self.data)
+        scheme, _, rest = self.data.partition("://")
+        if password := _PASSWORD.search(self.data):
+            rest = "***" if "?" in password[1] else self.data[password.end() :]
+        return f"{scheme}://{rest.partition('?')[0]}"
+
+    def without_secrets(self, message: str) -> str:
+        """Another library's message, which may quote any piece of the URL."""
+        if not self.is_url:
+            return message
+        secrets = _PASSWORD.findall(self.data)
+        secrets += [value for key, value in _OPTION.findall(self.data) if key not in _LOCATING]
+        pieces = {piece for secret in secrets for piece in (secret, unquote(secret), *re.split("[@:/?#&=]", secret))}
+        message = message.replace(self.data, self.shown)
+        for piece in sorted(filter(None, pieces), key=len, reverse=True):
+            message = re.sub(rf"(?<![^\W_]){re.escape(piece)}(?![^\W_])", "***", message)
+        return message
 
     @property
     def identity(self) -> object:
         """Equal for two specs over the same table."""
-        return Path(self.data).resolve() if isinstance(self.data, str) else id(self.data)
+        if not isinstance(self.data, str):
+            return id(self.data)
+        table = re.sub(r"^(main|public)\.", "", self.table.lower()) if self.table else None
+        if not self.is_url:
+            return os.path.realpath(Path(self.data).expanduser()), table
+        place = re.sub(r"^postgres(ql)?(\+\w+)?://([^/@]*@)?([^/:]*)(:5432)?", r"postgresql://\4", self.shown)
+        options = frozenset(option for option in _OPTION.findall(self.data) if option[0] in _LOCATING)
+        return place.rstrip("/"), options, table

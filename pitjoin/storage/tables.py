@@ -1,16 +1,43 @@
 """Any table that a user can point to, as a relation that DuckDB can read."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import pyarrow as pa
 
-from pitjoin.findings import unusable
-from pitjoin.specs.data import Data
-from pitjoin.specs.quoting import literal
-from pitjoin.storage.database import Database
+from pitjoin.findings import nearest
+from pitjoin.specs.data import Data, Format
+from pitjoin.specs.quoting import identifier
+from pitjoin.storage.database import Database, is_full_disk, reason
+from pitjoin.storage.files import EXTENSIONS, Files, fingerprint, format_of, is_glob
+from pitjoin.storage.frames import read_frame
+from pitjoin.storage.inference import Guess, load_typed
+from pitjoin.storage.request import Range, Raw, Request
+
+READERS: dict[Format, str] = {
+    "parquet": "parquet.read_parquet",
+    "csv": "delimited.read_delimited",
+    "json": "documents.read_json",
+    "excel": "documents.read_excel",
+    "arrow": "documents.read_arrow",
+    "duckdb": "databases.read_duckdb",
+    "sqlite": "databases.read_sqlite",
+}
+"""Each takes a `Request` and its `Files`, and gives a `Raw`. It is imported when a file needs it."""
+_PORTABLE_TYPES = {
+    "ENUM": "VARCHAR",  # sorts by the order of its categories
+    "UUID": "VARCHAR",
+    "JSON": "VARCHAR",
+    "HUGEINT": "DECIMAL(38,0)",  # is written to Parquet as a float
+    "UHUGEINT": "DECIMAL(38,0)",
+    "TIMESTAMP_S": "TIMESTAMP",
+    "TIMESTAMP_MS": "TIMESTAMP",
+}
 
 
 @dataclass(frozen=True)
@@ -27,9 +54,12 @@ class Table:
     fingerprint: Mapping[str, Any]
     """What was read, as JSON, with no secret in it."""
     files: tuple[Path, ...] = ()
-
-    def check_unchanged(self) -> None:
-        """Raises if the data is no longer what was opened."""
+    inputs: tuple[Path, ...] = ()
+    """For `replacing`: the files, and the folder or glob that found them."""
+    untyped: frozenset[str] = frozenset()
+    """Keys whose type is only inferred, in lower case. To match one with text, cast it to VARCHAR: `7` was `7`."""
+    check_unchanged: Callable[[], None] = field(default=lambda: None, compare=False, repr=False)
+    """Raises if the data is no longer what was opened."""
 
 
 def open_table(
@@ -40,26 +70,167 @@ def open_table(
     wanted: Collection[str] | None = None,
     keys: Collection[str] = (),
     clocks: Collection[str] = (),
+    between: Mapping[str, Range] | None = None,
 ) -> Table:
     """Opens a `Data`, a `Source`, or anything that their `data` takes; `name` is for messages.
 
-    The three hints hold lower-case names, some of which may not be columns. Only `wanted` columns need be loaded.
+    The hints hold lower-case names, some of which may not be columns. Only `wanted` columns need be loaded. `keys`
+    keep every letter, and `clocks` become dates or timestamps. A server or remote file may leave out the rows in which
+    a column of `between` is outside its range; either end may be None, and a day or two is added to both for zones.
     """
-    data = data.data if isinstance(data, Data) else data
-    files: tuple[Path, ...] = ()
-    if isinstance(data, str | Path):
-        files = (Path(data).resolve(),)
-        if not files[0].exists():
-            raise unusable(f"`{name}`: there is no file {data}")
-        sql = f"read_parquet({literal(str(files[0]))}, hive_partitioning = false)"
-    else:
-        sql = database.register(f"memory.{id(data)}", pa.table(data))
-    types = database.types(f"FROM {sql}")
-    rows = database.value(f"SELECT count(*) FROM {sql}")
-    return Table(sql, sql if files else None, tuple(types), types, rows, {"rows": rows}, files)
+    options = data if isinstance(data, Data) else Data(data=data)
+    hints = None if wanted is None else frozenset(wanted), frozenset(keys), frozenset(clocks)
+    request = Request(database, options, name, *hints, between or {})
+    settings = repr([getattr(options, option) for option in Data.model_fields if option != "data"])
+    same = options.identity, settings, hints, frozenset(request.between.items())
+    if same not in database.opened:
+        with _explained(request):
+            database.opened[same] = _open(request), options  # holding `options` keeps an object's id its own
+    table: Table = database.opened[same][0]
+    return table
 
 
 def read_table(data: Any, name: str, *, keys: Collection[str] = (), clocks: Collection[str] = ()) -> pa.Table:
     """The whole of a table, in memory."""
     with Database() as database:
-        return database.arrow(f"FROM {open_table(database, data, name, keys=keys, clocks=clocks).sql}")
+        table = database.arrow(f"FROM {open_table(database, data, name, keys=keys, clocks=clocks).sql}")
+        database.check_unchanged()
+        return table
+
+
+def _open(request: Request) -> Table:
+    options = request.options
+    if not isinstance(options.data, str):
+        return _typed(request, read_frame(request))
+    if options.is_url or options.format == "delta" or (Path(options.data).expanduser() / "_delta_log").is_dir():
+        from pitjoin.storage.remote import fetch
+
+        fetched = fetch(request)
+        if isinstance(fetched, Raw):
+            return replace(_typed(request, fetched), inputs=() if options.is_url else (Path(options.data).absolute(),))
+        copies, described = fetched
+        table = _read_files(request, copies, described.columns)
+        return replace(table, standalone=None, fingerprint={**table.fingerprint, **described.fingerprint})
+    return _open_local(request)
+
+
+def _open_local(request: Request) -> Table:
+    place, any_extension = request.options.data, request.options.format is not None
+    path = Path(place).expanduser().absolute()
+    files = Files.find(place, any_extension=any_extension)
+    if not files.paths:
+        raise _not_found(request, path)
+    stamps = files.stamps()
+
+    def check_unchanged() -> None:
+        with suppress(OSError):
+            if Files.find(str(path), any_extension=any_extension).stamps() == stamps:
+                return
+        raise request.refusal(f"{place} changed while it was being read", "run again once it has been written")
+
+    request.database.watches.append(check_unchanged)
+    table = _read_files(request, files)
+    return replace(
+        table,
+        fingerprint={**table.fingerprint, **fingerprint(stamps)},
+        files=files.paths,
+        inputs=tuple(dict.fromkeys((path, *files.paths))),
+        check_unchanged=check_unchanged,
+    )
+
+
+def _not_found(request: Request, path: Path) -> Exception:
+    shown = request.options.shown
+    if path.is_dir() or is_glob(path.name):
+        return request.refusal(f"there is no data file in {shown}" if path.is_dir() else f"no file matches {shown}")
+    if path.exists():
+        return request.refusal(f"{shown} is a pipe or device, which cannot be read twice", "save it to a file")
+    beside = [file.name for file in path.parent.iterdir()] if path.parent.is_dir() else []
+    help = nearest(path.name, beside)
+    return request.refusal(f"there is no file {shown}", help if help.startswith("did") else "check the path")
+
+
+def _read_files(request: Request, files: Files, columns: Collection[str] = ()) -> Table:
+    formats = {request.options.format or format_of(path): files.shown(path) for path in files.paths}
+    if None in formats:
+        raise request.refusal(
+            f"cannot tell what kind of file {formats[None]} is", f"give `format=` one of {', '.join(EXTENSIONS)}"
+        )
+    (format, _), *others = formats.items()
+    if others or format is None:
+        raise request.refusal(
+            f"{' and '.join(formats.values())} are different kinds of file", "choose one kind with a glob, like *.csv"
+        )
+    module, function = READERS[format].split(".")
+    read = getattr(import_module(f"pitjoin.storage.{module}"), function)
+    try:
+        table = _typed(request, read(request, files))
+    except duckdb.InvalidInputException:
+        if format != "csv":
+            raise
+        table = _typed(request, read(request, files, tidy=True))
+    return replace(table, columns=tuple(dict.fromkeys((*columns, *table.columns))))
+
+
+def _typed(request: Request, raw: Raw) -> Table:
+    """Types the text of `raw`, and replaces the types that would not survive the way to the output."""
+    database = request.database
+    _check_options(request, raw)
+    types = database.types(f"FROM {raw.sql}")
+    guesses = [guess for name, type in types.items() if (guess := _guess(request, raw, name, type))]
+    columns = {name: _portable(request, name, type) for name, type in types.items()}
+    sql, select = raw.sql, None
+    if guesses or raw.slow:
+        sql, select = load_typed(request, raw, {name: columns[name] for name in request.choose(list(types))}, guesses)
+    elif any(sql != identifier(name) for name, sql in columns.items()):
+        select = ", ".join(f"{sql} AS {identifier(name)}" for name, sql in columns.items())
+        sql = f"(SELECT {select} FROM {raw.sql})"
+    standalone = f"(SELECT {select}\nFROM {raw.standalone})" if select and raw.standalone else raw.standalone
+    blank = [name for name, type in types.items() if type == '"NULL"']
+    untyped = request.keys & {name.lower() for name in (*raw.text, *raw.strings, *raw.untyped, *blank)}
+    types = database.types(f"FROM {sql}") if select else types
+    rows = database.value(f"SELECT count(*) FROM {sql}")
+    described = {"data": request.options.shown, "rows": rows, **raw.fingerprint}
+    return Table(sql, standalone, tuple(raw.columns), types, rows, described, untyped=untyped)
+
+
+def _check_options(request: Request, raw: Raw) -> None:
+    for name in (*request.options.time_format, *request.options.text):
+        if name.lower() not in map(str.lower, raw.columns):
+            raise request.refusal(
+                f"`time_format` or `text` names `{name}`, which {request.options.shown} does not have",
+                nearest(name, raw.columns),
+            )
+
+
+def _guess(request: Request, raw: Raw, name: str, type: str) -> Guess | None:
+    if not request.wants(name) or type.startswith(("DATE", "TIMESTAMP", '"NULL"')):
+        return None
+    is_time = name.lower() in request.clocks or name.lower() in map(str.lower, request.options.time_format)
+    if name in raw.text:
+        return Guess.start(request, name, raw.marks)
+    return Guess.start(request, name, None) if is_time or name in raw.strings else None
+
+
+def _portable(request: Request, name: str, type: str) -> str:
+    better = _PORTABLE_TYPES.get(type.partition("(")[0]) if not type.endswith("]") else None
+    if type == '"NULL"':
+        better = (
+            "TIMESTAMP" if name.lower() in request.clocks else "BIGINT" if name.lower() in request.keys else "DOUBLE"
+        )
+    return identifier(name) + (f"::{better}" if better else "")
+
+
+@contextmanager
+def _explained(request: Request) -> Iterator[None]:
+    """Says which table a library was reading when it failed."""
+    try:
+        yield
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
+        if is_full_disk(error) or isinstance(error, duckdb.OutOfMemoryException):
+            raise
+        options = request.options
+        cause = options.without_secrets(reason(error))
+        broken = any(sign in cause for sign in ("magic bytes", "too small", "Truncated", "Not an Arrow file"))
+        help = "the file is cut off or of another kind: write it again, or give its `format`" if broken else ""
+        raise request.refusal(f"cannot read {options.shown}: {cause}", help) from None

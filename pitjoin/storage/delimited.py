@@ -1,0 +1,156 @@
+"""CSV and its kin. DuckDB reads every field as text and guesses nothing: its guesses drop rows and round values."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import groupby, islice
+from pathlib import Path
+
+import pyarrow as pa
+
+from pitjoin.specs.quoting import identifier, literal
+from pitjoin.storage import headers, spellings
+from pitjoin.storage.files import Files
+from pitjoin.storage.partitions import partition_values, scan, text_list
+from pitjoin.storage.request import Raw, Request
+
+DELIMITERS = ",;\t|"
+LONGEST_ROW = 2_000_000
+_SAMPLE_LINES = 200
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    skip: int
+    """Lines above the header."""
+    names: tuple[str, ...]
+    padded: bool
+    """Whether a space follows each delimiter."""
+
+
+def read_delimited(request: Request, files: Files, *, tidy: bool = False) -> Raw:
+    """With `tidy`, Python reads each file first: it takes more forms than DuckDB, and says where a fault is."""
+    layouts, samples = {}, []
+    for path in files.paths:
+        layouts[path], sample = _layout(request, files, path)
+        samples += sample[:_SAMPLE_LINES] if len(samples) < 10 * _SAMPLE_LINES else []
+    every = {name.lower(): name for layout in reversed(layouts.values()) for name in layout.names}
+    folders = partition_values(files, every)
+    columns = [*every.values(), *folders]
+    chosen = request.choose(columns)
+    for path, layout in layouts.items():
+        request.check_distinct(layout.names, chosen)
+        lacking = (request.keys | request.clocks) & every.keys() - {name.lower() for name in layout.names}
+        if lacking:
+            raise request.refusal(f"{files.shown(path)} has no column `{min(lacking)}`", "leave it out with a glob")
+    tidy = tidy or not is_utf8(request) or any(layout.padded for layout in layouts.values())
+    sources = {path: (path, layout) for path, layout in layouts.items()}
+    if tidy:
+        sources = {path: _tidy_copy(request, files, path, layout) for path, layout in layouts.items()}
+
+    def select(paths: Sequence[Path]) -> str:
+        added = {name: text_list([values[path] for path in paths]) for name, values in folders.items()}
+        return _select([sources[path][0] for path in paths], sources[paths[0]][1], chosen, added)
+
+    runs = groupby(files.paths, key=lambda path: (sources[path][1], path.suffix))
+    sql = f"({' UNION ALL '.join(select(list(run)) for _, run in runs)})"
+    parts = {files.shown(path): f"({select([path])})" for path in files.paths}
+    marks = request.options.decimal or decimal_marks(samples, layouts[files.paths[0]].delimiter)
+    return Raw(sql, columns, None if tidy else sql, text=chosen, marks=marks, slow=True, parts=parts)
+
+
+def _select(paths: Sequence[Path], layout: Layout, chosen: Sequence[str], added: dict[str, str]) -> str:
+    """The `chosen` columns, without the rows that have nothing in any column."""
+    fields = [f"field.{position}" for position in range(len(layout.names))]
+    options = (
+        f", auto_detect = false, header = true, skip = {layout.skip}, delim = {literal(layout.delimiter)}"
+        f", quote = '\"', escape = '\"', buffer_size = {2 * LONGEST_ROW}, max_line_size = {LONGEST_ROW}"
+        f""", columns = {{{", ".join(f"'{field}': 'VARCHAR'" for field in fields)}}}"""
+    )
+    held = {
+        name.lower(): identifier(field) for name, field in zip([*layout.names, *added], [*fields, *added], strict=True)
+    }
+    columns = ", ".join(f"{held.get(name.lower(), 'NULL::VARCHAR')} AS {identifier(name)}" for name in chosen)
+    written = f"coalesce({', '.join(map(identifier, fields))}) IS NOT NULL"
+    return f"SELECT {columns} FROM {scan('read_csv', paths, options, added)} WHERE {written}"
+
+
+def is_utf8(request: Request) -> bool:
+    return request.options.encoding.lower().replace("_", "-") in ("utf-8", "utf8", "utf-8-sig")
+
+
+@contextmanager
+def open_text(request: Request, files: Files, path: Path) -> Iterator[io.TextIOWrapper]:
+    encoding = "utf-8-sig" if is_utf8(request) else request.options.encoding
+    try:
+        with io.TextIOWrapper(pa.input_stream(path), encoding, newline="") as text:
+            yield text
+    except UnicodeError:
+        raise request.refusal(
+            f"{files.shown(path)} is not {request.options.encoding} text",
+            'give its encoding: Excel on Windows saves encoding="cp1252", or "utf-16" as Unicode Text',
+        ) from None
+
+
+def _layout(request: Request, files: Files, path: Path) -> tuple[Layout, headers.Rows]:
+    """How a file is laid out, and its first rows of data."""
+    skip = request.options.skip
+    with open_text(request, files, path) as text:
+        lines = list(islice(text, skip or 0, (skip or 0) + _SAMPLE_LINES))
+        if any("\0" in line for line in lines[:1]):
+            raise UnicodeError
+    if not any(line.strip() for line in lines):
+        raise request.refusal(f"{files.shown(path)} is empty", "a table needs a header, even if it has no rows")
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
+    trials = [_trial(request, lines, delimiter) for delimiter in request.options.delimiter or DELIMITERS]
+    _, layout, rows = max(trials, key=lambda trial: trial[0])
+    return replace(layout, skip=layout.skip + (skip or 0)), rows
+
+
+def _trial(request: Request, lines: Sequence[str], delimiter: str) -> tuple[tuple[float, ...], Layout, headers.Rows]:
+    """How well `delimiter` fits, and what it gives."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
+    top = headers.header_row(rows, request.expected) if request.options.skip is None else 0
+    skip, header, body = ends[top - 1] if top else 0, rows[top], [row for row in rows[top + 1 :] if any(row)]
+    padded = 0 < lines[skip].count(f"{delimiter} ") == len(header) - 1
+    layout = Layout(delimiter, skip, tuple(headers.column_names(header, request.expected)), padded)
+    even = sum(len(row) == len(header) for row in body) / len(body) if body else 1
+    return (headers.matches(header, request.expected), len(header) > 1, even, -top, len(header)), layout, body
+
+
+def decimal_marks(rows: headers.Rows, delimiter: str) -> str:
+    """The marks that a file may use, going by the columns that leave no doubt."""
+    doubles = [spelling for spelling in spellings.numbers(".,") if spelling.type == "DOUBLE"]
+    seen = set()
+    for column in zip(*(row for row in rows if len(row) == len(rows[0])), strict=True):
+        values = {cell.strip() for cell in column} - set(spellings.MISSING)
+        fitting = [spelling.convention for spelling in doubles if all(map(spelling.matches, values))]
+        seen.update(fitting if len(fitting) == 1 else ())
+    if "." in seen and delimiter == ",":
+        return "."
+    return str(seen.pop()) if len(seen) == 1 else ".," + ";" * (delimiter == ";")
+
+
+def _tidy_copy(request: Request, files: Files, path: Path, layout: Layout) -> tuple[Path, Layout]:
+    copy = request.database.folder / request.database.new_name()
+    with open_text(request, files, path) as text, copy.open("w", encoding="utf-8", newline="") as output:
+        lines = islice(text, layout.skip, None)
+        reader = csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=layout.padded, strict=True)
+        write, width, line = csv.writer(output).writerow, len(layout.names), layout.skip + 1
+        try:
+            for row in reader:
+                if len(row) >= width and not any(row[width:]) and any(map(str.strip, row)):
+                    write(row[:width])
+                elif any(map(str.strip, row)):
+                    raise csv.Error(f"it has {len(row)} fields, but the header has {width}")
+                line = layout.skip + reader.line_num + 1
+        except csv.Error as error:
+            raise request.refusal(
+                f"{files.shown(path)}, line {line}: {error}",
+                "correct the row; a field that holds the delimiter, a quote or a line break goes in double quotes",
+            ) from None
+    return copy, Layout(",", 0, layout.names, padded=False)

@@ -1,0 +1,127 @@
+"""Which files a path, folder or glob stands for, and whether they have changed."""
+
+import glob
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any, Self
+from urllib.parse import unquote
+
+from pitjoin.specs.data import Format
+from pitjoin.specs.quoting import literal
+
+COMPRESSIONS = (".gz", ".zst")
+EXTENSIONS: dict[Format, tuple[str, ...]] = {
+    "parquet": (".parquet", ".pq", ".parq"),
+    "csv": (".csv", ".tsv", ".tab", ".psv", ".txt"),
+    "json": (".jsonl", ".ndjson", ".json"),
+    "excel": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
+    "arrow": (".arrow", ".arrows", ".feather", ".ipc"),
+    "duckdb": (".duckdb", ".ddb"),
+    "sqlite": (".sqlite", ".sqlite3"),
+}
+_SIGNATURES: dict[Format, bytes] = {
+    "parquet": b"PAR1",
+    "arrow": b"ARROW1",
+    "sqlite": b"SQLite format 3\0",
+    "duckdb": b".{8}DUCK",
+}
+_WILD = re.compile(r"[*?\[]")
+
+
+@dataclass(frozen=True)
+class Files:
+    root: Path
+    """The folder that was named, or the last before a wildcard. Only folders below it can be partitions."""
+    paths: tuple[Path, ...]
+    shown_root: str
+
+    @classmethod
+    def find(cls, place: str, *, any_extension: bool = False) -> Self:
+        """A path that exists is taken as it is, whatever characters it has."""
+        path = Path(place).expanduser().absolute()
+        if path.is_file():
+            return cls(path.parent, (path,), os.path.dirname(place))  # noqa: PTH120
+        root, pattern = split_glob(path)
+        found = {root / name for name in glob.glob(pattern, root_dir=root, recursive=True)}  # noqa: PTH207
+        named = {file for file in found if file.is_file() and (pattern != "." and is_visible(file.relative_to(root)))}
+        inside = {file for folder in found if folder.is_dir() for file in _walk(folder)}
+        inside = {file for file in inside if is_visible(file.relative_to(root))}
+        paths = sorted(named | set(tables_among(inside, any_extension)))
+        return cls(root, tuple(paths), str(root) if Path(place).is_absolute() else os.path.relpath(root))
+
+    def shown(self, path: Path) -> str:
+        name = path.relative_to(self.root).as_posix()
+        return name if self.shown_root in ("", ".") else f"{self.shown_root.rstrip('/')}/{name}"
+
+    def partitions(self, path: Path) -> dict[str, str | None]:
+        """The values in the `name=value` folders above a file."""
+        pairs = (folder.split("=", 1) for folder in path.relative_to(self.root).parent.parts if "=" in folder[1:])
+        return {unquote(name): None if text == "__HIVE_DEFAULT_PARTITION__" else unquote(text) for name, text in pairs}
+
+    def stamps(self) -> list[tuple[str, int, int]]:
+        states = ((path, path.stat()) for path in self.paths)
+        return [(path.relative_to(self.root).as_posix(), state.st_size, state.st_mtime_ns) for path, state in states]
+
+
+def fingerprint(stamps: Sequence[tuple[str, int, int]]) -> dict[str, Any]:
+    """Sums up the name, size and modification time of each file."""
+    digest = hashlib.sha256(ascii(stamps).encode()).hexdigest()[:16]
+    return {"files": len(stamps), "bytes": sum(size for _, size, _ in stamps), "stamp": digest}
+
+
+def split_glob(path: Path) -> tuple[Path, str]:
+    """The deepest folder of `path` that exists, and the pattern below it."""
+    root = next(folder for folder in (path, *path.parents) if folder.is_dir())
+    return root, path.relative_to(root).as_posix()
+
+
+def is_glob(place: str) -> bool:
+    return bool(_WILD.search(place))
+
+
+def is_visible(path: PurePath) -> bool:
+    """Spark, Delta, Excel and pitjoin keep their markers and half-written files under such names."""
+    return not any(part.startswith((".", "_", "~$")) and "=" not in part and part != ".." for part in path.parts)
+
+
+def tables_among(paths: Iterable[Path], any_extension: bool) -> list[Path]:
+    """Leaves out a folder's notes, such as README.md, and its README.txt or schema.json if it holds other tables."""
+    files = [path for path in paths if any_extension or format_by_name(path) or not _is_note(path)]
+    return [path for path in files if path.suffix not in (".txt", ".json")] or files
+
+
+def _is_note(path: Path) -> bool:
+    """Hive and Athena write their tables with no extension."""
+    return bool(path.suffix) or path.name.isupper()
+
+
+def _walk(folder: Path) -> Iterable[Path]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        folders[:] = [name for name in folders if is_visible(Path(name))]
+        yield from (Path(parent, name) for name in names)
+
+
+def format_by_name(path: PurePath) -> Format | None:
+    extension = (Path(path.stem) if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
+    return next((format for format, extensions in EXTENSIONS.items() if extension in extensions), None)
+
+
+def format_of(path: Path) -> Format | None:
+    if format := format_by_name(path):
+        return format
+    with path.open("rb") as file:
+        start = file.read(16)
+    return next((format for format, mark in _SIGNATURES.items() if re.match(mark, start, re.DOTALL)), None)
+
+
+def sql_paths(paths: Sequence[Path]) -> str:
+    """DuckDB takes every path for a glob."""
+    quoted = [literal(_WILD.sub(r"[\g<0>]", str(path))) for path in paths]
+    return quoted[0] if len(quoted) == 1 else f"[{', '.join(quoted)}]"

@@ -1,0 +1,75 @@
+"""Parquet files, read in place. Opening them reads only their footers."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from pitjoin.storage.files import Files, sql_paths
+from pitjoin.storage.partitions import partition_values, scan, typed_list
+from pitjoin.storage.request import Raw, Request
+
+_FAMILIES = {
+    "number": r"U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)",
+    "naive time": r"DATE|TIMESTAMP(_.?S)?",
+    "zoned time": r"TIMESTAMP WITH TIME ZONE|TIMESTAMPTZ_NS",
+    "text": r"VARCHAR|JSON",
+    "nested": r"(STRUCT|MAP)\(.*|.*\]",
+}
+
+
+def read_parquet(request: Request, files: Files) -> Raw:
+    schemas = {path: _schema(request, path) for path in _one_of_each_schema(request, files)}
+    stored = {name.lower(): name for schema in schemas.values() for name in schema}
+    for name in stored.values():
+        if len(schemas) > 1 and request.wants(name):
+            _check_agreement(request, files, name, schemas)
+    folders = partition_values(files, stored)
+    added = {name: typed_list(request, name, list(values.values())) for name, values in folders.items()}
+    sql = scan(
+        "read_parquet", files.paths, ", can_have_nan = true" + ", union_by_name = true" * (len(schemas) > 1), added
+    )
+    parts = {files.shown(path): scan("read_parquet", [path], "", {}) for path in files.paths}
+    return Raw(sql, [*stored.values(), *added], sql, untyped=added, parts=parts)
+
+
+def _one_of_each_schema(request: Request, files: Files) -> list[Path]:
+    """Left alone, DuckDB would cast every file to the types of the first."""
+    if len(files.paths) == 1:
+        return list(files.paths)
+    fields = "list((name, type, converted_type, logical_type, scale, precision, num_children) ORDER BY column_id)"
+    by_file = f"SELECT file_name, {fields} AS fields FROM parquet_schema({sql_paths(files.paths)}) GROUP BY ALL"
+    firsts = request.database.rows(f"SELECT min(file_name) FROM ({by_file}) GROUP BY fields")
+    return sorted(Path(name) for (name,) in firsts)
+
+
+def _schema(request: Request, path: Path) -> dict[str, str]:
+    types = request.database.types(f"FROM {scan('read_parquet', [path], '', {})}")
+    names = {name.lower() for name in types}
+    if any(name.rpartition("_")[0] in names for name in names if name[-1].isdigit()):  # as DuckDB renames a clash
+        import pyarrow.parquet as pq
+
+        written = pq.ParquetFile(path).schema_arrow.names
+        request.check_distinct(written, written)
+    return types
+
+
+def _check_agreement(request: Request, files: Files, column: str, schemas: Mapping[Path, Mapping[str, str]]) -> None:
+    """Files may widen a column, or lack one that is no key or clock. Anything else would change values in silence."""
+    types = {
+        files.shown(path): next((type for name, type in schema.items() if name.lower() == column.lower()), None)
+        for path, schema in schemas.items()
+    }
+    lacking = [file for file, type in types.items() if type is None]
+    if lacking and column.lower() in request.keys | request.clocks:
+        raise request.refusal(f"{lacking[0]} has no column `{column}`", "add it, or leave the file out with a glob")
+    by_family = {_family(type): f"{type} in {file}" for file, type in types.items() if type and type != '"NULL"'}
+    whole = all(re.fullmatch(r'.*INT.*|VARCHAR|"NULL"', type) for type in types.values() if type)
+    if len(by_family) > 1 and not whole:  # an integer is kept exactly as text
+        raise request.refusal(
+            f"the column `{column}` is {' but '.join(by_family.values())}",
+            "write the files with one type, or read them as separate sources",
+        )
+
+
+def _family(type: str) -> str:
+    return next((family for family, pattern in _FAMILIES.items() if re.fullmatch(pattern, type)), type)
