@@ -136,9 +136,9 @@ class Guess:
 
 def guess(data: Data, taken: set[str]) -> Guess:
     """The table is named after its file, and differently from those in `taken`."""
-    parts = reversed(PurePath(data.data).parts if isinstance(data.data, str) else ())
+    parts = reversed(PurePath(data.shown).parts)
     stems = (part.partition(".")[0] for part in parts if "*" not in part)
-    name = fresh(getattr(data, "table", None) or next(stems, "table"), taken)
+    name = fresh(data.table or next(stems, "table"), taken)
     with Database() as database:
         table = open_table(database, data, name)
         return Guess(name, data, table.rows, database.arrow(f"FROM {table.sql} LIMIT {SAMPLE}"))

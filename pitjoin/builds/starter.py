@@ -21,8 +21,6 @@ _OPENING = '''"""A first spec. Its keys and time columns are guesses from the da
 No table can tell how long its rows take to become readable, so no lag is filled in.
 `pitjoin validate` on this file lists what is left to declare.
 """
-
-import pitjoin as pj
 '''
 
 
@@ -68,13 +66,14 @@ def init(*tables: str | os.PathLike[str] | Data, path: str | os.PathLike[str] = 
     sources = [table if isinstance(table, Data) else Data(data=table) for table in tables]
     if not all(isinstance(source.data, str) for source in sources):
         raise unusable("a spec file cannot point to a table in memory", "save the table, and give its path")
-    taken = {"pj", "spec"}
+    taken = {"os", "pj", "spec"}
     guesses = sorted((guess(source, taken) for source in sources), key=lambda table: not table.times)
     if not guesses or not guesses[0].times:
         raise unusable(
             "none of the tables has a column of dates or times", "give a table with one row for each decision"
         )
-    text = "\n".join([_OPENING, *(_source(table, path.parent) for table in guesses), *_spec(guesses), ""])
+    imports = "import os\n\n" * any(map(_has_secrets, guesses)) + "import pitjoin as pj\n"
+    text = "\n".join([_OPENING, imports, *(_source(table, path.parent) for table in guesses), *_spec(guesses), ""])
     with path.open("x", encoding="utf-8") as file:
         file.write(text)
     return Starter(path, tuple(_reading(table, guesses[0]) for table in guesses))
@@ -110,12 +109,27 @@ def _assigned(fields: dict[str, object]) -> list[str]:
     return [f"{name}={_python(value)}" for name, value in fields.items()]
 
 
+def _has_secrets(table: Guess) -> bool:
+    return table.data.is_url and table.data.shown != table.data.data
+
+
+def _place(table: Guess, folder: Path) -> str:
+    if _has_secrets(table):
+        return f'os.environ["{table.name.upper()}_URL"],  # set this: a URL may hold a password, so it is not kept here'
+    if table.data.is_url:
+        return f"{_python(table.data.data)},"
+    path = Path(table.data.data).expanduser().absolute()
+    ways = [str(path), *([os.path.relpath(path, folder.resolve())] if path.anchor == folder.anchor else [])]
+    return f"{_python(Path(min(ways, key=len)).as_posix())},"
+
+
 def _source(table: Guess, folder: Path) -> str:
-    place = table.data.data
-    if "://" not in place:
-        place = Path(min(os.path.relpath(place, folder.resolve()), str(Path(place).absolute()), key=len)).as_posix()
     options = table.data.model_dump(include=set(Data.model_fields) - {"data"}, exclude_defaults=True)
-    fields = [f"{field}," for field in _assigned({"name": table.name, "data": place, **options})]
+    fields = [
+        f"name={_python(table.name)},",
+        f"data={_place(table, folder)}",
+        *(f"{each}," for each in _assigned(options)),
+    ]
     lines = [f"{table.name} = pj.Source(", *(f"    {line}" for line in (*fields, *_timing(table))), ")"]
     if not table.times:
         note = "This table has no time column. Use it only if its rows never change, and say why in `static`."

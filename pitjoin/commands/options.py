@@ -1,9 +1,8 @@
 """The arguments and options that several commands share."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -29,7 +28,10 @@ HtmlOption = Annotated[
 ]
 ReadOption = Annotated[
     list[str] | None,
-    typer.Option(metavar="OPTION=VALUE", help="How to read the table: a field of pj.Data. Repeat it for several."),
+    typer.Option(
+        metavar="OPTION=VALUE",
+        help="How to read the table, as in encoding=cp1252 or time_format.COLUMN=%d/%m/%Y. Repeat it.",
+    ),
 ]
 
 
@@ -46,12 +48,16 @@ def pairs(option: str, given: Iterable[str] | None) -> dict[str, str]:
 
 def table(place: str | Path, read: Iterable[str] | None = None) -> "Data":
     """A table named on the command line. Its path is made absolute, so call this before opening a spec."""
-    options = {name: _structured(name, value) for name, value in pairs("--read", read).items()}
-    return pj.Data.model_validate({**options, "data": place if "://" in str(place) else Path(place).absolute()})
-
-
-def _structured(name: str, value: str) -> object:
-    try:
-        return json.loads(value) if value.startswith(("{", "[")) else value
-    except ValueError as error:
-        raise unusable(f"--read {name}: a list or a mapping is written as JSON ({error})") from None
+    options: dict[str, Any] = {"time_format": {}, "text": []}
+    for given in read or ():
+        [(name, value)] = pairs("--read", [given]).items()
+        if name == "text":
+            options[name].append(value)
+        elif name.startswith("time_format."):
+            options["time_format"][name.removeprefix("time_format.")] = value
+        elif name in ("time_format", "data") or name in options:
+            raise unusable(f"--read cannot take `{name}` like that", "give each once, and time_format.COLUMN=FORMAT")
+        else:
+            options[name] = value
+    data = pj.Data(data=place, **options)
+    return data if data.is_url else data.model_copy(update={"data": str(Path(place).expanduser().absolute())})

@@ -2,24 +2,26 @@
 
 import io
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from pitjoin import __version__
+import pitjoin as pj
 from pitjoin.commands import COMMANDS
 from pitjoin.commands.failures import as_findings
 from pitjoin.commands.output import refuse
-from pitjoin.findings import unusable
+from pitjoin.findings import Finding, unusable
 
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"pitjoin {__version__}")
+        print(f"pitjoin {pj.__version__}")
         raise typer.Exit
 
 
@@ -53,15 +55,22 @@ def run(arguments: Sequence[str]) -> int:
         status = command.main(arguments or ["--help"], "pitjoin", standalone_mode=False) or 0
     except typer.TyperException as error:
         usage = unusable(error.format_message(), f"see `{' '.join(['pitjoin', *named])} --help`")
-        status = refuse(usage.findings, "--json" in arguments)
+        status = _refuse(usage.findings, arguments)
     except KeyboardInterrupt:
         status = 130
     except Exception as error:
         if os.environ.get("PITJOIN_TRACEBACK"):
             raise
         # DuckDB and Arrow report an interruption as an error of their own.
-        status = 0 if stops else refuse(as_findings(error), "--json" in arguments)
+        status = 0 if stops else _refuse(as_findings(error), arguments)
     return 128 + stops[0] if stops else status
+
+
+def _refuse(findings: Sequence[Finding], arguments: Sequence[str]) -> int:
+    """A message may quote an argument, and a URL may hold a password."""
+    for url in (pj.Data(data=match[0]) for argument in arguments if (match := re.search(r"[\w+]+://.*", argument))):
+        findings = [replace(finding, message=url.without_secrets(finding.message)) for finding in findings]
+    return refuse(findings, "--json" in arguments)
 
 
 def _stop_on_signals() -> list[int]:
