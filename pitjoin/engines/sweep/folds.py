@@ -144,12 +144,13 @@ def _moments(part: Part, measure: Measure, numbers: Array) -> Moments:
     return part.once(key, lambda: Moments(*_fold(part, measure.window, numbers)))
 
 
-def _fold(part: Part, window: int | None, numbers: Array, half_life: float | None = None) -> Array:
+def _fold(part: Part, window: int | None, numbers: Array, half_life: float = 0.0) -> Array:
     """One row for each field of the state, one column for each decision."""
     span = NEVER if window is None else min(max(window + 1 - (part.lookup.delay or 0), 1), NEVER)
     decisions = len(part.t)
     block_ends = np.empty(decisions, np.int32)
-    folding.cut_blocks(part.starts, part.t, span, block_ends)
-    states, result = np.empty((4 * decisions, folding.FIELDS)), np.empty((folding.FIELDS, decisions))
-    folding.fold(*part.runs(window), numbers, part.event, half_life, block_ends, states, result)
-    return result
+    folding.cut_blocks(len(part.starts) - 1, part.starts, part.t, span, block_ends)
+    states, result = np.empty(4 * decisions * folding.FIELDS), np.empty(decisions * folding.FIELDS)
+    facts = (len(numbers), *part.runs(window), numbers, part.event, half_life)
+    folding.fold(*facts, decisions, block_ends, states, result)
+    return result.reshape(folding.FIELDS, decisions)

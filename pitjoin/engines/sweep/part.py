@@ -1,13 +1,13 @@
 """A few keys' decisions and facts, both sorted, and the run of decisions that sees each fact."""
 
 from collections.abc import Callable, Hashable
-from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from pitjoin.engines.sweep.arrays import Array, to_arrow, view, whole
+from pitjoin.engines.sweep.keeping import kept
 from pitjoin.engines.sweep.kernels import runs
 from pitjoin.engines.sweep.scan import Share
 from pitjoin.engines.sweep.sorting import Sorting
@@ -57,19 +57,19 @@ class Part:
     def counts(self, window: int | None, value: str | None) -> Array:
         """How many facts each decision sees."""
         counts = np.zeros(len(self.t) + 1, np.int64)
-        runs.cover(*self.runs(window, value), counts)
+        runs.cover(len(self.event), *self.runs(window, value), len(self.t), counts)
         return counts[:-1]
 
     def _column(self, name: str) -> pa.Array:
         return whole(self._facts[name]).take(to_arrow(self.sorting.rough))
 
-    @cached_property
+    @kept
     def _opens(self) -> Array:
         if self.lookup.delay is None:
             return self._first_from(view(self._column("opens")))
         return self._first_from(self.event, self.lookup.delay)
 
-    @cached_property
+    @kept
     def _closes(self) -> Array | None:
         closes = self.lookup.delay is None and self.lookup.closes
         return self._first_from(view(self._column("closes"))) if closes else None
@@ -82,5 +82,5 @@ class Part:
 
     def _first_from(self, ticks: Array, offset: int = 0) -> Array:
         found = np.empty(len(ticks), np.int32)
-        runs.seek(self.starts, self.t, self.codes, ticks, offset, found)
+        runs.seek(self.starts, self.t, len(ticks), self.codes, ticks, offset, found)
         return found

@@ -35,7 +35,7 @@ def pick(part: Part, measure: Measure) -> dict[str, pa.Array]:
         preferred = facts if measure.aggregate.name == "first" else facts[::-1].copy()
         slots = np.full(offsets[-1], -1, np.int32)
         onward = np.arange(len(offsets), dtype=np.int32)
-        runs.paint(preferred, *part.runs(measure.window, skipped), offsets, offsets.copy(), onward, slots)
+        runs.paint(len(facts), preferred, *part.runs(measure.window, skipped), offsets, offsets.copy(), onward, slots)
         return slots
 
     columns = {}

@@ -1,6 +1,5 @@
 """A column of any type, in the forms that kernels can work on."""
 
-from functools import cached_property
 
 import duckdb
 import numpy as np
@@ -8,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pitjoin.engines.sweep.arrays import Array, present, take, to_arrow, view, whole
+from pitjoin.engines.sweep.keeping import kept
 
 EXACT = 2**53
 """Floats hold every integer below this."""
@@ -18,11 +18,11 @@ class Values:
         self.array = array
         self.type = array.type
 
-    @cached_property
+    @kept
     def valid(self) -> Array | None:
         return present(self.array)
 
-    @cached_property
+    @kept
     def integers(self) -> Array | None:
         """The values as int64 in the same order, 0 for NULL, if they have such a form. A decimal loses its point."""
         kind = self.type
@@ -35,21 +35,21 @@ class Values:
             return self._filled(view(self.array.cast(pa.int64())), 0)
         return None
 
-    @cached_property
+    @kept
     def magnitude(self) -> float:
         """The size of the largest of `integers`; infinite if there are none."""
         if self.integers is None:
             return np.inf
         return max(int(self.integers.max(initial=0)), -int(self.integers.min(initial=0)))
 
-    @cached_property
+    @kept
     def unscaled(self) -> Array:
         """`integers` as floats, or else the nearest floats to the values; NaN for NULL."""
         if self.integers is not None:
             return self._filled(self.integers.astype(np.float64), np.nan)
         return self._filled(view(self.array.cast(pa.float64(), safe=False), np.float64), np.nan)
 
-    @cached_property
+    @kept
     def numbers(self) -> Array:
         """The values as floats, NaN for NULL."""
         if pa.types.is_decimal(self.type) and self.integers is not None:
@@ -63,7 +63,7 @@ class Values:
         stored = bool if pa.types.is_boolean(self.type) else f"i{self.type.byte_width}"
         return to_arrow(integers.astype(stored, copy=False), valid, self.type)
 
-    @cached_property
+    @kept
     def codes(self) -> Array:
         """Small numbers, equal where the values are; -1 for NULL."""
         if self.integers is not None and len(self.array):
@@ -74,14 +74,14 @@ class Values:
             return self._filled(view(self._encoded.indices, np.int32), -1)
         return self.ranks
 
-    @cached_property
+    @kept
     def ranks(self) -> Array:
         """How many distinct values are smaller, in DuckDB's order; -1 for NULL."""
         if self._is_text:
             distinct = self._encoded.dictionary
             ranks = np.full(len(distinct) + 1, -1, np.int32)
             ranks[view(pc.sort_indices(distinct))] = np.arange(len(distinct))
-            return ranks[self.codes]  # type: ignore[no-any-return]
+            return ranks[self.codes]
         if self.integers is None and not pa.types.is_floating(self.type):
             return self._filled(_ranked_by_duckdb(self.array), -1)
         sortable = self.numbers if self.integers is None else self.integers
@@ -90,7 +90,7 @@ class Values:
         ranks[rows] = np.unique(sortable[rows], return_inverse=True)[1]
         return ranks
 
-    @cached_property
+    @kept
     def examples(self) -> Array:
         """For each rank, a row that has it."""
         rows = np.empty(self.ranks.max(initial=-1) + 2, np.int64)
@@ -108,7 +108,7 @@ class Values:
     def _is_text(self) -> bool:
         return self.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
-    @cached_property
+    @kept
     def _encoded(self) -> pa.DictionaryArray:
         return self.array.dictionary_encode()
 

@@ -8,19 +8,20 @@ Any other run, as of a late or a corrected row, goes into a segment tree.
 import math
 from typing import TypeAlias
 
-from pitjoin.engines.sweep.arrays import Array
-from pitjoin.engines.sweep.kernels.compiling import helper, kernel
+from pitjoin.engines.sweep.kernels.compiling import Floats, Ints, Longs, helper, kernel
 
 State: TypeAlias = tuple[float, float, float, float, float, float, float, float, float]
 """The fields of `Moments`; or with a half-life: count, weighted total, weight, and the fact that weighs 1."""
+Decay: TypeAlias = tuple[Longs, float]
+"""The event time of each fact, and the half-life, which is 0 for moments."""
 FIELDS = 9
 EMPTY: State = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 
 
 @kernel
-def cut_blocks(starts: Array, t: Array, span: int, block_ends: Array) -> None:
+def cut_blocks(keys: int, starts: Ints, t: Longs, span: int, block_ends: Ints) -> None:
     """For each decision, where its block ends. A block holds one key's decisions for `span` ticks."""
-    for code in range(len(starts) - 1):
+    for code in range(keys):
         first = starts[code]
         while first < starts[code + 1]:
             end = first + 1
@@ -49,7 +50,8 @@ def _merge_moments(a: State, b: State) -> State:
 
 
 @helper
-def _merge_decayed(a: State, b: State, event: Array, half_life: float) -> State:
+def _merge_decayed(a: State, b: State, decay: Decay) -> State:
+    event, half_life = decay
     gap = event[int(b[3])] - event[int(a[3])]
     old, new = (a, b) if gap >= 0 else (b, a)
     weight = math.exp2(-abs(gap) / half_life)
@@ -57,20 +59,18 @@ def _merge_decayed(a: State, b: State, event: Array, half_life: float) -> State:
 
 
 @helper
-def _merge(a: State, b: State, event: Array, half_life: float | None) -> State:
+def _merge(a: State, b: State, decay: Decay) -> State:
     if a[0] == 0:
         return b
     if b[0] == 0:
         return a
-    if half_life is None:
-        return _merge_moments(a, b)
-    return _merge_decayed(a, b, event, half_life)
+    return _merge_decayed(a, b, decay) if decay[1] else _merge_moments(a, b)
 
 
 @helper
-def _with_fact(a: State, x: float, fact: int, event: Array, half_life: float | None) -> State:
-    if half_life is not None:
-        return _merge(a, (1.0, x, 1.0, float(fact), 0.0, 0.0, 0.0, 0.0, 0.0), event, half_life)
+def _with_fact(a: State, x: float, fact: int, decay: Decay) -> State:
+    if decay[1]:
+        return _merge(a, (1.0, x, 1.0, float(fact), 0.0, 0.0, 0.0, 0.0, 0.0), decay)
     if a[0] == 0:
         return (1.0, x, x, x, x, 0.0, 0.0, 0.0, 0.0)
     d = x - a[4]
@@ -79,86 +79,105 @@ def _with_fact(a: State, x: float, fact: int, event: Array, half_life: float | N
 
 
 @helper
-def _load(states: Array, i: int) -> State:
-    s = states[i]
-    return (s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7], s[8]) if s[0] else EMPTY
+def _load(s: Floats, at: int, step: int) -> State:
+    if s[at] == 0:
+        return EMPTY
+    first = (s[at], s[at + step], s[at + 2 * step], s[at + 3 * step], s[at + 4 * step])
+    return (*first, s[at + 5 * step], s[at + 6 * step], s[at + 7 * step], s[at + 8 * step])
 
 
 @helper
-def _add(states: Array, i: int, state: State, event: Array, half_life: float | None) -> None:
-    merged = _merge(_load(states, i), state, event, half_life)
+def _store(states: Floats, at: int, step: int, state: State) -> None:
     for field in range(FIELDS):
-        states[i, field] = merged[field]
+        states[at + field * step] = state[field]
 
 
 @helper
-def _add_to_tree(tree: Array, low: int, high: int, state: State, event: Array, half_life: float | None) -> None:
-    low, high = low + len(tree) // 2, high + len(tree) // 2
+def _get(states: Floats, i: int) -> State:
+    return _load(states, i * FIELDS, 1)
+
+
+@helper
+def _add(states: Floats, i: int, state: State, decay: Decay) -> None:
+    _store(states, i * FIELDS, 1, _merge(_get(states, i), state, decay))
+
+
+@helper
+def _clear(states: Floats, first: int, end: int) -> None:
+    for i in range(first, end):
+        states[i * FIELDS] = 0
+
+
+@helper
+def _plant(states: Floats, n: int, low: int, high: int, state: State, decay: Decay) -> None:
+    low, high = low + n, high + n
     while low < high:
         if low & 1:
-            _add(tree, low, state, event, half_life)
+            _add(states, 2 * n + low, state, decay)
         if high & 1:
-            _add(tree, high - 1, state, event, half_life)
+            _add(states, 2 * n + high - 1, state, decay)
         low, high = (low + 1) >> 1, high >> 1
 
 
 @helper
-def _spread(
-    block_ends: Array, tails: Array, heads: Array, event: Array, half_life: float | None, result: Array
-) -> None:
-    """`tails[i]` reaches from `i` to the end of its block, and `heads[i]` from the start of its block to `i`."""
+def _spread_blocks(states: Floats, n: int, block_ends: Ints, decay: Decay, result: Floats) -> None:
     first = 0
-    while first < len(block_ends):
-        end = block_ends[first]
-        for i in range(end - 1, first, -1):
-            _add(heads, i - 1, _load(heads, i), event, half_life)
+    while first < n:
+        end, running = block_ends[first], EMPTY
+        for i in range(end - 1, first - 1, -1):
+            running = _merge(running, _get(states, n + i), decay)
+            _store(states, (n + i) * FIELDS, 1, running)
         running = EMPTY
         for i in range(first, end):
-            running = _merge(running, _load(tails, i), event, half_life)
-            state = _merge(running, _load(heads, i), event, half_life)
-            for field in range(FIELDS):
-                result[field, i] = state[field]
+            running = _merge(running, _get(states, i), decay)
+            _store(result, i, n, _merge(running, _get(states, n + i), decay))
         first = end
+
+
+@helper
+def _spread_tree(states: Floats, n: int, decay: Decay, result: Floats) -> None:
+    for node in range(2, 2 * n):
+        _add(states, 2 * n + node, _get(states, 2 * n + (node >> 1)), decay)
+    for i in range(n):
+        _store(result, i, n, _merge(_load(result, i, n), _get(states, 3 * n + i), decay))
 
 
 @kernel
 def fold(
-    low: Array,
-    high: Array,
-    numbers: Array,
-    event: Array,
-    half_life: float | None,
-    block_ends: Array,
-    states: Array,
-    result: Array,
+    facts: int,
+    low: Ints,
+    high: Ints,
+    numbers: Floats,
+    event: Longs,
+    half_life: float,
+    n: int,
+    block_ends: Ints,
+    states: Floats,
+    result: Floats,
 ) -> None:
-    """Fills a column of `result` for each decision, skipping NaN. `states` is room for four states a decision."""
-    n = len(block_ends)
-    tails, heads, tree = states[:n], states[n : 2 * n], states[2 * n :]
-    for i in range(2 * n):
-        states[i, 0] = 0
-    planted, fact = False, 0
-    while fact < len(low):
+    """Fills `result`, field by field, for `n` decisions. It skips NaN.
+
+    `states` is room for `n` tails, each from its decision to the end of its block; `n` heads, each from the start of
+    its block to its decision; and a tree of `2 * n` nodes.
+    """
+    decay, planted, fact = (event, half_life), False, 0
+    _clear(states, 0, 2 * n)
+    while fact < facts:
         first, end, state = low[fact], high[fact], EMPTY
-        while fact < len(low) and low[fact] == first and high[fact] == end:
+        while fact < facts and (low[fact] == first) & (high[fact] == end):
             if not math.isnan(numbers[fact]):
-                state = _with_fact(state, numbers[fact], fact, event, half_life)
+                state = _with_fact(state, numbers[fact], fact, decay)
             fact += 1
         if first < end and block_ends[first] <= end:
-            _add(tails, first, state, event, half_life)
+            _add(states, first, state, decay)
             first = block_ends[first]
         if first < end and (first == 0 or block_ends[first - 1] == first) and end <= block_ends[first]:
-            _add(heads, end - 1, state, event, half_life)
+            _add(states, n + end - 1, state, decay)
         elif first < end:
-            for i in range(0 if planted else 2 * n):
-                tree[i, 0] = 0
+            if not planted:
+                _clear(states, 2 * n, 4 * n)
             planted = True
-            _add_to_tree(tree, first, end, state, event, half_life)
-    _spread(block_ends, tails, heads, event, half_life, result)
+            _plant(states, n, first, end, state, decay)
+    _spread_blocks(states, n, block_ends, decay, result)
     if planted:
-        for i in range(2, 2 * n):
-            _add(tree, i, _load(tree, i >> 1), event, half_life)
-        for i in range(n):
-            state = _merge(_load(result.T, i), _load(tree, n + i), event, half_life)
-            for field in range(FIELDS):
-                result[field, i] = state[field]
+        _spread_tree(states, n, decay, result)

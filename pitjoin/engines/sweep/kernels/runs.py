@@ -1,19 +1,18 @@
 """Finding the run of decisions that sees each fact, and marking decisions by those runs."""
 
-from pitjoin.engines.sweep.arrays import Array
-from pitjoin.engines.sweep.kernels.compiling import kernel
+from pitjoin.engines.sweep.kernels.compiling import Ints, Longs, kernel
 from pitjoin.planning.steps import ALWAYS, NEVER
 
 
 @kernel
-def seek(starts: Array, t: Array, codes: Array, ticks: Array, offset: int, found: Array) -> None:
+def seek(starts: Ints, t: Longs, facts: int, codes: Ints, ticks: Longs, offset: int, found: Ints) -> None:
     """For each fact, the first decision of its key at or after `tick + offset`.
 
     It gallops from the last answer, so it takes constant time on sorted facts and a logarithm on any others.
     """
     floor, ceiling = ALWAYS - min(offset, 0), NEVER - max(offset, 0)
     code, start, end, at = -1, 0, 0, 0
-    for fact in range(len(ticks)):
+    for fact in range(facts):
         tick = min(max(ticks[fact], floor), ceiling) + offset
         if codes[fact] != code:
             code = codes[fact]
@@ -34,23 +33,26 @@ def seek(starts: Array, t: Array, codes: Array, ticks: Array, offset: int, found
 
 
 @kernel
-def cover(low: Array, high: Array, counts: Array) -> None:
+def cover(facts: int, low: Ints, high: Ints, decisions: int, counts: Longs) -> None:
     """How many runs hold each decision. `counts` starts as zeros, with one to spare."""
-    for fact in range(len(low)):
+    for fact in range(facts):
         seen = low[fact] < high[fact]
         counts[low[fact]] += seen
         counts[high[fact]] -= seen
-    for decision in range(1, len(counts)):
+    for decision in range(1, decisions):
         counts[decision] += counts[decision - 1]
 
 
 @kernel
-def paint(facts: Array, low: Array, high: Array, offsets: Array, free: Array, onward: Array, slots: Array) -> None:
-    """Gives each of `facts` in turn to the decisions of its run that still have a free slot.
+def paint(
+    facts: int, order: Ints, low: Ints, high: Ints, offsets: Longs, free: Longs, onward: Ints, slots: Ints
+) -> None:
+    """Gives each fact, in `order`, to the decisions of its run that still have a free slot.
 
     `onward` points each full decision to a later one, and its paths are halved as they are walked.
     """
-    for fact in facts:
+    for place in range(facts):
+        fact = order[place]
         decision = low[fact]
         while decision < high[fact]:
             if onward[decision] != decision:

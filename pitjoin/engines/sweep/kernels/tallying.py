@@ -2,8 +2,7 @@
 
 import math
 
-from pitjoin.engines.sweep.arrays import Array
-from pitjoin.engines.sweep.kernels.compiling import helper, kernel
+from pitjoin.engines.sweep.kernels.compiling import Floats, Ints, Longs, helper, kernel
 
 FAN_BITS = 4
 FAN = 1 << FAN_BITS
@@ -12,22 +11,25 @@ RANK_MASK = 2**32 - 1
 
 
 @kernel
-def group(at: Array, low: Array, high: Array, items: Array, grouped: Array, ends: Array) -> None:
+def group(facts: int, at: Ints, low: Ints, high: Ints, items: Ints, decisions: int, grouped: Ints, ends: Ints) -> None:
     """A counting sort by `at` of the items with a run. `ends` starts as zeros, and is left at the end of each group."""
-    for fact in range(len(at)):
+    for fact in range(facts):
         ends[at[fact] + 1] += low[fact] < high[fact]
-    for decision in range(1, len(ends)):
+    for decision in range(1, decisions + 2):
         ends[decision] += ends[decision - 1]
-    for fact in range(len(at)):
+    for fact in range(facts):
         if low[fact] < high[fact]:
             grouped[ends[at[fact]]] = items[fact]
             ends[at[fact]] += 1
 
 
 @kernel
-def count_distinct(facts: Array, low: Array, high: Array, codes: Array, reach: Array, counts: Array) -> None:
-    """With `facts` in order of `low`, each counts for the stretch of its run that its value has not reached yet."""
-    for fact in facts:
+def count_distinct(
+    facts: int, order: Ints, low: Ints, high: Ints, codes: Ints, reach: Ints, decisions: int, counts: Longs
+) -> None:
+    """Taken in `order` of `low`, each fact counts for the stretch of its run that its value has not reached yet."""
+    for place in range(facts):
+        fact = order[place]
         code = codes[fact]
         if code >= 0:
             first = max(low[fact], reach[code])
@@ -35,22 +37,21 @@ def count_distinct(facts: Array, low: Array, high: Array, codes: Array, reach: A
             counts[first] += 1
             counts[end] -= 1
             reach[code] = end
-    for decision in range(1, len(counts)):
+    for decision in range(1, decisions):
         counts[decision] += counts[decision - 1]
 
 
 @helper
-def _tally(levels: Array, counts: Array, ranks: Array, change: int) -> None:
-    for level in range(len(levels)):
-        for rank in ranks:
-            counts[levels[level] + (rank >> (FAN_BITS * level))] += change
+def _tally(depth: int, levels: Longs, counts: Ints, rank: int, change: int) -> None:
+    for level in range(depth):
+        counts[levels[level] + (rank >> (FAN_BITS * level))] += change
 
 
 @helper
-def _select(levels: Array, counts: Array, place: int) -> int:
+def _select(depth: int, levels: Longs, counts: Ints, place: int) -> int:
     """The rank of the value that has `place` others before it."""
     node = 0
-    for level in range(len(levels) - 1, -1, -1):
+    for level in range(depth - 1, -1, -1):
         node <<= FAN_BITS
         first, running, passed = levels[level] + node, 0, 0
         for child in range(FAN):
@@ -63,53 +64,60 @@ def _select(levels: Array, counts: Array, place: int) -> int:
 
 @kernel
 def quantile(
-    coming: Array,
-    came: Array,
-    leaving: Array,
-    left: Array,
-    ladder: Array,
+    decisions: int,
+    coming: Ints,
+    came: Ints,
+    leaving: Ints,
+    left: Ints,
+    ladder: Floats,
     fraction: float,
-    levels: Array,
-    counts: Array,
-    result: Array,
+    depth: int,
+    levels: Longs,
+    counts: Ints,
+    result: Floats,
 ) -> None:
     """`ladder` is the value of each rank. `counts` starts as zeros, and `levels` says where each level begins in it."""
     added, removed = 0, 0
-    for decision in range(len(result)):
-        _tally(levels, counts, coming[added : came[decision]], 1)
-        _tally(levels, counts, leaving[removed : left[decision]], -1)
+    for decision in range(decisions):
+        for place in range(added, came[decision]):
+            _tally(depth, levels, counts, coming[place], 1)
+        for place in range(removed, left[decision]):
+            _tally(depth, levels, counts, leaving[place], -1)
         added, removed = came[decision], left[decision]
         if added == removed:
             result[decision] = math.nan
             continue
         position = (added - removed - 1) * fraction
         below = int(position)
-        value = ladder[_select(levels, counts, below)]
+        value = ladder[_select(depth, levels, counts, below)]
         if position > below:
-            above = ladder[_select(levels, counts, below + 1)]
+            above = ladder[_select(depth, levels, counts, below + 1)]
             if above != value:
                 value = value * (1 - (position - below)) + above * (position - below)
         result[decision] = value
 
 
 @helper
-def _vote(tournament: Array, ranks: Array, change: int) -> None:
-    for rank in ranks:
-        node = len(tournament) // 2 + rank
-        count = (tournament[node] >> 32) + change
-        best = (count << 32 | (RANK_MASK - rank)) if count else 0
-        while node and tournament[node] != best:
-            tournament[node] = best
-            best = max(best, tournament[node ^ 1])
-            node >>= 1
+def _vote(ranks: int, tournament: Longs, rank: int, change: int) -> None:
+    node = ranks + rank
+    count = (tournament[node] >> 32) + change
+    best = (count << 32 | (RANK_MASK - rank)) if count else 0
+    while node and tournament[node] != best:
+        tournament[node] = best
+        best = max(best, tournament[node ^ 1])
+        node >>= 1
 
 
 @kernel
-def mode(coming: Array, came: Array, leaving: Array, left: Array, tournament: Array, result: Array) -> None:
+def mode(
+    decisions: int, coming: Ints, came: Ints, leaving: Ints, left: Ints, ranks: int, tournament: Longs, result: Ints
+) -> None:
     """The commonest rank, then the smallest; -1 for none. Each node of `tournament` packs the best count and rank."""
     added, removed = 0, 0
-    for decision in range(len(result)):
-        _vote(tournament, leaving[removed : left[decision]], -1)
-        _vote(tournament, coming[added : came[decision]], 1)
+    for decision in range(decisions):
+        for place in range(removed, left[decision]):
+            _vote(ranks, tournament, leaving[place], -1)
+        for place in range(added, came[decision]):
+            _vote(ranks, tournament, coming[place], 1)
         added, removed = came[decision], left[decision]
         result[decision] = RANK_MASK - (tournament[1] & RANK_MASK) if tournament[1] else -1
