@@ -120,6 +120,9 @@ class Database:
         self.run(f"CREATE TABLE {name} AS {query}")
         return name
 
+    def load_stream(self, stream: pa.RecordBatchReader) -> str:
+        return self.load(f"FROM {self.register(self.new_name(), stream)}")
+
 
 def reason(error: BaseException) -> str:
     """The first line of a library's message, which is the part that does not quote our own SQL."""

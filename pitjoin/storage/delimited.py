@@ -43,9 +43,7 @@ def read_delimited(request: Request, files: Files, *, tidy: bool = False) -> Raw
     chosen = request.choose(columns)
     for path, layout in layouts.items():
         request.check_distinct(layout.names, chosen)
-        lacking = (request.keys | request.clocks) & every.keys() - {name.lower() for name in layout.names}
-        if lacking:
-            raise request.refusal(f"{files.shown(path)} has no column `{min(lacking)}`", "leave it out with a glob")
+        request.check_complete(files.shown(path), layout.names, every)
     tidy = tidy or not is_utf8(request) or any(layout.padded for layout in layouts.values())
     sources = {path: (path, layout) for path, layout in layouts.items()}
     if tidy:

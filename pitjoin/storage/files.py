@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 from typing import Any, Self
 from urllib.parse import unquote
@@ -77,6 +78,14 @@ def split_glob(path: Path) -> tuple[Path, str]:
     """The deepest folder of `path` that exists, and the pattern below it."""
     root = next(folder for folder in (path, *path.parents) if folder.is_dir())
     return root, path.relative_to(root).as_posix()
+
+
+def matches_glob(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    if pattern and pattern[0] == "**":
+        return any(matches_glob(parts[skipped:], pattern[1:]) for skipped in range(len(parts) + 1))
+    if not (parts and pattern):
+        return not (parts or pattern)
+    return fnmatchcase(parts[0], pattern[0]) and matches_glob(parts[1:], pattern[1:])
 
 
 def is_glob(place: str) -> bool:

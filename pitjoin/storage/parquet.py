@@ -20,6 +20,8 @@ _FAMILIES = {
 def read_parquet(request: Request, files: Files) -> Raw:
     schemas = {path: _schema(request, path) for path in _one_of_each_schema(request, files)}
     stored = {name.lower(): name for schema in schemas.values() for name in schema}
+    for path, schema in schemas.items():
+        request.check_complete(files.shown(path), schema, stored)
     for name in stored.values():
         if len(schemas) > 1 and request.wants(name):
             _check_agreement(request, files, name, schemas)
@@ -54,14 +56,11 @@ def _schema(request: Request, path: Path) -> dict[str, str]:
 
 
 def _check_agreement(request: Request, files: Files, column: str, schemas: Mapping[Path, Mapping[str, str]]) -> None:
-    """Files may widen a column, or lack one that is no key or clock. Anything else would change values in silence."""
+    """Files may widen a column, or lack it. Anything else would change values in silence."""
     types = {
         files.shown(path): next((type for name, type in schema.items() if name.lower() == column.lower()), None)
         for path, schema in schemas.items()
     }
-    lacking = [file for file, type in types.items() if type is None]
-    if lacking and column.lower() in request.keys | request.clocks:
-        raise request.refusal(f"{lacking[0]} has no column `{column}`", "add it, or leave the file out with a glob")
     by_family = {_family(type): f"{type} in {file}" for file, type in types.items() if type and type != '"NULL"'}
     whole = all(re.fullmatch(r'.*INT.*|VARCHAR|"NULL"', type) for type in types.values() if type)
     if len(by_family) > 1 and not whole:  # an integer is kept exactly as text

@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
+from importlib import import_module
 from typing import Any
 
 from pitjoin.findings import PitjoinError, unusable
@@ -65,6 +67,29 @@ class Request:
             f"{self.options.shown} {problem}" + (f" called `{asked}`" if asked else ""),
             f"give `table=` one of {listed}" if listed else "",
         )
+
+    def check_complete(self, file: str, own: Iterable[str], every: Iterable[str]) -> None:
+        """One of several files may lack a column, but not a key or clock: its rows would count for nothing."""
+        if lacking := (self.keys | self.clocks) & {name.lower() for name in every} - {name.lower() for name in own}:
+            raise self.refusal(f"{file} has no column `{min(lacking)}`", "add it, or leave the file out with a glob")
+
+    def bounds(self, column: str) -> dict[str, datetime]:
+        """What the column must be `>=` and `<=`, with room for any zone and for a date's whole day."""
+        bounds = {}
+        for sign, time, room in zip((">=", "<="), self.between.get(column.lower(), ()), (-2, 2), strict=False):
+            with suppress(OverflowError):
+                bounds |= {sign: time.replace(tzinfo=None, microsecond=0) + timedelta(days=room)} if time else {}
+        return bounds
+
+    def extra(self, module: str, extra: str) -> Any:
+        try:
+            return import_module(module)
+        except ImportError:
+            needs = f"reading {self.options.shown} needs the `{extra}` extra"
+            raise self.refusal(needs, f'in a clone of pitjoin, run: pip install ".[{extra}]"') from None
+
+    def changed(self) -> PitjoinError:
+        return self.refusal(f"{self.options.shown} changed while it was being read", "run again once it is written")
 
     def refusal(self, message: str, help: str = "") -> PitjoinError:
         return unusable(f"`{self.name}`: {message}", help)

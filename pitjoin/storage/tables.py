@@ -102,16 +102,31 @@ def _open(request: Request) -> Table:
     options = request.options
     if not isinstance(options.data, str):
         return _typed(request, read_frame(request))
-    if options.is_url or options.format == "delta" or (Path(options.data).expanduser() / "_delta_log").is_dir():
-        from pitjoin.storage.remote import fetch
+    if options.is_url:
+        return _open_url(request)
+    folder = Path(options.data).expanduser().absolute()
+    if options.format == "delta" or (folder / "_delta_log").is_dir():
+        from pitjoin.storage.remote import read_delta
 
-        fetched = fetch(request)
-        if isinstance(fetched, Raw):
-            return replace(_typed(request, fetched), inputs=() if options.is_url else (Path(options.data).absolute(),))
-        copies, described = fetched
-        table = _read_files(request, copies, described.columns)
-        return replace(table, standalone=None, fingerprint={**table.fingerprint, **described.fingerprint})
+        return replace(_typed(request, read_delta(request)), inputs=(folder,))
     return _open_local(request)
+
+
+def _open_url(request: Request) -> Table:
+    from pitjoin.storage.databases import read_postgres
+    from pitjoin.storage.remote import Bucket, copy_files, read_delta
+
+    scheme = request.options.data.partition("://")[0].lower()
+    if scheme.partition("+")[0] in ("postgresql", "postgres"):
+        return _typed(request, read_postgres(request))
+    if scheme not in ("s3", "s3a"):
+        raise request.refusal(f"cannot read {request.options.shown}", "a URL starts with postgresql:// or s3://")
+    bucket = Bucket.at(request)
+    if request.options.format == "delta" or bucket.is_delta:
+        return _typed(request, read_delta(request, bucket))
+    copies, columns, stamps = copy_files(request, bucket)
+    table = _read_files(request, copies, columns)
+    return replace(table, standalone=None, fingerprint={**table.fingerprint, **fingerprint(stamps)})
 
 
 def _open_local(request: Request) -> Table:
@@ -126,7 +141,7 @@ def _open_local(request: Request) -> Table:
         with suppress(OSError):
             if Files.find(str(path), any_extension=any_extension).stamps() == stamps:
                 return
-        raise request.refusal(f"{place} changed while it was being read", "run again once it has been written")
+        raise request.changed()
 
     request.database.watches.append(check_unchanged)
     table = _read_files(request, files)

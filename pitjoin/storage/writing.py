@@ -2,9 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import duckdb
@@ -13,7 +12,7 @@ import pyarrow.parquet as pq
 
 from pitjoin.findings import PitjoinError, unusable
 from pitjoin.storage.database import is_full_disk, reason
-from pitjoin.storage.files import format_by_name, is_visible, split_glob
+from pitjoin.storage.files import format_by_name, is_visible, matches_glob, split_glob
 from pitjoin.storage.scratch import scratch_folder
 
 
@@ -62,15 +61,7 @@ def _would_be_read(target: Path, place: Path) -> bool:
     inside = target.relative_to(root.resolve())
     is_table = format_by_name(target) is not None or not target.suffix
     folders = inside.parents if is_table else ()
-    return is_visible(inside) and any(_matches(path.parts, Path(pattern).parts) for path in (inside, *folders))
-
-
-def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
-    if pattern and pattern[0] == "**":
-        return any(_matches(parts[skipped:], pattern[1:]) for skipped in range(len(parts) + 1))
-    if not (parts and pattern):
-        return not (parts or pattern)
-    return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+    return is_visible(inside) and any(matches_glob(path.parts, Path(pattern).parts) for path in (inside, *folders))
 
 
 def _put_in_place(temporary: Path, target: Path) -> None:

@@ -1,0 +1,108 @@
+"""JSON Lines, Excel workbooks and Arrow IPC files."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+import pyarrow as pa
+
+from pitjoin.specs.quoting import identifier, literal
+from pitjoin.storage import headers
+from pitjoin.storage.database import reason
+from pitjoin.storage.files import Files
+from pitjoin.storage.frames import from_arrow
+from pitjoin.storage.partitions import partition_values, scan, text_list
+from pitjoin.storage.request import Raw, Request
+
+
+def read_json(request: Request, files: Files) -> Raw:
+    """Scalars are read as text and typed as in a CSV file, except that a string is never a number."""
+    objects = scan("read_json_objects", files.paths, ", format = 'auto'", {})
+    structure = json.loads(request.database.value(f"SELECT json_group_structure(json) FROM {objects}") or "null")
+    if not isinstance(structure, dict) or not structure:
+        raise request.refusal(f"{request.options.shown} does not hold JSON objects", "write one object for each row")
+    folders = partition_values(files, structure)
+    chosen = request.choose([*structure, *folders])
+    fields = {name: structure[name] for name in chosen if name in structure} or dict([next(iter(structure.items()))])
+    nested = {name: shape for name, shape in fields.items() if not isinstance(shape, str)}
+    types = ", ".join(f"{literal(name)}: '{'JSON' if name in nested else 'VARCHAR'}'" for name in fields)
+    shaped = {name: f"from_json({identifier(name)}, {literal(json.dumps(shape))})" for name, shape in nested.items()}
+    columns = ", ".join(f"{shaped.get(name, identifier(name))} AS {identifier(name)}" for name in chosen)
+
+    def select(paths: Sequence[Path]) -> str:
+        added = {name: text_list([values[path] for path in paths]) for name, values in folders.items()}
+        options = f", format = 'auto', records = true, columns = {{{types}}}"
+        return f"(SELECT {columns} FROM {scan('read_json', paths, options, added)})"
+
+    strings = [name for name, shape in fields.items() if shape == "VARCHAR"]
+    text = [name for name in chosen if name not in strings and name not in nested]
+    parts = {files.shown(path): select([path]) for path in files.paths}
+    sql = select(files.paths)
+    return Raw(sql, [*structure, *folders], sql, text=text, strings=strings, slow=True, parts=parts)
+
+
+def read_arrow(request: Request, files: Files) -> Raw:
+    tables, columns = {}, []
+    for path in files.paths:
+        with pa.OSFile(str(path)) as file:
+            open_ipc = pa.ipc.open_file if file.read(6) == b"ARROW1" else pa.ipc.open_stream
+            file.seek(0)
+            names = open_ipc(file).schema.names
+            file.seek(0)
+            fields = [names.index(name) for name in request.choose(names)]
+            tables[path] = open_ipc(file, options=pa.ipc.IpcReadOptions(included_fields=fields)).read_all()
+        columns += names
+    return _stacked(request, files, tables, columns)
+
+
+def read_excel(request: Request, files: Files) -> Raw:
+    """Cells are typed as in a CSV file, since a sheet's columns have no types of their own."""
+    tables, columns = {}, []
+    for path in files.paths:
+        rows = _sheet(request, files, path)[request.options.skip :]
+        top = headers.header_row(rows, request.expected) if request.options.skip is None else 0
+        names = headers.column_names(rows[top], request.expected) if rows else []
+        body = [row for row in rows[top + 1 :] if any(map(str.strip, row))]
+        positions = {name: names.index(name) for name in request.choose(names)}
+        tables[path] = pa.table(
+            {name: pa.array([row[at] or None for row in body], pa.string()) for name, at in positions.items()}
+        )
+        columns += names
+    raw = _stacked(request, files, tables, columns)
+    return replace(raw, text=raw.columns, marks=request.options.decimal or ".")
+
+
+def _sheet(request: Request, files: Files, path: Path) -> list[list[str]]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            names = book.sheet_names
+            if len(names) > 1 and not request.options.table:
+                names = [name for name in names if book.get_sheet_by_name(name).height]
+            rows = book.get_sheet_by_name(request.pick_table(names, "sheet")).to_python(skip_empty_area=False)
+    except CalamineError as error:
+        raise request.refusal(f"cannot read {files.shown(path)} as a workbook: {reason(error)}") from None
+    return [[_cell_text(cell, request.options.decimal or ".") for cell in row] for row in rows]
+
+
+def _cell_text(cell: object, mark: str) -> str:
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0").replace(".", mark)
+    if isinstance(cell, datetime):
+        return cell.isoformat(" ")
+    return str(cell).lower() if isinstance(cell, bool) else str(cell)
+
+
+def _stacked(request: Request, files: Files, tables: Mapping[Path, pa.Table], columns: Sequence[str]) -> Raw:
+    folders = partition_values(files, columns)
+    parts = []
+    for path, table in tables.items():
+        request.check_complete(files.shown(path), table.column_names, columns)
+        for name, values in folders.items():
+            table = table.append_column(name, pa.repeat(pa.scalar(values[path], pa.string()), table.num_rows))
+        parts.append(table)
+    whole = pa.concat_tables(parts, promote_options="permissive")
+    return replace(from_arrow(request, whole, list(dict.fromkeys([*columns, *folders]))), text=folders)
