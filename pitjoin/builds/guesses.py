@@ -16,7 +16,8 @@ from pitjoin.storage.tables import open_table
 
 SAMPLE = 200_000
 
-_ID_WORDS = {"id", "key", "uuid", "guid", "sku", "code", "no"}
+_ID_WORDS = {"id", "key", "uuid", "guid", "sku"}
+_ENTITIES = {"account", "card", "client", "customer", "device", "merchant", "patient", "product", "store", "user"}
 _TIME_WORDS = {"at", "time", "timestamp", "ts", "date", "datetime", "day"}
 _NOT_EVENTS = {"birth", "born", "dob", "due", "end", "ended", "expires", "expiry", "loaded", "modified", "updated"}
 
@@ -41,7 +42,7 @@ def fresh(name: str, taken: set[str]) -> str:
 
 
 def _is_id(column: str) -> bool:
-    return bool(_ID_WORDS.intersection(words(column)[-1:]))
+    return bool(_ID_WORDS.intersection(words(column)[-1:])) or column.lower() in _ENTITIES
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,11 @@ class Guess:
 
     @property
     def entity(self) -> str | None:
-        """The identifier that groups this table's rows most finely."""
-        repeated = [name for name in self.identifiers if 1 < self.distinct[name] < self.sample.num_rows]
+        """The identifier, or failing that the text, that groups this table's rows most finely."""
+        rows = self.sample.num_rows
+        repeated = [name for name in self.identifiers if self.distinct[name] < rows] or [
+            name for name, values in self.distinct.items() if name not in self.measures and 10 < values < rows / 2
+        ]
         return max(repeated, key=self.distinct.__getitem__, default=None)
 
     @property
