@@ -10,7 +10,7 @@ from fractions import Fraction
 import pyarrow as pa
 import pytest
 
-from pitjoin.engines.sweep import scan, sweep
+from pitjoin.engines.sweep import matching, shares, sweep
 from pitjoin.findings import PitjoinError
 from pitjoin.planning.steps import ALWAYS, NEVER, Lookup, Measure
 from pitjoin.specs.aggregates import LATEST, named
@@ -181,8 +181,9 @@ def check(lookup, fact_table, decisions, result):
 @pytest.mark.parametrize("kind", NUMBERS | OTHERS)
 def test_every_aggregate_matches_a_plain_loop(database, monkeypatch, kind):
     for seed in range(16):
-        monkeypatch.setattr(scan, "PART_ROWS", 16 if seed % 2 else 1000)
-        monkeypatch.setattr(scan, "BATCH_ROWS", 16 if seed % 3 else 1000)
+        monkeypatch.setattr(shares, "PART_ROWS", 16 if seed % 2 else 1000)
+        monkeypatch.setattr(matching, "BATCH_ROWS", 16 if seed % 3 else 1000)
+        monkeypatch.setattr(matching, "FEW_KEYS", 1 if seed % 4 < 2 else 1000)
         lookup, facts, decisions = draw(f"{kind}{seed}", kind)
         database.register("facts", facts)
         result = sweep(database, lookup, decisions)

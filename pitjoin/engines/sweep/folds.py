@@ -141,7 +141,9 @@ def _wide_total(part: Part, measure: Measure, values: Values) -> tuple[Array, Ar
 def _moments(part: Part, measure: Measure, numbers: Array) -> Moments:
     """`numbers` must live as long as the part, which remembers the result by their identity."""
     key = ("moments", id(numbers), measure.window)
-    return part.once(key, lambda: Moments(*_fold(part, measure.window, numbers)))
+    folded = part.once(key, lambda: Moments(*_fold(part, measure.window, numbers)))
+    part.counted[measure.window, None if part.values(str(measure.value)).valid is None else measure.value] = folded.n
+    return folded
 
 
 def _fold(part: Part, window: int | None, numbers: Array, half_life: float = 0.0) -> Array:

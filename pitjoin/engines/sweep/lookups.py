@@ -6,7 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from pitjoin.engines.sweep.arrays import to_arrow
-from pitjoin.engines.sweep.scan import Share, scan
+from pitjoin.engines.sweep.matching import matched
+from pitjoin.engines.sweep.measures import measure_all
+from pitjoin.engines.sweep.part import Part
+from pitjoin.engines.sweep.shares import Share, deal
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.planning.steps import Lookup
 from pitjoin.storage.database import Database
@@ -21,10 +24,7 @@ def sweep(database: Database, lookup: Lookup, decisions: pa.Table | Timeline) ->
     if len(timeline.t) == 0:
         nothing = ", ".join(f"NULL::{measure.type}" for measure in lookup.measures)
         return database.arrow(f"SELECT {nothing} LIMIT 0").rename_columns([each.name for each in lookup.measures])
-    shares = scan(database, lookup, timeline)
-
-    from pitjoin.engines.sweep.measures import measure_all
-    from pitjoin.engines.sweep.part import Part
+    shares = deal(matched(database, lookup, timeline), timeline)
 
     def measured(share: Share) -> dict[str, pa.Array]:
         return measure_all(Part(lookup, timeline, share))
@@ -37,5 +37,5 @@ def sweep(database: Database, lookup: Lookup, decisions: pa.Table | Timeline) ->
         parts = list(pool.map(measured, shares))
         sized = [(part, len(part[lookup.measures[0].name])) for part in parts]
         del shares
-        names = list(dict.fromkeys(name for part in parts for name in part))
+        names = list(dict.fromkeys(name for part in ([each.name for each in lookup.measures], *parts) for name in part))
         return pa.Table.from_arrays(list(pool.map(restored, names)), names)

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pitjoin.engines.sweep.arrays import Array, to_arrow, view, whole
 from pitjoin.engines.sweep.keeping import kept
 from pitjoin.engines.sweep.kernels import runs
-from pitjoin.engines.sweep.scan import Share
+from pitjoin.engines.sweep.shares import Share
 from pitjoin.engines.sweep.sorting import Sorting
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.engines.sweep.values import Values
@@ -35,6 +36,8 @@ class Part:
         self.t: Array = timeline.t[starts[0] : starts[-1]]
         self._facts = share.facts
         self._kept: dict[Hashable, Any] = {}
+        self.counted: dict[tuple[int | None, str | None], Array] = {}
+        """What `counts` would give, where a fold has found it on its way."""
         codes, event = view(share.facts["code"], np.int32) - share.first, view(share.facts["event"])
         self.sorting = Sorting(codes, event)
         self.codes: Array = codes.take(self.sorting.rough)
@@ -56,12 +59,15 @@ class Part:
 
     def counts(self, window: int | None, value: str | None) -> Array:
         """How many facts each decision sees."""
+        valid = self.values(value).valid if value else None
+        if (counted := self.counted.get((window, None if valid is None else value))) is not None:
+            return counted.astype(np.int64)
         counts = np.zeros(len(self.t) + 1, np.int64)
         runs.cover(len(self.event), *self.runs(window, value), len(self.t), counts)
         return counts[:-1]
 
     def _column(self, name: str) -> pa.Array:
-        return whole(self._facts[name]).take(to_arrow(self.sorting.rough))
+        return pc.take(whole(self._facts[name]), to_arrow(self.sorting.rough), boundscheck=False)
 
     @kept
     def _opens(self) -> Array:

@@ -1,7 +1,10 @@
 """The decisions, sorted by key and then by time."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pitjoin.engines.sweep.arrays import Array, to_arrow, view, whole
 from pitjoin.engines.sweep.sorting import Sorting, order_by
@@ -12,40 +15,40 @@ class Timeline:
     """Made from a table of `t` and `key_0`...; lookups with the same keys can share one."""
 
     def __init__(self, decisions: pa.Table) -> None:
-        keys = decisions.drop_columns("t")
-        ticks = view(decisions["t"])
+        keys, ticks = decisions.drop_columns("t"), view(decisions["t"])
         codes = _codes(keys, len(ticks))
+        keyless = codes < 0
+        codes[keyless] = codes.max(initial=-1) + 1
         sorting = Sorting(codes, ticks)
         order = sorting.rough
         places, rivals = sorting.close()
         order[places] = order[places][order_by([rivals, ticks[order[places]]])]
 
-        self.t: Array = ticks[order]
+        self.t: Array = ticks.take(order)
+        self.span = (int(ticks.min()), int(ticks.max())) if len(ticks) else (0, 0)
         sizes = np.bincount(codes)
         self.starts: Array = np.append(0, np.cumsum(sizes[sizes > 0])).astype(np.int32)
-        """The decisions of the key numbered `code` are `starts[code]` up to `starts[code + 1]`."""
-        count = len(self.starts) - 1
-        self.keys = pa.Table.from_arrays(
-            [
-                *(key.take(to_arrow(order[self.starts[:-1]])) for key in keys.columns),
-                to_arrow(np.arange(count, dtype=np.int32)),
-            ],
-            [*keys.column_names, "code"],
-        )
-        """Each distinct key, and its `code`."""
+        """The decisions whose key has the code `c` are `starts[c]` up to `starts[c + 1]`. NULL keys come last."""
+        firsts = to_arrow(order[self.starts[: -2 if keyless.any() else -1]])
+        columns = [*(key.take(firsts) for key in keys.columns), to_arrow(np.arange(len(firsts), dtype=np.int32))]
+        self.keys = pa.Table.from_arrays(columns, [*keys.column_names, "code"])
+        """Each distinct key that has no NULL, and its `code`."""
+        self.indexes: dict[str, Any] = {}
         places = np.empty(len(order), np.int32)
         places[order] = np.arange(len(order), dtype=np.int32)
         self._places = to_arrow(places)
 
     def restore(self, column: pa.ChunkedArray) -> pa.Array:
         """Puts a value for each sorted decision back in the order in which the decisions came."""
-        return whole(column).take(self._places)
+        return pc.take(whole(column), self._places, boundscheck=False)
 
 
 def _codes(keys: pa.Table, rows: int) -> Array:
-    """Small numbers from 0, equal where all the keys are."""
+    """Small numbers, equal where all the keys are; -1 where any is NULL."""
     codes = np.zeros(rows, np.int32)
     for index, key in enumerate(keys.columns):
-        own = Values(whole(key)).codes + 1
-        codes = Values(to_arrow(codes.astype(np.int64) << 32 | own)).codes if index else own
+        own = Values(whole(key)).codes
+        if index:
+            own = Values(to_arrow(codes.astype(np.int64) << 32 | own, (codes >= 0) & (own >= 0))).codes
+        codes[:] = own
     return codes

@@ -1,6 +1,5 @@
 """A column of any type, in the forms that kernels can work on."""
 
-
 import duckdb
 import numpy as np
 import pyarrow as pa

@@ -1,0 +1,48 @@
+"""Looking up the keys of facts, and dealing facts into buckets."""
+
+from pitjoin.engines.sweep.kernels.compiling import Bytes, Ints, Longs, helper, kernel
+
+
+@helper
+def _slot(word: int, multiplier: int, bits: int) -> int:
+    return ((word * multiplier) >> (64 - bits)) & ((1 << bits) - 1)
+
+
+@kernel
+def index(keys: int, words: Longs, multiplier: int, bits: int, table: Ints) -> int:
+    """Fills a hash table, which starts as -1, with the place of each word. Returns how many words were repeats."""
+    repeats = 0
+    for code in range(keys):
+        slot = _slot(words[code], multiplier, bits)
+        while table[slot] >= 0 and words[table[slot]] != words[code]:
+            slot = (slot + 1) & ((1 << bits) - 1)
+        repeats += table[slot] >= 0
+        table[slot] = code
+    return repeats
+
+
+@kernel
+def find(words: Longs, multiplier: int, bits: int, table: Ints, facts: int, wanted: Longs, codes: Ints) -> None:
+    """The place in `words` of each of `wanted`, or -1. The first loop has no branch, so its cache misses overlap."""
+    for fact in range(facts):
+        codes[fact] = table[_slot(wanted[fact], multiplier, bits)]
+    for fact in range(facts):
+        slot = _slot(wanted[fact], multiplier, bits)
+        while codes[fact] >= 0 and words[codes[fact]] != wanted[fact]:
+            slot = (slot + 1) & ((1 << bits) - 1)
+            codes[fact] = table[slot]
+
+
+@kernel
+def deal(facts: int, codes: Ints, bucket_of: Bytes, buckets: int, starts: Longs, order: Ints) -> None:
+    """A counting sort by bucket that leaves out the code -1. `starts` comes as zeros, with two to spare."""
+    for fact in range(facts):
+        if codes[fact] >= 0:
+            starts[bucket_of[codes[fact]] + 2] += 1
+    for bucket in range(2, buckets + 2):
+        starts[bucket] += starts[bucket - 1]
+    for fact in range(facts):
+        if codes[fact] >= 0:
+            bucket = bucket_of[codes[fact]] + 1
+            order[starts[bucket]] = fact
+            starts[bucket] += 1

@@ -1,0 +1,61 @@
+"""Deals a lookup's facts into parts of whole keys."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pitjoin.engines.sweep.arrays import Array, to_arrow, view
+from pitjoin.engines.sweep.kernels import dealing
+from pitjoin.engines.sweep.timeline import Timeline
+
+PART_ROWS = 2**17
+"""Facts plus decisions. A part is larger only if its keys are too busy to be told apart by `BUCKETS`."""
+BUCKETS = 256
+
+
+@dataclass(frozen=True)
+class Share:
+    """The facts of the keys numbered from `first` up to `last`, in no order."""
+
+    first: int
+    last: int
+    facts: pa.Table
+
+
+def deal(facts: Iterable[pa.RecordBatch], timeline: Timeline) -> list[Share]:
+    """Covers every key, in order."""
+    firsts = _bucket_starts(timeline.starts)
+    bucket_of = np.repeat(np.arange(len(firsts) - 1, dtype=np.uint8), np.diff(firsts))
+    batches, offsets = [], []
+    for batch in facts:
+        order, starts = by_bucket(view(batch["code"], np.int32), bucket_of, len(firsts) - 1)
+        batches.append(pc.take(batch, order, boundscheck=False))
+        offsets.append(starts)
+
+    rows_before = np.sum(offsets, axis=0) + timeline.starts[firsts]
+    cuts = [*np.flatnonzero(np.diff(rows_before[:-1] // PART_ROWS, prepend=-1)), len(firsts) - 1]
+    return [
+        Share(
+            int(firsts[low]),
+            int(firsts[high]),
+            pa.Table.from_batches([batch[at[low] : at[high]] for batch, at in zip(batches, offsets, strict=True)]),
+        )
+        for low, high in pairwise(cuts)
+    ]
+
+
+def by_bucket(codes: Array, bucket_of: Array, buckets: int) -> tuple[pa.Array, Array]:
+    """The rows in order of their code's bucket, and where each bucket starts among them."""
+    order, starts = np.empty(len(codes), np.int32), np.zeros(buckets + 2, np.int64)
+    dealing.deal(len(codes), codes, bucket_of, buckets, starts, order)
+    return to_arrow(order[: starts[-1]]), starts[:-1]
+
+
+def _bucket_starts(starts: Array) -> Array:
+    """Key numbers that cut the decisions into even buckets, with the number of keys at the end."""
+    even = np.arange(BUCKETS) * int(starts[-1]) // BUCKETS
+    return np.array([*sorted(set(np.searchsorted(starts, even, side="right") - 1)), len(starts) - 1])
