@@ -1,14 +1,17 @@
 """The decisions, sorted by key and then by time."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pitjoin.engines.sweep.arrays import Array, to_arrow, view, whole
+from pitjoin.engines.sweep.keeping import kept
+from pitjoin.engines.sweep.kernels import dealing
 from pitjoin.engines.sweep.sorting import Sorting, order_by
 from pitjoin.engines.sweep.values import Values
+
+GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+"""Multiplying by this spreads a word over its high bits."""
 
 
 class Timeline:
@@ -33,14 +36,34 @@ class Timeline:
         columns = [*(key.take(firsts) for key in keys.columns), to_arrow(np.arange(len(firsts), dtype=np.int32))]
         self.keys = pa.Table.from_arrays(columns, [*keys.column_names, "code"])
         """Each distinct key that has no NULL, and its `code`."""
-        self.indexes: dict[str, Any] = {}
         places = np.empty(len(order), np.int32)
         places[order] = np.arange(len(order), dtype=np.int32)
         self._places = to_arrow(places)
 
+    @kept
+    def index(self) -> "Index":
+        """Of the keys, which must be one column of integers."""
+        return Index(view(self.keys["key_0"].cast(pa.int64())))
+
     def restore(self, column: pa.ChunkedArray) -> pa.Array:
         """Puts a value for each sorted decision back in the order in which the decisions came."""
         return pc.take(whole(column), self._places, boundscheck=False)
+
+
+class Index:
+    """A hash table of distinct integers."""
+
+    def __init__(self, words: Array) -> None:
+        bits = (3 * len(words)).bit_length()
+        dense = int(words.max()) - int(words.min()) < 2**bits  # then the low bits alone tell them apart
+        self._table = (words, 1 << (64 - bits) if dense else GOLDEN, bits, np.full(2**bits, -1, np.int32))
+        dealing.index(len(words), *self._table)
+
+    def find(self, wanted: Array) -> Array:
+        """The place of each among the words, or -1."""
+        codes = np.empty(len(wanted), np.int32)
+        dealing.find(*self._table, len(wanted), wanted, codes)
+        return codes
 
 
 def _codes(keys: pa.Table, rows: int) -> Array:

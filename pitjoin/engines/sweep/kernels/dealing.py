@@ -9,16 +9,13 @@ def _slot(word: int, multiplier: int, bits: int) -> int:
 
 
 @kernel
-def index(keys: int, words: Longs, multiplier: int, bits: int, table: Ints) -> int:
-    """Fills a hash table, which starts as -1, with the place of each word. Returns how many words were repeats."""
-    repeats = 0
+def index(keys: int, words: Longs, multiplier: int, bits: int, table: Ints) -> None:
+    """Fills a hash table, which starts as -1, with the place of each of the distinct `words`."""
     for code in range(keys):
         slot = _slot(words[code], multiplier, bits)
-        while table[slot] >= 0 and words[table[slot]] != words[code]:
+        while table[slot] >= 0:
             slot = (slot + 1) & ((1 << bits) - 1)
-        repeats += table[slot] >= 0
         table[slot] = code
-    return repeats
 
 
 @kernel
