@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pitjoin.builds.assertion import assert_valid as assert_valid
-    from pitjoin.builds.building import Built as Built
     from pitjoin.builds.building import build as build
+    from pitjoin.builds.built import Built as Built
+    from pitjoin.builds.built import load as load
     from pitjoin.builds.script import to_sql as to_sql
     from pitjoin.builds.starter import init as init
     from pitjoin.builds.validation import Validation as Validation
@@ -31,7 +32,8 @@ __version__ = "0.1.0"
 # Each name is imported on first use, so that a command pays only for what it runs.
 _NAMES = {
     "builds.assertion": ("assert_valid",),
-    "builds.building": ("Built", "build"),
+    "builds.building": ("build",),
+    "builds.built": ("Built", "load"),
     "builds.script": ("to_sql",),
     "builds.starter": ("init",),
     "builds.validation": ("Validation", "validate"),

@@ -22,7 +22,7 @@ class Measure:
     """The ledger column that it fills."""
     aggregate: Aggregate
     value: str | None
-    """A column of the facts, in which NaN is already NULL, except for `latest`; None to count rows."""
+    """A column of the facts, in which NaN is already NULL; None to count rows."""
     type: str
     """The DuckDB type of the result."""
     window: int | None = None
@@ -40,7 +40,7 @@ class Lookup:
 
     name: str
     source: str
-    """The relation that `facts` reads."""
+    """The relation that `facts` reads. It can do so piece by piece, if the versions of a record stay together."""
     facts: str
     """A query with the columns `key_0`..., `event`, `opens`, `closes`, the rest of `order`, and the measures' values.
 
@@ -53,8 +53,15 @@ class Lookup:
     """Oldest to newest, NULLs first: `event`, then `arrival` (a tick) and `tie` (any type) where the source has them."""
     delay: int | None = None
     """Set where every fact opens at `event + delay` and never closes, so that an engine need not read those columns."""
+    record: tuple[str, ...] = ()
+    """The columns of `source` that tell its records apart, if it has versions."""
     closes: bool = True
     """False where `closes` is NEVER on every fact."""
+
+    @property
+    def is_as_of_join(self) -> bool:
+        """Where facts open in the order of their events and never close, the newest is the last to have opened."""
+        return self.delay is not None and all(measure.aggregate.name == "latest" for measure in self.measures)
 
 
 @dataclass(frozen=True)
@@ -64,3 +71,29 @@ class Projection:
     columns: tuple[tuple[str, str], ...]
     """Name and SQL."""
     reads: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class History:
+    """The finished ledger of another program, as a relation for later lookups to read."""
+
+    name: str
+    program: "Program"
+
+
+Step = Lookup | Projection | History
+
+
+@dataclass(frozen=True)
+class Program:
+    source: str
+    """The relation that `decisions` reads."""
+    decisions: str
+    """The query that starts the ledger. `row` rises, but skips the rows that are not decisions."""
+    steps: tuple[Step, ...]
+    outputs: tuple[tuple[str, str], ...] = ()
+    """Each column of the result, and the ledger column that it is."""
+    record: tuple[str, ...] = ()
+    """The columns of `source` that tell its records apart, if it has versions."""
+    required: str | None = None
+    """A ledger column; rows where it is NULL are left out of the result."""

@@ -7,7 +7,7 @@ from importlib.resources import files
 
 from pitjoin.specs.quoting import identifier
 
-_HOLE = re.compile(r"\$([a-z_]+)")
+_HOLE = re.compile(r"\$([a-z_]+|\$)")
 _QUOTED_OR_BREAK = re.compile(r"""("[^"]*"|'[^']*'|--[^\n]*)|\n""")
 
 
@@ -22,9 +22,11 @@ def fill(template: str, /, **holes: str | int) -> str:
 
 
 def substitute(text: str, holes: Mapping[str, str | int]) -> str:
-    """Raises KeyError for a hole that is left unfilled. What fills a hole is never searched for more."""
+    """Raises KeyError for a hole that is left unfilled; `$$` is a `$`. What fills a hole is never searched for more."""
 
     def filled(match: re.Match[str]) -> str:
+        if match[1] == "$":
+            return "$"
         line = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
         return indented(str(holes[match[1]]), " " * (len(line) - len(line.lstrip())))
 
@@ -50,3 +52,10 @@ def combined(function: str, arguments: Iterable[str], empty: str | int) -> str:
     """`least` or `greatest`, with no call where there is nothing to choose."""
     distinct = list(dict.fromkeys(argument for argument in arguments if argument != str(empty)))
     return f"{function}({', '.join(distinct)})" if len(distinct) > 1 else distinct[0] if distinct else str(empty)
+
+
+def chained(steps: Mapping[str, str], last: str) -> str:
+    """`WITH name AS (query), ...` and then `last`. A name may carry DuckDB's hint, as in `x AS MATERIALIZED`."""
+    heads = (name if name.endswith(" MATERIALIZED") else f"{name} AS" for name in steps)
+    clauses = (f"{head} (\n    {indented(query, '    ')}\n)" for head, query in zip(heads, steps.values(), strict=True))
+    return "WITH " + ",\n".join(clauses) + f"\n{last}"

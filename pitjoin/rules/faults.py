@@ -41,7 +41,9 @@ class Faults:
 
     def add(self, found: Iterable[tuple[Node, Fault]]) -> None:
         for node, fault in found:
-            self._own.setdefault(node, []).append(fault)
+            own = self._own.setdefault(node, [])
+            if not (fault.path and any((known.code, known.path) == (fault.code, fault.path) for known in own)):
+                own.append(fault)
 
     def findings(self) -> list[Finding]:
         """Errors first, in the order of the spec. The columns of one `Window` share a finding."""

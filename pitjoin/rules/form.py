@@ -17,7 +17,9 @@ def expressions(node: Node) -> list[tuple[TimedSource, Expression]]:
     table = node.table
     if node.kind != "source":
         own = [(reads[0].source if reads else table, expression) for expression, reads in node.uses()]
-        return [(t, e) for t, e in (*own, (table, node.own_event)) if e and (node.kind == "time" or e not in _declared(t))]
+        return [
+            (t, e) for t, e in (*own, (table, node.own_event)) if e and (node.kind == "time" or e not in _declared(t))
+        ]
     return [(table, expression) for expression in _declared(table)]
 
 

@@ -17,7 +17,18 @@ DECISION_TIME = "decision_time"
 LABEL_KNOWN_AT = "label_known_at"
 
 Kind = Literal[
-    "Column", "Latest", "Window", "Derived", "TargetMean", "Label", "Outcome", "keep", "time", "where", "entities", "source"
+    "Column",
+    "Latest",
+    "Window",
+    "Derived",
+    "TargetMean",
+    "Label",
+    "Outcome",
+    "keep",
+    "time",
+    "where",
+    "entities",
+    "source",
 ]
 Use = Literal["value", "filter", "key", "time", "order"]
 

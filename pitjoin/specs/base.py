@@ -6,7 +6,15 @@ from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainValidator, PrivateAttr
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    PlainValidator,
+    PrivateAttr,
+)
 
 
 @dataclass(frozen=True)
@@ -57,4 +65,8 @@ def _listed(names: Any) -> Any:
 Text = Annotated[str, AfterValidator(_text)]
 Names = Annotated[Sequence[Text], BeforeValidator(_listed), AfterValidator(tuple)]
 """One name or several; always a tuple once validated."""
-Moment = Annotated[date | str, PlainValidator(moment, json_schema_input_type=str)]
+Moment = Annotated[
+    date | str,
+    PlainValidator(moment, json_schema_input_type=str),
+    PlainSerializer(lambda when: when.isoformat(), return_type=str),
+]

@@ -54,6 +54,17 @@ def spell(span: timedelta) -> str:
     return "".join(part for part in parts if part[:-1] != "0") or "0s"
 
 
+def rounded(span: timedelta) -> str:
+    """Spelled to about two figures, rounding up.
+
+    >>> rounded(timedelta(hours=26, minutes=5))
+    '1d3h'
+    """
+    units = [timedelta(seconds=seconds) for seconds in _SECONDS.values()][1:]
+    unit = next((unit for unit in units if span >= 5 * unit), min(units[-1], span or MICROSECOND))
+    return spell(-(-span // unit) * unit)
+
+
 def _window(span: object) -> str:
     """Windows keep the user's spelling, since it ends up in column names."""
     if span == "all":

@@ -11,7 +11,7 @@ from uuid import uuid4
 from pitjoin.specs.functions import ask, is_aggregate, objection
 
 LONGEST = 100_000
-DEEPEST = 150
+DEEPEST = 200
 
 _PLAIN = {"BETWEEN", "CASE", "CAST", "COLLATE", "COMPARISON", "CONJUNCTION", "CONSTANT", "OPERATOR", "TYPE", "LAMBDA"}
 _REFUSED = {"SUBQUERY": "a subquery", "WINDOW": "a window function", "STAR": "`*` or COLUMNS"}

@@ -5,6 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from pitjoin.findings import unusable
 from pitjoin.specs.base import Names, Spec, Text
 from pitjoin.specs.decisions import Decisions
 from pitjoin.specs.features import MOST_FEATURES, AnyFeature, Latest, TargetMean, Window
@@ -37,3 +38,11 @@ class FeatureSet(Spec):
             if isinstance(feature, TargetMean) and self.label is None:
                 raise ValueError(f"`{feature.name}` is a mean of the label, but the set has no `label`")
         return self
+
+
+def checked(spec: object) -> FeatureSet:
+    if not isinstance(spec, FeatureSet):
+        raise unusable(
+            f"the spec must be a FeatureSet, not {type(spec).__name__}", "pass the result of pj.FeatureSet(...)"
+        )
+    return spec

@@ -1,0 +1,77 @@
+"""`build`: from a spec to its table."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Iterator
+from datetime import date
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from pitjoin.builds.built import Built, read_built
+from pitjoin.builds.job import result_parts, started
+from pitjoin.builds.manifest import manifest
+from pitjoin.engines.protocol import Progress
+from pitjoin.specs.feature_set import FeatureSet
+from pitjoin.storage.manifest import as_metadata
+from pitjoin.storage.writing import replacing, write_parquet
+
+
+def build(
+    spec: FeatureSet,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    decisions: Any = None,
+    at: date | str | None = None,
+    engine: Literal["auto", "sql", "sweep", "spark"] = "auto",
+    memory_limit: int | str | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Built:
+    """Validates `spec`, then computes one row for each decision, and writes it to `path` as Parquet if one is given.
+
+    `decisions` are other rows to score, and `at` is one time (or "now") at which to decide them all; history still comes
+    from the spec's sources. On any error this raises `PitjoinError` and writes nothing.
+    """
+    began = time.perf_counter()
+    with started(
+        spec, decisions=decisions, at=at, engine=engine, memory_limit=memory_limit, threads=threads, progress=progress
+    ) as job:
+        if path is None:
+            tally = _Tally(result_parts(*job.run_checked()))
+            table = pa.concat_tables(tally)
+            job.database.check_unchanged()
+            recorded = manifest(job, tally.schema, tally.rows, tally.filled)
+            return Built(recorded, None, job.findings, time.perf_counter() - began, lambda: table)
+        inputs = [file for table in (*job.tables.values(), job.scored_table) if table for file in table.inputs]
+        with replacing(path, inputs) as temporary:
+            tally = _Tally(result_parts(*job.run_checked()))
+            if progress:
+                progress("writing")
+            describe = partial(manifest, job, tally.schema)
+            write_parquet(temporary, tally.schema, tally, lambda: as_metadata(describe(tally.rows, tally.filled)))
+            job.database.check_unchanged()
+        recorded, written = describe(tally.rows, tally.filled), Path(path).expanduser().absolute()
+        return Built(
+            recorded, written, job.findings, time.perf_counter() - began, partial(read_built, written, recorded)
+        )
+
+
+class _Tally:
+    """Counts rows and filled values as the parts go by."""
+
+    def __init__(self, parts: Iterator[pa.Table]) -> None:
+        first = next(parts)
+        self.schema, self.rows, self._parts = first.schema, 0, chain([first], parts)
+        self.filled: Counter[str] = Counter()
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        for part in self._parts:
+            self.rows += len(part)
+            for name, column in zip(part.column_names, part.columns, strict=True):
+                self.filled[name] += len(column) - column.null_count
+            yield part

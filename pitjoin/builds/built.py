@@ -1,0 +1,108 @@
+"""A finished table, in memory or in its file."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pitjoin.findings import Finding, unusable
+from pitjoin.reports.blocks import Block, Findings, Grid, Paragraph
+from pitjoin.reports.report import Report
+from pitjoin.storage.manifest import read_manifest
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, repr=False)
+class Built(Report):
+    """Polars, DuckDB and anything else that takes an Arrow stream can read this directly."""
+
+    manifest: Mapping[str, Any]
+    path: Path | None
+    findings: Sequence[Finding]
+    """The warnings. An error would have stopped the build."""
+    seconds: float | None
+    _read: Callable[[], pa.Table]
+
+    def names(self, role: str) -> list[str]:
+        """The columns that are `keep`, `decision_time`, `feature`, `label` or `label_known_at`."""
+        return [column["name"] for column in self.manifest["columns"] if column["role"] == role]
+
+    def to_arrow(self) -> pa.Table:
+        return self._read()
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """Integers and booleans that hold a NULL get pandas' nullable types, so that no digit is lost."""
+        table = self.to_arrow()
+        frame: pd.DataFrame = table.to_pandas()
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            if column.null_count and (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)):
+                frame[name] = _nullable(column)
+        return frame
+
+    def xy(self) -> tuple["pd.DataFrame", "pd.Series[Any]"]:
+        """The features and the label, row for row, with no ids or clocks. Numbers are NumPy's, with NaN for NULL."""
+        if not (label := self.names("label")):
+            raise unusable(
+                f"`{self.manifest['name']}` has no label", 'for the features alone, use to_pandas()[names("feature")]'
+            )
+        table = self.to_arrow().select([*self.names("feature"), *label])
+        frame = pa.table([_for_a_model(column) for column in table.columns], table.column_names).to_pandas()
+        return frame.drop(columns=label), frame[label[0]]
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
+
+    @property
+    def title(self) -> str:
+        return f"Built `{self.manifest['name']}`"
+
+    def blocks(self) -> Iterator[Block]:
+        rows, columns = self.manifest["rows"], self.manifest["columns"]
+        yield Findings(self.findings)
+        coverage = [[c["name"], c["role"], c["type"], f"{c['filled'] / rows:.1%}" if rows else None] for c in columns]
+        yield Grid("Coverage", ["column", "role", "type", "filled"], coverage)
+        took = "" if self.seconds is None else f" in {self.seconds:.2f} s"
+        yield Paragraph(
+            f"{rows:,} rows and {len(columns):,} columns{took}" + (f", in {self.path}" if self.path else "")
+        )
+
+    def summary(self) -> dict[str, Any]:
+        recorded = {key: self.manifest[key] for key in ("name", "rows", "columns", "spec_hash")}
+        return {**recorded, "path": self.path and str(self.path), "seconds": self.seconds, "findings": self.findings}
+
+
+def load(path: str | os.PathLike[str]) -> Built:
+    """Opens a table that `build` wrote."""
+    path = Path(path).expanduser().absolute()
+    if not path.exists():
+        raise unusable(f"there is no file {path}", "check the path")
+    if (manifest := read_manifest(path)) is None:
+        raise unusable(f"{path} has no manifest", "pitjoin did not build it, or another program has saved it since")
+    warnings = [Finding(severity="warning", **warning) for warning in manifest["warnings"]]
+    return Built(manifest, path, warnings, None, partial(read_built, path, manifest))
+
+
+def read_built(path: Path, manifest: Mapping[str, Any]) -> pa.Table:
+    if read_manifest(path) != manifest:
+        raise unusable(f"{path} has been replaced or removed since it was opened", "open it again with pj.load")
+    with path.open("rb") as file:
+        return pq.ParquetFile(file).read().replace_schema_metadata()
+
+
+def _nullable(column: pa.ChunkedArray) -> Any:
+    import pandas as pd
+
+    name = "boolean" if pa.types.is_boolean(column.type) else str(column.type).title().replace("Uint", "UInt")
+    return column.to_pandas(types_mapper=lambda _: pd.api.types.pandas_dtype(name))
+
+
+def _for_a_model(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    is_object = pa.types.is_decimal(column.type) or (pa.types.is_boolean(column.type) and column.null_count)
+    return column.cast(pa.float64()) if is_object else column

@@ -1,0 +1,48 @@
+"""What a build records about itself."""
+
+import hashlib
+import json
+import platform
+import sys
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import pyarrow as pa
+
+from pitjoin import __version__
+from pitjoin.builds.job import Job
+from pitjoin.rules.english import described
+from pitjoin.storage.manifest import FORMAT
+
+_LIBRARIES = ("duckdb", "pyarrow", "pydantic", "numpy", "numba", "pyspark")
+
+
+def manifest(job: Job, schema: pa.Schema, rows: int, filled: Mapping[str, int]) -> dict[str, Any]:
+    spec = json.loads(job.spec.model_dump_json())
+    columns = [
+        {**asdict(column), "type": str(schema.field(column.name).type), "filled": filled[column.name]}
+        for column in described(job.resolved)
+        if column.name in filled
+    ]
+    loaded = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
+    written = {
+        "format": FORMAT,
+        "name": job.spec.name,
+        "rows": rows,
+        "columns": columns,
+        "spec": spec,
+        "spec_hash": hashlib.sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest(),
+        "sources": {source.name: job.tables[source.relation].fingerprint for source in job.resolved.sources},
+        "scored": job.scored_table and job.scored_table.fingerprint,
+        "at": job.request.at and job.request.at.isoformat(),
+        "warnings": [
+            {"code": f.code, "message": f.message, "help": f.help, "feature": f.feature} for f in job.findings
+        ],
+        "versions": {
+            "pitjoin": __version__,
+            "python": platform.python_version(),
+            **{k: v for k, v in loaded.items() if v},
+        },
+    }
+    return dict(json.loads(json.dumps(written, default=str)))

@@ -1,0 +1,76 @@
+"""`validate`: everything that would stop a build, at once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from pitjoin.findings import Finding, PitjoinError, errors
+from pitjoin.reports.blocks import Block, Findings, Grid, Paragraph
+from pitjoin.reports.report import Report
+from pitjoin.reports.timing import timing_blocks, who_writes
+from pitjoin.rules.book import apply_rules
+from pitjoin.rules.english import described
+from pitjoin.rules.faults import Faults
+from pitjoin.rules.resolution import Resolved
+from pitjoin.specs.durations import rounded
+from pitjoin.specs.feature_set import FeatureSet, checked
+
+if TYPE_CHECKING:
+    from pitjoin.checks.evidence import Arrivals
+
+
+@dataclass(frozen=True, repr=False)
+class Validation(Report):
+    findings: Sequence[Finding]
+    read_data: bool
+    arrivals: Sequence["Arrivals"]
+    """The real lag of each source that records its arrivals."""
+    _resolved: Resolved
+    _faults: Faults
+
+    @property
+    def ok(self) -> bool:
+        return not errors(self.findings)
+
+    @property
+    def title(self) -> str:
+        return f"`{self._resolved.spec.name}` is {'valid' if self.ok else 'rejected'}"
+
+    def blocks(self) -> Iterator[Block]:
+        yield Findings(self.findings)
+        if self.arrivals:
+            rows = [[a.source, *map(rounded, (a.declared, a.median, a.p99, a.worst))] for a in self.arrivals]
+            yield Grid("Declared and real lag", ["source", "declared", "median", "p99", "worst"], rows)
+        faults = len(errors(self.findings))
+        counts = {"feature": len(self._resolved.features), "error": faults, "warning": len(self.findings) - faults}
+        tally = ", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+        yield Paragraph(f"{tally}. {'The spec and the data were' if self.read_data else 'Only the spec was'} checked.")
+        yield from timing_blocks(self._resolved, self._faults.rejected())
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "name": self._resolved.spec.name,
+            "read_data": self.read_data,
+            "findings": self.findings,
+            "arrivals": self.arrivals,
+            "columns": described(self._resolved),
+            "fields": who_writes(self._resolved),
+        }
+
+
+def validate(spec: FeatureSet, data: bool = True) -> Validation:
+    """Checks the spec and, unless `data=False`, works out the whole table without writing it: if this passes, so does `build`."""
+    failures: Sequence[Finding] = ()
+    if data:
+        from pitjoin.builds.job import started
+
+        try:
+            with started(spec) as job:
+                job.attempt()
+                return Validation(job.findings, True, job.arrivals, job.resolved, job.faults)
+        except PitjoinError as error:
+            failures = error.findings
+    resolved = Resolved(checked(spec))
+    faults = apply_rules(resolved)
+    findings = [*failures, *(finding for finding in faults.findings() if finding not in failures)]
+    return Validation(findings, False, (), resolved, faults)

@@ -1,0 +1,70 @@
+"""Timestamps that are all midnight may be dates in disguise, and a day's total is not known at its start."""
+
+from collections.abc import Iterator
+
+from pitjoin.checks.evidence import Found, Inspection
+from pitjoin.planning.binding import column
+from pitjoin.planning.facts import Facts, select_from
+from pitjoin.planning.ticks import DAY, stands_for_a_day, wall_time
+from pitjoin.rules.faults import Fault
+from pitjoin.rules.timing import TimedSource
+from pitjoin.specs.durations import MICROSECOND, ZERO
+from pitjoin.specs.expressions import Expression
+
+GRAIN_HELP = (
+    'set grain="day" on the source if a stamp means some time that day, or grain="instant" if it means midnight'
+)
+
+
+def all_midnight(inspection: Inspection, table: TimedSource, time: Expression, relation: str) -> bool:
+    """Whether a clock of unstated grain falls on several days, and only ever at midnight."""
+    binding = inspection.plan.binding
+    clock = binding.raw(table, time, column)
+    if table.spec.grain or stands_for_a_day(clock, table.spec):
+        return False
+    stamps = select_from(binding, table, time.columns, {"stamp": f"epoch_us({wall_time(clock, table.spec)})"}, relation)
+    if inspection.runner.gather(f"SELECT 1 FROM ({stamps}) WHERE stamp % {DAY // MICROSECOND} <> 0 LIMIT 1", relation):
+        return False
+    ends = inspection.runner.gather(f"SELECT min(stamp), max(stamp) FROM ({stamps})", relation)
+    return len({stamp for pair in ends for stamp in pair if stamp is not None}) > 1
+
+
+def ambiguous_grain(inspection: Inspection) -> Found:
+    day = inspection.plan.binding.ticks.span(DAY)
+    for table, lookups in inspection.lookups.items():
+        midnight: dict[Expression, bool] = {}
+        for measures in lookups:
+            edges: dict[Expression, set[int]] = {}
+            for time, offset in _edges(measures.facts):
+                edges.setdefault(time, set()).add(offset)
+            for time, offsets in edges.items():
+                if time not in midnight:
+                    midnight[time] = all_midnight(inspection, table, time, table.relation)
+                if not midnight[time]:
+                    continue
+                today = inspection.todays_rows(measures)
+                rows = today.query({"stamp": today.tick(time)})
+                opens = "CASE WHEN shift < 0 THEN stamp + shift WHEN stamp IS NOT NULL THEN later(stamp, shift) END"
+                if found := inspection.reaching(measures, rows, opens, f"later({opens}, {day - 1})", sorted(offsets)):
+                    says = (
+                        f"reads `{table.name}`, where `{time.text}` is always midnight and may stand for whole days; "
+                        f"that would change what {found} can see"
+                    )
+                    yield from ((n, found.of(Fault("ambiguous-grain", says, GRAIN_HELP))) for n in measures.facts.nodes)
+
+
+def _edges(facts: Facts) -> Iterator[tuple[Expression, int]]:
+    """Each clock, with the ticks after it at which a fact appears or goes."""
+    table, node, ticks = facts.table, facts.node, facts.ticks
+    strict = int(not table.spec.inclusive)
+    if node.is_label and node.event:
+        yield from ((node.event, strict), (node.event, strict - ticks.span(node.window or ZERO)))
+        return
+    yield from ((time, facts.wait()) for time in (table.event, node.event, facts.ends and table.valid_to) if time)
+    if table.arrival:
+        yield table.arrival, strict
+    for name in facts.clock_of:
+        clocks = table.timing(name).clocks
+        yield from ((time, facts.wait(clock.lag)) for clock in clocks if (time := clock.at or table.event))
+    windows = {other.window for other in facts.nodes if other.window is not None}
+    yield from ((node.event, ticks.span(window) + 1) for window in windows if node.event)

@@ -1,0 +1,41 @@
+"""Checks on what a run computed."""
+
+from pitjoin.checks.evidence import Found, Inspection
+from pitjoin.planning.facts import NEVER
+from pitjoin.planning.plan import LABEL, LABEL_TICK
+from pitjoin.rules.faults import Fault
+from pitjoin.specs.quoting import identifier
+
+
+def ambiguous_tie(inspection: Inspection) -> Found:
+    names = set(inspection.ledger.names)
+    for measures in inspection.plan.measures:
+        table = measures.facts.table
+        keys = {
+            key.decision.expression.text: name
+            for key, name in zip(measures.facts.node.keys, measures.lookup.keys, strict=True)
+        }
+        help = (
+            f"give `{table.name}` a `tie_break` that puts them in order, or add a key or `where` that tells them apart"
+        )
+        for node, measure in measures.of.items():
+            if measure.tied in names and (
+                found := inspection.decisions(identifier(measure.tied), [measure.tied], keys)
+            ):
+                says = f"has to choose between rows of `{table.name}` with the same key and time but different values, on {found}"
+                yield node, found.of(Fault("ambiguous-tie", says, help, (table.name,)))
+        name = measures.contested.name if measures.contested else None
+        if name and (found := inspection.decisions(f"{identifier(name)} > 0", [name], keys)):
+            says = f"meets versions of one record of `{table.name}` that arrived together and differ, on {found}"
+            help = f"give `{table.name}` a `tie_break` that puts them in order"
+            yield from ((node, found.of(Fault("ambiguous-tie", says, help, (table.name,)))) for node in measures.of)
+
+
+def undated_labels(inspection: Inspection) -> Found:
+    means = [node for node in inspection.plan.rows.nodes if node.kind == "TargetMean"]
+    if means and LABEL_TICK in inspection.ledger.names and inspection.plan.binding.resolved.label_has_clock:
+        condition = f"{LABEL} IS NOT NULL AND {identifier(LABEL_TICK)} = {NEVER}"
+        if found := inspection.decisions(condition, [LABEL, LABEL_TICK]):
+            says = f"averages earlier labels, but on {found} the label has a value and no time at which it was known"
+            help = "give the label `known_after`: leaving those rows out would tell the model which outcome they had"
+            yield from ((node, found.of(Fault("missing-lag", says, help))) for node in means)

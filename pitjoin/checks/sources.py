@@ -1,0 +1,132 @@
+"""Checks on each source's clocks. Most are answered by Parquet's statistics, or by a glance at the first rows."""
+
+from datetime import timedelta
+from math import ceil
+
+from pitjoin.checks.evidence import Arrivals, Found, Inspection, evidence, sampling
+from pitjoin.engines.protocol import LEDGER
+from pitjoin.planning.binding import column
+from pitjoin.planning.facts import select_from
+from pitjoin.planning.templates import all_of, fill
+from pitjoin.planning.ticks import DAY
+from pitjoin.planning.types import Typed
+from pitjoin.rules.faults import Fault
+from pitjoin.rules.timing import TimedSource, columns_of
+from pitjoin.specs.durations import MICROSECOND, ZERO, rounded, spell
+from pitjoin.specs.expressions import Expression
+
+GLANCE = 10_000
+SAMPLE = 100_000
+
+
+def missing_times(inspection: Inspection) -> Found:
+    binding = inspection.plan.binding
+    for table in inspection.lookups:
+        for time in filter(None, (table.event, table.arrival)):
+            clock = binding.raw(table, time)
+            stamps = f"({select_from(binding, table, time.columns, {'stamp': clock.sql})})"
+            query = f"SELECT count(*) - count(stamp), min(stamp)::VARCHAR = '-infinity' FROM {stamps}"
+            answers = inspection.runner.gather(query, table.relation)
+            if any(endless for _, endless in answers):
+                help = f"give those rows a real time, as in greatest({time.text}, '1900-01-01')"
+                yield (
+                    inspection.declaration(table),
+                    Fault("invalid-expression", f"has -infinity in `{time.text}`", help),
+                )
+            if total := sum(missing for missing, _ in answers):
+                shown = list(binding.columns[table])[:4]
+                rows = f"({select_from(binding, table, (*shown, *time.columns), {'stamp': clock.sql})}) WHERE stamp IS NULL"
+                samples = inspection.runner.gather(
+                    sampling({name: column(name) for name in shown}, rows), table.relation
+                )
+                found = evidence(total, samples)
+                says = f"has no `{time.text}` on {found}, which no decision will see"
+                help = "fill it in, or give a fallback, as in coalesce(a, b)"
+                yield inspection.declaration(table), found.of(Fault("null-time", says, help, severity="warning"))
+
+
+def ends_early(inspection: Inspection) -> Found:
+    binding, ticks = inspection.plan.binding, inspection.plan.binding.ticks
+    ends = inspection.ledger.gather(f"SELECT max(t) FROM {LEDGER}", ["t"])
+    last_decision = max((end for (end,) in ends if end is not None), default=None)
+    for table in inspection.lookups:
+        if table.event is None or last_decision is None:
+            continue
+        clock = binding.raw(table, table.event)
+        stamps = select_from(binding, table, table.event.columns, {"stamp": clock.sql})
+        extremes = ", ".join(ticks.of(Typed(name, clock.type), table.spec) for name in ("oldest", "newest"))
+        query = f"SELECT {extremes} FROM (SELECT min(stamp) AS oldest, max(stamp) AS newest FROM ({stamps}))"
+        times = [time for pair in inspection.runner.gather(query, table.relation) for time in pair if time is not None]
+        if not times:
+            continue
+        span, gap = max(times) - min(times), last_decision - max(times)
+        usual = max(span // 10, 2 * span // max(inspection.sizes[table] - 1, 1))
+        if gap > max(usual, ticks.span(max(DAY, binding.resolved.horizon))):
+            says = f"ends {spell(gap // ticks.span(DAY) * DAY)} before the last decision"
+            help = "if the extract was cut short, later decisions see stale values and counts of zero"
+            yield inspection.declaration(table), Fault("source-ends-early", says, help, severity="warning")
+
+
+def unmentioned_times(inspection: Inspection) -> Found:
+    """A later timestamp often marks when some of the row's columns were really written."""
+    binding, rows = inspection.plan.binding, inspection.plan.rows
+    for table in dict.fromkeys([*inspection.lookups, *[rows.table] * (rows.table in inspection.sizes)]):
+        used = [time for node in inspection.plan.nodes for source, time in node.times() if source is table]
+        mentioned = {*table.timings, *columns_of(*used, rows.time if table is rows.table else None)}
+        types = binding.columns[table]
+        names = [name for name, type in types.items() if Typed("", type).is_time and name not in mentioned]
+        if not (names and table.event):
+            continue
+        event = f"epoch_us({table.event.sql(column)})"
+        votes = ", ".join(f"sum(sign(epoch_us({column(name)}) - {event} - 0.5))" for name in names)
+        glance = select_from(binding, table, (*names, *table.event.columns), {})
+        answers = inspection.runner.gather(f"SELECT {votes} FROM ({glance} LIMIT {GLANCE})", table.relation)
+        for name, later in zip(names, zip(*answers, strict=True), strict=False):
+            if sum(filter(None, later)) > 0:
+                says = f"has a timestamp `{name}` that is usually later than `{table.event.text}`, and no clock mentions it"
+                help = f"if columns are written then, give them Written(at={name!r}); if it is known from the start, list it in `with_row`"
+                yield inspection.declaration(table), Fault("unmentioned-time", says, help, severity="warning")
+
+
+def late_arrivals(inspection: Inspection) -> Found:
+    for table, lookups in inspection.lookups.items():
+        declared = min(measures.facts.node.lag for measures in lookups)
+        if not (table.event and table.arrival):
+            continue
+        if arrivals := _arrivals(inspection, table, table.event, table.arrival, declared):
+            inspection.arrivals.append(arrivals)
+        if arrivals and arrivals.worst > declared:
+            says = (
+                f"declares a lag of {spell(declared)}, but {arrivals.late_share:.1%} of its rows arrived later "
+                f"(median {rounded(arrivals.median)}, p99 {rounded(arrivals.p99)}, worst {rounded(arrivals.worst)})"
+            )
+            help = (
+                "each row still waits for its own arrival; for a lag that the horizon can rely on, declare "
+                f'lag="{rounded(max(arrivals.p99, declared))}" (99% of rows) or lag="{rounded(arrivals.worst)}" (all)'
+            )
+            yield inspection.declaration(table), Fault("late-arrivals", says, help, severity="warning")
+
+
+def _arrivals(
+    inspection: Inspection, table: TimedSource, event: Expression, arrival: Expression, declared: timedelta
+) -> Arrivals | None:
+    binding, ticks = inspection.plan.binding, inspection.plan.binding.ticks
+    every = ceil(inspection.sizes[table] / SAMPLE) or 1
+    arrived, happened = (ticks.of(binding.raw(table, time), table.spec) for time in (arrival, event))
+    record = ", ".join(part.sql(column) for part in table.record)
+    columns = {
+        "waited": f"try({arrived} - {happened})",
+        "sampled": f"hash({record or 'waited'}, {0 if record else arrived}) % {every} = 0",
+    }
+    waits = select_from(binding, table, columns_of(event, arrival, *table.record), columns)
+    if record:
+        alone = f"CASE WHEN NOT ({all_of(f'{part.sql(column)} IS NOT NULL' for part in table.record)}) THEN waited END"
+        waits = f"SELECT arg_min(waited, ({arrived}, waited)) AS waited, true AS sampled FROM ({waits}) WHERE sampled GROUP BY {record}, {alone}"
+    query = fill("arrivals", declared=ticks.span(declared), waits=waits)
+    pieces = [piece for piece in inspection.runner.gather(query, table.relation, columns_of(*table.record)) if piece[0]]
+    if not (sample := sorted(wait for piece in pieces for wait in piece[3] or ())):
+        return None
+    waited = (*(sample[ceil(share * len(sample)) - 1] for share in (0.5, 0.99)), max(piece[2] for piece in pieces))
+    median, p99, worst = (max(wait // ticks.span(MICROSECOND) * MICROSECOND, ZERO) for wait in waited)
+    late_share = sum(piece[1] for piece in pieces) / sum(piece[0] for piece in pieces)
+    return Arrivals(table.name, declared, median, p99, worst, late_share, sampled=every > 1)

@@ -1,0 +1,44 @@
+"""What builds and checks need of whatever runs a program, on one machine or many."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from pitjoin.planning.steps import Program, Step
+
+Progress = Callable[[str], None]
+Rows = list[tuple[Any, ...]]
+LEDGER = "ledger"
+
+
+class Ledger(Protocol):
+    """One row for each decision, and the columns computed so far."""
+
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    def apply(self, step: Step) -> None:
+        """Adds the step's columns."""
+
+    def gather(self, query: str, columns: Sequence[str]) -> Rows:
+        """Runs a query over `columns` of each piece of the relation `ledger`, and joins the answers end to end."""
+
+    def parts(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """These columns, in order, in one piece or more."""
+
+
+class Runner(Protocol):
+    def define(self, relation: str, query: str) -> None:
+        """Names the rows of a query over the sources."""
+
+    def run(self, program: Program) -> Ledger: ...
+
+    def gather(self, query: str, relation: str, together: Sequence[str] = ()) -> Rows:
+        """Runs a query over each piece of one relation, and joins the answers end to end.
+
+        Rows that agree on the columns `together` are in the same piece.
+        """

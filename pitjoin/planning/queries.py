@@ -1,0 +1,109 @@
+"""A lookup as one query. This is the definition of each aggregate, which the sweep must agree with."""
+
+from pitjoin.planning.steps import Lookup, Measure
+from pitjoin.planning.templates import aliased, all_of, fill, indented, substitute
+from pitjoin.planning.types import Typed
+from pitjoin.specs.quoting import identifier, literal
+
+
+def lookup_query(lookup: Lookup, decisions: str, facts: str, *, ties: bool) -> str:
+    """Gives `row` and the measures, in any order. `decisions` is the ledger; with `ties`, ordered measures add `tied`."""
+    facts = _ranked(lookup, facts, ties)
+    matches = [f"decisions.{identifier(key)} = facts.key_{index}" for index, key in enumerate(lookup.keys)]
+    if lookup.is_as_of_join:
+        return _as_of_join(lookup, decisions, facts, matches, ties)
+    windows = [measure.window for measure in lookup.measures]
+    longest = None if None in windows else max(window or 0 for window in windows)
+    visible = ["facts.opens <= decisions.t", "decisions.t < facts.closes" if lookup.closes else None]
+    newest = {
+        _newest(measure): f"max(event) FILTER ({_counts(measure, longest)}) OVER (PARTITION BY row)"
+        for measure in lookup.measures
+        if "$newest" in measure.aggregate.sql and measure.aggregate.kernel
+    }
+    return fill(
+        "window",
+        measures=aliased(_aggregates(lookup, longest, ties), "row"),
+        visible=aliased(newest, "decisions.row, decisions.t, facts.*"),
+        decisions=decisions,
+        facts=facts,
+        conditions=all_of(
+            [*matches, *visible, None if longest is None else f"facts.event >= earlier(decisions.t, {longest})"]
+        ),
+    )
+
+
+def _as_of_join(lookup: Lookup, decisions: str, facts: str, matches: list[str], ties: bool) -> str:
+    moment = ", ".join([*(f"key_{index}" for index in range(len(lookup.keys))), "event", "opens"])
+    measures, values = {}, {}
+    for measure in lookup.measures:
+        for name, sql in _columns(measure, "true", lookup, ties).items():
+            measures[name], value = sql, f"facts.{identifier(name)}"
+            fresh = f"CASE WHEN facts.event >= earlier(decisions.t, {measure.window}) THEN {value} END"
+            values[name] = value if measure.window is None else fresh
+    return fill(
+        "latest",
+        values=aliased(values, "decisions.row"),
+        measures=aliased(measures, moment),
+        moment=moment,
+        decisions=decisions,
+        facts=facts,
+        conditions=all_of([*matches, "decisions.t >= facts.opens"]),
+    )
+
+
+def _ranked(lookup: Lookup, facts: str, ties: bool) -> str:
+    """Ranks equal facts by value, up and down. If the two rankings give different answers, a tie decided."""
+    order = ", ".join(f"{name} NULLS FIRST" for name in lookup.order)
+    ranks = {
+        f"{rank}_{measure.value}": f"row_number() OVER (ORDER BY {order}, {measure.value} {direction})"
+        for measure in lookup.measures
+        if measure.aggregate.ordered
+        for rank, direction in (("rank", "ASC NULLS FIRST"), ("rival", "DESC NULLS LAST"))[: 1 + ties]
+    }
+    return f"(\n    SELECT {indented(aliased(ranks, '*'), '        ')}\n    FROM {facts}\n)" if ranks else facts
+
+
+def _aggregates(lookup: Lookup, longest: int | None, ties: bool) -> dict[str, str]:
+    columns: dict[str, str] = {}
+    for measure in lookup.measures:
+        columns |= _columns(measure, _counts(measure, longest), lookup, ties)
+    return columns
+
+
+def _counts(measure: Measure, longest: int | None) -> str:
+    """A condition: this fact counts toward the measure."""
+    present = "event" if measure.value is None or measure.aggregate.name == "latest" else measure.value
+    return all_of(
+        [f"{present} IS NOT NULL", None if measure.window == longest else f"event >= earlier(t, {measure.window})"]
+    )
+
+
+def _newest(measure: Measure) -> str:
+    return f"newest_{measure.value}_{measure.window}"
+
+
+def _columns(measure: Measure, counts: str, lookup: Lookup, ties: bool) -> dict[str, str]:
+    def aggregate(rank: str) -> str:
+        holes: dict[str, str | int] = {
+            "value": str(measure.value),
+            "number": f"{measure.value}::DOUBLE",
+            "counts": counts,
+            "only": "" if counts == "true" else f"FILTER ({counts})",
+            "order": f"{rank}_{measure.value}",
+            "sequence": ", ".join(lookup.order),
+            "parameter": literal(measure.aggregate.parameter or 0),
+            "half_life": measure.half_life or 0,
+            "newest": _newest(measure),
+        }
+        return substitute(measure.aggregate.sql, holes).strip()
+
+    exact = measure.aggregate.gives in ("count", "list") or (
+        measure.aggregate.gives == "value" and measure.aggregate.kernel
+    )
+    result = (
+        aggregate("rank")
+        if exact
+        else Typed(f"CAST({aggregate('rank')} AS {measure.type})", measure.type).without_nan().sql
+    )
+    tied = {measure.tied: f"{aggregate('rank')} IS DISTINCT FROM {aggregate('rival')}"}
+    return {measure.name: result, **(tied if ties and measure.aggregate.ordered else {})}

@@ -1,0 +1,7 @@
+-- Each entity, with the first period in which it was known.
+SELECT $keys, (greatest(min(opens), $start) - $start + $period - 1) // $period AS first_period
+FROM (
+    $facts
+)
+GROUP BY $keys
+HAVING min(opens) <= $end

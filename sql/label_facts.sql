@@ -1,0 +1,5 @@
+-- Each earlier decision's label, visible once it is known.
+SELECT
+    $columns
+FROM $history
+WHERE label IS NOT NULL AND opens < closes AND $conditions

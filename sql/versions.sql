@@ -1,0 +1,15 @@
+-- A version is replaced once one that outranks it is there. Only records with several versions need sorting.
+WITH revised AS MATERIALIZED (
+    SELECT $record FROM timed GROUP BY ALL HAVING count(*) > 1
+),
+distinct_versions AS (
+    SELECT DISTINCT ON ($identity) * FROM timed SEMI JOIN revised USING ($record)
+)
+SELECT *, never() AS replaced, false AS contested FROM timed ANTI JOIN revised USING ($record)
+UNION ALL
+SELECT
+    *,
+    coalesce(min(there) OVER (newest_first RANGE UNBOUNDED PRECEDING EXCLUDE GROUP), never()) AS replaced,
+    count(*) OVER (newest_first RANGE CURRENT ROW) > 1 AS contested
+FROM distinct_versions
+WINDOW newest_first AS (PARTITION BY $record ORDER BY $newest_first)
