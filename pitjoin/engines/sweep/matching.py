@@ -29,6 +29,11 @@ def columns_read(lookup: Lookup) -> list[str]:
     return list(dict.fromkeys(names + [measure.value for measure in lookup.measures if measure.value]))
 
 
+def key_types(database: Database, lookup: Lookup) -> dict[str, str]:
+    types = database.types(lookup.facts)
+    return {f"key_{index}": types[f"key_{index}"] for index in range(len(lookup.keys))}
+
+
 def visible_between(lookup: Lookup, earliest: int, latest: int) -> str:
     """A filter that keeps every fact that matters to decisions in this span. DuckDB skips row groups by it."""
     if lookup.delay is None:
@@ -46,7 +51,7 @@ def matched(database: Database, lookup: Lookup, timeline: Timeline) -> Iterator[
     facts = f"(FROM (\n{lookup.facts}\n) WHERE {visible_between(lookup, *timeline.span)}) AS facts"
     names = columns_read(lookup)
     columns = ", ".join(f"facts.{identifier(name)}" for name in names)
-    types = {key: kind for key, kind in database.types(lookup.facts).items() if key in timeline.keys.column_names[:-1]}
+    types = key_types(database, lookup)
     if timeline.keys.num_rows > FEW_KEYS and len(types) == 1 and types["key_0"] in INTEGERS:
         for batch in stream(database, f"SELECT {columns}, key_0::BIGINT AS key FROM {facts}"):
             yield batch.select(names).add_column(0, "code", to_arrow(timeline.index.find(view(batch["key"]))))
@@ -56,8 +61,8 @@ def matched(database: Database, lookup: Lookup, timeline: Timeline) -> Iterator[
         yield from stream(database, f"SELECT keys.code, {columns} FROM {facts} JOIN {keys} AS keys ON {matches}")
 
 
-def stream(database: Database, query: str) -> Iterator[pa.RecordBatch]:
+def stream(database: Database, query: str, rows: int | None = None) -> Iterator[pa.RecordBatch]:
     """Ends with an empty batch, so that there is always one."""
-    with database.connection.sql(query).to_arrow_reader(BATCH_ROWS) as reader:
+    with database.connection.sql(query).to_arrow_reader(rows or BATCH_ROWS) as reader:
         yield from reader
         yield pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in reader.schema], schema=reader.schema)

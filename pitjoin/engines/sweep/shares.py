@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from pitjoin.engines.sweep.arrays import Array, to_arrow, view
 from pitjoin.engines.sweep.kernels import dealing
+from pitjoin.engines.sweep.room import NoRoom, Room
 from pitjoin.engines.sweep.timeline import Timeline
 
 PART_ROWS = 2**17
@@ -26,26 +27,28 @@ class Share:
     facts: pa.Table
 
 
-def deal(facts: Iterable[pa.RecordBatch], timeline: Timeline) -> list[Share]:
-    """Covers every key, in order."""
+def deal(facts: Iterable[pa.RecordBatch], timeline: Timeline, room: Room, bounded: bool) -> tuple[list[Share], int]:
+    """Shares that cover every key, in order; and how many of them there is room to measure at once."""
     firsts = _bucket_starts(timeline.starts)
     bucket_of = np.repeat(np.arange(len(firsts) - 1, dtype=np.uint8), np.diff(firsts))
-    batches, offsets = [], []
+    decisions_before, facts_before = timeline.starts[firsts].astype(np.int64), np.zeros(len(firsts), np.int64)
+    dealt, size, at_once = [], 0, 1
     for batch in facts:
         order, starts = by_bucket(view(batch["code"], np.int32), bucket_of, len(firsts) - 1)
-        batches.append(pc.take(batch, order, boundscheck=False))
-        offsets.append(starts)
-
-    rows_before = np.sum(offsets, axis=0) + timeline.starts[firsts]
-    cuts = [*np.flatnonzero(np.diff(rows_before[:-1] // PART_ROWS, prepend=-1)), len(firsts) - 1]
-    return [
-        Share(
-            int(firsts[low]),
-            int(firsts[high]),
-            pa.Table.from_batches([batch[at[low] : at[high]] for batch, at in zip(batches, offsets, strict=True)]),
-        )
+        dealt.append((pc.take(batch, order, boundscheck=False), starts))
+        facts_before += starts
+        size += dealt[-1][0].nbytes
+        cuts = np.append(np.flatnonzero(np.diff((facts_before + decisions_before)[:-1] // PART_ROWS, prepend=-1)), -1)
+        rows = np.diff(facts_before[cuts])
+        largest = room.working(np.diff(decisions_before[cuts]), rows, rows * (size // max(facts_before[-1], 1))).max()
+        at_once = (room.size - room.held(len(timeline.t), size)) // int(largest)
+        if bounded and at_once < 1:
+            raise NoRoom
+    shares = [
+        Share(*firsts[[low, high]].tolist(), pa.Table.from_batches([batch[at[low] : at[high]] for batch, at in dealt]))
         for low, high in pairwise(cuts)
     ]
+    return shares, max(at_once, 1)
 
 
 def by_bucket(codes: Array, bucket_of: Array, buckets: int) -> tuple[pa.Array, Array]:

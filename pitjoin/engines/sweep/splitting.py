@@ -1,0 +1,117 @@
+"""Sweeps a lookup that does not fit in memory: a few keys at a time, and a busy key by stretches of decision time."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pitjoin.engines.shelf import Shelf, Shelved, stacked
+from pitjoin.engines.sweep.arrays import Array, to_arrow, view
+from pitjoin.engines.sweep.lookups import sweep
+from pitjoin.engines.sweep.matching import columns_read, key_types, stream, visible_between
+from pitjoin.engines.sweep.room import Room
+from pitjoin.engines.sweep.shares import by_bucket
+from pitjoin.engines.sweep.stretches import needed, stretches
+from pitjoin.planning.steps import ALWAYS, NEVER, Lookup
+from pitjoin.specs.quoting import identifier
+from pitjoin.storage.database import Database
+
+PILES = 64
+MOST_BATCH_ROWS = 2**20
+
+
+class Split:
+    """Puts decisions and facts on disk in piles, by the hash of their key."""
+
+    def __init__(self, database: Database, lookup: Lookup, shelf: Shelf, progress: Callable[[str], object]) -> None:
+        self.database, self.lookup, self.shelf, self.progress = database, lookup, shelf, progress
+        self.room = Room.of(database, lookup)
+        types = key_types(database, lookup)
+        self._keys = list(types)
+        self._pile = f"(hash({', '.join(f'{key}::{kind}' for key, kind in types.items()) or 0}) % {PILES})::INTEGER"
+        self._decisions: list[list[Shelved]] = [[] for _ in range(PILES)]
+        self._facts: list[list[Shelved]] = [[] for _ in range(PILES)]
+
+    def sweep(self, chunks: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        """As `sweep` would give for each of `chunks`, none of which may be empty."""
+        bounds, span = self._pile_decisions(chunks)
+        self._pile_facts(span)
+        results: list[list[Shelved]] = [[] for _ in bounds[1:]]
+        rounds = list(self._rounds())
+        for number, piles in enumerate(rounds, 1):
+            self.progress(f"Sweeping {self.lookup.source}: part {number} of {len(rounds)}")
+            decisions = [shelved for pile in piles for shelved in self._decisions[pile]]
+            facts = [shelved for pile in piles for shelved in self._facts[pile]]
+            for result in self._by_time(decisions, facts):
+                for chunk, (first, end) in enumerate(pairwise(np.searchsorted(view(result["position"]), bounds))):
+                    results[chunk].append(self.shelf.put(result[first:end]))
+        for pieces in results:
+            yield _by_position(stacked(piece.read() for piece in pieces)).drop_columns("position")
+
+    def _pile_decisions(self, chunks: Iterable[pa.Table]) -> tuple[list[int], tuple[int, int]]:
+        """Returns the position at which each chunk starts, with the end of the last; and the span of their ticks."""
+        bounds, earliest, latest = [0], NEVER, ALWAYS
+        for chunk in chunks:
+            bounds.append(bounds[-1] + chunk.num_rows)
+            ticks = view(chunk["t"])
+            earliest, latest = min(earliest, int(ticks.min())), max(latest, int(ticks.max()))
+            piles = self.database.arrow(f"SELECT {self._pile} FROM {self.database.register('sweep.chunk', chunk)}")
+            numbered = chunk.append_column("position", to_arrow(np.arange(*bounds[-2:])))
+            self._deal(numbered, view(piles.column(0), np.int32), self._decisions)
+        return bounds, (earliest, latest)
+
+    def _pile_facts(self, span: tuple[int, int]) -> None:
+        columns = ", ".join(map(identifier, (*self._keys, *columns_read(self.lookup))))
+        query = (
+            f"SELECT {columns}, {self._pile} AS pile FROM (\n{self.lookup.facts}\n)"
+            f" WHERE {visible_between(self.lookup, *span)}"
+        )
+        for batch in stream(self.database, query, min(MOST_BATCH_ROWS, max(self.room.size // 1024, 1))):
+            facts = pa.Table.from_batches([batch]).drop_columns("pile")
+            self._deal(facts, view(batch["pile"], np.int32), self._facts)
+            self._schema = facts.schema
+
+    def _deal(self, table: pa.Table, numbers: Array, piles: list[list[Shelved]]) -> None:
+        order, starts = by_bucket(numbers, np.arange(PILES, dtype=np.uint8), PILES)
+        dealt = pc.take(table, order, boundscheck=False)
+        for pile, (first, end) in zip(piles, pairwise(starts), strict=True):
+            if first < end:
+                pile.append(self.shelf.put(dealt[first:end]))
+
+    def _rounds(self) -> Iterator[list[int]]:
+        """Groups of piles that fit together."""
+        piles: list[int] = []
+        filled = 0
+        for pile, (decisions, facts) in enumerate(zip(self._decisions, self._facts, strict=True)):
+            size = needed(self.room, decisions, facts)
+            if piles and filled + size > self.room.size:
+                yield piles
+                piles, filled = [], 0
+            if decisions:
+                piles, filled = [*piles, pile], filled + size
+        if piles:
+            yield piles
+
+    def _by_time(self, decisions: Sequence[Shelved], facts: Sequence[Shelved]) -> Iterator[pa.Table]:
+        """Results with their `position`, in its order."""
+        for earliest, latest in stretches(self.lookup, self.room, decisions, facts):
+            rows = _by_position(stacked(_between(each.read(), earliest, latest) for each in decisions))
+            result = sweep(self.database, self._over(facts), rows.drop_columns("position"))
+            yield result.append_column("position", rows["position"])
+
+    def _over(self, facts: Sequence[Shelved]) -> Lookup:
+        batches = (batch for each in facts for batch in each.read().to_batches())
+        reader = pa.RecordBatchReader.from_batches(self._schema, batches)
+        return replace(self.lookup, facts=f"FROM {self.database.register('sweep.facts', reader)}")
+
+
+def _between(decisions: pa.Table, earliest: int, latest: int) -> pa.Table:
+    ticks = view(decisions["t"])
+    return decisions.filter(to_arrow((earliest <= ticks) & (ticks <= latest)))
+
+
+def _by_position(table: pa.Table) -> pa.Table:
+    return table.take(to_arrow(view(table["position"]).argsort(kind="stable")))

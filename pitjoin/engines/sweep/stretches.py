@@ -1,0 +1,65 @@
+"""Cuts the decisions of a busy key into stretches of time, each of which sees few enough facts to fit in memory."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from pitjoin.engines.shelf import Shelved
+from pitjoin.engines.sweep.arrays import Array, view
+from pitjoin.engines.sweep.room import Room
+from pitjoin.planning.steps import ALWAYS, NEVER, Lookup
+
+SAMPLE = 2**14
+"""About how many facts and decisions the cuts are planned on."""
+
+
+def needed(room: Room, decisions: Sequence[Shelved], facts: Sequence[Shelved]) -> int:
+    """The memory to sweep these at once, if they all have one key."""
+    rows, size = sum(each.rows for each in decisions), sum(each.size for each in facts)
+    return room.held(rows, size) + room.working(rows, sum(each.rows for each in facts), size)
+
+
+def stretches(
+    lookup: Lookup, room: Room, decisions: Sequence[Shelved], facts: Sequence[Shelved]
+) -> Iterator[tuple[int, int]]:
+    """The first and last tick of each. Together they cover all time, and each holds a decision.
+
+    Where one instant alone sees too many facts, a stretch takes half as many again, so the work stays linear.
+    """
+    if needed(room, decisions, facts) <= room.size:
+        yield ALWAYS, NEVER
+        return
+    (ticks,) = _sample(decisions, ["t"])
+    cuts, repeats = np.unique(ticks, return_counts=True)
+    for_decisions = np.cumsum(repeats) * (needed(room, decisions, []) / len(ticks))
+    opens, closes = _intervals(lookup, facts)
+    each_fact = needed(room, [], facts) / max(len(opens), 1)
+    opened = for_decisions + each_fact * np.searchsorted(np.sort(opens), cuts, side="right")
+    closed = np.append(0, for_decisions[:-1]) + each_fact * np.searchsorted(np.sort(closes), cuts, side="right")
+    first, earliest = 0, ALWAYS
+    while first < len(cuts):
+        allowed = max(room.size, 1.5 * (opened[first] - closed[first]))
+        first = max(first + 1, int(np.searchsorted(opened, closed[first] + allowed, side="right")))
+        latest = int(cuts[first]) - 1 if first < len(cuts) else NEVER
+        yield earliest, latest
+        earliest = latest + 1
+
+
+def _intervals(lookup: Lookup, facts: Sequence[Shelved]) -> tuple[Array, Array]:
+    """Roughly when each of a sample of the facts comes into the longest window, and when it leaves."""
+    names = ["event"] if lookup.delay is not None else ["event", "opens", "closes"][: 2 + lookup.closes]
+    columns = dict(zip(names, (ticks.astype(float) for ticks in _sample(facts, names)), strict=True))
+    longest = max(np.inf if measure.window is None else float(measure.window) for measure in lookup.measures)
+    opens = columns.get("opens", columns["event"] + float(lookup.delay or 0))
+    return opens, np.maximum(opens, np.minimum(columns["event"] + longest, columns.get("closes", np.inf)))
+
+
+def _sample(tables: Sequence[Shelved], names: Sequence[str]) -> list[Array]:
+    step, seen = sum(each.rows for each in tables) // SAMPLE + 1, 0
+    samples: list[list[Array]] = [[np.empty(0, np.int64)] for _ in names]
+    for each in tables:
+        table = each.read()
+        for sample, name in zip(samples, names, strict=True):
+            sample.append(view(table[name])[-seen % step :: step].copy())
+        seen += each.rows
+    return [np.concatenate(sample) for sample in samples]
