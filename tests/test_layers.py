@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-STAGES = "findings specs rules planning storage engines checks reports builds audits commands".split()  # noqa: SIM905
+STAGES = "findings specs rules planning storage engines checks reports builds audits demos commands".split()  # noqa: SIM905
 MODULES = [path.relative_to(ROOT) for path in sorted((ROOT / "pitjoin").rglob("*.py"))]
 
 

@@ -1,5 +1,7 @@
 """An exception as findings: a plain message, at the user's own line where there is one."""
 
+import os
+import signal
 import sys
 import sysconfig
 from dataclasses import replace
@@ -13,9 +15,29 @@ if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
 
 
+SIGNALS: list[int] = []
+"""Each request to stop that this process has had."""
+
+
+def stop_on_signals() -> None:
+    """A request to terminate unwinds as Ctrl-C does, so that temporary files are removed."""
+
+    def stop(number: int, frame: object) -> None:
+        SIGNALS.append(number)
+        raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, stop)
+
+
 def as_findings(error: BaseException) -> list[Finding]:
     from pydantic import ValidationError
 
+    if SIGNALS:  # some libraries report an interruption as an error of their own
+        raise KeyboardInterrupt
+    if os.environ.get("PITJOIN_TRACEBACK"):
+        raise error
     file, line = _users_line(error) or (None, None)
     match error:
         case PitjoinError():
@@ -71,10 +93,14 @@ def _invalid(model: str, details: "ErrorDetails") -> Finding:
         return Finding(
             UNUSABLE, f"{model} has no field `{field}`", nearest(field, known) if known and "." not in field else ""
         )
-    if details["type"] == "union_tag_not_found":
+    if details["type"] in ("union_tag_not_found", "union_tag_invalid", "model_attributes_type"):
         kinds = (
             "a `Label` or an `Outcome`" if field == "label" else "a feature, such as a `Column`, `Latest` or `Window`"
         )
-        return Finding(UNUSABLE, f"{model} `{field}` must be {kinds}", "in JSON, say which in its `kind`")
+        return Finding(
+            UNUSABLE,
+            f"{model} `{field}` must be {kinds}",
+            "in JSON, its `kind` says which" * (details["type"] != "model_attributes_type"),
+        )
     message = details["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     return Finding(UNUSABLE, f"{model} `{field}`: {message}" if field else f"{model}: {message}", "")

@@ -1,9 +1,7 @@
 """From arguments to an exit status, with every failure on the way turned into findings."""
 
 import io
-import os
 import re
-import signal
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +12,7 @@ import typer
 
 import pitjoin as pj
 from pitjoin.commands import COMMANDS
-from pitjoin.commands.failures import as_findings
+from pitjoin.commands.failures import SIGNALS, as_findings, stop_on_signals
 from pitjoin.commands.output import refuse
 from pitjoin.findings import Finding, unusable
 
@@ -46,24 +44,26 @@ def application(names: Sequence[str] = COMMANDS) -> typer.Typer:
 
 def run(arguments: Sequence[str]) -> int:
     """Runs one command in this process, and takes over its signals."""
-    stops = _stop_on_signals()
+    stop_on_signals()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = _dispatch(arguments)
+    except KeyboardInterrupt:
+        status = 130
+    return 128 + SIGNALS.pop() if SIGNALS else status
+
+
+def _dispatch(arguments: Sequence[str]) -> int:
     named = [name for name in arguments[:1] if name in COMMANDS]
     try:
         command = typer.main.get_command(application(named or COMMANDS))
-        status = command.main(arguments or ["--help"], "pitjoin", standalone_mode=False) or 0
+        return command.main(arguments or ["--help"], "pitjoin", standalone_mode=False) or 0
     except typer.TyperException as error:
         usage = unusable(error.format_message(), f"see `{' '.join(['pitjoin', *named])} --help`")
-        status = _refuse(usage.findings, arguments)
-    except KeyboardInterrupt:
-        status = 130
-    except Exception as error:
-        if os.environ.get("PITJOIN_TRACEBACK"):
-            raise
-        # DuckDB and Arrow report an interruption as an error of their own.
-        status = 0 if stops else _refuse(as_findings(error), arguments)
-    return 128 + stops[0] if stops else status
+        return _refuse(usage.findings, arguments)
+    except Exception as error:  # noqa: BLE001 - whatever it is, the user gets a finding and no stack
+        return _refuse(as_findings(error), arguments)
 
 
 def _refuse(findings: Sequence[Finding], arguments: Sequence[str]) -> int:
@@ -71,17 +71,3 @@ def _refuse(findings: Sequence[Finding], arguments: Sequence[str]) -> int:
     for url in (pj.Data(data=match[0]) for argument in arguments if (match := re.search(r"[\w+]+://.*", argument))):
         findings = [replace(finding, message=url.without_secrets(finding.message)) for finding in findings]
     return refuse(findings, "--json" in arguments)
-
-
-def _stop_on_signals() -> list[int]:
-    """A request to terminate unwinds as Ctrl-C does, so that temporary files go. The list gets each signal."""
-    stops: list[int] = []
-
-    def stop(number: int, frame: object) -> None:
-        stops.append(number)
-        raise KeyboardInterrupt
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, stop)
-    return stops

@@ -1,0 +1,106 @@
+import json
+import re
+import runpy
+import subprocess
+import sys
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import pitjoin as pj
+from pitjoin.commands.options import table
+
+DAYS = [datetime(2024, 1, 1, 9) + timedelta(days=day) for day in range(4)]
+
+
+@pytest.fixture(autouse=True)
+def shop(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shipped = [day + timedelta(days=2) for day in DAYS]
+    save("orders", id=[1, 2, 3, 4], customer_id=[7, 8, 7, 7], shipped_at=shipped, placed_at=DAYS, refund=[0.0, 5, 0, 9])
+    save("customers", id=[7, 8], age=[30, 40])
+    Path("payments.csv").write_text("id,Customer ID,paid_at,amount\n1,7,2024-01-01 10:00,5\n2,7,2024-01-03 10:00,15\n")
+
+
+def save(name, /, **columns):
+    pq.write_table(pa.table(columns), f"{name}.parquet")
+
+
+def spec(*edits, path="features.py"):
+    text = Path(path).read_text(encoding="utf-8")
+    for pattern, replacement in edits:
+        text = re.sub(pattern, replacement, text)
+    Path("edited.py").write_text(text, encoding="utf-8")
+    return runpy.run_path("edited.py")["spec"]
+
+
+LAGS = (r"# lag=\.\.\.", 'lag="0s"')
+
+
+def test_the_command_writes_a_spec_that_lacks_only_its_lags():
+    command = [sys.executable, "-m", "pitjoin", "init", "customers.parquet", "orders.parquet", "payments.csv", "--json"]
+    tables = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["tables"]
+    assert [(each["name"], each["event_time"], each["key"]) for each in tables] == [
+        ("orders", "placed_at", "customer_id"),
+        ("payments", "paid_at", "Customer ID"),
+        ("customers", None, "id"),
+    ]
+    assert {finding.code for finding in pj.validate(spec()).findings if finding.severity == "error"} == {"missing-lag"}
+    built = pj.build(spec(LAGS)).to_arrow()
+    assert built["orders_rows_7d"].to_pylist() == [0, 0, 1, 2]
+    assert built["payments_amount_mean"].to_pylist() == [None, None, 5, 10]
+
+
+def test_no_timing_is_guessed_and_no_value_that_may_be_written_later_is_read():
+    pj.init("orders.parquet", "customers.parquet", "payments.csv")
+    written = spec()
+    assert [(each.lag, each.static, each.with_row, each.columns) for each in written.sources] == [
+        (None, None, (), {})
+    ] * 2
+    assert {feature.lag for feature in written.features} == {None}
+    assert "refund" not in written.model_dump_json()
+
+
+def test_the_commented_lines_work_once_they_are_filled_in():
+    pj.init("orders.parquet", "customers.parquet")
+    static = (r"(?m)^# (?=customers =|    |\))", ""), (r"static=\.\.\.", 'static="fixed at sign-up"')
+    clocks = (r"# (?=columns=|with_row=|pj\.Latest|pj\.Window)", ""), ('{"some_column"', '{"refund"')
+    built = pj.build(spec(LAGS, *static, *clocks, (r'\["orders"\]', '["orders", "customers"]'))).to_arrow()
+    assert built["customers_age"].to_pylist() == [30, 40, 30, 30]
+    assert built["orders_refund_mean"].to_pylist() == [None, None, None, 0]
+
+
+def test_odd_names_stay_text():
+    key, time = 'kund"e\nraise SystemExit # id', "it's \\ time"
+    save("class", **{key: [1, 1, 2, 2], time: DAYS})
+    save("2024 売上", **{key: [1, 2], "when": DAYS[:2], "金額\r": [5.0, 6.0], "金額": [1.0, 2.0], "%": [0.1, 0.2]})
+    save("spec", **{"a\nb": [1.0]})
+    pj.init("class.parquet", "2024 売上.parquet", "spec.parquet")
+    built = pj.build(spec(LAGS)).to_arrow()
+    assert built[key].to_pylist() == [1, 1, 2, 2]
+    assert built["table_2024_売上_latest_金額"].to_pylist() == [None, 5, 6, 6]
+
+
+def test_paths_count_from_the_new_file_and_reader_options_go_with_them():
+    Path("specs").mkdir()
+    Path("visits.csv").write_bytes("café_id;day\n1;03/04/2024\n".encode("cp1252"))
+    pj.init(table("visits.csv", ["encoding=cp1252", "time_format.day=%d/%m/%Y"]), path="specs/visits.py")
+    [source] = spec(path="specs/visits.py").sources
+    assert (source.data, source.encoding, source.time_format) == ("../visits.csv", "cp1252", {"day": "%d/%m/%Y"})
+
+
+def test_a_file_is_never_overwritten():
+    Path("features.py").write_text("mine")
+    with pytest.raises(pj.PitjoinError, match="is there already"):
+        pj.init("orders.parquet")
+    assert Path("features.py").read_text() == "mine"
+
+
+@pytest.mark.parametrize(("name", "says"), [("customers.parquet", "dates or times"), ("absent.csv", "absent.csv")])
+def test_tables_that_cannot_start_a_spec_leave_no_file(name, says):
+    with pytest.raises(pj.PitjoinError, match=says):
+        pj.init(name)
+    assert not Path("features.py").exists()
