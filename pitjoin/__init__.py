@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pitjoin.audits.screening import screen as screen
+    from pitjoin.audits.splits import TimeSplit as TimeSplit
+    from pitjoin.audits.transformer import FeatureTransformer as FeatureTransformer
     from pitjoin.builds.assertion import assert_valid as assert_valid
     from pitjoin.builds.building import build as build
     from pitjoin.builds.built import Built as Built
@@ -31,6 +34,9 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that a command pays only for what it runs.
 _NAMES = {
+    "audits.screening": ("screen",),
+    "audits.splits": ("TimeSplit",),
+    "audits.transformer": ("FeatureTransformer",),
     "builds.assertion": ("assert_valid",),
     "builds.building": ("build",),
     "builds.built": ("Built", "load"),

@@ -8,23 +8,21 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pitjoin.audits.encoding import Rows, is_number, numbers
+from pitjoin.audits.encoding import Rows
 from pitjoin.findings import Finding, PitjoinError, unusable
 
 Times = NDArray[Any]
-"""Instants to the microsecond, or plain numbers such as years. A blank is NaT or NaN, so is on no side of a cut."""
+"""Instants to the microsecond. A blank is NaT, and so is on neither side of a cut."""
 
 _REST_OF_DAY = np.timedelta64(timedelta(days=1, microseconds=-1))
 
 
 def instants(table: pa.Table, name: str) -> Times:
     column = table[name]
-    if is_number(column.type):
-        return numbers(column)
     if pa.types.is_null(column.type):
         column = column.cast(pa.timestamp("us"))
     if not (pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)):
-        raise unusable(f"`{name}` holds {column.type}, not times", "name a column of timestamps, dates or numbers")
+        raise unusable(f"`{name}` holds {column.type}, not times", "name a column of timestamps or dates")
     return np.asarray(column.to_numpy().astype("datetime64[us]"))
 
 
@@ -49,8 +47,6 @@ class Clocks:
         if known_at is None:
             return cls(decided, decided)
         known, kind = instants(table, known_at), table[known_at].type
-        if known.dtype != decided.dtype:
-            raise unusable(f"of `{time}` and `{known_at}`, one holds times and the other numbers")
         if pa.types.is_timestamp(kind) and is_zoned(kind) != is_zoned(table[time].type):
             raise mixed_zones(f"`{time}`", f"`{known_at}`")
         return cls(decided, known + _REST_OF_DAY if pa.types.is_date(kind) else known)
@@ -66,7 +62,7 @@ class Clocks:
         times, counts = np.unique(self.decided[rows], return_counts=True)
         times, before = times[~np.isnan(times)][1:], np.cumsum(counts[~np.isnan(times)])
         if not len(times):
-            return times
+            return np.asarray(times)
         wanted = before[-1] * (1 - share * np.arange(folds, 0, -1))
         nearest = np.interp(wanted, before[:-1], np.arange(len(times))).round().astype(int)
         return np.asarray(times[np.unique(nearest)])

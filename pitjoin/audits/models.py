@@ -38,10 +38,12 @@ class Model:
         kind = {0: "continuous", 2: "binary"}.get(len(np.unique(target.values)) if target.classes else 0, "multiclass")
         encoder = TargetEncoder(target_type=kind, cv=KFold(FOLDS, shuffle=True, random_state=0))
         encode = make_column_transformer(("passthrough", filled & ~named), (encoder, filled & named))
+        # The metric reads only ranks, and a long tail would pull the trees away from them.
+        labels = rankdata(target.values) if estimator is None and not target.classes else target.values
         try:
             steps = _trees(target, int(filled.sum())) if estimator is None else _prepared(estimator)
             with _one_thread():
-                return cls(make_pipeline(encode, *steps).fit(rows, target.values))
+                return cls(make_pipeline(encode, *steps).fit(rows, labels))
         except (TypeError, ValueError) as error:
             raise unusable(f"the estimator cannot be fitted: {error}", "pass a scikit-learn estimator") from error
 

@@ -17,6 +17,8 @@ COMMANDS = (
     "explain",
     "audit",
     "probe",
+    "screen",
+    "split",
     "describe",
     "schema",
 )

@@ -1,0 +1,36 @@
+"""`pitjoin screen`"""
+
+from typing import Annotated
+
+import typer
+
+import pitjoin as pj
+from pitjoin.commands import options
+from pitjoin.commands.options import HtmlOption, JsonOption, ReadOption
+from pitjoin.commands.output import finish, progress
+
+
+def screen(
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="Any training table.")],
+    label: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Not needed for a table that pitjoin built.")
+    ] = None,
+    time: Annotated[str | None, typer.Option(metavar="COLUMN", help="Adds time-ordered validation.")] = None,
+    known_at: Annotated[str | None, typer.Option(metavar="COLUMN", help="When each label became known.")] = None,
+    group: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Adds validation on unseen entities.")
+    ] = None,
+    ids: Annotated[
+        list[str] | None, typer.Option("--id", metavar="COLUMN", help="Scored, but kept out of the model.")
+    ] = None,
+    read: ReadOption = None,
+    as_json: JsonOption = False,
+    html: HtmlOption = None,
+) -> None:
+    """Score each column alone, to see where to look for a leak.
+
+    Example: pitjoin screen train.csv --label defaulted --time applied_at
+    """
+    with progress("screening"):
+        screened = pj.screen(options.table(table, read), label, time=time, known_at=known_at, group=group, ids=ids)
+    finish(screened, as_json, html)

@@ -1,0 +1,49 @@
+"""`pitjoin split`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import pitjoin as pj
+from pitjoin.commands import options
+from pitjoin.commands.options import HtmlOption, JsonOption, ReadOption
+from pitjoin.commands.output import finish, progress
+
+
+def split(
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="Any training table.")],
+    train: Annotated[Path, typer.Option(metavar="FILE", help="The Parquet file for the earlier rows.")],
+    test: Annotated[Path, typer.Option(metavar="FILE", help="The Parquet file for the later rows.")],
+    test_size: Annotated[float, typer.Option(metavar="SHARE", help="Of the labelled rows.")] = 0.2,
+    at: Annotated[str | None, typer.Option(metavar="TIME", help="Cut at this ISO time instead.")] = None,
+    gap: Annotated[str, typer.Option(metavar="SPAN", help="End training this long before the cut.")] = "0s",
+    group: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Keep each entity on one side.")] = None,
+    label: Annotated[str | None, typer.Option(metavar="COLUMN", help="Rows where it is blank are left out.")] = None,
+    time: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Not needed for a table that pitjoin built.")
+    ] = None,
+    known_at: Annotated[str | None, typer.Option(metavar="COLUMN", help="When each label became known.")] = None,
+    known_after: Annotated[str | None, typer.Option(metavar="SPAN", help="Or how long each label takes.")] = None,
+    read: ReadOption = None,
+    as_json: JsonOption = False,
+    html: HtmlOption = None,
+) -> None:
+    """Cut a table in time, purging labels not known at the cut.
+
+    Example: pitjoin split table.parquet --train train.parquet --test test.parquet --at 2024-06-01
+    """
+    with progress("splitting"):
+        files = pj.TimeSplit(
+            options.table(table, read),
+            1,
+            test_size=test_size,
+            at=at,
+            gap=gap,
+            group=group,
+            label=label,
+            time=time,
+            known_at=known_at,
+            known_after=known_after,
+        ).write(train, test)
+    finish(files, as_json, html)

@@ -1,0 +1,61 @@
+import pickle
+
+import pandas as pd
+import polars as pl
+import pytest
+import shop
+from sklearn.base import clone
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+
+import pitjoin as pj
+
+ORDERS = shop.orders(400)
+REQUESTS = ORDERS[["customer", "ordered_at", "amount"]]
+MEAN = pj.TargetMean(name="habit", by="customer")
+
+
+def test_any_rows_in_any_order_get_their_training_features_and_keep_their_index():
+    spec = shop.spec(ORDERS, MEAN, pj.Derived(name="unseen", value="amount", hidden=True))
+    rows = REQUESTS.sample(100, replace=True, random_state=0)
+    transformer = pj.FeatureTransformer(spec)
+    pd.testing.assert_frame_equal(transformer.fit_transform(rows), pj.build(spec).xy()[0].loc[rows.index])
+    assert transformer.get_feature_names_out().tolist() == ["amount", "spent", "habit"]
+
+
+def test_a_pipeline_cross_validates_and_predicts_after_pickling():
+    spec = shop.spec(ORDERS)
+    pipeline = make_pipeline(pj.FeatureTransformer(spec), SimpleImputer(), LogisticRegression())
+    split = pj.TimeSplit(pj.build(spec), 2)
+    assert min(cross_val_score(pipeline, REQUESTS, ORDERS.returned, cv=split, scoring="roc_auc")) > 0.75
+    restored = pickle.loads(pickle.dumps(pipeline.fit(REQUESTS, ORDERS.returned)))
+    assert restored.predict_proba(REQUESTS.tail(1)) == pytest.approx(pipeline.predict_proba(REQUESTS)[-1:])
+    assert restored[:-1].get_feature_names_out().tolist() == ["amount", "spent"]
+
+
+def test_a_clone_shares_the_spec_and_has_its_own_output_setting():
+    original = pj.FeatureTransformer(shop.spec(ORDERS)).set_output(transform="polars")
+    twin = clone(original)
+    assert twin.spec is original.spec
+    as_polars = twin.transform(pl.from_pandas(REQUESTS))
+    pd.testing.assert_frame_equal(as_polars.to_pandas(), twin.set_output(transform="pandas").transform(REQUESTS))
+    assert isinstance(original.transform(REQUESTS), pl.DataFrame)
+
+
+def test_no_row_is_ever_dropped_in_silence():
+    assert len(pj.FeatureTransformer(shop.spec(ORDERS, where="amount > 40")).transform(REQUESTS)) == 400
+    with pytest.raises(pj.PitjoinError, match="of the 400 rows are decisions"):
+        pj.FeatureTransformer(shop.spec(ORDERS, MEAN, where="amount > 40")).transform(REQUESTS)
+
+
+def test_a_leaky_spec_cannot_be_fitted():
+    with pytest.raises(pj.PitjoinError, match="label-as-feature"):
+        pj.FeatureTransformer(shop.spec(ORDERS, pj.Column(name="peek", value="returned"))).fit(ORDERS)
+
+
+@pytest.mark.parametrize(("rows", "words"), [(REQUESTS.to_numpy(), "named"), (REQUESTS[["ordered_at"]], "`customer`")])
+def test_rows_that_lack_their_fields_are_refused(rows, words):
+    with pytest.raises(pj.PitjoinError, match=words):
+        pj.FeatureTransformer(shop.spec(ORDERS)).transform(rows)
