@@ -52,7 +52,7 @@ def refuse(findings: Sequence[Finding], as_json: bool) -> int:
     from pitjoin.reports.values import jsonable
 
     if as_json:
-        print(json.dumps({"ok": False, "findings": jsonable(findings)}, indent=2))
+        print(json.dumps({"ok": False, "findings": jsonable(findings)}, indent=2), flush=True)
     else:
         _write(as_text([Findings(findings)]), sys.stderr)
     return _status(findings)

@@ -12,4 +12,4 @@ def schema(as_json: JsonOption = False) -> None:
     Example: pitjoin schema > pitjoin.schema.json
     """
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    print(json.dumps(dialect | pj.FeatureSet.model_json_schema(), indent=2))
+    print(json.dumps(dialect | pj.FeatureSet.model_json_schema(), indent=2), flush=True)

@@ -18,7 +18,7 @@ def sql(spec: SpecArgument, as_json: JsonOption = False) -> None:
     with opened(spec) as feature_set:
         script = pj.to_sql(feature_set).rstrip()
     if as_json:
-        print(json.dumps({"ok": True, "sql": script}, indent=2))
+        print(json.dumps({"ok": True, "sql": script}, indent=2), flush=True)
     elif sys.stdout.isatty():
         print(printable(script))
     else:
