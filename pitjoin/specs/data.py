@@ -86,12 +86,12 @@ class Data(Spec):
         scheme, _, rest = self.data.partition("://")
         if password := _PASSWORD.search(self.data):
             rest = "***" if "?" in password[1] else self.data[password.end() :]
-        return f"{scheme}://{rest.partition('?')[0]}"
+        return f"{scheme}://{re.sub('^[^/]*@', '', rest.partition('?')[0])}"
 
     def without_secrets(self, message: str) -> str:
         """Another library's message, which may quote any piece of the URL."""
         if not self.is_url:
-            return message
+            return message.replace(self.data, self.shown) if isinstance(self.data, str) else message
         secrets = _PASSWORD.findall(self.data)
         secrets += [value for key, value in _OPTION.findall(self.data) if key not in _LOCATING]
         pieces = {piece for secret in secrets for piece in (secret, unquote(secret), *re.split("[@:/?#&=]", secret))}
@@ -108,6 +108,6 @@ class Data(Spec):
         table = re.sub(r"^(main|public)\.", "", self.table.lower()) if self.table else None
         if not self.is_url:
             return os.path.realpath(Path(self.data).expanduser()), table
-        place = re.sub(r"^postgres(ql)?(\+\w+)?://([^/@]*@)?([^/:]*)(:5432)?", r"postgresql://\4", self.shown)
+        place = re.sub(r"^postgres(ql)?(\+\w+)?://([^/:]*)(:5432)?", r"postgresql://\3", self.shown)
         options = frozenset(option for option in _OPTION.findall(self.data) if option[0] in _LOCATING)
         return place.rstrip("/"), options, table

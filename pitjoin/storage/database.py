@@ -2,11 +2,12 @@
 
 import errno
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -24,6 +25,7 @@ SETTINGS: dict[str, bool | int | str] = {
     "asof_loop_join_threshold": 0,  # small inputs get the same plan as large ones
 }
 SET_UP = "".join(f"SET GLOBAL {name} = {literal(value)};\n" for name, value in SETTINGS.items())
+T = TypeVar("T")
 _ELSEWHERE = "free some space, or set TMPDIR to another folder"
 
 
@@ -47,6 +49,7 @@ class Database:
             except OSError as error:
                 raise unusable(f"cannot make a temporary folder: {error.strerror}", _ELSEWHERE) from None
             self.connection = cleanup.enter_context(self._connect())
+            self._worker = cleanup.enter_context(ThreadPoolExecutor(1))
             self.run(SET_UP + "SET enable_progress_bar = false")
             self._cleanup = cleanup.pop_all()
 
@@ -88,22 +91,29 @@ class Database:
         self.rows(sql)
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
-        with _interruptible():
-            return self.connection.execute(sql).fetchall()
+        return self._waited(lambda: self.connection.execute(sql).fetchall())
 
     def value(self, sql: str) -> Any:
         """The first value of the first row; None if there is no row."""
         return next((row[0] for row in self.rows(sql)), None)
 
     def arrow(self, sql: str) -> pa.Table:
-        with _interruptible():
-            return self.connection.sql(sql).to_arrow_table()
+        return self._waited(lambda: self.connection.sql(sql).to_arrow_table())
 
     def types(self, sql: str) -> dict[str, str]:
         """The columns that a query would give, without running it."""
-        with _interruptible():
-            relation = self.connection.sql(sql)
-            return dict(zip(relation.columns, map(str, relation.types), strict=True))
+        relation = self._waited(lambda: self.connection.sql(sql))
+        return dict(zip(relation.columns, map(str, relation.types), strict=True))
+
+    def _waited(self, query: Callable[[], T]) -> T:
+        """Runs `query` on another thread: on this one, DuckDB can be deaf to Ctrl-C until the query ends."""
+        running = self._worker.submit(query)
+        try:
+            return running.result()
+        finally:
+            while not running.done():
+                self.connection.interrupt()
+                wait([running], timeout=0.05)
 
     def register(self, name: str, table: pa.Table) -> str:
         """Makes `table` readable, in place of any other of that name, and returns what goes after FROM."""
@@ -137,17 +147,7 @@ def is_full_disk(error: BaseException) -> bool:
 
 
 def _is_interrupt(error: BaseException | None) -> bool:
-    """DuckDB takes Ctrl-C for itself, and reports it as a failed query."""
+    """Where `connection` is used directly, DuckDB reports Ctrl-C as a failed query."""
     return isinstance(error, duckdb.InterruptException) or (
         isinstance(error, RuntimeError) and str(error) == "Query interrupted"
     )
-
-
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    try:
-        yield
-    except (duckdb.InterruptException, RuntimeError) as error:
-        if _is_interrupt(error):
-            raise KeyboardInterrupt from None
-        raise

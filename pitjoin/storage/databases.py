@@ -26,7 +26,8 @@ _POSTGRES_TABLES = """
 SELECT nspname::text, relname::text, pg_class.oid::bigint FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
 WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname NOT IN ('pg_catalog', 'information_schema') ORDER BY 1, 2"""
 _POSTGRES_COLUMNS = """
-SELECT attname::text, CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod) ELSE format_type(atttypid, atttypmod) END
+SELECT attname::text,
+    CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod) ELSE format_type(atttypid, atttypmod) END
 FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = {} AND attnum > 0 ORDER BY attnum"""
 _POSTGRES_NATIVE = r"(smallint|integer|bigint|real|double precision|boolean|text|bytea|interval|time without .*)(\[\])?"
 _POSTGRES_TIME = r"date|timestamp.* zone"
@@ -59,9 +60,12 @@ def read_duckdb(request: Request, files: Files) -> Raw:
 
 def read_sqlite(request: Request, files: Files) -> Raw:
     """SQLite types values, not columns: a column that mixes numbers and text is typed as in a CSV file."""
+    path = _only_file(request, files)
     try:
-        with closing(sqlite3.connect(f"{_only_file(request, files).as_uri()}?mode=ro", uri=True)) as connection:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as connection:
             connection.execute("BEGIN")
+            if path.stat().st_size % connection.execute("PRAGMA page_size").fetchone()[0]:
+                raise sqlite3.DatabaseError("the file is cut off")  # SQLite would fill the last page with zeros
             listed = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
             table = request.pick_table([name for (name,) in connection.execute(listed)])
             declared = dict(connection.execute("SELECT name, type FROM pragma_table_xinfo(?)", [table]).fetchall())

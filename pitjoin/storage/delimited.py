@@ -29,11 +29,15 @@ class Layout:
     names: tuple[str, ...]
     padded: bool
     """Whether a space follows each delimiter."""
+    line_end: str = "\r\n"
+    odd_top: bool = False
+    """Whether DuckDB would miscount the lines down to the header, and lose rows without a word."""
 
 
 def read_delimited(request: Request, files: Files, *, tidy: bool = False) -> Raw:
     """With `tidy`, Python reads each file first: it takes more forms than DuckDB, and says where a fault is."""
-    layouts, samples = {}, []
+    layouts = {}
+    samples: list[Sequence[str]] = []
     for path in files.paths:
         layouts[path], sample = _layout(request, files, path)
         samples += sample[:_SAMPLE_LINES] if len(samples) < 10 * _SAMPLE_LINES else []
@@ -44,14 +48,17 @@ def read_delimited(request: Request, files: Files, *, tidy: bool = False) -> Raw
     for path, layout in layouts.items():
         request.check_distinct(layout.names, chosen)
         request.check_complete(files.shown(path), layout.names, every)
-    tidy = tidy or not is_utf8(request) or any(layout.padded for layout in layouts.values())
+    tidy = tidy or not is_utf8(request) or any(layout.padded or layout.odd_top for layout in layouts.values())
     sources = {path: (path, layout) for path, layout in layouts.items()}
     if tidy:
         sources = {path: _tidy_copy(request, files, path, layout) for path, layout in layouts.items()}
 
+    share = request.database.memory_limit // (16 * request.database.threads)
+    buffer = min(max(share, LONGEST_ROW), 16 * LONGEST_ROW)
+
     def select(paths: Sequence[Path]) -> str:
         added = {name: text_list([values[path] for path in paths]) for name, values in folders.items()}
-        return _select([sources[path][0] for path in paths], sources[paths[0]][1], chosen, added)
+        return _select([sources[path][0] for path in paths], sources[paths[0]][1], chosen, added, buffer)
 
     runs = groupby(files.paths, key=lambda path: (sources[path][1], path.suffix))
     sql = f"({' UNION ALL '.join(select(list(run)) for _, run in runs)})"
@@ -60,12 +67,12 @@ def read_delimited(request: Request, files: Files, *, tidy: bool = False) -> Raw
     return Raw(sql, columns, None if tidy else sql, text=chosen, marks=marks, slow=True, parts=parts)
 
 
-def _select(paths: Sequence[Path], layout: Layout, chosen: Sequence[str], added: dict[str, str]) -> str:
+def _select(paths: Sequence[Path], layout: Layout, chosen: Sequence[str], added: dict[str, str], buffer: int) -> str:
     """The `chosen` columns, without the rows that have nothing in any column."""
     fields = [f"field.{position}" for position in range(len(layout.names))]
     options = (
         f", auto_detect = false, header = true, skip = {layout.skip}, delim = {literal(layout.delimiter)}"
-        f", quote = '\"', escape = '\"', buffer_size = {2 * LONGEST_ROW}, max_line_size = {LONGEST_ROW}"
+        f", new_line = {layout.line_end!r}, quote = '\"', escape = '\"', buffer_size = {buffer}, max_line_size = {LONGEST_ROW}"
         f""", columns = {{{", ".join(f"'{field}': 'VARCHAR'" for field in fields)}}}"""
     )
     held = {
@@ -95,9 +102,9 @@ def open_text(request: Request, files: Files, path: Path) -> Iterator[io.TextIOW
 
 def _layout(request: Request, files: Files, path: Path) -> tuple[Layout, headers.Rows]:
     """How a file is laid out, and its first rows of data."""
-    skip = request.options.skip
+    skip = request.options.skip or 0
     with open_text(request, files, path) as text:
-        lines = list(islice(text, skip or 0, (skip or 0) + _SAMPLE_LINES))
+        above, lines = list(islice(text, skip)), list(islice(text, _SAMPLE_LINES))
         if any("\0" in line for line in lines[:1]):
             raise UnicodeError
     if not any(line.strip() for line in lines):
@@ -105,7 +112,13 @@ def _layout(request: Request, files: Files, path: Path) -> tuple[Layout, headers
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
     trials = [_trial(request, lines, delimiter) for delimiter in request.options.delimiter or DELIMITERS]
     _, layout, rows = max(trials, key=lambda trial: trial[0])
-    return replace(layout, skip=layout.skip + (skip or 0)), rows
+    title = above + lines[: layout.skip]
+    odd = any('"' in line or _line_end(line) != layout.line_end for line in title) or (title and not title[0].strip())
+    return replace(layout, skip=len(title), odd_top=bool(odd)), rows
+
+
+def _line_end(line: str) -> str:
+    return line[len(line.rstrip("\r\n")) :] or "\n"
 
 
 def _trial(request: Request, lines: Sequence[str], delimiter: str) -> tuple[tuple[float, ...], Layout, headers.Rows]:
@@ -115,7 +128,8 @@ def _trial(request: Request, lines: Sequence[str], delimiter: str) -> tuple[tupl
     top = headers.header_row(rows, request.expected) if request.options.skip is None else 0
     skip, header, body = ends[top - 1] if top else 0, rows[top], [row for row in rows[top + 1 :] if any(row)]
     padded = 0 < lines[skip].count(f"{delimiter} ") == len(header) - 1
-    layout = Layout(delimiter, skip, tuple(headers.column_names(header, request.expected)), padded)
+    names = tuple(headers.column_names(header, request.expected))
+    layout = Layout(delimiter, skip, names, padded, _line_end(lines[ends[top] - 1]))
     even = sum(len(row) == len(header) for row in body) / len(body) if body else 1
     return (headers.matches(header, request.expected), len(header) > 1, even, -top, len(header)), layout, body
 
@@ -123,7 +137,7 @@ def _trial(request: Request, lines: Sequence[str], delimiter: str) -> tuple[tupl
 def decimal_marks(rows: headers.Rows, delimiter: str) -> str:
     """The marks that a file may use, going by the columns that leave no doubt."""
     doubles = [spelling for spelling in spellings.numbers(".,") if spelling.type == "DOUBLE"]
-    seen = set()
+    seen: set[str | None] = set()
     for column in zip(*(row for row in rows if len(row) == len(rows[0])), strict=True):
         values = {cell.strip() for cell in column} - set(spellings.MISSING)
         fitting = [spelling.convention for spelling in doubles if all(map(spelling.matches, values))]

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import cache, partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -79,10 +80,9 @@ def _sheet(request: Request, files: Files, path: Path) -> list[list[str]]:
 
     try:
         with CalamineWorkbook.from_path(path) as book:
-            names = book.sheet_names
-            if len(names) > 1 and not request.options.table:
-                names = [name for name in names if book.get_sheet_by_name(name).height]
-            rows = book.get_sheet_by_name(request.pick_table(names, "sheet")).to_python(skip_empty_area=False)
+            sheet = cache(partial(book.get_sheet_by_name, load_merged_cells=False))
+            names = [name for name in book.sheet_names if request.options.table or sheet(name).height]
+            rows = sheet(request.pick_table(names, "sheet")).to_python(skip_empty_area=False)
     except CalamineError as error:
         raise request.refusal(f"cannot read {files.shown(path)} as a workbook: {reason(error)}") from None
     return [[_cell_text(cell, request.options.decimal or ".") for cell in row] for row in rows]

@@ -94,23 +94,31 @@ class Guess:
     def stays_text(self) -> bool:
         return not self.candidates or (self.says_missing and not self.values and not self.clock)
 
-    def ways(self, spelling: Spelling) -> str:
-        """Arguments for `coalesce`, cheapest first: all are NULL for text that `spelling` cannot read."""
-        text = self.text if self.exact else f"trim({self.text}, {literal(PADDING)})"
-        matching = f"regexp_full_match({VALUE}, {literal(spelling.pattern)}) AND {self.present}"
-        full = f"CASE WHEN {matching} THEN {spelling.sql} END".replace(VALUE, text)
-        shortcut = spelling.shortcut or spellings.same_shape(spelling, self.values[0])
-        return f"{shortcut.replace(VALUE, self.text)}, {full}" if shortcut else full
+    def read(self, spelling: Spelling | None, otherwise: str) -> str:
+        """The value; NULL where it is missing, and `otherwise` for text that `spelling` cannot read."""
+        ways, shortcut = [f"CASE WHEN {self.present} THEN {otherwise} END"], None
+        if spelling:
+            text = self.text if self.exact else f"trim({self.text}, {literal(PADDING)})"
+            matching = f"regexp_full_match({VALUE}, {literal(spelling.pattern)})"
+            ways.insert(0, f"CASE WHEN {matching} THEN {spelling.sql} END".replace(VALUE, text))
+            shortcut = spelling.shortcut or spellings.same_shape(spelling, self.values[0])
+        # Without the outer CASE, DuckDB would trim every value before it tried the shortcut.
+        slowly = f"CASE WHEN {self.text} <> '' THEN coalesce({', '.join(ways)}) END"
+        return f"coalesce({shortcut.replace(VALUE, self.text)}, {slowly})" if shortcut else slowly
+
+    def misfit(self, spelling: Spelling | None) -> str:
+        """An aggregate: one value that `spelling` cannot read, if there is any."""
+        unread = f"{self.read(spelling, 'NULL')} IS NULL" if spelling else "true"
+        return f"min(CASE WHEN {unread} THEN CASE WHEN {self.present} THEN {self.text} END END)"
 
     def sql(self) -> str:
         """The typed column, which fails on a value that does not fit."""
         if self.stays_text:
             return self.text
-        blank = "TIMESTAMP" if self.clock else "BIGINT" if self.exact else "DOUBLE"
-        if self.clock and len(self.candidates) == 1:
-            blank = self.candidates[0].type
-        ways = self.ways(self.leaders[0]) if self.leaders else f"NULL::{blank}"
-        return f"coalesce({ways}, CASE WHEN {self.present} THEN error({literal(_MISFIT)}) END)"
+        best = next(iter(self.leaders), None)
+        blank = self.candidates[0].type if len(self.candidates) == 1 else "TIMESTAMP" if self.clock else "DOUBLE"
+        type = best.type if best else "BIGINT" if self.exact else blank
+        return self.read(best, f"error({literal(_MISFIT)})::{type}")
 
 
 def load_typed(request: Request, raw: Raw, columns: Mapping[str, str], guesses: Sequence[Guess]) -> tuple[str, str]:
@@ -120,29 +128,28 @@ def load_typed(request: Request, raw: Raw, columns: Mapping[str, str], guesses: 
         sample = database.rows(f"SELECT {', '.join(g.text for g in guesses)} FROM {raw.sql} LIMIT {SAMPLE_ROWS}")
         for guess, texts in zip(guesses, zip(*sample, strict=True), strict=False):
             guess.see(texts)
-    doubtful = [guess for guess in guesses if len(guess.leaders) != 1 and guess.candidates]
-    while True:
-        _settle(request, raw, doubtful)
-        for guess in guesses:
-            _check(request, raw, guess)
-        typed = {**columns, **{guess.column: guess.sql() for guess in guesses}}
-        select = ",\n    ".join(f"{sql} AS {identifier(name)}" for name, sql in typed.items())
-        try:
-            return database.load(f"SELECT {select} FROM {raw.sql}"), select
-        except duckdb.InvalidInputException as error:
-            if _MISFIT not in str(error) or doubtful is guesses:
-                raise
-            doubtful = guesses  # type: ignore[assignment]
+    _settle(request, raw, [guess for guess in guesses if len(guess.leaders) != 1])
+    try:
+        return _load(request, raw, columns, guesses)
+    except duckdb.InvalidInputException as error:
+        if _MISFIT not in str(error):
+            raise
+    _settle(request, raw, guesses)
+    return _load(request, raw, columns, guesses)
+
+
+def _load(request: Request, raw: Raw, columns: Mapping[str, str], guesses: Sequence[Guess]) -> tuple[str, str]:
+    for guess in guesses:
+        _check(request, raw, guess)
+    typed = {**columns, **{guess.column: guess.sql() for guess in guesses}}
+    select = ",\n    ".join(f"{sql} AS {identifier(name)}" for name, sql in typed.items())
+    return request.database.load(f"SELECT {select} FROM {raw.sql}"), select
 
 
 def _settle(request: Request, raw: Raw, guesses: Sequence[Guess]) -> None:
     """Reads whole columns, for as long as that turns up a value that a leading spelling cannot read."""
     while trials := [(g, spelling) for g in guesses if g.candidates for spelling in g.leaders or (None,)]:
-        misfits = ", ".join(
-            f"min(CASE WHEN coalesce({g.ways(spelling) if spelling else 'NULL'}) IS NOT NULL THEN NULL "
-            f"WHEN {g.present} THEN {g.text} END)"
-            for g, spelling in trials
-        )
+        misfits = ", ".join(guess.misfit(spelling) for guess, spelling in trials)
         [found] = request.database.rows(f"SELECT {misfits} FROM {raw.sql}")
         guesses = []
         for (guess, spelling), value in zip(trials, found, strict=True):

@@ -75,7 +75,7 @@ class Request:
 
     def bounds(self, column: str) -> dict[str, datetime]:
         """What the column must be `>=` and `<=`, with room for any zone and for a date's whole day."""
-        bounds = {}
+        bounds: dict[str, datetime] = {}
         for sign, time, room in zip((">=", "<="), self.between.get(column.lower(), ()), (-2, 2), strict=False):
             with suppress(OverflowError):
                 bounds |= {sign: time.replace(tzinfo=None, microsecond=0) + timedelta(days=room)} if time else {}

@@ -145,5 +145,6 @@ def same_shape(spelling: Spelling, example: str) -> str | None:
     """A shortcut for ISO times that differ from `example` only in their digits."""
     if spelling not in ISO_TIMES or not spelling.matches(re.sub(r"\d", "1", example)):
         return None
-    shape = literal(re.sub(r"\d", "[0-9]", example))
+    whole, point, rest = example.partition(".")  # an offset can be as long as the digits of a fraction
+    shape = literal(re.sub(r"\d", "?", whole) + point + re.sub(r"\d", "[0-9]", rest))
     return f"CASE WHEN {VALUE} GLOB {shape} THEN {_cast(spelling.type)} END"
