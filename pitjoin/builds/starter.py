@@ -13,7 +13,7 @@ from pitjoin.reports.report import Report
 from pitjoin.reports.values import nearby
 from pitjoin.specs.data import Data
 
-MOST_VALUES = 5
+MOST_VALUES = 3
 """How many of a table's columns get a feature."""
 
 _OPENING = '''"""A first spec. Its keys and time columns are guesses from the data: check them.
@@ -192,10 +192,9 @@ def _features(table: Guess, decisions: Guess, taken: set[str]) -> Iterator[str]:
     doubtful = table is decisions or len(table.times) > 1
     if values and doubtful:
         yield f"# These are safe only once `{table.name}` says when each value is written:"
-    readings = table is not decisions and table.is_unique(*(key or ())[:1], table.times[0])
+    if values and table is not decisions and table.is_unique(*(key or ())[:1], table.times[0]):
+        yield "# " * doubtful + feature("Latest", f"latest {values[0]}", {"value": values[0]})
     for value in values:
-        if readings:
-            yield "# " * doubtful + feature("Latest", f"latest {value}", {"value": value})
         yield "# " * doubtful + feature(
             "Window", f"{value} mean", {"value": value, "aggregate": "mean", "window": "30d"}
         )
