@@ -7,11 +7,11 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
 
+import duckdb
 import pyarrow as pa
 import pytest
 
 from pitjoin.engines.sweep import matching, shares, sweep
-from pitjoin.findings import PitjoinError
 from pitjoin.planning.steps import ALWAYS, NEVER, Lookup, Measure
 from pitjoin.specs.aggregates import LATEST, named
 from pitjoin.storage.database import Database
@@ -226,7 +226,7 @@ def test_a_sum_may_pass_the_limit_on_its_way(database):
     [([2**62, 2**62], "BIGINT"), (["9" * 38, "1"], "DECIMAL(38,0)"), (["9" * 38] * 4, "DECIMAL(38,0)")],
 )
 def test_a_sum_that_overflows_is_refused(database, values, kind):
-    with pytest.raises(PitjoinError, match="too large"):
+    with pytest.raises(duckdb.OutOfRangeException, match="too large"):
         over(database, values, kind, ["sum"])
 
 

@@ -68,7 +68,7 @@ def run(cache):
 
 def test_a_kernel_is_compiled_once_and_again_only_if_its_file_is_damaged(tmp_path):
     announced, result = run(tmp_path)
-    assert announced.startswith("Compiling") and result == "[0 1] True"
+    assert announced.startswith("compiling") and result == "[0 1] True"
     assert run(tmp_path) == ["[0 1] False"]
     (file,) = tmp_path.iterdir()
     file.write_bytes(file.read_bytes()[:-9])

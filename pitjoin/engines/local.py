@@ -1,23 +1,28 @@
 """Runs a program on this machine."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 import pyarrow as pa
 
+from pitjoin.engines.columns import Columns
 from pitjoin.engines.protocol import LEDGER, Progress, Rows
-from pitjoin.planning.queries import lookup_query
+from pitjoin.engines.shelf import Shelf
+from pitjoin.engines.sizes import LEDGER_SHARE, chunk_rows
+from pitjoin.engines.streams import stream
+from pitjoin.planning.queries import lookup_query, visible_between
 from pitjoin.planning.steps import History, Lookup, Program, Projection, Step
 from pitjoin.planning.templates import aliased, fill
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.database import Database
 
 if TYPE_CHECKING:
-    from pitjoin.engines.sweep import Timeline
+    from pitjoin.engines.sweep import Sweeper
 
 Engine = Literal["auto", "sql", "sweep"]
-SMALL_ROWS = 300_000
-SMALL_PAIRS = 1_000_000
+SMALL_ROWS = 100_000
+SMALL_PAIRS = 500_000
 """Below both, SQL is done before the sweep would have loaded."""
 
 
@@ -31,7 +36,7 @@ class LocalRunner:
         self.database.run(f"CREATE OR REPLACE TABLE {identifier(relation)} AS {query}")
 
     def run(self, program: Program) -> "LocalLedger":
-        ledger = LocalLedger(self, self.database.arrow(program.decisions))
+        ledger = LocalLedger(self, program)
         for number, step in enumerate(program.steps, 1):
             self.progress(f"step {number} of {len(program.steps)}")
             ledger.apply(step)
@@ -42,50 +47,70 @@ class LocalRunner:
 
 
 class LocalLedger:
-    def __init__(self, runner: LocalRunner, table: pa.Table) -> None:
-        self.runner, self.database, self.table = runner, runner.database, table
-        self._timelines: dict[tuple[str, ...], Timeline] = {}
+    def __init__(self, runner: LocalRunner, program: Program) -> None:
+        self.runner, self.database = runner, runner.database
+        limit = self.database.memory_limit
+        batches = stream(self.database, program.decisions, chunk_rows(program, limit))
+        shelf = Shelf(self.database, int(limit * LEDGER_SHARE))
+        self._columns = Columns(shelf, (pa.Table.from_batches([batch]) for batch in batches))
 
     @property
     def rows(self) -> int:
-        return len(self.table)
+        return sum(self._columns.sizes)
 
     @property
     def names(self) -> Sequence[str]:
-        return list(self.table.column_names)
+        return self._columns.names
 
     def apply(self, step: Step) -> None:
         if isinstance(step, History):
-            self.database.register(step.name, self.runner.run(step.program).table)
-            return
-        added = self._project(step) if isinstance(step, Projection) else self._look_up(step)
-        self.table = pa.Table.from_arrays([*self.table.columns, *added.columns], [*self.names, *added.column_names])
+            self.runner.run(step.program).publish(step.name)
+        elif isinstance(step, Projection):
+            self._add(f"SELECT {aliased(step.columns)} FROM {LEDGER}", step.reads)
+        else:
+            engine = self._engine(step)
+            self.runner.used.add(engine)
+            (self._join if engine == "sql" else self._sweeper.add)(step)
 
     def gather(self, query: str, columns: Sequence[str]) -> Rows:
-        self.database.register(LEDGER, self.table.select(list(dict.fromkeys(columns))))
-        return self.database.rows(query)
+        return [row for _ in self._each_chunk(columns) for row in self.database.rows(query)]
 
     def parts(self, columns: Sequence[str]) -> Iterator[pa.Table]:
-        yield self.table.select(columns)
+        return self._columns.chunks(columns)
 
-    def _project(self, step: Projection) -> pa.Table:
-        ledger = self.database.register(LEDGER, self.table.select(step.reads))
-        return self.database.arrow(f"SELECT {aliased(step.columns)} FROM {ledger}")
+    def publish(self, relation: str) -> None:
+        """Makes the whole ledger a table of DuckDB's."""
+        table = identifier(relation)
+        for number, _ in enumerate(self._each_chunk(self.names)):
+            into = f"INSERT INTO {table}" if number else f"CREATE OR REPLACE TABLE {table} AS"
+            self.database.run(f"{into} FROM {LEDGER}")
 
-    def _look_up(self, lookup: Lookup) -> pa.Table:
-        engine = self._engine(lookup)
-        self.runner.used.add(engine)
-        if engine == "sql":
-            columns = aliased({name: identifier(name) for name in ("t", *lookup.keys)}, "row_number() OVER () AS row")
-            ledger = self.database.register(LEDGER, self.table.select(list(dict.fromkeys(("t", *lookup.keys)))))
-            query = lookup_query(lookup, f"(SELECT {columns} FROM {ledger})", f"({lookup.facts})", ties=True)
+    def _each_chunk(self, columns: Sequence[str]) -> Iterator[None]:
+        """Makes each chunk in turn the relation `ledger`."""
+        for chunk in self.parts(list(dict.fromkeys(columns))):
+            self.database.register(LEDGER, chunk)
+            yield
+
+    def _add(self, query: str, reads: Sequence[str]) -> None:
+        self._columns.add_chunks(self.database.arrow(query) for _ in self._each_chunk(reads))
+
+    def _join(self, lookup: Lookup) -> None:
+        reads = ("t", *lookup.keys)
+        columns = aliased({name: identifier(name) for name in reads}, "row_number() OVER () AS row")
+
+        def joined() -> pa.Table:
+            ((earliest, latest),) = self.database.rows(f"SELECT min(t), max(t) FROM {LEDGER}")
+            facts = f"(FROM ({lookup.facts}) WHERE {visible_between(lookup, earliest or 0, latest or 0)})"
+            query = lookup_query(lookup, f"(SELECT {columns} FROM {LEDGER})", facts, ties=True)
             return self.database.arrow(f"{query}\nORDER BY row").drop_columns("row")
-        from pitjoin.engines.sweep import Timeline, sweep
 
-        if lookup.keys not in self._timelines:
-            names = ["t", *(f"key_{index}" for index in range(len(lookup.keys)))]
-            self._timelines[lookup.keys] = Timeline(self.table.select(["t", *lookup.keys]).rename_columns(names))
-        return sweep(self.database, lookup, self._timelines[lookup.keys])
+        self._columns.add_chunks(joined() for _ in self._each_chunk(reads))
+
+    @cached_property
+    def _sweeper(self) -> "Sweeper":
+        from pitjoin.engines.sweep import Sweeper
+
+        return Sweeper(self.database, self._columns, self.runner.progress)
 
     def _engine(self, lookup: Lookup) -> str:
         if any(measure.aggregate.kernel is None for measure in lookup.measures):
@@ -99,5 +124,5 @@ class LocalLedger:
             return "sql"
         ours = ", ".join(["0", *map(identifier, lookup.keys)])
         theirs = ", ".join(["0", *(f"key_{index}" for index in range(len(lookup.keys)))])
-        ((pairs,),) = self.gather(fill("pairs", ours=ours, theirs=theirs, facts=lookup.facts), ["t", *lookup.keys])
-        return "sql" if pairs <= SMALL_PAIRS else "sweep"
+        pairs = self.gather(fill("pairs", ours=ours, theirs=theirs, facts=lookup.facts), ["t", *lookup.keys])
+        return "sql" if sum(count for (count,) in pairs) <= SMALL_PAIRS else "sweep"

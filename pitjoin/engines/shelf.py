@@ -1,8 +1,8 @@
 """Tables that are set aside for later: in memory while there is room, and then on disk."""
 
+import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Self
 
 import pyarrow as pa
 
@@ -17,36 +17,30 @@ class Shelved:
 
 
 class Shelf:
-    """Holds `room` bytes in memory. The rest goes to one file, in Arrow's own format, so no type or value changes."""
+    """Holds `room` bytes in memory. The rest goes to one file, in Arrow's own format, so no type or value changes.
 
-    def __init__(self, database: Database, room: int) -> None:
-        self._path, self._room = database.folder / database.new_name(), room
-        self._file: pa.OSFile | None = None
+    The file is removed once nothing on it can be read any more.
+    """
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        if self._file:
-            self._file.close()
-            self._path.unlink()
+    def __init__(self, database: Database, room: int = 0) -> None:
+        self._path, self._room, self._end = database.folder / database.new_name(), room, 0
+        weakref.finalize(self, self._path.unlink, missing_ok=True)
 
     def put(self, table: pa.Table) -> Shelved:
         size = table.nbytes
-        if size <= self._room:
-            self._room -= size
+        self._room -= size
+        if self._room >= 0:
             return Shelved(table.num_rows, size, lambda: table)
-        self._file = self._file or pa.OSFile(str(self._path), "w")
-        start = self._file.tell()
-        with pa.ipc.new_stream(self._file, table.schema) as writer:
+        with pa.OSFile(str(self._path), "ab") as file, pa.ipc.new_stream(file, table.schema) as writer:
             writer.write_table(table)
-        length = self._file.tell() - start
-        return Shelved(table.num_rows, size, lambda: self._read(start, length))
+        start, end = self._end, self._path.stat().st_size
+        self._end = end
+        return Shelved(table.num_rows, size, lambda: self._read(start, end))
 
-    def _read(self, start: int, length: int) -> pa.Table:
+    def _read(self, start: int, end: int) -> pa.Table:
         with pa.OSFile(str(self._path)) as file:
             file.seek(start)
-            return pa.ipc.open_stream(file.read_buffer(length)).read_all()
+            return pa.ipc.open_stream(file.read_buffer(end - start)).read_all()
 
 
 def stacked(tables: Iterable[pa.Table]) -> pa.Table:

@@ -1,6 +1,6 @@
 """A lookup as one query. This is the definition of each aggregate, which the sweep must agree with."""
 
-from pitjoin.planning.steps import Lookup, Measure
+from pitjoin.planning.steps import ALWAYS, NEVER, Lookup, Measure
 from pitjoin.planning.templates import aliased, all_of, fill, indented, substitute
 from pitjoin.planning.types import Typed
 from pitjoin.specs.quoting import identifier, literal
@@ -30,6 +30,18 @@ def lookup_query(lookup: Lookup, decisions: str, facts: str, *, ties: bool) -> s
             [*matches, *visible, None if longest is None else f"facts.event >= earlier(decisions.t, {longest})"]
         ),
     )
+
+
+def visible_between(lookup: Lookup, earliest: int, latest: int) -> str:
+    """A filter that keeps every fact that matters to decisions in this span. DuckDB skips row groups by it."""
+    if lookup.delay is None:
+        terms = [f"opens <= {latest}", *([f"closes > {earliest}"] if lookup.closes else [])]
+    else:
+        terms = [f"event <= {max(min(latest - lookup.delay, NEVER), ALWAYS)}"]
+    windows = [measure.window for measure in lookup.measures if measure.window is not None]
+    if len(windows) == len(lookup.measures):
+        terms.append(f"event >= {max(earliest - max(windows), ALWAYS)}")
+    return " AND ".join(terms)
 
 
 def _as_of_join(lookup: Lookup, decisions: str, facts: str, matches: list[str], ties: bool) -> str:

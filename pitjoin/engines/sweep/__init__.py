@@ -5,6 +5,7 @@ dealt into *parts* of whole keys that fit the processor's cache; compiled kernel
 """
 
 from pitjoin.engines.sweep.lookups import sweep
+from pitjoin.engines.sweep.sweeper import Sweeper
 from pitjoin.engines.sweep.timeline import Timeline
 
-__all__ = ["Timeline", "sweep"]
+__all__ = ["Sweeper", "Timeline", "sweep"]

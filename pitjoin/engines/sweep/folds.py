@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 
@@ -10,7 +11,6 @@ from pitjoin.engines.sweep.arrays import Array, floats, to_arrow, view
 from pitjoin.engines.sweep.kernels import folding
 from pitjoin.engines.sweep.part import Part
 from pitjoin.engines.sweep.values import EXACT, Values
-from pitjoin.findings import unusable
 from pitjoin.planning.steps import NEVER, Measure
 
 LIMB_BITS = 16
@@ -102,9 +102,7 @@ def _total(part: Part, measure: Measure, values: Values) -> pa.Array:
         low, high = _wide_total(part, measure, values)
     if measure.type == "BIGINT":
         if not np.array_equal(high, low >> 63):
-            raise unusable(
-                f"`{measure.name}`: a sum is too large for BIGINT", "cast the value to DECIMAL(38,0) or DOUBLE"
-            )
+            raise _too_large(measure)
         return to_arrow(low)
     return _decimals(measure, low, high, getattr(values.type, "scale", 0))
 
@@ -114,8 +112,13 @@ def _decimals(measure: Measure, low: Array, high: Array, scale: int) -> pa.Array
     try:
         decimals.validate(full=True)
     except pa.ArrowInvalid:
-        raise unusable(f"`{measure.name}`: a sum is too large for {measure.type}", "cast the value to DOUBLE") from None
+        raise _too_large(measure) from None
     return decimals
+
+
+def _too_large(measure: Measure) -> duckdb.Error:
+    """The error that the SQL engine gives, so that a build reports it in the same way."""
+    return duckdb.OutOfRangeException(f"a sum is too large for {measure.type}")
 
 
 def _wide_total(part: Part, measure: Measure, values: Values) -> tuple[Array, Array]:

@@ -8,9 +8,11 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from pitjoin.engines.streams import stream
 from pitjoin.engines.sweep.arrays import to_arrow, view
 from pitjoin.engines.sweep.timeline import Timeline
-from pitjoin.planning.steps import ALWAYS, NEVER, Lookup
+from pitjoin.planning.queries import visible_between
+from pitjoin.planning.steps import Lookup
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.database import Database
 
@@ -34,18 +36,6 @@ def key_types(database: Database, lookup: Lookup) -> dict[str, str]:
     return {f"key_{index}": types[f"key_{index}"] for index in range(len(lookup.keys))}
 
 
-def visible_between(lookup: Lookup, earliest: int, latest: int) -> str:
-    """A filter that keeps every fact that matters to decisions in this span. DuckDB skips row groups by it."""
-    if lookup.delay is None:
-        terms = [f"opens <= {latest}", *([f"closes > {earliest}"] if lookup.closes else [])]
-    else:
-        terms = [f"event <= {max(min(latest - lookup.delay, NEVER), ALWAYS)}"]
-    windows = [measure.window for measure in lookup.measures if measure.window is not None]
-    if len(windows) == len(lookup.measures):
-        terms.append(f"event >= {max(earliest - max(windows), ALWAYS)}")
-    return " AND ".join(terms)
-
-
 def matched(database: Database, lookup: Lookup, timeline: Timeline) -> Iterator[pa.RecordBatch]:
     """At least one batch, of `code` and `columns_read`. The code is -1 where no decision has the key."""
     facts = f"(FROM (\n{lookup.facts}\n) WHERE {visible_between(lookup, *timeline.span)}) AS facts"
@@ -53,16 +43,10 @@ def matched(database: Database, lookup: Lookup, timeline: Timeline) -> Iterator[
     columns = ", ".join(f"facts.{identifier(name)}" for name in names)
     types = key_types(database, lookup)
     if timeline.keys.num_rows > FEW_KEYS and len(types) == 1 and types["key_0"] in INTEGERS:
-        for batch in stream(database, f"SELECT {columns}, key_0::BIGINT AS key FROM {facts}"):
+        for batch in stream(database, f"SELECT {columns}, key_0::BIGINT AS key FROM {facts}", BATCH_ROWS):
             yield batch.select(names).add_column(0, "code", to_arrow(timeline.index.find(view(batch["key"]))))
     else:
         matches = " AND ".join(f"facts.{key} = keys.{key}::{kind}" for key, kind in types.items()) or "true"
         keys = database.register("sweep.keys", timeline.keys)
-        yield from stream(database, f"SELECT keys.code, {columns} FROM {facts} JOIN {keys} AS keys ON {matches}")
-
-
-def stream(database: Database, query: str, rows: int | None = None) -> Iterator[pa.RecordBatch]:
-    """Ends with an empty batch, so that there is always one."""
-    with database.connection.sql(query).to_arrow_reader(rows or BATCH_ROWS) as reader:
-        yield from reader
-        yield pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in reader.schema], schema=reader.schema)
+        query = f"SELECT keys.code, {columns} FROM {facts} JOIN {keys} AS keys ON {matches}"
+        yield from stream(database, query, BATCH_ROWS)

@@ -1,13 +1,10 @@
 """How much memory a sweep needs, against how much it may have."""
 
 from dataclasses import dataclass
-from typing import TypeVar
 
-from pitjoin.engines.sweep.arrays import Array
-from pitjoin.planning.steps import Lookup, Measure
+from pitjoin.engines.sizes import SWEEP_SHARE, width
+from pitjoin.planning.steps import Lookup
 from pitjoin.storage.database import Database
-
-Count = TypeVar("Count", int, Array)
 
 
 class NoRoom(Exception):
@@ -27,27 +24,20 @@ class Room:
 
     @staticmethod
     def of(database: Database, lookup: Lookup) -> "Room":
-        """The sweep has 40% of the limit; DuckDB has a third, and the ledger an eighth."""
         tallied = {"distinct", "quantile", "mode"}
         views = {(measure.value, measure.window) for measure in lookup.measures}
         tallies = {(m.value, m.window) for m in lookup.measures if m.aggregate.kernel in tallied}
         return Room(
-            size=database.memory_limit * 2 // 5,
+            size=int(database.memory_limit * SWEEP_SHARE),
             result=sum(width(measure) for measure in lookup.measures),
             fact_work=24 + 6 * len(views) + 8 * len(tallies) + 40 * bool(tallies),
             decision_work=300 + 72 * len(views),
         )
 
-    def held(self, decisions: Count, fact_bytes: Count) -> Count:
+    def held(self, decisions: int, fact_bytes: int) -> int:
         """What is kept from the start of a sweep to its end."""
         return decisions * (80 + self.result) + fact_bytes
 
-    def working(self, decisions: Count, facts: Count, fact_bytes: Count) -> Count:
+    def working(self, decisions: int, facts: int, fact_bytes: int) -> int:
         """What one part needs while it is measured."""
         return decisions * self.decision_work + facts * self.fact_work + fact_bytes * 3 // 2
-
-
-def width(measure: Measure) -> int:
-    """A fair guess at the bytes of one result."""
-    item = 16 if measure.type.startswith("DECIMAL") else 32 if measure.type.startswith(("VARCHAR", "BLOB")) else 8
-    return item * int(measure.aggregate.parameter or 1) if measure.aggregate.gives == "list" else item

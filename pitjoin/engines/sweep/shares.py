@@ -31,24 +31,29 @@ def deal(facts: Iterable[pa.RecordBatch], timeline: Timeline, room: Room, bounde
     """Shares that cover every key, in order; and how many of them there is room to measure at once."""
     firsts = _bucket_starts(timeline.starts)
     bucket_of = np.repeat(np.arange(len(firsts) - 1, dtype=np.uint8), np.diff(firsts))
-    decisions_before, facts_before = timeline.starts[firsts].astype(np.int64), np.zeros(len(firsts), np.int64)
-    dealt, size, at_once = [], 0, 1
+    decisions_before, facts_before = timeline.starts[firsts], np.zeros(len(firsts), np.int64)
+    dealt, size = [], 0
     for batch in facts:
         order, starts = by_bucket(view(batch["code"], np.int32), bucket_of, len(firsts) - 1)
-        dealt.append((pc.take(batch, order, boundscheck=False), starts))
+        dealt.append((pc.take(batch, order, boundscheck=False), starts.tolist()))
         facts_before += starts
-        size += dealt[-1][0].nbytes
-        cuts = np.append(np.flatnonzero(np.diff((facts_before + decisions_before)[:-1] // PART_ROWS, prepend=-1)), -1)
-        rows = np.diff(facts_before[cuts])
-        largest = room.working(np.diff(decisions_before[cuts]), rows, rows * (size // max(facts_before[-1], 1))).max()
-        at_once = (room.size - room.held(len(timeline.t), size)) // int(largest)
-        if bounded and at_once < 1:
+        size += dealt[-1][0].get_total_buffer_size()
+        if bounded and _at_once(room, decisions_before, facts_before, size) < 1:
             raise NoRoom
+    cuts = np.flatnonzero(np.diff((facts_before + decisions_before)[:-1] // PART_ROWS, prepend=-1))
+    cuts = np.append(cuts, len(firsts) - 1)
     shares = [
-        Share(*firsts[[low, high]].tolist(), pa.Table.from_batches([batch[at[low] : at[high]] for batch, at in dealt]))
-        for low, high in pairwise(cuts)
+        Share(int(firsts[a]), int(firsts[b]), pa.Table.from_batches([batch[at[a] : at[b]] for batch, at in dealt]))
+        for a, b in pairwise(cuts.tolist())
     ]
-    return shares, max(at_once, 1)
+    return shares, max(_at_once(room, decisions_before[cuts], facts_before[cuts], size), 1)
+
+
+def _at_once(room: Room, decisions_before: Array, facts_before: Array, size: int) -> int:
+    """How many parts fit beside all that is held, if each were as large as the largest."""
+    decisions, facts = int(np.diff(decisions_before).max()), int(np.diff(facts_before).max())
+    largest = room.working(decisions, facts, size * facts // max(int(facts_before[-1]), 1))
+    return (room.size - room.held(int(decisions_before[-1]), size)) // largest
 
 
 def by_bucket(codes: Array, bucket_of: Array, buckets: int) -> tuple[pa.Array, Array]:

@@ -1,6 +1,6 @@
 """Sweeps a lookup that does not fit in memory: a few keys at a time, and a busy key by stretches of decision time."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -8,13 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pitjoin.engines.protocol import Progress
 from pitjoin.engines.shelf import Shelf, Shelved, stacked
+from pitjoin.engines.streams import stream
 from pitjoin.engines.sweep.arrays import Array, to_arrow, view
 from pitjoin.engines.sweep.lookups import sweep
-from pitjoin.engines.sweep.matching import columns_read, key_types, stream, visible_between
+from pitjoin.engines.sweep.matching import columns_read, key_types
 from pitjoin.engines.sweep.room import Room
 from pitjoin.engines.sweep.shares import by_bucket
 from pitjoin.engines.sweep.stretches import needed, stretches
+from pitjoin.planning.queries import visible_between
 from pitjoin.planning.steps import ALWAYS, NEVER, Lookup
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.database import Database
@@ -26,8 +29,8 @@ MOST_BATCH_ROWS = 2**20
 class Split:
     """Puts decisions and facts on disk in piles, by the hash of their key."""
 
-    def __init__(self, database: Database, lookup: Lookup, shelf: Shelf, progress: Callable[[str], object]) -> None:
-        self.database, self.lookup, self.shelf, self.progress = database, lookup, shelf, progress
+    def __init__(self, database: Database, lookup: Lookup, progress: Progress) -> None:
+        self.database, self.lookup, self.shelf, self.progress = database, lookup, Shelf(database), progress
         self.room = Room.of(database, lookup)
         types = key_types(database, lookup)
         self._keys = list(types)
@@ -42,7 +45,7 @@ class Split:
         results: list[list[Shelved]] = [[] for _ in bounds[1:]]
         rounds = list(self._rounds())
         for number, piles in enumerate(rounds, 1):
-            self.progress(f"Sweeping {self.lookup.source}: part {number} of {len(rounds)}")
+            self.progress(f"sweeping part {number} of {len(rounds)}")
             decisions = [shelved for pile in piles for shelved in self._decisions[pile]]
             facts = [shelved for pile in piles for shelved in self._facts[pile]]
             for result in self._by_time(decisions, facts):

@@ -71,7 +71,7 @@ def _load(function: Callable[..., Any]) -> Callable[..., Any]:
     name = f"{function.__name__}-{_fingerprint(function.__module__)}.o"
     code = _read(name)
     if code is None:
-        ANNOUNCE.get()(f"Compiling the sweep's `{function.__name__}` loop, once for this machine")
+        ANNOUNCE.get()(f"compiling the sweep's `{function.__name__}` loop, once for this machine")
         code = _compile(function)
         _write(name, code)
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())

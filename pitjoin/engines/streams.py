@@ -1,0 +1,21 @@
+"""Reading a query's rows as they come, so that they are never all in memory."""
+
+from collections.abc import Iterator
+
+import duckdb
+import pyarrow as pa
+
+from pitjoin.storage.database import Database
+
+
+def stream(database: Database, query: str, rows: int) -> Iterator[pa.RecordBatch]:
+    """Batches of at most `rows`, in order; always at least one. Nothing else may use `database` meanwhile."""
+    try:
+        with database.connection.sql(query).to_arrow_reader(rows) as reader:
+            schema = reader.schema
+            yield next(reader, None) or pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)
+            yield from reader
+    except OSError as error:  # Arrow passes on only the text of DuckDB's errors
+        name = str(error).partition(" Error: ")[0].replace(" ", "").lower() + "exception"
+        kinds = {known.lower(): kind for known, kind in vars(duckdb).items()}
+        raise kinds.get(name, duckdb.Error)(str(error)) from None

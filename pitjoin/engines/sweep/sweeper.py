@@ -1,0 +1,53 @@
+"""Sweeps the lookups of one ledger, within the memory limit."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import pyarrow as pa
+
+from pitjoin.engines.columns import Columns
+from pitjoin.engines.protocol import Progress
+from pitjoin.engines.sweep.kernels.compiling import ANNOUNCE
+from pitjoin.engines.sweep.lookups import sweep
+from pitjoin.engines.sweep.room import NoRoom, Room
+from pitjoin.engines.sweep.splitting import Split
+from pitjoin.engines.sweep.timeline import Timeline
+from pitjoin.planning.steps import Lookup
+from pitjoin.storage.database import Database
+
+TIMELINE_BYTES = 40
+"""For each decision, at most."""
+
+
+class Sweeper:
+    def __init__(self, database: Database, ledger: Columns, progress: Progress) -> None:
+        self.database, self.ledger, self.progress = database, ledger, progress
+        self._timelines: dict[tuple[str, ...], Timeline] = {}
+
+    def add(self, lookup: Lookup) -> None:
+        """Adds the lookup's measures to the ledger."""
+        announcing = ANNOUNCE.set(self.progress)
+        try:
+            if (result := self._in_memory(lookup)) is not None:
+                self.ledger.add(result)
+            else:
+                self._timelines.clear()
+                self.ledger.add_chunks(Split(self.database, lookup, self.progress).sweep(self._decisions(lookup)))
+        finally:
+            ANNOUNCE.reset(announcing)
+
+    def _in_memory(self, lookup: Lookup) -> pa.Table | None:
+        room, rows = Room.of(self.database, lookup), sum(self.ledger.sizes)
+        if room.held(rows, 0) > room.size:
+            return None
+        if lookup.keys not in self._timelines:
+            if len(self._timelines) * rows * TIMELINE_BYTES > room.size // 8:
+                self._timelines.clear()
+            self._timelines[lookup.keys] = Timeline(pa.concat_tables(self._decisions(lookup)))
+        with suppress(NoRoom):
+            return sweep(self.database, lookup, self._timelines[lookup.keys], bounded=True)
+        return None
+
+    def _decisions(self, lookup: Lookup) -> Iterator[pa.Table]:
+        names = ["t", *(f"key_{index}" for index in range(len(lookup.keys)))]
+        return (chunk.rename_columns(names) for chunk in self.ledger.chunks(["t", *lookup.keys]))
