@@ -20,8 +20,15 @@ def init(
 ) -> None:
     """Write a first features.py for your own tables.
 
+    A --read option is for every table, unless it starts with one and a colon: orders.csv:encoding=cp1252
+
     Example: pitjoin init orders.csv payments.parquet
     """
     with progress("reading the tables"):
-        starter = pj.init(*(table(place, read) for place in tables), path=output)
+        starter = pj.init(*(table(place, _for_table(place, tables, read or [])) for place in tables), path=output)
     finish(starter, as_json)
+
+
+def _for_table(place: str, tables: list[str], read: list[str]) -> list[str]:
+    others = tuple(f"{other}:" for other in tables if other != place)
+    return [option.removeprefix(f"{place}:") for option in read if not option.startswith(others)]

@@ -1,5 +1,6 @@
 """The arguments and options that several commands share."""
 
+import ast
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -48,16 +49,18 @@ def pairs(option: str, given: Iterable[str] | None) -> dict[str, str]:
 
 def table(place: str | Path, read: Iterable[str] | None = None) -> "Data":
     """A table named on the command line. Its path is made absolute, so call this before opening a spec."""
-    options: dict[str, Any] = {"time_format": {}, "text": []}
-    for given in read or ():
-        [(name, value)] = pairs("--read", [given]).items()
-        if name == "text":
-            options[name].append(value)
-        elif name.startswith("time_format."):
-            options["time_format"][name.removeprefix("time_format.")] = value
-        elif name in ("time_format", "data") or name in options:
-            raise unusable(f"--read cannot take `{name}` like that", "give each once, and time_format.COLUMN=FORMAT")
-        else:
-            options[name] = value
-    data = pj.Data(data=place, **options)
+    data = pj.Data.model_validate(_reader_options(read) | {"data": place})
     return data if data.is_url else data.model_copy(update={"data": str(Path(place).expanduser().absolute())})
+
+
+def _reader_options(read: Iterable[str] | None) -> dict[str, Any]:
+    """Values are bare text or, so that a finding's advice can be pasted, Python literals."""
+    options: dict[str, Any] = {}
+    for name, text in pairs("--read", read).items():
+        field, _, column = name.partition(".")
+        try:
+            value = ast.literal_eval(text) if text.startswith(("{", "[", "'", '"')) else text
+            options[field] = options.get(field, {}) | {column: value} if column else value
+        except (SyntaxError, TypeError, ValueError):
+            raise unusable(f"--read cannot make sense of `{name}={text}`") from None
+    return options

@@ -6,7 +6,7 @@ import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, TextIO
 
@@ -52,9 +52,10 @@ def refuse(findings: Sequence[Finding], as_json: bool) -> int:
     from pitjoin.reports.values import jsonable
 
     if as_json:
-        print(json.dumps({"ok": False, "findings": jsonable(findings)}, indent=2), flush=True)
-    else:
-        _write(as_text([Findings(findings)]), sys.stderr)
+        with suppress(OSError):  # the fault may be that stdout cannot be written
+            print(json.dumps({"ok": False, "findings": jsonable(findings)}, indent=2), flush=True)
+            return _status(findings)
+    _write(as_text([Findings(findings)]), sys.stderr)
     return _status(findings)
 
 
@@ -63,6 +64,8 @@ def _status(findings: Sequence[Finding]) -> int:
 
 
 def _write(text: str, stream: TextIO) -> None:
+    if "utf" not in (stream.encoding or "utf").lower():
+        text = text.replace("─", "-")
     if not stream.isatty():
         print(text, file=stream, flush=True)
         return

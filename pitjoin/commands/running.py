@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -67,7 +68,17 @@ def _dispatch(arguments: Sequence[str]) -> int:
 
 
 def _refuse(findings: Sequence[Finding], arguments: Sequence[str]) -> int:
-    """A message may quote an argument, and a URL may hold a password."""
-    for url in (pj.Data(data=match[0]) for argument in arguments if (match := re.search(r"[\w+]+://.*", argument))):
-        findings = [replace(finding, message=url.without_secrets(finding.message)) for finding in findings]
+    for argument in arguments:
+        findings = [_as_typed(finding, argument, scoped=arguments[0] == "init") for finding in findings]
     return refuse(findings, "--json" in arguments)
+
+
+def _as_typed(finding: Finding, argument: str, scoped: bool) -> Finding:
+    """Fits a finding to a table that was named on the command line: no password, and advice that can be typed."""
+    if url := re.search(r"[\w+]+://.*", argument):
+        return replace(finding, message=pj.Data(data=url[0]).without_secrets(finding.message))
+    advised = re.search(rf"\b({'|'.join(pj.Data.model_fields)})=", finding.help)
+    if advised and Path(argument).suffix and Path(argument).name in finding.message and "--read" not in finding.help:
+        option = f"{argument}:" * scoped + advised[0]
+        return replace(finding, help=f'{finding.help}; here, as --read "{option}..."')
+    return finding
