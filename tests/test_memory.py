@@ -1,0 +1,121 @@
+"""A build that has to split and spill gives the same table as one that does not."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import pitjoin as pj
+from pitjoin.engines import local, sizes
+from pitjoin.engines.sweep import room, splitting
+
+HOUR = 3_600_000_000
+AGGREGATES = ["count", "sum", "mean", "min", "std", "skew", "count_distinct", "median", "mode", "first", "last3"]
+
+
+def stamps(micros):
+    return pa.array(micros + 17, pa.timestamp("us"))
+
+
+def shop(features, events=3000, decisions=400, **clocks):
+    """Half of the rows have one key, and a few decisions have none."""
+    rng = np.random.default_rng(5)
+
+    def users(rows):
+        return np.where(rng.random(rows) < 0.5, 0, rng.integers(40, size=rows))
+
+    at = rng.permutation(events) * HOUR
+    table = {
+        "user": users(events),
+        "at": stamps(at),
+        "arrived": stamps(at + rng.permutation(events) * 60_000_000),
+        "record": rng.integers(events, size=events),
+        "amount": pa.array(rng.integers(100, size=events) / 4, mask=rng.random(events) < 0.1),
+        "cents": rng.integers(2**50, size=events),
+        "item": rng.choice(["tea", "jam", "oil"], events),
+    }
+    visits = {
+        "user": pa.array(users(decisions), mask=rng.random(decisions) < 0.05),
+        "at": stamps(rng.integers(events, size=decisions) * HOUR),
+        "bought": rng.random(decisions) < 0.3,
+    }
+    orders = pj.Source(name="orders", data=pa.table(table), event_time="at", lag="1h", **clocks)
+    source = pj.Source(name="visits", data=pa.table(visits), event_time="at", lag="0s")
+    return pj.FeatureSet(
+        name="shop",
+        decisions=pj.Decisions(source=source, horizon="1d", keep=["user"]),
+        allowed_sources=["orders", "visits"],
+        features=features(orders),
+        label=pj.Label(name="label", value="bought", known_after="1d"),
+    )
+
+
+def mixed(orders):
+    return [
+        pj.Window(name="spent", source=orders, by="user", value="amount", aggregate=AGGREGATES, window=["5d", "all"]),
+        pj.Window(name="cents", source=orders, by=[], value="cents", aggregate=["sum", "since_last"], window="9d"),
+        pj.Latest(name="item", source=orders, by="user"),
+        pj.Window(name="liked", source=orders, by="item", value="amount", aggregate="mean", window="3d"),
+        pj.Derived(name="share", value="spent_sum_5d / spent_sum_all"),
+        pj.TargetMean(name="rate", by="user"),
+    ]
+
+
+@pytest.fixture
+def cramp(monkeypatch):
+    """Leaves the sweep about 200 kB and the ledger 20 kB, in chunks of 150 rows."""
+
+    def cramped(spec, **options):
+        with monkeypatch.context() as patch:
+            patch.setattr(room, "SWEEP_SHARE", 2e-4)
+            patch.setattr(local, "LEDGER_SHARE", 2e-5)
+            patch.setattr(sizes, "MOST_CHUNK_ROWS", 150)
+            patch.setattr(splitting, "PILES", 8)
+            return pj.build(spec, memory_limit="1GB", **options).to_arrow()
+
+    return cramped
+
+
+def assert_same(table, expected):
+    assert table.schema == expected.schema
+    for name in expected.column_names:
+        wanted = expected[name].to_pylist()
+        close = pa.types.is_floating(expected[name].type)
+        assert table[name].to_pylist() == (pytest.approx(wanted, abs=1e-9) if close else wanted), name
+
+
+@pytest.mark.parametrize("clocks", [{}, {"arrival_time": "arrived", "record_id": "record"}], ids=["plain", "versions"])
+def test_the_limit_and_the_threads_change_no_value(cramp, clocks):
+    spec, stages = shop(mixed, **clocks), []
+    expected = pj.build(spec, engine="sql").to_arrow()
+    assert_same(cramp(spec, engine="sweep", threads=3, progress=stages.append), expected)
+    assert any(stage.startswith("sweeping part 2") for stage in stages)
+    assert_same(pj.build(spec, engine="sweep", threads=1).to_arrow(), expected)
+
+
+def test_the_sql_engine_works_chunk_by_chunk(cramp):
+    spec = shop(mixed, events=300)
+    assert_same(cramp(spec, engine="sql"), pj.build(spec, engine="sweep").to_arrow())
+
+
+def test_a_tie_is_found_in_whichever_part_holds_it(cramp):
+    def features(orders):
+        twin = orders.data.slice(0, 1).set_column(6, "item", pa.array(["soap"]))
+        doubled = orders.model_copy(update={"data": pa.concat_tables([orders.data, twin])})
+        return [pj.Window(name="items", source=doubled, by="user", value="item", aggregate="last100", window="all")]
+
+    counts = []
+    for build in (cramp, pj.build):
+        with pytest.raises(pj.PitjoinError, match="ambiguous-tie") as raised:
+            build(shop(features), engine="sweep")
+        counts.append([finding.count for finding in raised.value.findings if finding.code == "ambiguous-tie"])
+    assert counts[0] == counts[1]
+
+
+@pytest.mark.parametrize("engine", ["sql", "sweep"])
+@pytest.mark.parametrize("value", ["item::INTEGER", "cents * 4096"])
+def test_a_value_that_fails_on_the_data_names_its_feature(cramp, engine, value):
+    def features(orders):
+        return [pj.Window(name="bad", source=orders, by="user", value=value, aggregate="sum", window="all")]
+
+    with pytest.raises(pj.PitjoinError, match=r"invalid-expression.*`bad`"):
+        cramp(shop(features), engine=engine)
