@@ -4,13 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pitjoin.audits.auditing import audit as audit
+    from pitjoin.audits.comparison import Comparison as Comparison
+    from pitjoin.audits.comparison import compare as compare
+    from pitjoin.audits.explanation import Explanation as Explanation
+    from pitjoin.audits.explanation import explain as explain
+    from pitjoin.audits.probing import Probe as Probe
+    from pitjoin.audits.probing import probe as probe
     from pitjoin.audits.screening import screen as screen
     from pitjoin.audits.splits import TimeSplit as TimeSplit
     from pitjoin.audits.transformer import FeatureTransformer as FeatureTransformer
+    from pitjoin.audits.verdicts import Audit as Audit
     from pitjoin.builds.assertion import assert_valid as assert_valid
     from pitjoin.builds.building import build as build
     from pitjoin.builds.built import Built as Built
     from pitjoin.builds.built import load as load
+    from pitjoin.builds.description import Description as Description
+    from pitjoin.builds.description import describe as describe
     from pitjoin.builds.script import to_sql as to_sql
     from pitjoin.builds.starter import init as init
     from pitjoin.builds.validation import Validation as Validation
@@ -34,6 +44,12 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that a command pays only for what it runs.
 _NAMES = {
+    "audits.auditing": ("audit",),
+    "audits.comparison": ("Comparison", "compare"),
+    "audits.explanation": ("Explanation", "explain"),
+    "audits.probing": ("Probe", "probe"),
+    "audits.verdicts": ("Audit",),
+    "builds.description": ("Description", "describe"),
     "audits.screening": ("screen",),
     "audits.splits": ("TimeSplit",),
     "audits.transformer": ("FeatureTransformer",),

@@ -14,7 +14,7 @@ from pitjoin.rules.timing import Clock, columns_of
 from pitjoin.specs.durations import ZERO
 from pitjoin.specs.expressions import Expression
 from pitjoin.specs.labels import Label
-from pitjoin.specs.quoting import identifier
+from pitjoin.specs.quoting import identifier, literal
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Request:
     """The columns that those rows have."""
     at: date | None = None
     """One time for every decision."""
+    only: tuple[int, ...] | None = None
+    """The positions of the few rows that are wanted."""
 
     @property
     def scoring(self) -> bool:
@@ -98,9 +100,12 @@ class DecisionRows:
     @property
     def chosen(self) -> str:
         """A condition: the row is a decision."""
-        where = self.where and self.binding.raw(self.table, self.where).cast("BOOLEAN").sql
+        where = self.binding.raw(self.table, self.where).cast("BOOLEAN").sql if self.where else None
         exists = "event <= t" if self.request.at and not self.request.relation else None
-        return all_of([where, exists])
+        only = self.request.only
+        return all_of(
+            [where, exists, None if only is None else f"row IN (SELECT unnest({literal(str(list(only)))}::BIGINT[]))"]
+        )
 
     def query(self, columns: Mapping[str, str], conditions: Iterable[str]) -> str:
         """Reads `row`, `t`, `event`, the table's columns and, with a label, `label` and `label_clock`."""
@@ -113,6 +118,8 @@ class DecisionRows:
         }
         if self.versioned:
             steps["first_versions"] = self._first_versions()
+        if self.label_has_states:
+            steps["label_states"] = fill("label_states", rows=list(steps)[-1])
         query = fill("decisions", columns=aliased(columns), rows=list(steps)[-1], conditions=all_of(conditions))
         return chained(steps, query + "\nORDER BY row" * self.versioned)
 
@@ -150,13 +157,39 @@ class DecisionRows:
         spec = self.binding.resolved.spec.label
         if not (self.label and self.label.value and isinstance(spec, Label)):
             return {"label": "NULL", "label_clock": "NULL"} if self.versioned else {}
-        value = self.binding.value(self.table, self.label.value).sql
-        if self.versioned and self.table.deleted:
-            value = f"CASE WHEN {self.table.deleted.sql(column)}::BOOLEAN IS NOT TRUE THEN {value} END"
-        ticks = [tick for name in self.label.value.columns if (tick := self._written(name)) != ALWAYS]
+        ticks = list(dict.fromkeys(self.label_clocks.values()))
         if spec.known_after is not None:
             ticks = [f"nullif({tick}, {NEVER})" for tick in ticks]
+        value = self._label_states(self.label.value, ticks) if self.label_has_states else self._value(self.label.value)
+        if self.versioned and self.table.deleted:
+            value = f"CASE WHEN {self.table.deleted.sql(column)}::BOOLEAN IS NOT TRUE THEN {value} END"
         return {"label": value, "label_clock": combined("greatest", ticks, ALWAYS)}
+
+    @property
+    def label_clocks(self) -> dict[str, str]:
+        """When each of the label's columns is written, for those that have a clock."""
+        names = columns_of(self.label and self.label.value)
+        return {name: tick for name in names if (tick := self._written(name)) != ALWAYS}
+
+    @property
+    def label_has_states(self) -> bool:
+        """A `TargetMean` must not wait past `known_after`: the wait itself would show that something comes later."""
+        spec = self.binding.resolved.spec.label
+        due = isinstance(spec, Label) and spec.known_after is not None
+        return self.history and due and not self.reading.today and bool(self.label_clocks)
+
+    def _value(self, label: Expression, render: Render = column) -> str:
+        return self.binding.value(self.table, label, render).sql
+
+    def _label_states(self, label: Expression, ticks: list[str]) -> str:
+        def stood(name: str) -> str:
+            tick = self.label_clocks.get(name)
+            unwritten = f"nullif({tick}, {NEVER}) > since"
+            return f"CASE WHEN {unwritten} THEN NULL ELSE {column(name)} END" if tick else column(name)
+
+        until = ", ".join([*(f"CASE WHEN {tick} > since THEN {tick} END" for tick in ticks), NEVER])
+        state = f"{{'since': since, 'until': least({until}), 'label': {self._value(label, stood)}}}"
+        return f"[{state} FOR since IN list_distinct([{', '.join([ALWAYS, *ticks])}])]"
 
     def _written(self, name: str) -> str:
         timing = self.table.timing(name)

@@ -111,10 +111,10 @@ class Facts:
         steps = self.rows()
         if self.clocks:
             steps["states"] = self._states(list(steps)[-1])
-        opens, closes = self._interval()
+        opens, closes = self.interval()
         event = f"coalesce({self.event}, {ALWAYS})" if not self.reading.windows else self.event
         sound = [f"{name} IS NOT NULL" for name in (*self.keys, "event")]
-        live = self.table.deleted and f"{self.holds(self.table.deleted)} IS NOT TRUE"
+        live = f"{self.holds(self.table.deleted)} IS NOT TRUE" if self.table.deleted else None
         facts = fill(
             "facts",
             columns=aliased({**self.keys, "event": event, "opens": opens, "closes": closes, **self.order, **values}),
@@ -185,7 +185,7 @@ class Facts:
             masked=aliased(self.masks("since")),
         )
 
-    def _interval(self) -> tuple[str, str]:
+    def interval(self) -> tuple[str, str]:
         opens = ["since" if self.clocks else "there"]
         closes = ["until"] * bool(self.clocks) + ["replaced"] * bool(self.table.record) + ["gone"] * self.ends
         if not self.reading.future:

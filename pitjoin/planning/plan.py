@@ -40,6 +40,8 @@ class Plan:
         in_order = [node for node in resolved.nodes if node in self.nodes]
         self.rows = DecisionRows([*in_order, *keyed], binding, reading, request, self.history)
         self.measures: list[Measures] = []
+        self.label_lookups: dict[Node, Lookup] = {}
+        """For each `TargetMean`, the lookup of the labels with its own key."""
         self._fields = {"row": '"row"', "t": '"t"', DECISION_TIME: self._decision_time()}
         self.unfit_keys: dict[str, tuple[Node, Term]] = {}
         """Ledger columns that hold each float key which cannot stand for an integer."""
@@ -52,6 +54,7 @@ class Plan:
         ]
         if self.history:
             self._fields |= {name: identifier(name) for name in ("there", "replaced")}
+            self._fields["label_until"] = "label_until" if self.rows.label_has_states else NEVER
         self.written = {} if self.history else self._outputs(in_order)
         """The node behind each column of the result, and its ledger column."""
         label = resolved.spec.label
@@ -133,18 +136,18 @@ class Plan:
         self._fields |= self._censored(node, "label", f"greatest({', '.join(known)})")
 
     def _censored(self, node: Node, value: str, known: str) -> dict[str, str]:
-        """A label that is known only after the data ends is NULL."""
+        observed = self.observed(node, known)
+        return {LABEL: value if observed == "true" else f"CASE WHEN {observed} THEN {value} END", LABEL_TICK: known}
+
+    def observed(self, label: Node, known: str) -> str:
+        """A condition: a label that is known at this tick was known before the data ended."""
         spec = self.binding.resolved.spec
-        if spec.label and spec.label.observed_until:
-            until, source = (
-                moment(spec.label.observed_until),
-                node.source.spec if node.source else spec.decisions.source,
-            )
-            last = self.binding.ticks.moment(until, source, first=False)
-            # A window that is open at its end is complete at the midnight after the last day.
-            complete = node.kind == "Outcome" and not isinstance(until, datetime) and not source.inclusive
-            value = f"CASE WHEN {known} <= later({last}, {int(complete)}) THEN {value} END"
-        return {LABEL: value, LABEL_TICK: known}
+        if not (spec.label and spec.label.observed_until):
+            return "true"
+        until, source = moment(spec.label.observed_until), label.source.spec if label.source else spec.decisions.source
+        # A window that is open at its end is complete at the midnight after the last day.
+        complete = label.kind == "Outcome" and not isinstance(until, datetime) and not source.inclusive
+        return f"{known} <= later({self.binding.ticks.moment(until, source, first=False)}, {int(complete)})"
 
     def _add_target_mean(self, node: Node, spec: TargetMean) -> None:
         resolved, ticks = self.binding.resolved, self.binding.ticks
@@ -160,7 +163,8 @@ class Plan:
                 for aggregate, type in ((COUNT, "BIGINT"), (AGGREGATES["sum"], "DOUBLE"))
             )
             facts = self._label_facts(node, relation, theirs)
-            self._steps.append(Lookup(f"lookup_{len(self._steps)}", relation, facts, ours, measures))
+            self._steps.append(lookup := Lookup(f"lookup_{len(self._steps)}", relation, facts, ours, measures))
+            self.label_lookups.setdefault(node, lookup)
             totals += [measure.name for measure in measures]
         n, total, all_n, all_total = map(identifier, totals)
         smoothing = literal(float(spec.smoothing))
@@ -176,7 +180,8 @@ class Plan:
             opens = ALWAYS if self.reading.future else f"later(t, {wait})"
         columns = {f"key_{index}": identifier(key) for index, key in enumerate(keys)}
         conditions = [*(f"{key} IS NOT NULL" for key in columns), f"replaced = {NEVER}" if self.reading.today else None]
-        columns |= {"event": "t", "opens": opens, "closes": "replaced", "value_0": "CAST(label AS DOUBLE)"}
+        closes = f"least(replaced, later(label_until, {wait}))"
+        columns |= {"event": "t", "opens": opens, "closes": closes, "value_0": "CAST(label AS DOUBLE)"}
         return fill("label_facts", columns=aliased(columns), history=identifier(history), conditions=all_of(conditions))
 
     def _outputs(self, nodes: Sequence[Node]) -> dict[str, tuple[Node, str]]:

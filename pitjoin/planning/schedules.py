@@ -27,7 +27,12 @@ def calendar(entities: Node, schedule: Schedule, binding: Binding, at: date | No
     facts = Facts([entities], binding, AS_OF)
     start = ticks.moment(at or moment(schedule.start), source, first=True)
     end = start if at else ticks.moment(moment(schedule.end), source, first=False)
-    grid = {"start": start, "end": end, "period": ticks.span(duration(schedule.period)), "keys": ", ".join(facts.keys)}
+    grid: dict[str, str | int] = {
+        "start": start,
+        "end": end,
+        "period": ticks.span(duration(schedule.period)),
+        "keys": ", ".join(facts.keys),
+    }
     known = fill("entities", facts=facts.query({}, facts.conditions(entities)), **grid)
     columns = dict(zip(entities.row.schema or (), facts.keys, strict=False))
     columns[DECISION_TIME] = ticks.timestamp("t", nanoseconds=False).sql

@@ -87,8 +87,8 @@ class Window(Feature):
     def variants(self) -> list[Variant]:
         buckets = [[(column, value) for value in values] for column, values in self.per.items()]
         return [
-            Variant(self._name(aggregate, window, bucket), aggregate, window, tuple(bucket))
-            for aggregate, window, *bucket in product(_each(self.aggregate), _each(self.window), *buckets)
+            Variant(self._name(aggregate, window, bucket), aggregate, window, bucket)
+            for aggregate, window, bucket in product(_each(self.aggregate), _each(self.window), product(*buckets))
         ]
 
     def _name(self, aggregate: str, window: str, bucket: Sequence[tuple[str, Scalar]]) -> str:

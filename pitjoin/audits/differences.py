@@ -1,0 +1,135 @@
+"""Where two tables disagree: rows paired in any order, values held to a tolerance that only rounding can meet."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+TOLERANCE = 1e-9
+SINGLE_TOLERANCE = 1e-6
+"""For a column that was stored as 32-bit floats."""
+
+Mask = NDArray[np.bool_]
+Places = NDArray[np.intp]
+
+
+def is_number(type: pa.DataType) -> bool:
+    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    return any(kind(type) for kind in kinds)
+
+
+def floats(column: pa.ChunkedArray) -> NDArray[np.float64]:
+    """With NaN for NULL."""
+    return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), np.float64)
+
+
+def differs(a: pa.ChunkedArray, b: pa.ChunkedArray) -> Mask:
+    """For each row, whether the values disagree. NULL and NaN agree with each other, and with nothing else."""
+    single = pa.float32() in (a.type, b.type)
+    a, b = _alike(a, b)
+    if pa.types.is_floating(a.type):
+        x, y = floats(a), floats(b)
+        unequal = np.flatnonzero(~((x == y) | (np.isnan(x) & np.isnan(y))))
+        sizes = np.abs(y[:: len(y) // 10_000 + 1])
+        sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+        # A sum that cancels to about zero is off by a share of its terms, not of itself.
+        floor = TOLERANCE * float(np.median(sizes)) if len(sizes) else TOLERANCE**2
+        mask = np.zeros(len(x), np.bool_)
+        mask[unequal] = ~np.isclose(x[unequal], y[unequal], SINGLE_TOLERANCE if single else TOLERANCE, floor)
+        return mask
+    if pa.types.is_nested(a.type):
+        return np.array([x != y for x, y in zip(a.to_pylist(), b.to_pylist(), strict=True)], np.bool_)
+    unlike = pc.coalesce(pc.not_equal(a, b), pc.not_equal(a.is_null(), b.is_null()))
+    return np.asarray(unlike.to_numpy(zero_copy_only=False), np.bool_)
+
+
+def pair(left: pa.Table, right: pa.Table, on: Sequence[str], then: Sequence[str] = ()) -> Places:
+    """For each row of `left`, its row of `right`, or -1. No row is used twice.
+
+    Rows that agree on `on` are lined up by the columns `then`, starting with those on which the tables agree best.
+    """
+    ours, theirs = _groups(left, right, on)
+    places = _matched(ours, theirs, [], [])
+    repeated = np.bincount(np.concatenate([ours, theirs]), minlength=1) > 2
+    if not (then and repeated.any()):
+        return places
+    mine, others = np.flatnonzero(repeated[ours]), np.flatnonzero(repeated[theirs])
+    ranked = []
+    for name in then:
+        a, b = left[name].take(mine), right[name].take(others)
+        if not pa.types.is_nested(a.type) and not pa.types.is_nested(b.type):
+            x, y = np.split(_ranks(a, b), [len(mine)])
+            found = _matched(ours[mine], theirs[others], [x], [y])
+            ranked.append((int(differs(a.filter(found >= 0), b.take(found[found >= 0])).sum()), x, y))
+    ranked.sort(key=lambda entry: entry[0])
+    found = _matched(ours[mine], theirs[others], [x for _, x, _ in ranked], [y for _, _, y in ranked])
+    places[mine] = np.append(others, -1)[found]
+    return places
+
+
+def _alike(a: pa.ChunkedArray, b: pa.ChunkedArray) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
+    """Both in one type, which loses nothing of either unless one is a float."""
+    a, b = _plain(a), _plain(b)
+    types = (a.type, b.type)
+    if a.type == b.type:
+        return a, b
+    if all(map(is_number, types)) and any(map(pa.types.is_floating, types)):
+        common = pa.float64()
+    elif all(map(is_number, types)):
+        a, b = (side.cast(pa.int8()) if pa.types.is_boolean(side.type) else side for side in (a, b))
+        common = pa.decimal256(76, max(getattr(type, "scale", 0) for type in types))
+        common = pa.int64() if all(map(pa.types.is_signed_integer, (a.type, b.type))) else common
+    elif all(pa.types.is_timestamp(type) or pa.types.is_date(type) for type in types):
+        common = pa.timestamp("ns" if "ns" in (getattr(type, "unit", None) for type in types) else "us")
+    elif all(map(pa.types.is_nested, types)):
+        return a, b
+    else:
+        return _texts(a), _texts(b)
+    return a.cast(common, safe=False), b.cast(common, safe=False)
+
+
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+
+
+def _texts(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_nested(column.type) or pa.types.is_interval(column.type):
+        return pa.chunked_array([[None if value is None else str(value) for value in column.to_pylist()]], pa.string())
+    return column.cast(pa.string())
+
+
+def _joined(a: pa.ChunkedArray, b: pa.ChunkedArray) -> pa.Array:
+    a, b = _alike(a, b)
+    return pa.chunked_array([*a.chunks, *b.chunks], a.type).combine_chunks()
+
+
+def _ranks(a: pa.ChunkedArray, b: pa.ChunkedArray) -> Places:
+    both = _joined(a, b)
+    if pa.types.is_floating(both.type):
+        both = pa.array(floats(both).astype(np.float32), from_pandas=True)  # so that rounding does not reorder
+    return np.asarray(pc.rank(both, tiebreaker="dense").to_numpy(), np.intp)
+
+
+def _groups(left: pa.Table, right: pa.Table, on: Sequence[str]) -> list[Places]:
+    """A number for each row of each table, equal where the columns `on` are."""
+    groups = np.zeros(len(left) + len(right), np.intp)
+    for name in on:
+        own = _joined(left[name], right[name]).dictionary_encode(null_encoding="encode")
+        groups = pa.array(groups * len(own.dictionary) + own.indices.to_numpy()).dictionary_encode().indices.to_numpy()
+        groups = groups.astype(np.intp)
+    return np.split(groups, [len(left)])
+
+
+def _matched(ours: Places, theirs: Places, our_ranks: Sequence[Places], their_ranks: Sequence[Places]) -> Places:
+    """Pairs the nth row of each group with the nth of the other table's."""
+    our_order, their_order = np.lexsort([*our_ranks[::-1], ours]), np.lexsort([*their_ranks[::-1], theirs])
+    groups = max(ours.max(initial=0), theirs.max(initial=0)) + 1
+    our_sizes, their_sizes = np.bincount(ours, minlength=groups), np.bincount(theirs, minlength=groups)
+    group = ours[our_order]
+    nth = np.arange(len(ours)) - (np.cumsum(our_sizes) - our_sizes)[group]
+    there = nth < their_sizes[group]
+    places = np.full(len(ours), -1, np.intp)
+    places[our_order[there]] = their_order[((np.cumsum(their_sizes) - their_sizes)[group] + nth)[there]]
+    return places

@@ -1,0 +1,160 @@
+"""compare, audit and probe, on a small simulated shop."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.preprocessing import StandardScaler
+
+import pitjoin as pj
+
+START = pd.Timestamp("2024-01-01")
+
+
+@pytest.fixture(scope="module")
+def orders():
+    random = np.random.default_rng(0)
+    hours = np.sort(random.choice(24 * 60, 300, replace=False))
+    return pd.DataFrame(
+        {
+            "id": range(300),
+            "customer": random.choice(list("abcdef"), 300),
+            "t": START + pd.to_timedelta(hours, "h"),
+            "amount": random.gamma(2, 20, 300).round(2),
+            "bad": random.random(300) < 0.3,
+        }
+    )
+
+
+def shop(orders, *features, keep=("id",), **source):
+    table = pj.Source(name="orders", data=orders, event_time="t", **{"lag": "0s"} | source)
+    spent = pj.Window(name="spent", source=table, by="customer", value="amount", aggregate="mean", window="7d")
+    return pj.FeatureSet(
+        name="shop",
+        decisions=pj.Decisions(source=table, horizon="2d", keep=keep),
+        allowed_sources=["orders"],
+        features=[spent, *features],
+        label=pj.Label(name="bad", value="bad", known_after="3d"),
+    )
+
+
+def rolling(orders, closed):
+    means = orders.groupby("customer").rolling("7D", on="t", closed=closed)["amount"].mean()
+    return orders.join(means.rename("spent"), on=["customer", "t"])[["id", "t", "spent", "bad"]]
+
+
+def test_compare_gives_the_group_by_and_sizes_the_gap(orders):
+    comparison = pj.compare(shop(orders))
+    naive, as_of = orders.groupby("customer").amount.transform("mean"), rolling(orders, "left").spent
+    assert comparison.naive["spent"].to_pylist() == pytest.approx(naive.tolist())
+    gap = comparison.features["spent"]
+    assert (gap.share, gap.unknown) == (1, as_of.isna().sum())
+    assert gap.mean == pytest.approx((naive - as_of).abs().mean())
+    assert gap.worst[0]["row"]["id"] == (naive - as_of).abs().idxmax()
+
+
+def test_compare_runs_a_leaky_spec_but_not_a_malformed_one(orders):
+    comparison = pj.compare(shop(orders, lag="3d"))
+    assert [finding.code for finding in comparison.findings] == ["lag-exceeds-horizon"]
+    assert not comparison.ok
+    with pytest.raises(pj.PitjoinError, match="unknown-column"):
+        pj.compare(shop(orders, pj.Derived(name="x", value="spend")))
+
+
+def test_an_honest_table_is_verified_in_any_order(orders):
+    audit = pj.audit(rolling(orders, "left").sample(frac=1, random_state=0), shop(orders))
+    assert audit.ok
+    assert {name: column.verdict for name, column in audit.columns.items()} == {"spent": "verified", "bad": "verified"}
+
+
+def test_each_leak_is_named(orders):
+    def reading(table, **source):
+        column = pj.audit(table, shop(orders, **source)).columns["spent"]
+        return column.verdict, column.reading
+
+    honest = rolling(orders, "left")
+    whole = honest.assign(spent=orders.groupby("customer").amount.transform("mean"))
+    assert reading(whole) == ("leak", "whole table")
+    assert reading(rolling(orders, "both")) == ("leak", "own instant included")
+    assert reading(honest, lag="1d") == ("leak", "lag ignored")
+    assert reading(honest.assign(spent=honest.spent + 1)) == ("mismatch", None)
+    assert reading(pd.concat([honest[:200], whole[200:]])) == ("leak", "whole table")
+
+
+def test_a_correction_read_too_early_is_a_leak():
+    hours = [START + pd.Timedelta(hours=hour) for hour in range(10)]
+    scores = pd.DataFrame({"id": 1, "k": "a", "t": hours[1], "seen": [hours[1], hours[8]], "v": [10, 99]})
+    source = pj.Source(name="s", data=scores, event_time="t", lag="0s", arrival_time="seen", record_id="id")
+    rows = pj.Source(name="d", data=pd.DataFrame({"k": "a", "t": [hours[0], hours[4], hours[9]]}), event_time="t")
+    spec = pj.FeatureSet(
+        name="x",
+        decisions=pj.Decisions(source=rows, horizon="1d"),
+        allowed_sources=["s"],
+        features=[pj.Latest(name="v", source=source, by="k")],
+    )
+    assert pj.audit(rows.data[["t"]].assign(v=[None, 99, 99]), spec).columns["v"].reading == "latest version"
+
+
+def test_audit_fails_closed(orders):
+    honest, spec = rolling(orders, "left"), shop(orders)
+    assert pj.audit(honest.fillna({"spent": 0}), spec).columns["spent"].verdict == "mismatch"
+    assert pj.audit(honest.assign(extra=1), spec).columns["extra"].verdict == "unverified"
+    assert pj.audit(honest.assign(extra=1), spec, ignore=["extra"]).ok
+    assert pj.audit(honest.drop(columns="spent"), spec).columns["spent"].verdict == "unverified"
+    for unpaired in (honest[1:], pd.concat([honest, honest[:1]]), honest[:0]):
+        audit = pj.audit(unpaired, spec)
+        assert (audit.ok, [finding.code for finding in audit.findings]) == (False, ["unpaired-rows"])
+
+
+def test_a_rejected_feature_is_never_verified(orders):
+    spec = shop(orders, lag="3d")
+    assert pj.audit(pj.compare(spec).as_of, spec).columns["spent"].verdict == "unverified"
+
+
+def test_columns_can_have_other_names(orders):
+    table = rolling(orders, "left").rename(columns={"spent": "Avg 7d", "t": "when"})
+    assert pj.audit(table, shop(orders), columns={"spent": "avg 7d", "decision_time": "when"}).ok
+    with pytest.raises(pj.PitjoinError, match="has no column"):
+        pj.audit(table, shop(orders))
+
+
+def test_rows_with_the_same_time_and_no_id_still_pair(orders):
+    spec = shop(orders.assign(t=orders.t.dt.floor("3D") + pd.Timedelta(hours=1)), keep=())
+    assert pj.audit(pj.build(spec).to_pandas().sample(frac=1, random_state=0), spec).ok
+
+
+def test_probe_catches_leaks_and_passes_honest_code(orders):
+    def features(orders):
+        by_customer = orders.groupby("customer")
+        return orders[["id", "amount"]].assign(
+            honest=rolling(orders, "left").spent,
+            whole=by_customer.amount.transform("mean"),
+            lead=by_customer.amount.shift(-1),
+            scaled=StandardScaler().fit_transform(orders[["amount"]])[:, 0],
+            own_label=orders.bad * 2,
+            early_label=by_customer.bad.shift(1).astype(float),
+            bad=orders.bad.astype(int),
+        )
+
+    assert pj.probe(features, shop(orders)).changed == ["whole", "lead", "scaled", "own_label", "early_label"]
+    assert pj.probe(lambda orders: rolling(orders, "left"), shop(orders)).ok
+    assert pj.probe(lambda orders: rolling(orders, "left"), shop(orders, lag="1d")).changed == ["spent"]
+
+
+def test_probe_follows_the_index_when_there_is_no_id(orders):
+    spec = shop(orders, keep=())
+    assert pj.probe(lambda df: df.groupby("customer").amount.cumsum(), spec).ok
+    assert not pj.probe(lambda df: df.groupby("customer").amount.transform("sum"), spec).ok
+
+
+def test_probe_runs_a_query(orders):
+    query = """SELECT id, lag(amount) OVER w AS before, lead(amount) OVER w AS after
+               FROM orders WINDOW w AS (PARTITION BY customer ORDER BY t)"""
+    assert pj.probe(query, shop(orders)).changed == ["after"]
+    with pytest.raises(pj.PitjoinError, match="can read only the tables"):
+        pj.probe("FROM 'orders.parquet'", shop(orders))
+
+
+def test_probe_does_not_pass_what_it_could_not_test(orders):
+    assert pj.probe(lambda orders: orders[["id"]].assign(x=np.random.default_rng().random()), shop(orders)).ok is False
+    survivors = "SELECT id, amount FROM orders QUALIFY lead(t) OVER (PARTITION BY customer ORDER BY t) IS NOT NULL"
+    assert [finding.code for finding in pj.probe(survivors, shop(orders)).findings] == ["row-needs-future"]
