@@ -17,6 +17,7 @@ def explain(
         list[str],
         typer.Option(metavar="N|KEEP=VALUE", help="A position from 0, or a `keep` value. Repeat it for several."),
     ],
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="The most rows to list for each reason.")] = 1000,
     as_json: JsonOption = False,
 ) -> None:
     """Show the rows behind one value, and those withheld.
@@ -25,5 +26,5 @@ def explain(
     """
     chosen = int(row[0]) if len(row) == 1 and row[0].isdecimal() else pairs("--row", row)
     with opened(spec) as feature_set, progress("explaining"):
-        explanation = pj.explain(feature_set, feature, row=chosen)
+        explanation = pj.explain(feature_set, feature, row=chosen, limit=limit)
     finish(explanation, as_json)

@@ -18,6 +18,9 @@ def probe(
     code: Annotated[str, typer.Argument(metavar="CODE", help="FILE.py:FUNCTION, or a .sql file.")],
     spec: SpecArgument,
     samples: Annotated[int, typer.Option(min=1, metavar="N", help="How many decisions to try.")] = 20,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="A column that may change, such as a label. Repeat it.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Test your own function or query for reading the future.
@@ -26,7 +29,7 @@ def probe(
     """
     path, name = locate(code)
     with opened(spec) as feature_set, importing_from(path.parent), progress("probing"):
-        report = pj.probe(_code(path, name), feature_set, samples=samples)
+        report = pj.probe(_code(path, name), feature_set, samples=samples, ignore=ignore or ())
     finish(report, as_json)
 
 
