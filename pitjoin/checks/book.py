@@ -9,6 +9,7 @@ CHECKS = (
     grain.ambiguous_grain,
     results.ambiguous_tie,
     results.undated_labels,
+    results.overdue_labels,
     keys.no_key_matches,
     sources.missing_times,
     sources.ends_early,

@@ -1,9 +1,12 @@
 """Checks on what a run computed."""
 
-from pitjoin.checks.evidence import Found, Inspection
+from pitjoin.checks.evidence import Evidence, Found, Inspection
+from pitjoin.planning.binding import column
 from pitjoin.planning.facts import NEVER
 from pitjoin.planning.plan import LABEL, LABEL_TICK
 from pitjoin.rules.faults import Fault
+from pitjoin.specs.durations import duration
+from pitjoin.specs.labels import Label
 from pitjoin.specs.quoting import identifier
 
 
@@ -39,3 +42,24 @@ def undated_labels(inspection: Inspection) -> Found:
             says = f"averages earlier labels, but on {found} the label has a value and no time at which it was known"
             help = "give the label `known_after`: leaving those rows out would tell the model which outcome they had"
             yield from ((node, found.of(Fault("missing-lag", says, help))) for node in means)
+
+
+def overdue_labels(inspection: Inspection) -> Found:
+    """If undated values count once `known_after` has passed and dated ones come later, a gap gives the outcome away."""
+    rows, label = inspection.plan.rows, inspection.plan.binding.resolved.spec.label
+    means = [node for node in rows.nodes if node.kind == "TargetMean"]
+    if not (means and isinstance(label, Label) and label.known_after is not None):
+        return
+    due = f"later(t, {rows.ticks.span(duration(label.known_after))})"
+    for name, written in rows.label_clocks.items():
+        filled = rows.query({"written": written, "due": due}, [rows.chosen, f"{column(name)} IS NOT NULL"])
+        counts = f"count(*) FILTER (written = {NEVER}), count(*) FILTER (due < written AND written < {NEVER})"
+        answers = inspection.runner.gather(f"SELECT {counts} FROM ({filled})", rows.relation, rows.record)
+        undated, overdue = (sum(answer[index] for answer in answers) for index in (0, 1))
+        if undated and overdue:
+            says = (
+                f"averages earlier labels, but `{name}` is written later than `known_after` on {Evidence(overdue)} "
+                f"and has a value with no time on {Evidence(undated)}, so a missing label would give its value away"
+            )
+            help = "lengthen `known_after` to cover them, or make the label from the time at which the outcome happens"
+            yield from ((node, Fault("missing-lag", says, help, count=overdue)) for node in means)

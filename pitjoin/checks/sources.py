@@ -8,7 +8,7 @@ from pitjoin.engines.protocol import LEDGER
 from pitjoin.planning.binding import column
 from pitjoin.planning.facts import select_from
 from pitjoin.planning.templates import all_of, fill
-from pitjoin.planning.ticks import DAY
+from pitjoin.planning.ticks import DAY, wall_time
 from pitjoin.planning.types import Typed
 from pitjoin.rules.faults import Fault
 from pitjoin.rules.timing import TimedSource, columns_of
@@ -77,8 +77,9 @@ def unmentioned_times(inspection: Inspection) -> Found:
         names = [name for name, type in types.items() if Typed("", type).is_time and name not in mentioned]
         if not (names and table.event):
             continue
-        event = f"epoch_us({table.event.sql(column)})"
-        votes = ", ".join(f"sum(sign(epoch_us({column(name)}) - {event} - 0.5))" for name in names)
+        event = wall_time(binding.raw(table, table.event), table.spec)
+        times = (wall_time(Typed(column(name), types[name]), table.spec) for name in names)
+        votes = ", ".join(f"sum(2 * ({time} > {event})::INTEGER - 1)" for time in times)
         glance = select_from(binding, table, (*names, *table.event.columns), {})
         answers = inspection.runner.gather(f"SELECT {votes} FROM ({glance} LIMIT {GLANCE})", table.relation)
         for name, later in zip(names, zip(*answers, strict=True), strict=False):
