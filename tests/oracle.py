@@ -11,6 +11,7 @@ import statistics
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
+from functools import cache, cached_property
 from itertools import product
 from zoneinfo import ZoneInfo
 
@@ -20,6 +21,7 @@ EPOCH = datetime(1970, 1, 1)
 SQLITE = sqlite3.connect(":memory:", check_same_thread=False)
 
 
+@cache
 def span(text):
     if text == "all":
         return math.inf
@@ -32,7 +34,7 @@ def listed(given):
 
 
 def names_in(expression, names):
-    return [name for name in names if name in re.findall(r"\w+", expression or "")]
+    return [name for name in dict.fromkeys(re.findall(r"\w+", expression or "")) if name in names]
 
 
 def select(expression, rows, names):
@@ -134,21 +136,20 @@ class History:
         offsets = [wall.replace(tzinfo=self.zone, fold=fold).utcoffset().total_seconds() for fold in (0, 1)]
         return time - int(max(offsets) if early else min(offsets)) * SECOND
 
-    def clocks(self, column):
-        """The (at, lag) pairs of a column; the earliest makes it readable."""
+    @cached_property
+    def clocks(self):
+        """The (at, lag) pairs of each column; the earliest makes it readable."""
         written = {
             name: (clock.get("at", self.event), span(clock.get("lag")))
             for name, clock in self.fields.get("columns", {}).items()
         }
-        if column in written:
-            return [written[column]]
-        if column == self.event or column in self.fields.get("with_row", []):
-            return []
-        return [(at, lag) for at, lag in written.values() if names_in(at, [column])]
+        clocks = {name: [(at, lag) for at, lag in written.values() if names_in(at, [name])] for name in self.types}
+        clocks |= {name: [] for name in (self.event, *self.fields.get("with_row", []))}
+        return clocks | {name: [clock] for name, clock in written.items()}
 
     def written_at(self, column, row, lag, request=False):
         """When a column can be read: minus infinity if it comes with its row, infinity if never."""
-        clocks = self.clocks(column) or [(column, 0)] * (column == self.fields.get("valid_to"))
+        clocks = self.clocks[column] or [(column, 0)] * (column == self.fields.get("valid_to"))
         times = [plus(self.instant(at, row, request and at == self.event), max(lag, own)) for at, own in clocks]
         return min((math.inf if time is None else time for time in times), default=-math.inf)
 
@@ -156,11 +157,11 @@ class History:
         return time is not None and (time <= t if self.fields.get("inclusive") else time < t)
 
     def arrival(self, row):
-        return self.instant(self.fields["arrival_time"], row) if "arrival_time" in self.fields else 0
+        return self.instant(self.fields["arrival_time"], row) if "arrival_time" in self.fields else -math.inf
 
     def is_there(self, row, t, lag):
         happened = not self.event or self.before(plus(self.instant(self.event, row), lag), t)
-        return happened and ("arrival_time" not in self.fields or self.before(self.arrival(row), t))
+        return happened and self.before(self.arrival(row), t)
 
     def masked(self, row, t, lag):
         return {name: row[name] if self.before(self.written_at(name, row, lag), t) else None for name in row}
@@ -193,11 +194,16 @@ class History:
         return [pair for pair in rows if not self.before(plus(self.instant(self.fields["valid_to"], pair[1]), lag), t)]
 
     def today(self):
-        return self.current([(row, row) for row in self.rows if self.arrival(row) is not None])
+        return self.current([(row, row) for row in self.rows])
+
+    def changes(self):
+        """The moments at which a row can first be seen."""
+        times = [(plus(self.instant(self.event, row), self.lag), self.arrival(row)) for row in self.rows]
+        return {max(pair) + (not self.fields.get("inclusive")) for pair in times if None not in pair}
 
     def has_tied_versions(self):
         """Whether two unequal versions of a record arrive together, with no tie_break that always parts them."""
-        early = not any(map(self.clocks, names_in(self.fields.get("tie_break"), self.types)))
+        early = not any(map(self.clocks.get, names_in(self.fields.get("tie_break"), self.types)))
         return any(
             a != b
             and self.record(a) == self.record(b)
@@ -230,13 +236,13 @@ class Oracle:
                 yield row, t
 
     def scheduled(self):
-        table, by = self.table, listed(self.decisions["by"])
-        first, last = (self.moment(self.decisions[end], early=True) for end in ("start", "end"))
+        table, by, entities = self.table, listed(self.decisions["by"]), set()
+        first, last = self.moment(self.decisions["start"], early=True), self.moment(self.decisions["end"])
         for t in range(first, last + 1, span(self.decisions["period"])):
-            known = [table.masked(row, t, table.lag) for row in table.rows if table.is_there(row, t, table.lag)]
-            entities = {
-                tuple(row[name] for name in by) for row in known if evaluate(self.decisions.get("where", "true"), row)
-            }
+            for moment in (moment for moment in table.changes() if moment <= t):
+                for _, row in table.stood(moment, table.lag):
+                    if evaluate(self.decisions.get("where", "true"), row):
+                        entities.add(tuple(row[name] for name in by))
             for entity in sorted(entity for entity in entities if None not in entity):
                 yield dict(zip(by, entity, strict=True)), t
 
@@ -340,22 +346,33 @@ class Oracle:
         label = self.label
         value, known_at = (self.outcome if label["kind"] == "Outcome" else self.settled)(row, t, as_of)
         until = self.moment(label["observed_until"]) if "observed_until" in label else math.inf
+        if label["kind"] == "Outcome" and "T" not in label["observed_until"]:
+            until += not self.sources[label["source"]].fields.get("inclusive")  # [t, midnight) ends within the day.
         return without_nan(value) if known_at <= until else None, known_at
 
     def settled(self, row, t, as_of):
         table, label = self.table, self.label
-        versions = table.stood(as_of, table.lag, include_ended=True) if as_of else table.today()
-        last = next((other for other, _ in versions if table.record(other) == table.record(row)), None)
-        clocks = [table.written_at(name, last or row, 0, True) for name in names_in(label["value"], row)]
+        versions = [other for other in table.rows if table.record(other) == table.record(row)]
+        versions = [other for other in versions if not as_of or table.is_there(other, as_of, table.lag)] or [row]
+        *earlier, last = sorted(versions, key=lambda version: table.rank(version, version))
+        lag = table.lag if as_of else 0
+        clocks = {name: table.written_at(name, last, lag, True) for name in names_in(label["value"], row)}
+        times = list(clocks.values())
         if "known_after" in label:
-            clocks = [clock for clock in clocks if clock != math.inf] + [t + span(label["known_after"])]
-        return evaluate(label["value"], last) if last else None, max(clocks)
+            unwritten = [name for name, clock in clocks.items() if as_of and as_of <= clock < math.inf]
+            last = last | dict.fromkeys(unwritten)
+            times = [clock for name, clock in clocks.items() if clock != math.inf and name not in unwritten]
+            times.append(t + span(label["known_after"]))
+        values = [evaluate(label["value"], other) if table.kept(other) else None for other in (*earlier, last)]
+        if not as_of:  # A corrected label is known when the correction arrives.
+            times += [table.arrival(new) for i, new in enumerate([*earlier, last]) if i and values[i] != values[i - 1]]
+        return values[-1], max(times)
 
     def outcome(self, row, t, as_of):
         label, source = self.label, self.sources[self.label["source"]]
         end = t + span(label["window"])
         read = names_in(" ".join([label.get("value", ""), label.get("where", ""), *label["by"]]), source.types)
-        known_at = end + max([source.lag, *(min(lag for _, lag in source.clocks(c) or [(c, 0)]) for c in read)])
+        known_at = end + max([source.lag, *(min(lag for _, lag in source.clocks[c] or [(c, 0)]) for c in read)])
         facts = []
         for other, seen in source.stood(known_at, source.lag, include_ended=True) if as_of else source.today():
             e = source.instant(source.event, seen)
@@ -369,7 +386,8 @@ class Oracle:
         table, everyone, own = self.table, [], []
         for earlier, decided in self.asked:
             label, known_at = self.answer(earlier, decided, as_of=t)
-            there = "period" in self.decisions or table.is_there(earlier, t, table.lag)
+            versions = [other for other in table.rows if table.record(other) == table.record(earlier)]
+            there = "period" in self.decisions or any(table.is_there(other, t, table.lag) for other in versions)
             if label is not None and there and known_at < t and t - span(feature.get("window", "all")) <= decided < t:
                 everyone.append(float(label))
                 own += [float(label)] * keys_match(feature["by"], self.request(earlier, decided), values)

@@ -100,9 +100,9 @@ class Draw:
             if self.maybe(0.6):
                 fields |= {"record_id": self.pick(["id", "id", ["id", "j"]]), **self.some(0.6, deleted=["gone"])}
                 fields |= {"tie_break": "u"} if name == "d" else {}
-        late = ["i", "x", "m", "s", "b", "y"] + ["k", "gone", "also"] * (name != "d" and self.maybe(0.3))
+        late = ["i", "x", "m", "s", "b"] + ["k", "gone", "also"] * (name != "d" and self.maybe(0.3))
         late += ["j", "n"] * (name != "d" and "record_id" not in fields and self.maybe(0.3))
-        columns = {column: self.clock() for column in late if self.maybe(0.4)} if self.maybe(0.5) else {}
+        columns = {column: self.clock() for column in late if self.maybe(0.4)} if self.maybe(0.6) else {}
         if "valid_to" in fields and ("arrival_time" in fields or self.maybe(0.2)):
             columns["until"] = self.some(0.8, at=["until", "done", "paid"]) | self.some(0.3, lag=["12h"])
         if name == "d" and columns:
@@ -131,6 +131,8 @@ class Draw:
                 needed = column in ("t", "seen")
                 missing = self.maybe(0.25 if not needed else 0 if name == "d" else 0.05)
                 row[column] = None if missing else self.time(types[column], step + self.pick(delays))
+            if "y" in fields.get("columns", {}) and row["paid"] is None:
+                row["y"] = None
             rows.append(row)
         if "record_id" in fields and self.maybe(0.7):
             for row in rows:
@@ -163,6 +165,8 @@ class Draw:
     def plain_label(self):
         timed = "y" in self.sources["d"].get("columns", {})
         label = {"kind": "Label", "name": "label", "value": self.pick(["y", "y > 0"])}
+        if timed and self.maybe(0.4):
+            label |= {"value": self.pick(["paid IS NOT NULL", "y > 0 OR done IS NULL"]), "known_after": "12h"}
         label |= self.some(0.4 if timed else 1, known_after=["0s", "12h", "1d"]) | self.some(0.2, drop_unknown=[True])
         return label | self.some(0.5, observed_until=[self.moment([3, 4, 9])])
 

@@ -1,7 +1,6 @@
 """What findings say, and the warnings. The cases in cases/refusals.toml pin when each error is raised."""
 
 import inspect
-import re
 
 import pytest
 from cases import CASES, Table, complete, error_codes, feature_set
@@ -12,6 +11,7 @@ RULES = {"lag-exceeds-horizon", "missing-lag", "source-not-allowed", "after-outc
 RULES |= {"empty-window", "unsafe-expression", "duplicate-name", "cycle", "history-lost"}
 CHECKS = {"never-known", "decided-on-future", "ambiguous-grain", "unknown-column", "key-type-mismatch"}
 CHECKS |= {"mixed-time-zones", "ambiguous-tie", "missing-decision-time"}
+BY_RULE = [name for name, case in CASES.items() if set(case.get("refused", CHECKS)) <= RULES]
 
 LOANS = pj.Source(
     name="loans",
@@ -34,17 +34,17 @@ def past_calls(**fields):
     )
 
 
-def found(decisions, events, **fields):
+def found(decisions, events, folder=None, **fields):
     feature = {"kind": "Latest", "name": "v", "source": "s", "by": "k"}
     case = complete({"tables": {"d": decisions, "s": events}, "sources": {"s": fields}, "features": [feature]})
-    return pj.validate(feature_set(case))
+    return pj.validate(feature_set(case, folder))
 
 
 def test_every_error_code_has_a_written_case():
     assert {code for case in CASES.values() for code in case.get("refused", [])} >= RULES | CHECKS
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if set(case.get("refused", CHECKS)) <= RULES])
+@pytest.mark.parametrize("name", [name for name in BY_RULE if not CASES[name].get("needs_data")])
 def test_rules_need_no_files(name, tmp_path):
     spec = feature_set(CASES[name], tmp_path)
     for file in tmp_path.iterdir():
@@ -155,24 +155,29 @@ def test_one_row_a_key_with_some_dated_after_their_decision_looks_overwritten(ke
 
 
 WARNINGS = {
-    "ends": ("k:text t:us; a 5; a 9000", "k:text t:us v:int; a 1 1; a 2 1; a 3 1", {}),
-    "key": ("k:text t:us; a 5", "k:text t:us v:int; b 4 1", {}),
-    "arriv": ("k:text t:us; a 5", "k:text t:us seen:us v:int; a 1 4 1; a 4 7 1", {"arrival_time": "seen"}),
-    "closed": ("k:text t:us; a 5", "k:text t:us closed:us v:int; a 1 4 1; a 4 7 1", {}),
-    "NULL": ("k:text t:us; a 5", "k:text t:us v:int; a 4 1; a null 1", {}),
+    "source-ends-early": ("k:text t:us; a 5; a 9000", "k:text t:us v:int; a 1 1; a 2 1; a 3 1", {}),
+    "no-key-matches": ("k:text t:us; a 5", "k:text t:us v:int; b 4 1", {}),
+    "late-arrivals": ("k:text t:us; a 5", "k:text t:us seen:us v:int; a 1 4 1; a 4 7 1", {"arrival_time": "seen"}),
+    "unmentioned-time": ("k:text t:us; a 5", "k:text t:us closed:us v:int; a 1 4 1; a 4 7 1", {}),
+    "null-time": ("k:text t:us; a 5", "k:text t:us v:int; a 4 1; a null 1", {}),
 }
 
 
-@pytest.mark.parametrize("word", WARNINGS)
-def test_what_may_be_right_is_only_a_warning(word):
-    decisions, events, fields = WARNINGS[word]
-    validation = found(decisions, events, **fields)
+@pytest.mark.parametrize("code", WARNINGS)
+def test_what_may_be_right_is_only_a_warning(code, tmp_path):
+    decisions, events, fields = WARNINGS[code]
+    validation = found(decisions, events, tmp_path, **fields)
     [finding] = validation.findings
     assert validation.ok
     assert finding.severity == "warning"
-    assert re.search(word, finding.message)
+    assert finding.code == code
 
 
-def test_sound_data_draws_no_warning():
+def test_a_later_timestamp_is_noticed_in_a_table_in_memory_too():
+    decisions, events, _ = WARNINGS["unmentioned-time"]
+    assert [finding.code for finding in found(decisions, events).findings] == ["unmentioned-time"]
+
+
+def test_sound_data_draws_no_warning(tmp_path):
     events = "k:text t:us seen:us born:us v:int; a 1 2 0 1; a 3 4 0 1"
-    assert not found("k:text t:us; a 5; b 5", events, arrival_time="seen", lag="1h").findings
+    assert not found("k:text t:us; a 5; b 5", events, tmp_path, arrival_time="seen", lag="1h").findings

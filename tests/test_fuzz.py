@@ -82,7 +82,8 @@ def test_an_unsafe_part_is_found_at_any_depth(text, part):
     assert bool(parse(text.replace("@", part), {}).unsafe) == ("@" in text)
 
 
-WORDS = [*["a", "b", "1", "(", ")", "[", "]", ",", ".", ";", "'", '"', "--", "/*", "*/", "+", "*", "::", "->", ":", "$", "AS", "FROM", "SELECT", "OVER", "lambda", "INT", "abs(", "secret"], "\n"]
+WORDS = [*"ab1()[],.;'\"+*:$\n", "--", "/*", "*/", "::", "->"]
+WORDS += ["AS", "FROM", "SELECT", "OVER", "lambda", "INT", "abs(", "secret"]
 
 
 @examples(500)

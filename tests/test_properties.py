@@ -48,7 +48,7 @@ def cut_back(source, t):
     for row in source.rows:
         if source.is_there(row, t, source.lag):
             readable = [name for name in row if source.before(source.written_at(name, row, source.lag), t)]
-            clocks = " ".join(at for name in readable for at, _ in source.clocks(name))
+            clocks = " ".join(at for name in readable for at, _ in source.clocks[name])
             rows.append({name: row[name] if name in readable + names_in(clocks, row) else None for name in row})
     return rows
 

@@ -125,8 +125,8 @@ def run(spec, engine):
     if engine != "script":
         return pj.build(spec, engine=engine).to_arrow()
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-        connection.execute("SET TimeZone = 'Pacific/Chatham'")
-        return connection.execute(pj.to_sql(spec)).to_arrow_table()
+        connection.execute("SET GLOBAL TimeZone = 'Pacific/Chatham'")
+        return connection.sql(pj.to_sql(spec)).to_arrow_table()
 
 
 def plain(table):
