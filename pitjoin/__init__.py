@@ -12,7 +12,10 @@ if TYPE_CHECKING:
     from pitjoin.audits.probing import Probe as Probe
     from pitjoin.audits.probing import probe as probe
     from pitjoin.audits.screening import screen as screen
+    from pitjoin.audits.skew import skew as skew
+    from pitjoin.audits.skew_report import Skew as Skew
     from pitjoin.audits.splits import TimeSplit as TimeSplit
+    from pitjoin.audits.suspects import Screen as Screen
     from pitjoin.audits.transformer import FeatureTransformer as FeatureTransformer
     from pitjoin.audits.verdicts import Audit as Audit
     from pitjoin.builds.assertion import assert_valid as assert_valid
@@ -51,7 +54,10 @@ _NAMES = {
     "audits.verdicts": ("Audit",),
     "builds.description": ("Description", "describe"),
     "audits.screening": ("screen",),
+    "audits.skew": ("skew",),
+    "audits.skew_report": ("Skew",),
     "audits.splits": ("TimeSplit",),
+    "audits.suspects": ("Screen",),
     "audits.transformer": ("FeatureTransformer",),
     "builds.assertion": ("assert_valid",),
     "builds.building": ("build",),

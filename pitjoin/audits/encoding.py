@@ -8,12 +8,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pandas.util import hash_array
 
+from pitjoin.audits.differences import floats, is_number
+
 Floats = NDArray[np.float64]
 Rows = NDArray[np.intp]
-
-
-def is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
 def _is_list(kind: pa.DataType) -> bool:
@@ -24,7 +22,7 @@ def is_category(kind: pa.DataType) -> bool:
     """Whether the numbers for this type only name its values, with no order."""
     if _is_list(kind) or pa.types.is_dictionary(kind):
         return is_category(kind.value_type)
-    ordered = is_number(kind) or pa.types.is_boolean(kind) or pa.types.is_null(kind) or pa.types.is_temporal(kind)
+    ordered = is_number(kind) or pa.types.is_null(kind) or pa.types.is_temporal(kind)
     return not ordered or bool(pa.types.is_interval(kind))
 
 
@@ -44,7 +42,7 @@ def numbers(column: pa.ChunkedArray) -> Floats:
         times = column.to_numpy()
         spans = times if pa.types.is_duration(kind) else times - np.datetime64(0, "s")
         return np.asarray(spans / np.timedelta64(1, "s"))
-    values = column.cast(pa.float64(), safe=False).to_numpy()
+    values = floats(column)
     return np.where(np.isfinite(values), values, np.nan)
 
 
@@ -55,8 +53,7 @@ def hashes(column: pa.ChunkedArray) -> Floats:
     elif pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     levels = pc.unique(column).drop_null()
-    spelled = np.array([str(level) for level in levels.to_pylist()], dtype=object)
-    codes = np.append((hash_array(spelled) >> np.uint64(11)).astype(float), np.nan)
+    codes = np.append((hash_array(levels.to_numpy(zero_copy_only=False)) >> np.uint64(11)).astype(float), np.nan)
     return np.asarray(codes[pc.index_in(column, levels).fill_null(len(levels)).to_numpy()])
 
 

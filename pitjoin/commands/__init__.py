@@ -19,6 +19,7 @@ COMMANDS = (
     "probe",
     "screen",
     "split",
+    "skew",
     "describe",
     "schema",
 )

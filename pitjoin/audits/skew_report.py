@@ -1,0 +1,109 @@
+"""How served features differ from rebuilt and from trained ones, and since when."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from pitjoin.findings import Finding, errors
+from pitjoin.reports.blocks import Block, Findings, Grid, Lines, Paragraph
+from pitjoin.reports.report import Report
+from pitjoin.specs.durations import spell
+
+MOST_LINES = 6
+
+
+@dataclass(frozen=True)
+class Measure:
+    overall: float
+    by_period: Sequence[float | None]
+    past: bool
+    """Whether it passes its threshold, in a period or over the whole log."""
+    periods_past: Sequence[datetime]
+    """The start of each period in which it does."""
+
+
+@dataclass(frozen=True)
+class ColumnSkew:
+    """A measure is None where there was nothing to hold the column against."""
+
+    served: bool
+    mismatch: Measure | None = None
+    """The share of values that differ from the rebuilt ones."""
+    shift: Measure | None = None
+    """The population stability index against training."""
+    blanks: Measure | None = None
+    """The share of blank values."""
+    training_blanks: float | None = None
+
+    @property
+    def since(self) -> datetime | None:
+        """The start of the first period that is past a threshold."""
+        measures = filter(None, (self.mismatch, self.shift, self.blanks))
+        return min((start for measure in measures for start in measure.periods_past), default=None)
+
+
+@dataclass(frozen=True)
+class Limits:
+    mismatch: float
+    shift: float
+    blanks: float
+
+
+@dataclass(frozen=True, repr=False)
+class Skew(Report):
+    """A served log against the same rows rebuilt, and against training."""
+
+    name: str
+    rows: int
+    training_rows: int
+    period: timedelta
+    periods: list[datetime]
+    """The start of each period that has served rows; in UTC for zoned times."""
+    limits: Limits
+    columns: dict[str, ColumnSkew]
+    findings: list[Finding]
+
+    @property
+    def title(self) -> str:
+        return f"Serving skew of {self.name}"
+
+    @property
+    def ok(self) -> bool:
+        return not errors(self.findings)
+
+    def blocks(self) -> Iterator[Block]:
+        yield Paragraph(
+            f"{self.rows:,} served rows in {len(self.periods):,} period(s) of {spell(self.period)}, against the same "
+            f"rows rebuilt and {self.training_rows:,} training rows. "
+            + ("Nothing is past a threshold." if self.ok else "Serving does not match training.")
+        )
+        yield Findings(self.findings)
+        header = ("column", "share that differs", "shift", "blank", "blank in training", "since")
+        yield Grid("Columns", header, [(name, *_cells(column)) for name, column in self.columns.items()])
+        yield from self._chart("mismatch", "Served values that differ from rebuilt ones", "share of rows")
+        yield from self._chart("shift", "Shift from training", "population stability index")
+        yield from self._chart("blanks", "Blank served values", "share of rows")
+
+    def _chart(self, field: str, title: str, axis: str) -> Iterator[Block]:
+        """The columns that are furthest out; the limit on blanks is on their change, so it has no line."""
+        measures = {name: measure for name, column in self.columns.items() if (measure := getattr(column, field))}
+        worst = sorted(measures, key=lambda name: (measures[name].past, measures[name].overall), reverse=True)
+        series = {name: measures[name].by_period for name in worst[:MOST_LINES] if measures[name].overall}
+        if series and len(self.periods) > 1:
+            reference = None if field == "blanks" else ("threshold", getattr(self.limits, field))
+            yield Lines(title, list(map(day_or_time, self.periods)), series, axis, reference)
+
+    def summary(self) -> dict[str, Any]:
+        columns = {name: vars(column) | {"since": column.since} for name, column in self.columns.items()}
+        return vars(self) | {"columns": columns}
+
+
+def day_or_time(start: datetime) -> str:
+    return start.isoformat(" ").removesuffix(" 00:00:00")
+
+
+def _cells(column: ColumnSkew) -> list[object]:
+    figures = [measure.overall if measure else "" for measure in (column.mismatch, column.shift, column.blanks)]
+    since = day_or_time(column.since) if column.since else "" if column.served else "not served"
+    return [*figures, "" if column.training_blanks is None else column.training_blanks, since]
