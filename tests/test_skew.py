@@ -48,7 +48,7 @@ def test_a_fault_that_starts_later_shows_when(log, shape):
     report = pj.skew(shape(log), SPEC)
     assert errors(report) == {("served-mismatch", "spent")}
     assert report.columns["spent"].since == BROKEN
-    assert report.findings[0].count == (log.decision_time >= BROKEN).sum()
+    assert report.findings[0].count == log.spent[log.decision_time >= BROKEN].count()
     assert report.findings[0].samples[0]["decision_time"] == BROKEN
     assert not report.ok
 
