@@ -238,6 +238,7 @@ def test_a_mistake_in_the_users_file_is_one_plain_finding_at_their_line(old, new
         (["build", FILE, "-o", "x.parquet", "--memory-limit", "lots"], "lots"),
         (["build", FILE, "-o", "x.parquet", "--decisions", "team/pay.parquet", "--read", "colour=red"], "colour"),
         (["build", FILE, "-o", "team"], "team"),
+        (["compare", FILE, "--html", "absent/report.html"], "no folder absent"),
         (["sql", "team"], "is a folder"),
         (["sql", "team/pay.parquet"], "not a Python file"),
         (["explain", FILE, "spent", "--row", "first"], "--row"),

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 def _page_path(path: Path | None) -> Path | None:
     if path and path.exists() and path.suffix.lower() not in (".html", ".htm"):
         raise typer.BadParameter(f"{path} is there already, and is not a page")
+    if path and not path.parent.is_dir():
+        raise typer.BadParameter(f"there is no folder {path.parent}")
     return path and path.absolute()
 
 

@@ -180,6 +180,7 @@ def _timeline(figure: Figure, chart: Timeline) -> None:
     }
     if rejected := sum(span.rejected for span in spans):
         handles["rejected"] = axes.hlines(rows[:rejected], 0, lags[:rejected], RED, linewidth=8)
+        axes.plot(np.zeros(rejected), rows[:rejected], "o", color=RED, markersize=6, zorder=4)
     for row, span in enumerate(spans):
         if note := f"\xa0\xa0{_span(span.lag)}" * bool(span.lag) + "\xa0\xa0rejected" * span.rejected:
             axes.text(lags[row], row, note, va="center", color=RED if span.rejected else GREY, fontsize=8.5)
