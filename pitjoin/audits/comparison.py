@@ -89,7 +89,8 @@ class Comparison(Report):
 def compare(spec: FeatureSet, *, estimator: Any = None) -> Comparison:
     """Builds the table twice: as of each decision, and from today's data with no clocks or windows.
 
-    A spec that is rejected as leaky is still compared, and its findings are listed. `estimator` is any scikit-learn model.
+    A spec that is rejected as leaky is still compared, and its findings are listed.
+    `estimator` is a scikit-learn model to take the scores with.
     """
     with started(spec, whole=True) as job:
         plan, ledger = job.run_checked(leaks=True)

@@ -12,7 +12,7 @@ from pitjoin.planning.plan import LABEL_TICK, Plan, ledger_column
 from pitjoin.planning.readings import AS_OF
 from pitjoin.planning.reasons import USED, label_reasons_query, reasons_query
 from pitjoin.planning.steps import Lookup
-from pitjoin.planning.templates import all_of
+from pitjoin.planning.templates import all_of, fill
 from pitjoin.reports.blocks import Block, Findings, Grid, Heading, Paragraph
 from pitjoin.reports.report import Report
 from pitjoin.rules.english import define, when_written
@@ -174,16 +174,9 @@ class _Explainer:
                 lookup.facts, len(lookup.keys), t, lookup.measures[0].window, ticks.timestamp("event").sql
             )
         newest = ", ".join(f"{name} DESC NULLS LAST" for name in lookup.order)
-        if node.kind == "Latest":
-            older = f"reason = 'used' AND row_number() OVER (PARTITION BY reason ORDER BY {newest}) > 1"
-            query = (
-                f"SELECT * REPLACE (CASE WHEN {older} THEN 'not the newest' ELSE reason END AS reason) FROM ({query})"
-            )
-        rows = database.arrow(
-            f"SELECT reason, count(*) OVER (PARTITION BY reason) AS total, COLUMNS('^row[.]') FROM ({query})\n"
-            f"QUALIFY row_number() OVER (PARTITION BY reason ORDER BY abs(event::HUGEINT - {t}), {newest}) <= {self.limit}\n"
-            f"ORDER BY reason <> 'used', reason, abs(event::HUGEINT - {t}), {newest}"
-        ).to_pylist()
+        one = literal(node.kind == "Latest")
+        query = fill("nearest", reasons=query, newest=newest, one_is_used=one, t=f"({t})", limit=self.limit)
+        rows = database.arrow(query).to_pylist()
         found = [Withheld(r["reason"], {n.removeprefix("row."): v for n, v in list(r.items())[2:]}) for r in rows]
         return replace(
             explained,

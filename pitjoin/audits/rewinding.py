@@ -53,8 +53,8 @@ class Rewinder:
         disguised: dict[str, Mask] = {}
         if own is not None:
             there[own] = True
-            for name, passed in self._own_row(own).items():
-                known[name][own] = passed
+            for name, written in self._own_row(own).items():
+                known[name][own] = written
             disguised = self._label_columns(t, own, known)
         for name, passed in known.items():
             columns[name] = pc.if_else(passed | disguised.get(name, False), columns[name], None)
@@ -75,15 +75,14 @@ class Rewinder:
         return dict(zip(self.clocked, answers[1:], strict=True))
 
     def _label_columns(self, t: int, own: int, known: dict[str, Mask]) -> dict[str, Mask]:
-        """Labels that were not yet known get wrong values, not NULL, so that code which handles the label still runs."""
+        """Labels not yet known get wrong values, not NULL, so that code which handles the label still runs."""
         label, masks = self.job.resolved.label, {}
-        for name in columns_of(label.value) if label and label.kind == "Label" else ():
+        columns = columns_of(label.value) if label and label.kind == "Label" else ()
+        for name in columns:
             rows = np.zeros(len(self.there), np.bool_)
             if name in known:
                 rows[own] = not known[name][own]
-            elif name not in self.source.timings or not any(
-                other in known for other in columns_of(label and label.value)
-            ):
+            elif name not in self.source.timings or not any(other in known for other in columns):
                 rows[:] = False if self.matures is None else self.matures >= t
                 rows[own] = True
             masks[name] = rows

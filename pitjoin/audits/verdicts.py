@@ -126,7 +126,8 @@ class Audit(Report):
                 when = when_written(read.source, read.column, None if read.on_row else node.lag)
                 origin = f" It comes from `{read.source.name}.{read.column}` (written by: {writer}; when: {when})."
             wrong = f"on {column.gap.share:.1%} of rows" if column.gap else ""
-            yield f"`{name}` holds what was not known at the decision, {wrong}.{origin}{self._worth(str(column.feature))}"
+            worth = self._worth(str(column.feature))
+            yield f"`{name}` holds what was not known at the decision, {wrong}.{origin}{worth}"
         if leaks:
             cost = self.cost
             several = cost and len(leaks) > 1 and cost.without_leaks is not None
@@ -135,7 +136,7 @@ class Audit(Report):
                 if cost and several
                 else ""
             )
-            yield f"{together}This is a defect of data selection, not of performance: no split of these rows would show it."
+            yield f"{together}This is a defect of data selection, not of performance: no split would show it."
 
     def _worth(self, feature: str) -> str:
         if not self.cost or (without := self.cost.without.get(feature)) is None:

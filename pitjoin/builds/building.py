@@ -34,8 +34,8 @@ def build(
 ) -> Built:
     """Validates `spec`, then computes one row for each decision, and writes it to `path` as Parquet if one is given.
 
-    `decisions` are other rows to score, and `at` is one time (or "now") at which to decide them all; history still comes
-    from the spec's sources. On any error this raises `PitjoinError` and writes nothing.
+    `decisions` are other rows to score, and `at` is one time (or "now") at which to decide them all; history still
+    comes from the spec's sources. On any error this raises `PitjoinError` and writes nothing.
     """
     began = time.perf_counter()
     with started(

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from pitjoin.findings import Finding, unusable
 from pitjoin.reports.blocks import Block, Findings, Grid, Paragraph
 from pitjoin.reports.report import Report
+from pitjoin.reports.values import nearby
 from pitjoin.storage.manifest import read_manifest
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class Built(Report):
         yield Grid("Coverage", ["column", "role", "type", "filled"], coverage)
         took = "" if self.seconds is None else f" in {self.seconds:.2f} s"
         yield Paragraph(
-            f"{rows:,} rows and {len(columns):,} columns{took}" + (f", in {self.path}" if self.path else "")
+            f"{rows:,} rows and {len(columns):,} columns{took}" + (f", in {nearby(self.path)}" if self.path else "")
         )
 
     def summary(self) -> dict[str, Any]:

@@ -37,7 +37,7 @@ _FAILS_ON_DATA = (duckdb.DataError, duckdb.InvalidInputException, duckdb.BinderE
 
 
 class Job:
-    """Gathers findings as it goes, and carries on with whatever is still computable, so that all are reported at once."""
+    """Gathers findings as it goes, and carries on with what is still computable, so that all come at once."""
 
     def __init__(
         self, spec: FeatureSet, database: Database, runner: Runner, decisions: Any, at: date | str | None, whole: bool

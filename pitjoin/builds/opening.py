@@ -31,7 +31,7 @@ class Hints:
 
 
 def hints(resolved: Resolved, source: TimedSource, *, scored: bool = False) -> Hints:
-    """Without the columns' names, any text may be one. Sources over the same data get the same hints, and so one read."""
+    """Without the columns' names, any text may be one. Sources over the same data get the same hints, so one read."""
     same = [table for table in resolved.sources if table.spec.identity == source.spec.identity]
     same += [resolved.row] * scored
     read = [(table, expression) for node in resolved.nodes for table, expression in expressions(node)]

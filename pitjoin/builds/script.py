@@ -19,4 +19,4 @@ def to_sql(spec: FeatureSet) -> str:
             standalone = job.tables[source.relation].standalone
             note = "" if standalone else "-- Create or register this table first.\n"
             relations[source.relation] = f"{note}FROM {standalone or identifier(source.name)}"
-        return f"{SET_UP}\n{macros(spec)}\n\n{as_query(plan.program, relations | job.definitions)};\n"
+        return f"{SET_UP}SET SESSION TimeZone = 'UTC';\n\n{macros(spec)}\n\n{as_query(plan.program, relations | job.definitions)};\n"

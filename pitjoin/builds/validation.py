@@ -59,7 +59,7 @@ class Validation(Report):
 
 
 def validate(spec: FeatureSet, data: bool = True) -> Validation:
-    """Checks the spec and, unless `data=False`, works out the whole table without writing it: if this passes, so does `build`."""
+    """Checks the spec and, unless `data=False`, computes its table without writing it, so `build` then passes too."""
     failures: Sequence[Finding] = ()
     if data:
         from pitjoin.builds.job import started

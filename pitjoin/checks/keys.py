@@ -1,6 +1,6 @@
 """Checks on how a source's keys meet the decisions'."""
 
-from pitjoin.checks.evidence import Found, Inspection, evidence, sampling
+from pitjoin.checks.evidence import Evidence, Found, Inspection, evidence, sampling
 from pitjoin.planning.facts import ALWAYS, NEVER, select_from
 from pitjoin.planning.measures import Measures
 from pitjoin.planning.types import Typed
@@ -19,7 +19,7 @@ def unfit_float_keys(inspection: Inspection) -> Found:
     binding = inspection.plan.binding
     for name, (node, term) in inspection.plan.unfit_keys.items():
         if found := inspection.decisions(f"{identifier(name)} IS NOT NULL", [name], {term.expression.text: name}):
-            says = f"matches the float `{term.expression.text}` to integers, but on {found} it is not an exact integer"
+            says = _unfit(term.expression.text, found)
             yield node, found.of(Fault("key-type-mismatch", says, _FLOAT_HELP))
     for measures in inspection.plan.measures:
         node, table = measures.facts.node, measures.facts.table
@@ -31,10 +31,14 @@ def unfit_float_keys(inspection: Inspection) -> Found:
                     found = evidence(
                         total, inspection.runner.gather(sampling({expression.text: "unfit"}, rows), table.relation)
                     )
-                    says = f"matches the float `{table.name}.{expression.text}` to integers, but on {found} it is not an exact integer"
+                    says = _unfit(f"{table.name}.{expression.text}", found)
                     yield from (
                         (n, found.of(Fault("key-type-mismatch", says, _FLOAT_HELP))) for n in measures.facts.nodes
                     )
+
+
+def _unfit(key: str, found: Evidence) -> str:
+    return f"matches the float `{key}` to integers, but on {found} it is not an exact integer"
 
 
 def no_key_matches(inspection: Inspection) -> Found:
@@ -69,8 +73,11 @@ def todays_state(inspection: Inspection) -> Found:
         today = inspection.todays_rows(measures)
         dated = today.ticks.of(today.binding.raw(table, table.event), table.spec, first=True)
         if found := inspection.reaching(measures, today.query({"dated": dated}), ALWAYS, "dated"):
-            says = f"reads `{table.name}`, which looks like today's state: one row for each key, dated after the decision on {found}"
-            help = "if rows are updated in place, read a log of the changes; if each key has only one event, set overwritten=False"
+            says = (
+                f"reads `{table.name}`, which looks like today's state: "
+                f"one row for each key, dated after the decision on {found}"
+            )
+            help = "if rows are updated in place, read a log of the changes; if they are not, set overwritten=False"
             yield from ((n, found.of(Fault("history-lost", says, help, (table.name,)))) for n in measures.facts.nodes)
 
 

@@ -25,7 +25,7 @@ def ambiguous_tie(inspection: Inspection) -> Found:
             if measure.tied in names and (
                 found := inspection.decisions(identifier(measure.tied), [measure.tied], keys)
             ):
-                says = f"has to choose between rows of `{table.name}` with the same key and time but different values, on {found}"
+                says = f"meets rows of `{table.name}` with the same key and time but different values, on {found}"
                 yield node, found.of(Fault("ambiguous-tie", says, help, (table.name,)))
         name = measures.contested.name if measures.contested else None
         if name and (found := inspection.decisions(f"{identifier(name)} > 0", [name], keys)):

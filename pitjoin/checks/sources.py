@@ -35,7 +35,8 @@ def missing_times(inspection: Inspection) -> Found:
                 )
             if total := sum(missing for missing, _ in answers):
                 shown = list(binding.columns[table])[:4]
-                rows = f"({select_from(binding, table, (*shown, *time.columns), {'stamp': clock.sql})}) WHERE stamp IS NULL"
+                stamped = select_from(binding, table, (*shown, *time.columns), {"stamp": clock.sql})
+                rows = f"({stamped}) WHERE stamp IS NULL"
                 samples = inspection.runner.gather(
                     sampling({name: column(name) for name in shown}, rows), table.relation
                 )
@@ -84,8 +85,8 @@ def unmentioned_times(inspection: Inspection) -> Found:
         answers = inspection.runner.gather(f"SELECT {votes} FROM ({glance} LIMIT {GLANCE})", table.relation)
         for name, later in zip(names, zip(*answers, strict=True), strict=False):
             if sum(filter(None, later)) > 0:
-                says = f"has a timestamp `{name}` that is usually later than `{table.event.text}`, and no clock mentions it"
-                help = f"if columns are written then, give them Written(at={name!r}); if it is known from the start, list it in `with_row`"
+                says = f"has a time `{name}`, usually later than `{table.event.text}`, that no clock mentions"
+                help = f"give Written(at={name!r}) to any column that is written then, or list it in `with_row`"
                 yield inspection.declaration(table), Fault("unmentioned-time", says, help, severity="warning")
 
 
@@ -122,7 +123,8 @@ def _arrivals(
     waits = select_from(binding, table, columns_of(event, arrival, *table.record), columns)
     if record:
         alone = f"CASE WHEN NOT ({all_of(f'{part.sql(column)} IS NOT NULL' for part in table.record)}) THEN waited END"
-        waits = f"SELECT arg_min(waited, ({arrived}, waited)) AS waited, true AS sampled FROM ({waits}) WHERE sampled GROUP BY {record}, {alone}"
+        first = f"arg_min(waited, ({arrived}, waited)) AS waited, true AS sampled"
+        waits = f"SELECT {first} FROM ({waits}) WHERE sampled GROUP BY {record}, {alone}"
     query = fill("arrivals", declared=ticks.span(declared), waits=waits)
     pieces = [piece for piece in inspection.runner.gather(query, table.relation, columns_of(*table.record)) if piece[0]]
     if not (sample := sorted(wait for piece in pieces for wait in piece[3] or ())):

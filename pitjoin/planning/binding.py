@@ -60,15 +60,16 @@ class Binding:
         return Ticks(self._nanoseconds, self._zoned)
 
     def check(self, faults: Faults) -> None:
-        first = [[node for node in self.resolved.nodes if node.kind == kind] for kind in _FIRST]
-        rest = ([node for node in layer if node.kind not in _FIRST] for layer in self.resolved.layers)
-        for layer in (*first, *rest):
-            broken = faults.broken()
-            if any(node in broken for node in self.resolved.decisions if node.kind in _FIRST) and layer is not first[0]:
+        resolved, broken = self.resolved, faults.broken()
+        first = [node for kind in _FIRST for node in resolved.nodes if node.kind == kind]
+        for node in (*first, *(node for layer in resolved.layers for node in layer if node.kind not in _FIRST)):
+            if node in broken or broken.intersection(resolved.under(node)):
+                broken.add(node)
+            elif misfits := list(self._misfits(node)):
+                faults.add(misfits)
+                broken = faults.broken() if node.kind == "source" else broken | {node}
+            if node.kind in ("entities", "time") and node in broken:
                 return
-            for node in layer:
-                if node not in broken:
-                    faults.add(self._misfits(node))
         broken = faults.broken()
         means = (node for node in self.resolved.features if node.kind == "TargetMean" and node not in broken)
         faults.add((node, fault) for node in means for fault in self._label_misfits())
@@ -160,7 +161,8 @@ class Binding:
         expression: Expression | None = term.expression
         if term.is_feature:
             origin = self.resolved.by_name[term.expression.columns[0]]
-            table, expression = origin.table, origin.value if self.types[origin.name] == self.result(origin) else None
+            copied = origin.kind in ("Column", "Latest") or (origin.aggregate and origin.aggregate.gives == "value")
+            table, expression = origin.table, origin.value if copied else None
         if table.relation == SCHEDULE:
             table = self.resolved.timed(self.resolved.spec.decisions.source)
         return bool(expression and expression.column and expression.column.lower() in self._untyped.get(table, ()))

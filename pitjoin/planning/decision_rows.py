@@ -168,7 +168,7 @@ class DecisionRows:
     @property
     def label_clocks(self) -> dict[str, str]:
         """When each of the label's columns is written, for those that have a clock."""
-        names = columns_of(self.label and self.label.value)
+        names = columns_of(self.label.value if self.label else None)
         return {name: tick for name in names if (tick := self._written(name)) != ALWAYS}
 
     @property

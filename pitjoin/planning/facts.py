@@ -172,10 +172,11 @@ class Facts:
 
     def _states(self, rows: str) -> str:
         clocks = list(self.clocks.values())
-        changes = [
-            f"CASE WHEN {all_of([f'{clock} > there', *(f'{clock} <> {other}' for other in clocks[:index])])} THEN {clock} END"
+        distinct = (
+            [f"{clock} > there", *(f"{clock} <> {other}" for other in clocks[:index])]
             for index, clock in enumerate(clocks)
-        ]
+        )
+        changes = [f"CASE WHEN {all_of(new)} THEN {clock} END" for clock, new in zip(clocks, distinct, strict=True)]
         following = [f"CASE WHEN {clock} > since THEN {clock} END" for clock in clocks]
         return fill(
             "states",

@@ -7,7 +7,7 @@ from pitjoin.specs.quoting import identifier, literal
 
 
 def lookup_query(lookup: Lookup, decisions: str, facts: str, *, ties: bool) -> str:
-    """Gives `row` and the measures, in any order. `decisions` is the ledger; with `ties`, ordered measures add `tied`."""
+    """Gives `row` and the measures, in any order. With `ties`, ordered measures add their `tied` columns."""
     facts = _ranked(lookup, facts, ties)
     matches = [f"decisions.{identifier(key)} = facts.key_{index}" for index, key in enumerate(lookup.keys)]
     if lookup.is_as_of_join:

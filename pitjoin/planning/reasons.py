@@ -1,7 +1,7 @@
 """Asks the time rule why each row is, or is not, visible to one decision."""
 
 from pitjoin.planning.binding import column
-from pitjoin.planning.facts import NEVER, Facts
+from pitjoin.planning.facts import ALWAYS, NEVER, Facts
 from pitjoin.planning.readings import NAIVE
 from pitjoin.planning.templates import aliased, all_of, chained, combined, fill
 from pitjoin.rules.nodes import Node
@@ -61,7 +61,6 @@ def _reasons(facts: Facts, node: Node, same_key: str, deleted: str) -> list[tupl
 
 def label_reasons_query(facts: str, keys: int, t: int, window: int | None, decision_time: str) -> str:
     """The same for the earlier labels behind a `TargetMean`."""
-    old = "false" if window is None else f"event < {t} - {window}"
-    reason = f"CASE WHEN opens > {t} THEN 'not yet known' WHEN closes <= {t} THEN 'corrected' WHEN {old} THEN 'too old' ELSE 'used' END"
-    shown = f"{decision_time} AS {column('decision_time')}, value_0 AS {identifier('row.label')}"
-    return f"SELECT {reason} AS reason, event, {shown} FROM ({facts}), decision WHERE {all_of(f'key_{i} = ours_{i}' for i in range(keys))}"
+    oldest = ALWAYS if window is None else t - window
+    matches = all_of(f"key_{index} = ours_{index}" for index in range(keys))
+    return fill("explain_labels", facts=facts, t=t, oldest=oldest, decision_time=decision_time, matches=matches)

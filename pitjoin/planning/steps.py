@@ -50,7 +50,7 @@ class Lookup:
     """The ledger columns that match `key_0`..., in the same types. A NULL matches nothing; no keys match everything."""
     measures: tuple[Measure, ...]
     order: tuple[str, ...] = ("event",)
-    """Oldest to newest, NULLs first: `event`, then `arrival` (a tick) and `tie` (any type) where the source has them."""
+    """Oldest to newest, NULLs first: `event`, then `arrival` (a tick) and `tie` (any type) if the source has them."""
     delay: int | None = None
     """Set where every fact opens at `event + delay` and never closes, so that an engine need not read those columns."""
     record: tuple[str, ...] = ()

@@ -114,7 +114,7 @@ def incomplete_history(resolved: Resolved) -> Found:
             yield node, Fault("missing-lag", "has versions, but does not say when each arrived", help)
         if table.arrival and not table.end_is_dated:
             help = (
-                f"add columns={{{table.spec.valid_to!r}: pj.Written(at=...)}}, with the time when the end was recorded; "
+                f"add columns={{{table.spec.valid_to!r}: pj.Written(at=...)}}, with when the end was recorded; "
                 "pj.Written() says that it arrives with the row"
             )
             yield node, Fault("missing-lag", "has rows that arrive late, so their `valid_to` may too", help)

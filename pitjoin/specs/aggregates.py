@@ -10,7 +10,7 @@ class Aggregate:
     name: str
     english: str
     sql: str
-    """The definition, over the visible facts of one decision. `$only` picks the facts in the window that have a value."""
+    """The definition, over one decision's visible facts. `$only` picks the facts in the window that have a value."""
     kernel: str | None
     """The part of the sweep that computes it; None if only SQL can."""
     takes: Literal["number", "any", "time"] = "number"

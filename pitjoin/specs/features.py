@@ -66,7 +66,7 @@ class Variant(NamedTuple):
 
 
 class Window(Feature):
-    """An aggregate of the rows in [t - window, t) that were known at `t`. With none, counts and sums are 0, the rest NULL."""
+    """An aggregate of the rows in [t - window, t) known at `t`. With none, counts and sums are 0, the rest NULL."""
 
     kind: Literal["Window"] = "Window"
     source: Source
