@@ -78,11 +78,18 @@ def bytes_read() -> int:
 
 
 def measure(contender: str, job: dict, cache: Path, limit: float) -> Run:
+    """A run that had to compile a kernel is thrown away, so that every time is with a warm JIT cache."""
+    compiled = set(cache.glob("jit/**/*"))
+    run = run_once(contender, job, cache, limit)
+    return run if set(cache.glob("jit/**/*")) == compiled else run_once(contender, job, cache, limit)
+
+
+def run_once(contender: str, job: dict, cache: Path, limit: float) -> Run:
     output = Path(job["output"])
     output.unlink(missing_ok=True)
     log = output.with_suffix(".log")
     arguments = command_line(contender, job, cache)
-    environment = os.environ | NO_TELEMETRY | {"JOB": json.dumps(job)}
+    environment = os.environ | NO_TELEMETRY | {"JOB": json.dumps(job), "PITJOIN_CACHE_DIR": str(cache / "jit")}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     with log.open("w") as stream:
         read, start = bytes_read(), time.perf_counter()

@@ -95,21 +95,15 @@ def flights_job(workload: Workload, folder: Path) -> dict:
     return {"decisions": str(folder / "flights.parquet"), "sources": [], "aggregates": workload.aggregates}
 
 
-def warm_up(workload: Workload, options, scratch: Path) -> None:
-    """Fills the JIT cache, by sweeping a small table of the same kind."""
-    if workload.shape is None:
-        measure(
-            "sweep", job_for(workload, options) | {"output": str(scratch / "warm.parquet")}, options.cache, OUR_LIMIT
-        )
-        return
-    small = replace(workload, shape=replace(workload.shape.scaled(0), sources=1))
-    job = job_for(small, options) | {"output": str(scratch / "warm.parquet"), "options": {"engine": "sweep"}}
-    measure("pitjoin", job, options.cache, OUR_LIMIT)
+def read_through(path: str) -> int:
+    """Brings a file into the page cache, and gives its size."""
+    with Path(path).open("rb") as file:
+        return sum(map(len, iter(lambda: file.read(1 << 20), b"")))
 
 
 def time_workload(workload: Workload, options, scratch: Path) -> list[Result]:
     job = job_for(workload, options)
-    size = sum(Path(path).stat().st_size for path in (job["decisions"], *job["sources"]))
+    size = sum(map(read_through, (job["decisions"], *job["sources"])))
     names = [name for name in workload.contenders if peer_of(name) in (None, *options.peers)]
     jobs = {name: job | {"output": str(scratch / f"{number}.parquet")} for number, name in enumerate(names)}
     results = running = [Result(workload, name, size) for name in names]
@@ -177,7 +171,6 @@ def main() -> int:
     groups = []
     for workload in chosen:
         with tempfile.TemporaryDirectory(dir=options.cache) as scratch:
-            warm_up(workload, options, Path(scratch))
             groups.append(time_workload(workload, options, Path(scratch)))
     text = f"{setting(options, peers)}\n{markdown(groups)}"
     print(text)
