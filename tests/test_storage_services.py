@@ -17,6 +17,7 @@ import pyarrow.fs
 import pyarrow.parquet as pq
 import pytest
 
+import pitjoin as pj
 from pitjoin import Data, PitjoinError, Source
 from pitjoin.storage.database import Database
 from pitjoin.storage.tables import open_table, read_table
@@ -188,3 +189,18 @@ def test_spec_never_shows_a_secret(url):
     source = Source(name="events", data=url.format(SECRET), static="it is a list of countries")
     assert SECRET not in f"{source} {source!r} {source.model_dump_json()}"
     assert SECRET not in source.without_secrets(f"could not open {source.data}")
+
+
+def test_build_from_servers_is_right_and_shows_no_secret(postgres, bucket, tmp_path):
+    decisions = Source(name="decisions", data=bucket("events/shop=1"), event_time="t", lag="0s", timezone="UTC")
+    payments = Source(name="payments", data=postgres, table='Pay "ments', event_time="t", lag="0s")
+    spec = pj.FeatureSet(
+        name="paid",
+        decisions=pj.Decisions(source=decisions, horizon="1h", where="t IS NOT NULL"),
+        allowed_sources=["decisions", "payments"],
+        features=[pj.Window(name="paid", source=payments, by=[], value="amount", aggregate="sum", window="40d")],
+    )
+    built = pj.build(spec, tmp_path / "train.parquet")
+    assert built.to_arrow()["paid"].to_pylist() == [0, Decimal("0.10")]
+    assert SECRET.encode() not in (tmp_path / "train.parquet").read_bytes()
+    assert SECRET not in f"{built} {built.manifest} {pj.validate(spec)} {pj.to_sql(spec)}"

@@ -202,6 +202,7 @@ def test_impossible_date_is_an_error_in_any_column_unless_it_is_to_stay_text(rea
         ("03/04/2024 1:30 PM", "%m/%d/%Y %I:%M %p", datetime(2024, 3, 4, 13, 30)),
         ("03/04/24", "%d/%m/%y", date(2024, 4, 3)),
         ("20240403", "%Y%m%d", date(2024, 4, 3)),
+        ("45385.75", "excel_days", datetime(2024, 4, 3, 18)),
         ("1712102400", "epoch_s", datetime(2024, 4, 3, tzinfo=UTC)),
         ("1712102400.25", "epoch_s", datetime(2024, 4, 3, 0, 0, 0, 250_000, tzinfo=UTC)),
         ("1712102400000", "epoch_ms", datetime(2024, 4, 3, tzinfo=UTC)),
@@ -300,7 +301,7 @@ def test_skip_and_delimiter_override_what_is_seen(read):
 
 
 def test_only_wanted_columns_are_loaded_and_a_row_that_is_null_in_them_stays(tmp_path):
-    (tmp_path / "a.csv").write_text("Event Time,v,born\n2024-01-01,1,03/04/2024\n,2,03/04/2024\n")
+    (tmp_path / "a.csv").write_text("Event Time,v,born\n2024-01-01,1,\n,2,\n")
     with Database() as database:
         table = open_table(database, tmp_path / "a.csv", "a", wanted=["event_time"])
     assert (table.columns, table.types, table.rows) == (("event_time", "v", "born"), {"event_time": "DATE"}, 2)
@@ -328,3 +329,26 @@ def test_files_of_a_folder_are_matched_by_name_and_typed_together(tmp_path):
         "v": [None, "x"],
         "day": [1, 2],
     }
+
+
+def test_unwanted_times_are_loaded_too_but_never_fail(tmp_path):
+    (tmp_path / "a.csv").write_text("n,closed,born\n" + "1,2024-01-01 12:00,03/04/2024\n" * 2000 + "2,soon,never\n")
+    with Database() as database:
+        table = open_table(database, tmp_path / "a.csv", "a", wanted=["n"])
+    assert (table.types, database.warnings) == ({"n": "BIGINT", "closed": "TIMESTAMP", "born": "DATE"}, [])
+
+
+@pytest.mark.parametrize(
+    ("values", "warning"),
+    [
+        (["1.5", "2", "#DIV/0!"], "data row 3, column `v`: '#DIV/0!' is not a number"),
+        (["", ""], "column `v`: it has no values"),
+        (["10115", "01067"], None),
+        (["a", "b", "3"], None),
+    ],
+)
+def test_column_whose_type_may_be_an_accident_gets_a_warning(tmp_path, values, warning):
+    (tmp_path / "a.csv").write_text(column("v", *values))
+    with Database() as database:
+        open_table(database, tmp_path / "a.csv", "a")
+    assert [warning in finding.message for finding in database.warnings] == [True] * bool(warning)

@@ -38,7 +38,7 @@ class Data(Spec):
     skip: Annotated[int, Field(ge=0)] | None = None
     """How many lines stand above the header, where that cannot be seen."""
     time_format: Mapping[Text, Text] = {}
-    """By column: a `strptime` format such as `%d/%m/%Y`, or `epoch_s`, `epoch_ms`, `epoch_us` or `epoch_ns`."""
+    """By column: a `strptime` format like `%d/%m/%Y`; `epoch_s`, `epoch_ms`, `epoch_us` or `epoch_ns`; `excel_days`."""
     text: Names = ()
     """Columns of a text file to leave as text, whatever they look like."""
 

@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 import duckdb
 import pyarrow as pa
 
-from pitjoin.findings import PitjoinError, unusable
+from pitjoin.findings import Finding, PitjoinError, unusable
 from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.limits import memory_bytes, thread_count
 from pitjoin.storage.scratch import scratch_folder
@@ -42,6 +42,8 @@ class Database:
         self.opened: dict[object, Any] = {}
         """What has been read already, for when several sources share their data."""
         self.watches: list[Callable[[], None]] = []
+        self.warnings: list[Finding] = []
+        """About the tables that were opened. They also join an error of DuckDB's, which they often explain."""
         self._numbers = count()
         with ExitStack() as cleanup:
             try:
@@ -80,7 +82,7 @@ class Database:
         if error and is_full_disk(error):
             raise unusable(f"there is no space left for temporary files in {self.folder.parent}", _ELSEWHERE) from None
         if isinstance(error, duckdb.Error):
-            raise unusable(reason(error)) from error
+            raise PitjoinError([*unusable(reason(error)).findings, *self.warnings]) from error
 
     def check_unchanged(self) -> None:
         """Raises if any table that was opened here has changed since."""

@@ -2,10 +2,11 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import groupby, islice
+from itertools import groupby, islice, zip_longest
 from pathlib import Path
 
 import pyarrow as pa
@@ -44,9 +45,11 @@ def read_delimited(request: Request, files: Files, *, tidy: bool = False) -> Raw
     every = {name.lower(): name for layout in reversed(layouts.values()) for name in layout.names}
     folders = partition_values(files, every)
     columns = [*every.values(), *folders]
-    chosen = request.choose(columns)
+    first = zip(layouts[files.paths[0]].names, zip_longest(*samples[:_SAMPLE_LINES], fillvalue=""), strict=False)
+    times = [name for name, cells in first if re.fullmatch(spellings.LIKE_A_DATE, next(filter(None, cells), ""))]
+    chosen = request.choose(columns, times)
     for path, layout in layouts.items():
-        request.check_distinct(layout.names, chosen)
+        request.check_distinct(layout.names, filter(request.wants, chosen))
         request.check_complete(files.shown(path), layout.names, every)
     tidy = tidy or not is_utf8(request) or any(layout.padded or layout.odd_top for layout in layouts.values())
     sources = {path: (path, layout) for path, layout in layouts.items()}
@@ -72,7 +75,8 @@ def _select(paths: Sequence[Path], layout: Layout, chosen: Sequence[str], added:
     fields = [f"field.{position}" for position in range(len(layout.names))]
     options = (
         f", auto_detect = false, header = true, skip = {layout.skip}, delim = {literal(layout.delimiter)}"
-        f", new_line = {layout.line_end!r}, quote = '\"', escape = '\"', buffer_size = {buffer}, max_line_size = {LONGEST_ROW}"
+        f", new_line = {layout.line_end!r}, quote = '\"', escape = '\"'"
+        f", buffer_size = {buffer}, max_line_size = {LONGEST_ROW}"
         f""", columns = {{{", ".join(f"'{field}': 'VARCHAR'" for field in fields)}}}"""
     )
     held = {

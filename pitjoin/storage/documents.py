@@ -13,7 +13,7 @@ from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage import headers
 from pitjoin.storage.database import reason
 from pitjoin.storage.files import Files
-from pitjoin.storage.frames import from_arrow
+from pitjoin.storage.frames import choose_fields, from_arrow
 from pitjoin.storage.partitions import partition_values, scan, text_list
 from pitjoin.storage.request import Raw, Request
 
@@ -50,11 +50,11 @@ def read_arrow(request: Request, files: Files) -> Raw:
         with pa.OSFile(str(path)) as file:
             open_ipc = pa.ipc.open_file if file.read(6) == b"ARROW1" else pa.ipc.open_stream
             file.seek(0)
-            names = open_ipc(file).schema.names
+            schema = open_ipc(file).schema
             file.seek(0)
-            fields = [names.index(name) for name in request.choose(names)]
+            fields = [schema.get_field_index(name) for name in choose_fields(request, schema)]
             tables[path] = open_ipc(file, options=pa.ipc.IpcReadOptions(included_fields=fields)).read_all()
-        columns += names
+        columns += schema.names
     return _stacked(request, files, tables, columns)
 
 

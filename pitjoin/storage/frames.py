@@ -24,7 +24,7 @@ def read_frame(request: Request) -> Raw:
     if _is(data, "polars", "DataFrame") or _is(data, "polars", "LazyFrame"):
         return _from_polars(request, data)
     if _is(data, "pyarrow.dataset", "Dataset"):
-        return from_arrow(request, data.to_table(request.choose(data.schema.names)), data.schema.names)
+        return from_arrow(request, data.to_table(choose_fields(request, data.schema)), data.schema.names)
     if isinstance(data, pa.Table | pa.RecordBatch) or _is(data, "duckdb", "DuckDBPyRelation"):
         return from_arrow(request, pa.table(data))
     if isinstance(data, Mapping):
@@ -40,8 +40,13 @@ def read_frame(request: Request) -> Raw:
 
 def from_arrow(request: Request, table: pa.Table, columns: Sequence[str] | None = None) -> Raw:
     """`columns` names them all, where `table` holds only those that were chosen."""
-    plain = pa.table({name: _plain(table[name]) for name in request.choose(table.column_names)})
+    plain = pa.table({name: _plain(table[name]) for name in choose_fields(request, table.schema)})
     return Raw(request.database.register(request.database.new_name(), plain), columns or table.column_names)
+
+
+def choose_fields(request: Request, schema: pa.Schema) -> list[str]:
+    times = [field.name for field in schema if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type)]
+    return request.choose(schema.names, times)
 
 
 def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -61,7 +66,7 @@ def _from_pandas(request: Request, frame: Any) -> Raw:
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     names = [str(name) for name in (*levels, *frame.columns)]
     arrays = {}
-    for name in request.choose(names):
+    for name in request.choose(names, [str(name) for name, type in frame.dtypes.items() if type.kind == "M"]):
         position = names.index(name) - len(levels)
         values = frame.iloc[:, position] if position >= 0 else frame.index.get_level_values(levels[position])
         arrays[name] = to_array(request, name, values)
@@ -72,7 +77,8 @@ def _from_polars(request: Request, frame: Any) -> Raw:
     polars = sys.modules["polars"]
     try:
         schema = frame.collect_schema()
-        chosen = [polars.nth(schema.names().index(name)) for name in request.choose(schema.names())]
+        times = [name for name, type in schema.items() if type in (polars.Datetime, polars.Date)]
+        chosen = [polars.nth(schema.names().index(name)) for name in request.choose(schema.names(), times)]
         narrow = frame.lazy().select(chosen).cast({polars.Int128: polars.Decimal(38, 0)}).collect()
     except polars.exceptions.PolarsError as error:
         raise request.refusal(f"Polars could not give the table: {reason(error)}") from None

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.files import Files, sql_paths
-from pitjoin.storage.inference import Guess, load_typed
+from pitjoin.storage.guesses import Guess
+from pitjoin.storage.inference import load_typed
 from pitjoin.storage.request import Raw, Request
 
 _FILE = "pitjoin.file"

@@ -35,9 +35,14 @@ class Request:
     def wants(self, column: str) -> bool:
         return self.wanted is None or column.lower() in self.expected
 
-    def choose(self, columns: Sequence[str]) -> list[str]:
-        """The columns to load: one at least, so that there are rows to count."""
-        chosen = [column for column in columns if self.wants(column)] or list(columns[:1])
+    def choose(self, columns: Sequence[str], times: Collection[str] = ()) -> list[str]:
+        """The columns to load: one at least, so that there are rows to count.
+
+        `times` come too, wanted or not: a timestamp that no clock mentions is worth a warning.
+        """
+        counts = Counter(column.lower() for column in columns)
+        chosen = [name for name in columns if self.wants(name) or (name in times and counts[name.lower()] == 1)]
+        chosen = chosen or list(columns[:1])
         if not chosen:
             raise self.refusal(f"{self.options.shown} has no columns")
         self.check_distinct(columns, chosen)

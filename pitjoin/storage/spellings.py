@@ -72,7 +72,7 @@ KEYS = tuple(
     for type, pattern in {
         "BIGINT": r"0|-?[1-9]\d*",
         "DECIMAL(38,0)": r"0|-?[1-9]\d*",
-        "DOUBLE": r"-?(0|[1-9]\d*)\.0",  # how pandas saves ids with gaps
+        "DOUBLE": r"-?(0|[1-9]\d*)\.\d+",  # pandas saves ids with gaps as 7.0
         "BOOLEAN": "true|false",
     }.items()
 )
@@ -128,13 +128,18 @@ def stated(format: str) -> Spelling:
     if format == "epoch_ns":
         naive = f"try(make_timestamp_ns({_exact('BIGINT')}))"
         return Spelling("TIMESTAMPTZ_NS", r"-?\d+", _cast("TIMESTAMPTZ_NS", f"{naive} || 'Z'"))
+    if format == "excel_days":  # Excel's calendar has a 29 February 1900, and is right from day 61
+        time = f"TIMESTAMP '1899-12-30' + to_milliseconds(round({_cast('DOUBLE')} * 86400000))"
+        return Spelling(
+            "TIMESTAMP", r"\d+(\.\d*)?", f"CASE WHEN {_cast('DOUBLE')} BETWEEN 61 AND 2958466 THEN {time} END"
+        )
     if unit := EPOCHS.get(format):
         plausible = f"abs({_cast('DOUBLE')}) * {unit} < 253402300800e6"  # before the year 10000
-        whole, any = (
+        whole, fractional = (
             f"CASE WHEN {plausible} THEN make_timestamptz(({count} * {unit})::BIGINT) END"
             for count in (_exact("BIGINT"), _cast("DECIMAL(30,6)"))
         )
-        return Spelling("TIMESTAMPTZ", r"-?\d+(\.\d*)?([eE]\+?\d+)?", any, whole)
+        return Spelling("TIMESTAMPTZ", r"-?\d+(\.\d*)?([eE]\+?\d+)?", fractional, whole)
     time = f"try_strptime({VALUE}, {literal(format)})"
     type = "TIMESTAMP" if re.search("%-?[HIMSTXcfgnzZ]", format) else "DATE"
     type += "TZ" * bool(re.search("%[zZ]", format)) + "_NS" * ("%n" in format)

@@ -16,7 +16,8 @@ from pitjoin.specs.quoting import identifier
 from pitjoin.storage.database import Database, is_full_disk, reason
 from pitjoin.storage.files import EXTENSIONS, Files, fingerprint, format_of, is_glob
 from pitjoin.storage.frames import read_frame
-from pitjoin.storage.inference import Guess, load_typed
+from pitjoin.storage.guesses import Guess
+from pitjoin.storage.inference import load_typed
 from pitjoin.storage.request import Range, Raw, Request
 
 READERS: dict[Format, str] = {
@@ -29,6 +30,7 @@ READERS: dict[Format, str] = {
     "sqlite": "databases.read_sqlite",
 }
 """Each takes a `Request` and its `Files`, and gives a `Raw`. It is imported when a file needs it."""
+_TIMES = ("DATE", "TIMESTAMP")
 _PORTABLE_TYPES = {
     "ENUM": "VARCHAR",  # sorts by the order of its categories
     "UUID": "VARCHAR",
@@ -196,7 +198,9 @@ def _typed(request: Request, raw: Raw) -> Table:
     columns = {name: _portable(request, name, type) for name, type in types.items()}
     sql, select = raw.sql, None
     if guesses or raw.slow:
-        sql, select = load_typed(request, raw, {name: columns[name] for name in request.choose(list(types))}, guesses)
+        times = [name for name, type in types.items() if type.startswith(_TIMES) or name in raw.text]
+        chosen = {name: columns[name] for name in request.choose(list(types), times)}
+        sql, select = load_typed(request, raw, chosen, guesses)
     elif any(sql != identifier(name) for name, sql in columns.items()):
         select = ", ".join(f"{sql} AS {identifier(name)}" for name, sql in columns.items())
         sql = f"(SELECT {select} FROM {raw.sql})"
@@ -219,11 +223,11 @@ def _check_options(request: Request, raw: Raw) -> None:
 
 
 def _guess(request: Request, raw: Raw, name: str, type: str) -> Guess | None:
-    if not request.wants(name) or type.startswith(("DATE", "TIMESTAMP", '"NULL"')):
-        return None
-    is_time = name.lower() in request.clocks or name.lower() in map(str.lower, request.options.time_format)
     if name in raw.text:
         return Guess.start(request, name, raw.marks)
+    if not request.wants(name) or type.startswith((*_TIMES, '"NULL"')):
+        return None
+    is_time = name.lower() in request.clocks or name.lower() in map(str.lower, request.options.time_format)
     return Guess.start(request, name, None) if is_time or name in raw.strings else None
 
 
