@@ -9,6 +9,7 @@ import sys
 
 # Each is a function in the module of the same name, listed in this order by `--help`.
 COMMANDS = (
+    "demo",
     "init",
     "validate",
     "build",
