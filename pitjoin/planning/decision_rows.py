@@ -135,7 +135,15 @@ class DecisionRows:
 
     def _stated_clocks(self, name: str, node: Node) -> list[Clock]:
         floor = node.lag if node.kind == "Column" else ZERO
-        return [Clock(clock.at, max(clock.lag, floor)) for clock in self.table.timing(name).clocks]
+        clocks = self.table.timing(name).clocks
+        if node.kind == "Column" and not clocks and self._is_arrival(name):
+            clocks = (Clock(self.table.arrival),)
+        return [Clock(clock.at, max(clock.lag, floor)) for clock in clocks]
+
+    def _is_arrival(self, name: str) -> bool:
+        """A decision can be made before its row reaches the table, and cannot know when that will be."""
+        listed = (*columns_of(self.table.event), *self.table.spec.with_row)
+        return name in columns_of(self.table.arrival) and name.lower() not in map(str.lower, listed)
 
     def clocks(self, name: str, node: Node) -> list[Clock]:
         return [*self._own_clocks(node), *self._stated_clocks(name, node)]

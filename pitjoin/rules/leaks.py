@@ -7,6 +7,7 @@ from pitjoin.rules.faults import Fault
 from pitjoin.rules.form import Found
 from pitjoin.rules.nodes import Node, Read
 from pitjoin.rules.resolution import Resolved
+from pitjoin.rules.timing import columns_of
 from pitjoin.specs.durations import ZERO, duration, spell
 from pitjoin.specs.labels import Label
 
@@ -56,7 +57,8 @@ def untimed_column(resolved: Resolved) -> Found:
         if node.kind == "Column":
             untimed = node.own_lag is None and (table.wide or not table.spec.static)
         else:
-            untimed = table.wide and not (read.use == "time" and node.own_event)
+            # One column can be its own clock. In `coalesce(a, b)`, a later `a` would show by hiding the row.
+            untimed = table.wide and not (read.use == "time" and len(columns_of(node.own_event)) == 1)
         if untimed:
             says = f"reads `{read.column}`, and `{table.name}` does not say when that is written"
             help = (
