@@ -130,7 +130,14 @@ def test_random_folds_flatter_a_model_that_remembers_periods(random):
     table = pd.DataFrame({"t": pd.to_datetime(day, unit="D"), "age": day, "y": (random.random(60) < 0.5)[day]})
     screened = pj.screen(table, "y", time="t")
     assert screened.model > 0.85 > 0.6 > screened.validation["time-ordered"].value
+    assert "id-predicts-label" not in dict(codes(screened))
     assert "Nothing says when labels became known" in str(screened)
+
+
+def test_a_copy_of_the_label_is_a_suspect_even_on_twenty_rows():
+    assert pj.screen(pd.DataFrame({"copy": list("ab") * 10, "y": [0, 1] * 10}), "y", estimator=QUICK).suspects == [
+        "copy"
+    ]
 
 
 def test_a_large_file_is_sampled_and_says_so(random, tmp_path, monkeypatch):
@@ -142,7 +149,7 @@ def test_a_large_file_is_sampled_and_says_so(random, tmp_path, monkeypatch):
     assert screened.columns["leak"].score == 1
     assert screened.scored_rows < 6_000 < screened.rows == 30_000
     assert screened.validation["random"].sampled
-    assert "sampled away" in str(screened)
+    assert "Single columns were scored on a sample" in str(screened)
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,14 @@ def test_requests_that_the_decision_table_lacks_are_rebuilt_from_their_keys():
     assert report.columns["amount"].mismatch is None
 
 
+def test_a_time_that_is_an_expression_needs_only_the_kept_columns_in_the_log():
+    decisions = SPEC.decisions.model_copy(update={"time": "ordered_at + INTERVAL 5 MINUTE"})
+    spec = SPEC.model_copy(update={"decisions": decisions})
+    report = pj.skew(pj.build(spec).to_pandas().tail(500).assign(weekday="Sunday"), spec)
+    assert {feature for _, feature in errors(report)} == {"weekday"}
+    assert report.columns["spent"].mismatch.overall == 0
+
+
 def test_a_served_value_is_never_taken_for_the_field_it_was_computed_from():
     spec = SPEC.model_copy(update={"features": (pj.Column(name="amount", value="amount / 100"),)})
     assert pj.skew(pj.build(spec), spec).findings == []

@@ -43,21 +43,21 @@ def screen(
     with Database() as database:
         finished = Finished.open(database, table, "table", (time, known_at))
         parts = _Parts.of(finished, label, time, known_at, group, ids)
-        positions, target = _sample(finished, parts, estimator)
+        positions, target, sampled = _sample(finished, parts, estimator)
         sample = finished.read(finished.table.columns, positions)
     rows, categories = matrix(sample, parts.features), [is_category(sample[name].type) for name in parts.features]
     singles = Singles(target)
     scale = Scale(target.chance, singles.floor(rows, categories))
     alone = [_alone(singles, values, category) for values, category in zip(rows.T, categories, strict=True)]
     few = target.sample(np.arange(len(rows)), affordable_rows(len(parts.features)))
-    trials = Trials(rows[few], categories, target.take(few), estimator, len(few) < finished.table.rows)
+    trials = Trials(rows[few], categories, target.take(few), estimator, sampled or len(few) < len(rows))
     columns, without_suspects = _weighed(parts.features, alone, trials, scale)
     identifiers = {name: singles.score(numbers(sample[name]), is_category(sample[name].type)) for name in parts.ids}
     identifiers[ROW_ORDER] = singles.score(positions.astype(float), category=False)
     validation = dict(_validations(trials, sample.take(few), parts))
-    notes = tuple(_notes(parts, finished.table.rows, len(rows), len(few), validation))
+    notes = tuple(_notes(parts, finished.table.rows, len(rows), len(few), sampled, validation))
     figures = columns, identifiers, validation, without_suspects, finished.table.rows, len(rows)
-    return Screen(parts.label, target.metric, scale, *figures, notes)
+    return Screen(parts.label, parts.time, target.metric, scale, *figures, notes)
 
 
 @dataclass(frozen=True)
@@ -87,8 +87,8 @@ class _Parts:
         return cls(label, time, known_at, group, list(dict.fromkeys(ids)), features)
 
 
-def _sample(table: Finished, parts: _Parts, estimator: Any) -> tuple[Rows, Target]:
-    """The positions of the rows to read, and their labels."""
+def _sample(table: Finished, parts: _Parts, estimator: Any) -> tuple[Rows, Target, bool]:
+    """The positions of the rows to read, their labels, and whether any that could be scored were left out."""
     total = table.table.rows
     positions = (
         np.sort(np.random.default_rng(0).choice(total, MOST_LABELS, replace=False))
@@ -98,7 +98,7 @@ def _sample(table: Finished, parts: _Parts, estimator: Any) -> tuple[Rows, Targe
     target = Target.of(table.read([parts.label], positions)[0], parts.label, estimator)
     most = SINGLES_PER_MODEL_ROW * affordable_rows(len(parts.features))
     chosen = target.sample(np.flatnonzero(target.known), most)
-    return positions[chosen], target.take(chosen)
+    return positions[chosen], target.take(chosen), total > MOST_LABELS or len(chosen) < int(target.known.sum())
 
 
 def _alone(singles: Singles, values: Floats, category: bool) -> ColumnScore:
@@ -137,9 +137,13 @@ def _validations(trials: Trials, sample: pa.Table, parts: _Parts) -> Iterator[tu
             break
 
 
-def _notes(parts: _Parts, total: int, singles: int, models: int, validation: dict[str, Score | None]) -> Iterator[str]:
-    if singles < total:
-        yield f"{total - singles:,} rows were sampled away, or have a blank label or one of a class too rare to score."
+def _notes(
+    parts: _Parts, total: int, singles: int, models: int, sampled: bool, validation: dict[str, Score | None]
+) -> Iterator[str]:
+    if sampled:
+        yield f"Single columns were scored on a sample of {singles:,} rows."
+    elif singles < total:
+        yield f"{total - singles:,} rows have no label, or a class too rare to score."
     if models < singles:
         yield f"Models were fitted and scored on a sample of {models:,} rows."
     if len(parts.features) > MOST_COLUMNS:

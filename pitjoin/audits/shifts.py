@@ -14,7 +14,7 @@ CHANCE = 1e-4
 """How often sampling alone may pass for a shift, for one column in one period."""
 
 FEWEST_PERIODS = 5
-ROUTINE_QUANTILE = 0.8
+ROUTINE_QUANTILE = 0.95
 ROUTINE_MARGIN = 1.5
 
 
@@ -59,7 +59,9 @@ class Distance:
         """Of training's own periods: how far a period may stray with no harm, as one weekday differs from the rest."""
         if len(self.value) < FEWEST_PERIODS:
             return 0
-        return ROUTINE_MARGIN * float(np.quantile(np.maximum(self.value - self.noise, 0), ROUTINE_QUANTILE))
+        # Never the worst period, which is often the first, before any window has filled.
+        strays = np.maximum(self.value - self.noise, 0)
+        return ROUTINE_MARGIN * float(np.quantile(strays, ROUTINE_QUANTILE, method="lower"))
 
 
 def stability(counts: Floats, training: Floats) -> Distance:

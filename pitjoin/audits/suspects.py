@@ -17,6 +17,7 @@ SHOWN = 25
 CLEAR_LIFT = 0.04
 STRONG_LIFT = 0.4
 VERY_STRONG_LIFT = 0.7
+NEAR_PERFECT_LIFT = 0.9
 APART = 1.5
 MOST_APART = 3
 DOMINANT_SHARE = 0.5
@@ -53,7 +54,7 @@ class Scale:
 
     def is_strong(self, score: float) -> bool:
         """Noise on few rows can be strong by luck, so the floor raises the bar."""
-        return self.lift(score) >= max(STRONG_LIFT, APART * self.lift(self.floor))
+        return self.lift(score) >= max(STRONG_LIFT, min(APART * self.lift(self.floor), NEAR_PERFECT_LIFT))
 
 
 def shares(columns: Mapping[str, ColumnScore]) -> dict[str, float]:
@@ -89,6 +90,7 @@ class Screen(Report):
     """Where to look for a leak. Its findings are questions, so it is always `ok`."""
 
     label: str
+    time: str | None
     metric: str
     scale: Scale
     columns: dict[str, ColumnScore]
@@ -140,9 +142,11 @@ class Screen(Report):
         return Finding("suspect-column", message, help, "warning", name)
 
     def _id_questions(self) -> Iterator[Finding]:
+        """One that does no better than the time may only show drift, which time-ordered validation measures."""
+        drift = self.scale.lift(self.ids[self.time] if self.time else self.scale.chance)
         named = {name: column.score for name, column in self.columns.items() if _ID.search(name)}
         for name, score in (self.ids | named).items():
-            if self.scale.clears(score):
+            if self.scale.clears(score) and self.scale.lift(score) > drift + CLEAR_LIFT:
                 subject, feature = ("the order of the rows", None) if name == ROW_ORDER else (f"`{name}`", name)
                 message = f"why does {subject} predict the label? It scores {score:.3f}, and noise {self.floor:.3f}"
                 help = "check whether rows were numbered or sorted after the outcome; if not, split by time or entity"
