@@ -19,4 +19,5 @@ def to_sql(spec: FeatureSet) -> str:
             standalone = job.tables[source.relation].standalone
             note = "" if standalone else "-- Create or register this table first.\n"
             relations[source.relation] = f"{note}FROM {standalone or identifier(source.name)}"
-        return f"{SET_UP}SET SESSION TimeZone = 'UTC';\n\n{macros(spec)}\n\n{as_query(plan.program, relations | job.definitions)};\n"
+        query = as_query(plan.program, relations | job.definitions)
+        return f"{SET_UP}SET SESSION TimeZone = 'UTC';\n\n{macros(spec)}\n\n{query};\n"

@@ -6,7 +6,7 @@ from pitjoin.planning.readings import NAIVE
 from pitjoin.planning.templates import aliased, all_of, chained, combined, fill
 from pitjoin.rules.nodes import Node
 from pitjoin.rules.timing import columns_of
-from pitjoin.specs.quoting import identifier, literal
+from pitjoin.specs.quoting import literal
 
 USED = "used"
 
