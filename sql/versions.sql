@@ -1,6 +1,7 @@
 -- A version is replaced once one that outranks it is there. Only records with several versions need sorting.
 WITH revised AS MATERIALIZED (
-    SELECT $record FROM timed GROUP BY ALL HAVING count(*) > 1
+    -- Neighbours in sorted order: where most records have one row, this is several times quicker than GROUP BY.
+    SELECT $record FROM (SELECT $record FROM timed ORDER BY ALL) QUALIFY $repeated
 ),
 distinct_versions AS (
     SELECT DISTINCT ON ($identity) * FROM timed SEMI JOIN revised USING ($record)

@@ -10,8 +10,8 @@ from pitjoin.engines.columns import Columns
 from pitjoin.engines.protocol import LEDGER, Progress, Rows
 from pitjoin.engines.shelf import Shelf
 from pitjoin.engines.sizes import LEDGER_SHARE, chunk_rows
-from pitjoin.engines.streams import stream
-from pitjoin.planning.queries import lookup_query, visible_between
+from pitjoin.engines.streams import facts_in_view, stream
+from pitjoin.planning.queries import lookup_query
 from pitjoin.planning.steps import History, Lookup, Program, Projection, Step
 from pitjoin.planning.templates import aliased, fill
 from pitjoin.specs.quoting import identifier
@@ -100,7 +100,7 @@ class LocalLedger:
 
         def joined() -> pa.Table:
             ((earliest, latest),) = self.database.rows(f"SELECT min(t), max(t) FROM {LEDGER}")
-            facts = f"(FROM ({lookup.facts}) WHERE {visible_between(lookup, earliest or 0, latest or 0)})"
+            facts = facts_in_view(self.database, lookup, earliest or 0, latest or 0)
             query = lookup_query(lookup, f"(SELECT {columns} FROM {LEDGER})", facts, ties=True)
             return self.database.arrow(f"{query}\nORDER BY row").drop_columns("row")
 

@@ -5,7 +5,19 @@ from collections.abc import Iterator
 import duckdb
 import pyarrow as pa
 
+from pitjoin.planning.queries import stamped_between, visible_between
+from pitjoin.planning.steps import Lookup
 from pitjoin.storage.database import Database
+
+
+def facts_in_view(database: Database, lookup: Lookup, earliest: int, latest: int) -> str:
+    """What goes after FROM to read no more facts than decisions in this span need."""
+    stamps = lookup.stamps if "stamp" in database.types(lookup.facts) else None  # facts that were set aside have none
+    filters = [
+        visible_between(lookup, earliest, latest),
+        *(stamped_between(stamps, earliest, latest) if stamps else ()),
+    ]
+    return f"(FROM (\n{lookup.facts}\n) WHERE {' AND '.join(filters)})"
 
 
 def stream(database: Database, query: str, rows: int) -> Iterator[pa.RecordBatch]:

@@ -6,8 +6,9 @@ from functools import cached_property
 
 from pitjoin.planning.binding import Binding, column
 from pitjoin.planning.readings import Reading
+from pitjoin.planning.steps import Stamps
 from pitjoin.planning.templates import aliased, all_of, chained, combined, fill
-from pitjoin.planning.ticks import stands_for_a_day
+from pitjoin.planning.ticks import DAY, stands_for_a_day
 from pitjoin.planning.types import Typed
 from pitjoin.rules.nodes import Node
 from pitjoin.rules.timing import TimedSource, columns_of
@@ -96,6 +97,18 @@ class Facts:
         tie = {"tie": self.binding.value(self.table, self.table.tie, self.stood).sql} if self.table.tie else {}
         return {"arrival": '"arrival"', **tie} if self.table.arrival else tie
 
+    def stamps(self, windows: Sequence[int | None]) -> Stamps | None:
+        """None unless the event time is simply a column. A zone and a whole day can each move its tick by a day."""
+        node, source = self.node, self.table.spec
+        if not (node.event and node.event.column and self.reading.windows):
+            return None
+        moved = source.timezone or stands_for_a_day(self.binding.raw(self.table, node.event), source)
+        second, slack = self.ticks.span(timedelta(seconds=1)), self.ticks.span(3 * DAY) if moved else 0
+        if node.is_label:
+            return Stamps(second, slack, self.ticks.span(node.window or ZERO) + slack)
+        before = None if None in windows else max(window or 0 for window in windows) + slack
+        return Stamps(second, before, None if self.reading.future else slack)
+
     def holds(self, condition: Expression) -> str:
         return self.binding.raw(self.table, condition, self.stood).cast("BOOLEAN").sql
 
@@ -121,7 +134,9 @@ class Facts:
             rows=list(steps)[-1],
             conditions=all_of([*sound, "opens < closes" if self.delay is None else None, live, *conditions]),
         )
-        return chained(steps, facts)
+        # Reading the source again is quicker than holding all of its rows.
+        hints = {"timed": "timed AS NOT MATERIALIZED"} if self.table.record else {}
+        return chained({hints.get(name, name): step for name, step in steps.items()}, facts)
 
     def rows(self, extra: Iterable[str] = ()) -> dict[str, str]:
         """The steps up to one row for each version, with `there`, `replaced`, `gone` and its columns' clocks."""
@@ -142,6 +157,7 @@ class Facts:
         versions = fill(
             "versions",
             record=", ".join(record),
+            repeated=all_of(f"{part} = lag({part}) OVER ()" for part in record),
             identity=", ".join(map(column, needed)),
             newest_first=", ".join(f"{part} DESC NULLS LAST" for part in order),
         )

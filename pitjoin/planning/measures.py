@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import timedelta
 
-from pitjoin.planning.binding import feature
+from pitjoin.planning.binding import column, feature
 from pitjoin.planning.facts import Facts
 from pitjoin.planning.steps import Lookup, Measure
 from pitjoin.planning.templates import all_of
@@ -28,16 +28,19 @@ class Measures:
         self.of = {node: self._measure(node) for node in facts.nodes}
         self.contested = self._contested(name) if facts.table.record else None
         """Counts the visible versions that neither arrival nor `tie_break` could put in order."""
+        stamps = facts.stamps([measure.window for measure in self.of.values()])
+        stamp = {"stamp": facts.node.event.sql(column)} if stamps and facts.node.event else {}
         self.lookup = Lookup(
             name=name,
             source=facts.table.relation,
-            facts=facts.query({name: sql for sql, name in self._values.items()}, self._common),
+            facts=facts.query({name: sql for sql, name in self._values.items()} | stamp, self._common),
             keys=keys,
             measures=(*self.of.values(), *filter(None, [self.contested])),
             order=("event", *facts.order),
             delay=facts.delay,
             record=columns_of(*facts.table.record),
             closes=facts.closes,
+            stamps=stamps,
         )
 
     def _measure(self, node: Node) -> Measure:

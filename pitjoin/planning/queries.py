@@ -1,6 +1,8 @@
 """A lookup as one query. This is the definition of each aggregate, which the sweep must agree with."""
 
-from pitjoin.planning.steps import ALWAYS, NEVER, Lookup, Measure
+from datetime import datetime, timedelta
+
+from pitjoin.planning.steps import ALWAYS, NEVER, Lookup, Measure, Stamps
 from pitjoin.planning.templates import aliased, all_of, fill, indented, substitute
 from pitjoin.planning.types import Typed
 from pitjoin.specs.quoting import identifier, literal
@@ -33,7 +35,7 @@ def lookup_query(lookup: Lookup, decisions: str, facts: str, *, ties: bool) -> s
 
 
 def visible_between(lookup: Lookup, earliest: int, latest: int) -> str:
-    """A filter that keeps every fact that matters to decisions in this span. DuckDB skips row groups by it."""
+    """A filter that keeps every fact that matters to decisions in this span."""
     if lookup.delay is None:
         terms = [f"opens <= {latest}", *([f"closes > {earliest}"] if lookup.closes else [])]
     else:
@@ -42,6 +44,17 @@ def visible_between(lookup: Lookup, earliest: int, latest: int) -> str:
     if len(windows) == len(lookup.measures):
         terms.append(f"event >= {max(earliest - max(windows), ALWAYS)}")
     return " AND ".join(terms)
+
+
+def stamped_between(stamps: Stamps, earliest: int, latest: int) -> list[str]:
+    """Filters on `stamp` that keep every fact that decisions in this span can see. Text takes the column's own type."""
+    low = None if stamps.before is None else (earliest - stamps.before) // stamps.second
+    high = None if stamps.after is None else (latest + stamps.after) // stamps.second + 1
+    return [
+        f"stamp {comparison} '{datetime(1970, 1, 1) + timedelta(seconds=seconds)}'"
+        for comparison, seconds in ((">=", low), ("<=", high))
+        if seconds is not None and abs(seconds) < NEVER // 10**9  # nanosecond timestamps reach no further
+    ]
 
 
 def _as_of_join(lookup: Lookup, decisions: str, facts: str, matches: list[str], ties: bool) -> str:

@@ -35,6 +35,20 @@ class Measure:
 
 
 @dataclass(frozen=True)
+class Stamps:
+    """Bounds the facts' column `stamp`, which is the source's own column behind `event`.
+
+    DuckDB skips row groups by a filter on that column, and not by one on its ticks.
+    """
+
+    second: int
+    """In ticks, as are the rest."""
+    before: int | None
+    after: int | None
+    """How far either side of a decision the stamp of a fact that it sees can be; None for any distance."""
+
+
+@dataclass(frozen=True)
 class Lookup:
     """Measures of one set of facts. A fact is visible to the decisions with its key and `opens <= t < closes`."""
 
@@ -57,6 +71,7 @@ class Lookup:
     """The columns of `source` that tell its records apart, if it has versions."""
     closes: bool = True
     """False where `closes` is NEVER on every fact."""
+    stamps: Stamps | None = None
 
     @property
     def is_as_of_join(self) -> bool:

@@ -52,7 +52,7 @@ class Database:
                 raise unusable(f"cannot make a temporary folder: {error.strerror}", _ELSEWHERE) from None
             self.connection = cleanup.enter_context(self._connect())
             self._worker = cleanup.enter_context(ThreadPoolExecutor(1))
-            self.run(SET_UP + "SET enable_progress_bar = false")
+            self.run(SET_UP + "SET enable_progress_bar = false; SET GLOBAL disable_parquet_prefetching = true")
             self._cleanup = cleanup.pop_all()
 
     def _connect(self) -> duckdb.DuckDBPyConnection:

@@ -8,10 +8,9 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from pitjoin.engines.streams import stream
+from pitjoin.engines.streams import facts_in_view, stream
 from pitjoin.engines.sweep.arrays import to_arrow, view
 from pitjoin.engines.sweep.timeline import Timeline
-from pitjoin.planning.queries import visible_between
 from pitjoin.planning.steps import Lookup
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.database import Database
@@ -38,7 +37,7 @@ def key_types(database: Database, lookup: Lookup) -> dict[str, str]:
 
 def matched(database: Database, lookup: Lookup, timeline: Timeline) -> Iterator[pa.RecordBatch]:
     """At least one batch, of `code` and `columns_read`. The code is -1 where no decision has the key."""
-    facts = f"(FROM (\n{lookup.facts}\n) WHERE {visible_between(lookup, *timeline.span)}) AS facts"
+    facts = f"{facts_in_view(database, lookup, *timeline.span)} AS facts"
     names = columns_read(lookup)
     columns = ", ".join(f"facts.{identifier(name)}" for name in names)
     types = key_types(database, lookup)

@@ -10,14 +10,13 @@ import pyarrow.compute as pc
 
 from pitjoin.engines.protocol import Progress
 from pitjoin.engines.shelf import Shelf, Shelved, stacked
-from pitjoin.engines.streams import stream
+from pitjoin.engines.streams import facts_in_view, stream
 from pitjoin.engines.sweep.arrays import Array, to_arrow, view
 from pitjoin.engines.sweep.lookups import sweep
 from pitjoin.engines.sweep.matching import columns_read, key_types
 from pitjoin.engines.sweep.room import Room
 from pitjoin.engines.sweep.shares import by_bucket
 from pitjoin.engines.sweep.stretches import needed, stretches
-from pitjoin.planning.queries import visible_between
 from pitjoin.planning.steps import ALWAYS, NEVER, Lookup
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.database import Database
@@ -68,10 +67,7 @@ class Split:
 
     def _pile_facts(self, span: tuple[int, int]) -> None:
         columns = ", ".join(map(identifier, (*self._keys, *columns_read(self.lookup))))
-        query = (
-            f"SELECT {columns}, {self._pile} AS pile FROM (\n{self.lookup.facts}\n)"
-            f" WHERE {visible_between(self.lookup, *span)}"
-        )
+        query = f"SELECT {columns}, {self._pile} AS pile FROM {facts_in_view(self.database, self.lookup, *span)}"
         for batch in stream(self.database, query, min(MOST_BATCH_ROWS, max(self.room.size // 1024, 1))):
             facts = pa.Table.from_batches([batch]).drop_columns("pile")
             self._deal(facts, view(batch["pile"], np.int32), self._facts)
