@@ -1,4 +1,4 @@
-"""Worked examples of leaks. Each is a module with a `run()`, written against the public API so that it can be copied."""
+"""Worked examples of leaks. Each is a module with a `run()`, short enough to copy."""
 
 DEMOS = {
     "flights": "Real flights: reject a leak, build a training set in this folder, and compare it with a group-by",

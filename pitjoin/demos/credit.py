@@ -68,6 +68,7 @@ def run() -> Story:
         pj.screen(submitted[[*columns, "defaulted"]], "defaulted", estimator=LogisticRegression())
         for columns in (HONEST + NOISE + LEAKY, HONEST + NOISE, NOISE)
     )
+    audit = pj.audit(submitted, spec, columns={"decision_time": "applied_at"})
     split = {"train": ("training rows", train), "holdout": ("holdout", holdout)}
     sizes = {
         "submitted": ("as submitted", whole.model),
@@ -86,6 +87,6 @@ def run() -> Story:
             "`validate` needs only the timing of each field:",
             Findings(pj.validate(spec, data=False).findings),
             "`audit` holds the submitted table against what was known:",
-            pj.audit(submitted, spec, columns={"decision_time": "applied_at"}),
+            *(block for block in audit.blocks() if not isinstance(block, Findings)),
         ],
     )

@@ -38,10 +38,10 @@ class Figures:
 
 @dataclass(frozen=True, repr=False)
 class Story(Report):
-    """Prose, figures and other reports, in the order told. The leaks in it are planted, so it is always `ok`."""
+    """Prose, figures and blocks, in the order told. The leaks in it are planted, so it is always `ok`."""
 
     headline: str
-    parts: Sequence[str | Figures | Block | Report]
+    parts: Sequence[str | Figures | Block]
     simulated: bool = True
 
     @property
@@ -60,12 +60,10 @@ class Story(Report):
     def blocks(self) -> Iterator[Block]:
         for part in self.parts:
             match part:
-                case str():
-                    yield Paragraph(fill(part, 100, break_on_hyphens=False))
+                case str(text) | Paragraph(text):
+                    yield Paragraph(fill(text, 100, break_on_hyphens=False))
                 case Figures(title, unit, entries):
                     yield Grid("", (title, unit), list(entries.values()))
-                case Report():
-                    yield from part.blocks()
                 case _:
                     yield part
 
