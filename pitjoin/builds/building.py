@@ -16,6 +16,7 @@ from pitjoin.builds.built import Built, read_built
 from pitjoin.builds.job import result_parts, started
 from pitjoin.builds.manifest import manifest
 from pitjoin.engines.protocol import Progress
+from pitjoin.engines.spark.session import session_for
 from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.storage.manifest import as_metadata
 from pitjoin.storage.writing import replacing, write_parquet
@@ -31,13 +32,23 @@ def build(
     memory_limit: int | str | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
+    spark: Any = None,
 ) -> Built:
     """Validates `spec`, then computes one row for each decision, and writes it to `path` as Parquet if one is given.
 
     `decisions` are other rows to score, and `at` is one time (or "now") at which to decide them all; history still
     comes from the spec's sources. On any error this raises `PitjoinError` and writes nothing.
+
+    `engine="spark"` runs on the SparkSession `spark`, or else the active one. `path` is then a folder, and
+    `memory_limit` and `threads` are for each task.
     """
     began = time.perf_counter()
+    if engine == "spark" or spark is not None:
+        session = session_for(spark, engine)
+        from pitjoin.builds.cluster import build_on, started_on
+
+        with started_on(session, spec, decisions, at, memory_limit, threads, progress) as spread:
+            return build_on(spread, path, began)
     with started(
         spec, decisions=decisions, at=at, engine=engine, memory_limit=memory_limit, threads=threads, progress=progress
     ) as job:
@@ -47,8 +58,7 @@ def build(
             job.database.check_unchanged()
             recorded = manifest(job, tally.schema, tally.rows, tally.filled)
             return Built(recorded, None, job.findings, time.perf_counter() - began, lambda: table)
-        inputs = [file for table in (*job.tables.values(), job.scored_table) if table for file in table.inputs]
-        with replacing(path, inputs) as temporary:
+        with replacing(path, job.inputs) as temporary:
             tally = _Tally(result_parts(*job.run_checked()))
             if progress:
                 progress("writing")

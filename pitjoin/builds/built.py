@@ -10,14 +10,17 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pitjoin.engines.spark.session import session_for
 from pitjoin.findings import Finding, unusable
 from pitjoin.reports.blocks import Block, Findings, Grid, Paragraph
 from pitjoin.reports.report import Report
 from pitjoin.reports.values import nearby
-from pitjoin.storage.manifest import read_manifest
+from pitjoin.storage.folders import parts_in
+from pitjoin.storage.manifest import IN_FOLDER, read_manifest
 
 if TYPE_CHECKING:
     import pandas as pd
+    from pyspark.sql import DataFrame, SparkSession
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,6 +33,7 @@ class Built(Report):
     """The warnings. An error would have stopped the build."""
     seconds: float | None
     _read: Callable[[], pa.Table]
+    _frame: "Callable[[], DataFrame] | None" = None
 
     def names(self, role: str) -> list[str]:
         """The columns that are `keep`, `decision_time`, `feature`, `label` or `label_known_at`."""
@@ -46,6 +50,18 @@ class Built(Report):
             if column.null_count and (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)):
                 frame[name] = _nullable(column)
         return frame
+
+    def to_spark(self, spark: "SparkSession | None" = None) -> "DataFrame":
+        """In no promised order. Spark has no nanoseconds, so such times come as their count since 1970."""
+        if self._frame and spark is None:
+            return self._frame()
+        session = session_for(spark)
+        from pitjoin.engines.spark.frames import folder_as_frame, table_as_frame
+
+        if self.path and self.path.is_dir():
+            _check_current(self.path, self.manifest)
+            return folder_as_frame(session, self.path)
+        return table_as_frame(session, self.to_arrow())
 
     def xy(self) -> tuple["pd.DataFrame", "pd.Series[Any]"]:
         """The features and the label, row for row, with no ids or clocks. Numbers are NumPy's, with NaN for NULL."""
@@ -91,8 +107,19 @@ def load(path: str | os.PathLike[str]) -> Built:
 
 
 def read_built(path: Path, manifest: Mapping[str, Any]) -> pa.Table:
+    _check_current(path, manifest)
+    table = pa.concat_tables(map(_read_file, [path / IN_FOLDER, *parts_in(path)] if path.is_dir() else [path]))
+    if len(table) != manifest["rows"]:
+        raise unusable(f"{path} has {len(table):,} rows, and was built with {manifest['rows']:,}", "build it again")
+    return table
+
+
+def _check_current(path: Path, manifest: Mapping[str, Any]) -> None:
     if read_manifest(path) != manifest:
         raise unusable(f"{path} has been replaced or removed since it was opened", "open it again with pj.load")
+
+
+def _read_file(path: Path) -> pa.Table:
     with path.open("rb") as file:
         return pq.ParquetFile(file).read().replace_schema_metadata()
 

@@ -4,17 +4,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import date
 from itertools import groupby
+from pathlib import Path
 from typing import Any, get_args
 
 import duckdb
 import pyarrow as pa
 
-from pitjoin.builds.opening import decision_span, hints, open_sources
+from pitjoin.builds.opening import Opener, decision_span, hints, open_sources
 from pitjoin.builds.scoring import SCORED, Scored, decision_moment
 from pitjoin.checks.book import CHECKS
 from pitjoin.checks.evidence import Arrivals, Inspection
 from pitjoin.engines.local import Engine, LocalRunner
-from pitjoin.engines.protocol import Ledger, Progress, Runner
+from pitjoin.engines.protocol import Ledger, Progress, Rows, Runner
 from pitjoin.findings import Finding, PitjoinError, errors, nearest, unusable
 from pitjoin.planning.binding import Binding
 from pitjoin.planning.decision_rows import DecisionRows, Request
@@ -30,19 +31,27 @@ from pitjoin.rules.timing import TimedSource
 from pitjoin.specs.feature_set import FeatureSet, checked
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.database import Database, reason
-from pitjoin.storage.tables import Table
+from pitjoin.storage.tables import Table, open_table
 
-MOST_SCHEDULED = 200_000_000
 _FAILS_ON_DATA = (duckdb.DataError, duckdb.InvalidInputException, duckdb.BinderException, duckdb.NotSupportedError)
 
 
 class Job:
     """Gathers findings as it goes, and carries on with what is still computable, so that all come at once."""
 
+    most_scheduled = 200_000_000
+
     def __init__(
-        self, spec: FeatureSet, database: Database, runner: Runner, decisions: Any, at: date | str | None, whole: bool
+        self,
+        spec: FeatureSet,
+        database: Database,
+        runner: Runner,
+        decisions: Any,
+        at: date | str | None,
+        whole: bool,
+        opener: Opener = open_table,
     ) -> None:
-        self.spec, self.database, self.runner = spec, database, runner
+        self.spec, self.database, self.runner, self._opener = spec, database, runner, opener
         self.arrivals: list[Arrivals] = []
         self.definitions: dict[str, str] = {}
         """The query behind each relation that is not simply a source."""
@@ -61,7 +70,11 @@ class Job:
 
     @property
     def findings(self) -> list[Finding]:
-        return self.faults.findings()
+        return [*self.faults.findings(), *self.database.warnings]
+
+    @property
+    def inputs(self) -> list[Path]:
+        return [file for table in (*self.tables.values(), self.scored_table) if table for file in table.inputs]
 
     @property
     def runnable(self) -> bool:
@@ -90,7 +103,7 @@ class Job:
             plan = self.plan()
             try:
                 inspection = Inspection(plan, self.runner, self.runner.run(plan.program), self.sizes)
-                self.faults.add([found for check in CHECKS for found in check(inspection)])
+                self.faults.add(self._inspect(inspection))
             except _FAILS_ON_DATA:
                 self.database.check_unchanged()
                 if not self._blame():
@@ -99,6 +112,9 @@ class Job:
                 self.arrivals = inspection.arrivals
                 return plan, inspection.ledger
         return None
+
+    def _inspect(self, inspection: Inspection) -> list[tuple[Node, Fault]]:
+        return [found for check in CHECKS for found in check(inspection)]
 
     def _blame(self) -> bool:
         """Finds the first part of the spec that fails on the data, by running each alone."""
@@ -120,14 +136,14 @@ class Job:
         bare = self._bare = Resolved(self.spec)
         own = bare.timed(self.spec.decisions.source)
         try:
-            scored = (
-                None if decisions is None else hints(bare, own, scored=True).open(self.database, decisions, "decisions")
-            )
+            scored = None
+            if decisions is not None:
+                scored = hints(bare, own, scored=True).open(self.database, decisions, "decisions", opener=self._opener)
             tables = self._open_own(own, scored)
             others = [source for source in bare.sources if source is not own]
             remote = trim and not self.spec.decisions.schedule and any(source.spec.is_url for source in others)
             span = decision_span(self.database, bare, scored or tables[own]) if remote else None
-            tables |= open_sources(self.database, bare, others, span)
+            tables |= open_sources(self.database, bare, others, span, self._opener)
         except PitjoinError as error:
             raise PitjoinError([*error.findings, *apply_rules(bare).findings()]) from None
         for source, table in tables.items():
@@ -137,7 +153,7 @@ class Job:
     def _open_own(self, own: TimedSource, scored: Table | None) -> dict[TimedSource, Table]:
         """Scoring can do without the training rows, unless a feature reads their history."""
         try:
-            return open_sources(self.database, self._bare, [own], None)
+            return open_sources(self.database, self._bare, [own], None, self._opener)
         except PitjoinError:
             read = any(
                 node.source is own or node.kind == "TargetMean" for node in self._bare.nodes if node.kind != "source"
@@ -170,7 +186,7 @@ class Job:
         self.request = Request(SCORED, frozenset(scored.names), self.request.at)
         rows = DecisionRows(self.nodes, self.binding, AS_OF, self.request)
         for node in rows.nodes:
-            faults = list(scored.faults(self.database, rows, node))
+            faults = list(scored.faults(self._ask_scored, rows, node))
             if faults and node.kind == "Label":
                 self._unscored.add(node)
             else:
@@ -179,14 +195,20 @@ class Job:
             columns = DecisionRows(self.nodes, self.binding, AS_OF, self.request).columns
             self._define(SCORED, scored.query(columns))
 
+    def _ask_scored(self, query: str) -> Rows:
+        return self.database.rows(query)
+
     def _schedule(self, relation: str, at: date | None) -> None:
         entities, schedule = self.resolved.decisions[1], self.spec.decisions.schedule
         if schedule:
             dates = calendar(entities, schedule, self.binding, at)
-            if (size := self.database.value(dates.size)) > MOST_SCHEDULED:
-                help = "lengthen the period, or build it a stretch at a time"
-                raise unusable(f"the schedule has {size:,} rows, and the most is {MOST_SCHEDULED:,}", help)
+            self._check_scheduled(self.database.value(dates.size))
             self._define(relation, dates.rows)
+
+    def _check_scheduled(self, size: int) -> None:
+        if size > self.most_scheduled:
+            help = "lengthen the period, or build it a stretch at a time"
+            raise unusable(f"the schedule has {size:,} rows, and the most is {self.most_scheduled:,}", help)
 
     def _define(self, relation: str, query: str) -> None:
         self.definitions[relation] = query

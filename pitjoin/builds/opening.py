@@ -1,6 +1,6 @@
 """Opens a spec's tables, asking each reader for no more than the spec can need."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -18,6 +18,8 @@ from pitjoin.storage.request import Range
 from pitjoin.storage.tables import Table, open_table
 
 _EPOCH = datetime(1970, 1, 1)
+Opener = Callable[..., Table]
+"""`open_table`, or what an engine has in its place."""
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,15 @@ class Hints:
     keys: frozenset[str]
     clocks: frozenset[str]
 
-    def open(self, database: Database, data: Any, name: str, between: dict[str, Range] | None = None) -> Table:
-        return open_table(database, data, name, wanted=self.wanted, keys=self.keys, clocks=self.clocks, between=between)
+    def open(
+        self,
+        database: Database,
+        data: Any,
+        name: str,
+        between: dict[str, Range] | None = None,
+        opener: Opener = open_table,
+    ) -> Table:
+        return opener(database, data, name, wanted=self.wanted, keys=self.keys, clocks=self.clocks, between=between)
 
 
 def hints(resolved: Resolved, source: TimedSource, *, scored: bool = False) -> Hints:
@@ -54,14 +63,18 @@ def hints(resolved: Resolved, source: TimedSource, *, scored: bool = False) -> H
 
 
 def open_sources(
-    database: Database, resolved: Resolved, sources: Sequence[TimedSource], span: tuple[datetime, datetime] | None
+    database: Database,
+    resolved: Resolved,
+    sources: Sequence[TimedSource],
+    span: tuple[datetime, datetime] | None,
+    opener: Opener,
 ) -> dict[TimedSource, Table]:
     """Reports every table that cannot be read, at the line that declared it. `span` bounds the decision times."""
     tables, failures = {}, []
     for source in sources:
         try:
             between = _needed(resolved, source, *span) if span else None
-            tables[source] = hints(resolved, source).open(database, source.spec, source.name, between)
+            tables[source] = hints(resolved, source).open(database, source.spec, source.name, between, opener)
         except PitjoinError as error:
             place = source.spec.place
             failures += [f if f.file else replace(f, file=place.file, line=place.line) for f in error.findings]

@@ -1,9 +1,10 @@
 """Other rows to score, made to look like the rows that the spec was trained on."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
+from pitjoin.engines.protocol import Rows
 from pitjoin.findings import nearest, unusable
 from pitjoin.planning.decision_rows import DecisionRows
 from pitjoin.planning.templates import aliased
@@ -12,7 +13,6 @@ from pitjoin.rules.faults import Fault
 from pitjoin.rules.nodes import Node
 from pitjoin.specs.base import moment
 from pitjoin.specs.quoting import identifier, literal
-from pitjoin.storage.database import Database
 from pitjoin.storage.tables import Table
 
 SCORED = "scored"
@@ -45,14 +45,14 @@ class Scored:
         converted = {name: self._converted(name).sql for name in columns}
         return f"SELECT {aliased(converted) or 0} FROM {self.table.sql} AS scored"
 
-    def faults(self, database: Database, rows: DecisionRows, node: Node) -> Iterator[Fault]:
+    def faults(self, ask: Callable[[str], Rows], rows: DecisionRows, node: Node) -> Iterator[Fault]:
         """What keeps these rows from giving a node the columns that it needs, in their training types."""
         own = set(rows.columns).difference(*map(rows.needs, rows.nodes)) if node.kind == "time" else ()
         for name in dict.fromkeys((*rows.needs(node), *own)):
             if name not in self.names:
                 says = f"needs `{name}`, which the rows to score do not have"
                 yield Fault("unknown-column", says, nearest(name, self.table.columns))
-            elif not self._fits(database, name, is_decision_time=bool(rows.time and name in rows.time.columns)):
+            elif not self._fits(ask, name, is_decision_time=bool(rows.time and name in rows.time.columns)):
                 given, trained = self._given(name), Typed("", self.trained[name])
                 says = f"needs `{name}` as {trained.type}, as in training, but the rows to score have {given.type}"
                 if {given.family, trained.family} == {"naive", "zoned"}:
@@ -74,7 +74,7 @@ class Scored:
             given = given.cast("VARCHAR")
         return given.cast(trained.type)
 
-    def _fits(self, database: Database, name: str, *, is_decision_time: bool) -> bool:
+    def _fits(self, ask: Callable[[str], Rows], name: str, *, is_decision_time: bool) -> bool:
         given, trained = self._given(name), Typed("", self.trained[name])
         families = given.family, trained.family
         was_text = self.names[name].lower() in self.table.untyped
@@ -87,4 +87,4 @@ class Scored:
         times = families[0] == families[1] or families == ("naive", "date")
         if numbers or times or (families == ("date", "naive") and is_decision_time):
             lost = f"TRY_CAST(TRY_CAST({given.sql} AS {trained.type}) AS {given.type}) IS DISTINCT FROM {given.sql}"
-        return not database.rows(f"SELECT 1 FROM {self.table.sql} AS scored WHERE {lost} LIMIT 1")
+        return not ask(f"SELECT 1 FROM {self.table.sql} AS scored WHERE {lost} LIMIT 1")

@@ -46,8 +46,8 @@ def _evidence(inspection: Inspection, question: _Question, total: int) -> Eviden
     rows = inspection.plan.rows
     kept = columns_of(*(node.value for node in rows.nodes if node.kind == "keep"))
     names = [name for name in dict.fromkeys((*kept, *columns_of(rows.time), *question.shown)) if name in rows.columns]
-    selected = rows.query({"row": "row + 1", **{f"row.{name}": column(name) for name in names}}, [question.condition])
-    shown = {"#": "row", **{name: column(name) for name in names}}
+    selected = rows.query({"row": '"row"', **{f"row.{name}": column(name) for name in names}}, [question.condition])
+    shown = {"position": "row", **{name: column(name) for name in names}}
     return evidence(total, inspection.runner.gather(sampling(shown, f"({selected})"), rows.relation, rows.record))
 
 
@@ -66,7 +66,7 @@ def _about_times(rows: DecisionRows) -> Iterator[_Question]:
     if rows.versioned:
         says = "meets versions of one record that arrived together and differ, on \0"
         fault = Fault("ambiguous-tie", says, "give the source a `tie_break` that puts them in order")
-        yield _Question(node, all_of([rows.chosen, "contested"]), fault, rows.record)
+        yield _Question(node, all_of([rows.chosen, "contested"]), fault, columns_of(*rows.table.record))
 
 
 def _about_reads(rows: DecisionRows) -> Iterator[_Question]:

@@ -84,10 +84,10 @@ def todays_state(inspection: Inspection) -> Found:
 def _one_row_each(inspection: Inspection, measures: Measures) -> bool:
     """In a log, a repeated key turns up within the first rows."""
     today, table = inspection.todays_rows(measures), measures.facts.table
-    columns = [name for key in today.node.keys for name in key.source.expression.columns]
+    together = today.binding.together(table, (key.source.expression for key in today.node.keys))
     query = f"SELECT count(*), count(DISTINCT ({', '.join(today.keys)})) FROM ({today.query({})}"
     for limit in (limit for limit in _GLANCES if limit < inspection.sizes[table]):
         if any(rows > keys for rows, keys in inspection.runner.gather(f"{query} LIMIT {limit})", table.relation)):
             return False
-    counts = inspection.runner.gather(f"{query})", table.relation, columns)
+    counts = inspection.runner.gather(f"{query})", table.relation, together)
     return all(rows == keys for rows, keys in counts) and sum(keys for _, keys in counts) >= FEWEST_KEYS

@@ -126,7 +126,8 @@ def _arrivals(
         first = f"arg_min(waited, ({arrived}, waited)) AS waited, true AS sampled"
         waits = f"SELECT {first} FROM ({waits}) WHERE sampled GROUP BY {record}, {alone}"
     query = fill("arrivals", declared=ticks.span(declared), waits=waits)
-    pieces = [piece for piece in inspection.runner.gather(query, table.relation, columns_of(*table.record)) if piece[0]]
+    answers = inspection.runner.gather(query, table.relation, binding.together(table, table.record))
+    pieces = [piece for piece in answers if piece[0]]
     if not (sample := sorted(wait for piece in pieces for wait in piece[3] or ())):
         return None
     waited = (*(sample[ceil(share * len(sample)) - 1] for share in (0.5, 0.99)), max(piece[2] for piece in pieces))

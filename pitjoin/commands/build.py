@@ -1,5 +1,6 @@
 """`pitjoin build`"""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,12 +10,15 @@ import pitjoin as pj
 from pitjoin.commands.loading import locate, opened
 from pitjoin.commands.options import JsonOption, ReadOption, SpecArgument, table
 from pitjoin.commands.output import finish, progress
+from pitjoin.engines.spark.session import own_session
 from pitjoin.findings import unusable
 
 
 def build(
     spec: SpecArgument,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The Parquet file to write.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The Parquet file to write; on Spark, a folder.")
+    ],
     decisions: Annotated[
         str | None, typer.Option(metavar="TABLE", help="Rows to score, in place of the spec's own decisions.")
     ] = None,
@@ -23,6 +27,9 @@ def build(
     engine: Annotated[Literal["auto", "sql", "sweep", "spark"], typer.Option(help="All give the same table.")] = "auto",
     memory_limit: Annotated[str | None, typer.Option(metavar="SIZE", help="Such as 2GB.")] = None,
     threads: Annotated[int | None, typer.Option(min=1, metavar="N", help="By default, one for each core.")] = None,
+    master: Annotated[
+        str | None, typer.Option(metavar="URL", help="Run on this Spark master, or Spark Connect server (sc://).")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Validate a spec, then write its table as Parquet.
@@ -34,7 +41,10 @@ def build(
     if read and not decisions:
         raise unusable("--read says how to read the --decisions table, and there is none")
     path, rows = output.absolute(), table(decisions, read) if decisions else None
-    with opened(spec) as feature_set, progress("building") as stage:
+    if master and engine not in ("auto", "spark"):
+        raise unusable(f"--master is for Spark, but the engine is {engine}", "use --engine spark")
+    session = own_session(master) if master or engine == "spark" else nullcontext()
+    with session as spark, opened(spec) as feature_set, progress("building") as stage:
         built = pj.build(
             feature_set,
             path,
@@ -44,5 +54,6 @@ def build(
             memory_limit=memory_limit,
             threads=threads,
             progress=stage,
+            spark=spark,
         )
     finish(built, as_json)

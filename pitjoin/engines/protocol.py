@@ -40,5 +40,5 @@ class Runner(Protocol):
     def gather(self, query: str, relation: str, together: Sequence[str] = ()) -> Rows:
         """Runs a query over each piece of one relation, and joins the answers end to end.
 
-        Rows that agree on the columns `together` are in the same piece.
+        Rows that agree on the SQL `together` are in the same piece.
         """

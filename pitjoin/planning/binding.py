@@ -52,12 +52,19 @@ class Binding:
         self.resolved, self.columns, self._untyped, self._describe = resolved, dict(columns), untyped, describe
         self.types: dict[str, str] = {}
         """The type of each feature, and of `decision_time`."""
+        self.position = "row_number() OVER () - 1"
+        """A row's place in the table `source`. An engine that reads tables in pieces has its own."""
         self._bound: dict[str, str] = {}
         self._zoned = self._nanoseconds = False
 
     @property
     def ticks(self) -> Ticks:
         return Ticks(self._nanoseconds, self._zoned)
+
+    def together(self, table: TimedSource, parts: Iterable[Expression]) -> tuple[str, ...]:
+        """SQL over a table's own columns, for an engine that must keep the rows that agree on `parts` in one piece."""
+        types = self.columns[table]
+        return tuple(part.sql(lambda name: Typed(identifier(name), types[name]).without_nan().sql) for part in parts)
 
     def check(self, faults: Faults) -> None:
         resolved, broken = self.resolved, faults.broken()

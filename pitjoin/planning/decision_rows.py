@@ -57,7 +57,7 @@ class DecisionRows:
         self.event = self.table.event if self._has(self.table.event) else None
         versions = (self.table.arrival, self.table.tie, self.table.deleted, *self.table.record)
         self.versioned = bool(self.table.record) and self._has(*versions)
-        self.record = columns_of(*self.table.record) if self.versioned else ()
+        self.record = binding.together(self.table, self.table.record) if self.versioned else ()
         own = columns_of(self.event, *(versions if self.versioned else [self.table.arrival] * history))
         self.columns = tuple(dict.fromkeys((*own, *(name for node in self.nodes for name in self.needs(node)))))
 
@@ -109,7 +109,7 @@ class DecisionRows:
 
     def query(self, columns: Mapping[str, str], conditions: Iterable[str]) -> str:
         """Reads `row`, `t`, `event`, the table's columns and, with a label, `label` and `label_clock`."""
-        numbered = {"row": "row_number() OVER () - 1", **loaded(self.binding, self.table, self.columns)}
+        numbered = {"row": self.binding.position, **loaded(self.binding, self.table, self.columns)}
         clocks = aliased(self._times() | self._label() | self._versions(), "*")
         steps = {
             "timed": fill(

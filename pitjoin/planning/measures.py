@@ -9,7 +9,6 @@ from pitjoin.planning.steps import Lookup, Measure
 from pitjoin.planning.templates import all_of
 from pitjoin.planning.types import Typed
 from pitjoin.rules.nodes import Node
-from pitjoin.rules.timing import columns_of
 from pitjoin.specs.aggregates import AGGREGATES, Aggregate
 from pitjoin.specs.expressions import ONLY, ORDER, Expression
 from pitjoin.specs.quoting import identifier
@@ -38,8 +37,9 @@ class Measures:
             measures=(*self.of.values(), *filter(None, [self.contested])),
             order=("event", *facts.order),
             delay=facts.delay,
-            record=columns_of(*facts.table.record),
+            record=facts.binding.together(facts.table, facts.table.record),
             closes=facts.closes,
+            lasts=self._lasts(),
             stamps=stamps,
         )
 
@@ -94,6 +94,12 @@ class Measures:
         return Aggregate(
             "custom", own.text, typed.in_zone(node.table.spec.timezone).sql, kernel=None, takes="any", gives="value"
         )
+
+    def _lasts(self) -> int | None:
+        facts, windows = self.facts, [node.window for node in self.facts.nodes]
+        if None in windows or (facts.reading.future and not facts.node.is_label):
+            return None
+        return facts.ticks.span(max(window or timedelta() for window in windows)) + 1
 
     def _contested(self, lookup: str) -> Measure:
         windows = [measure.window for measure in self.of.values()]

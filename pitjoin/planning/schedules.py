@@ -19,10 +19,15 @@ class Calendar:
     """The query for the decisions."""
     size: str
     """A query for how many there are, which does not make them."""
+    known: str
+    """The query for each entity's `keys` and `first_period`."""
+    keys: tuple[str, ...]
 
 
-def calendar(entities: Node, schedule: Schedule, binding: Binding, at: date | None = None) -> Calendar:
-    """With `at`, one decision at that time for each entity known by then."""
+def calendar(
+    entities: Node, schedule: Schedule, binding: Binding, at: date | None = None, known: str | None = None
+) -> Calendar:
+    """With `at`, one decision at that time for each entity known by then. `known` is where they have been found."""
     ticks, source = binding.ticks, entities.table.spec
     facts = Facts([entities], binding, AS_OF)
     start = ticks.moment(at or moment(schedule.start), source, first=True)
@@ -33,8 +38,8 @@ def calendar(entities: Node, schedule: Schedule, binding: Binding, at: date | No
         "period": ticks.span(duration(schedule.period)),
         "keys": ", ".join(facts.keys),
     }
-    known = fill("entities", facts=facts.query({}, facts.conditions(entities)), **grid)
+    known = known or fill("entities", facts=facts.query({}, facts.conditions(entities)), **grid)
     columns = dict(zip(entities.row.schema or (), facts.keys, strict=False))
     columns[DECISION_TIME] = ticks.timestamp("t", nanoseconds=False).sql
     size = f"SELECT coalesce(sum(({end} - {start}) // {grid['period']} + 1 - first_period), 0) FROM (\n{known}\n)"
-    return Calendar(fill("schedule", columns=aliased(columns), entities=known, **grid), size)
+    return Calendar(fill("schedule", columns=aliased(columns), entities=known, **grid), size, known, tuple(facts.keys))

@@ -68,9 +68,11 @@ class Lookup:
     delay: int | None = None
     """Set where every fact opens at `event + delay` and never closes, so that an engine need not read those columns."""
     record: tuple[str, ...] = ()
-    """The columns of `source` that tell its records apart, if it has versions."""
+    """SQL over `source` that tells its records apart, if it has versions."""
     closes: bool = True
     """False where `closes` is NEVER on every fact."""
+    lasts: int | None = None
+    """Where it is known: no fact counts toward any measure for longer than this after it opens."""
     stamps: Stamps | None = None
 
     @property
@@ -109,6 +111,6 @@ class Program:
     outputs: tuple[tuple[str, str], ...] = ()
     """Each column of the result, and the ledger column that it is."""
     record: tuple[str, ...] = ()
-    """The columns of `source` that tell its records apart, if it has versions."""
+    """SQL over `source` that tells its records apart, if it has versions."""
     required: str | None = None
     """A ledger column; rows where it is NULL are left out of the result."""

@@ -12,6 +12,8 @@ import pyarrow.parquet as pq
 from pitjoin.findings import unusable
 
 KEY = "pitjoin"
+IN_FOLDER = "_manifest.parquet"
+"""The file, with no rows, that holds the manifest of a table in several files."""
 FORMAT = 1
 """Every release reads every format up to its own. Adding a field does not change it."""
 
@@ -23,7 +25,7 @@ def as_metadata(manifest: Mapping[str, Any]) -> dict[str, str]:
 def read_manifest(path: str | os.PathLike[str]) -> dict[str, Any] | None:
     """None for a file that pitjoin did not build."""
     try:
-        with Path(path).open("rb") as file:
+        with (Path(path, IN_FOLDER) if Path(path).is_dir() else Path(path)).open("rb") as file:
             text = (pq.read_metadata(file).metadata or {}).get(KEY.encode())
     except (OSError, pa.ArrowException):
         return None

@@ -1,0 +1,81 @@
+"""The few things that are asked of Spark. All are DataFrame calls, so they work through Spark Connect too."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial, reduce
+
+import pyarrow as pa
+from py4j.protocol import Py4JError
+from pyspark import StorageLevel
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from pitjoin.engines.spark.tasks import PARCELS, Work, Workshop, failure_in
+from pitjoin.findings import unusable
+
+SCHEMA = "piece long, slot string, rank long, bytes binary"
+_INSTALL = "install pitjoin on every executor, and set PYSPARK_PYTHON to that Python before the session starts"
+
+
+@dataclass
+class Cluster:
+    """Its DataFrames hold parcels, and those of one piece lie side by side in one partition."""
+
+    session: SparkSession
+    workshop: Workshop
+    kept: list[DataFrame] = field(default_factory=list)
+
+    def blank(self, pieces: int) -> DataFrame:
+        """Pieces that hold nothing, for work that reads its own files."""
+        columns = "id AS piece", "'' AS slot", "0L AS rank", "X'' AS bytes"
+        return self.session.range(0, pieces, 1, pieces).selectExpr(*columns)
+
+    def sent(self, parcels: pa.Table, pieces: int) -> DataFrame:
+        return self.shuffled([self.session.createDataFrame(parcels)], pieces)
+
+    def mapped(self, frame: DataFrame, work: Work) -> DataFrame:
+        return frame.mapInArrow(partial(self.workshop.run, work), SCHEMA)
+
+    def shuffled(self, frames: Sequence[DataFrame], pieces: int) -> DataFrame:
+        """Brings each parcel to its piece."""
+        return _united(frames).repartitionById(pieces, F.col("piece").cast("int"))
+
+    def keep(self, frame: DataFrame, level: StorageLevel = StorageLevel.DISK_ONLY) -> DataFrame:
+        """Stays on the executors' disks once it is computed. What a lost executor held is computed again."""
+        self.kept.append(frame.persist(level))
+        return frame
+
+    def release(self) -> None:
+        for frame in reversed(self.kept):
+            frame.unpersist()
+        self.kept.clear()
+
+    def collect(self, frames: Sequence[DataFrame]) -> pa.Table:
+        """One job."""
+        with explained():
+            return _united(frames).toArrow().cast(PARCELS)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Raises what a task raised, or else Spark's own reason without its stack."""
+
+    try:
+        yield
+    except (PySparkException, Py4JError) as error:
+        report = str(error)
+        if failure := failure_in(report):
+            raise failure from None
+        lines = [line.strip() for line in report.splitlines() if line.strip()]
+        for sign in ("ModuleNotFoundError", "PYTHON_VERSION_MISMATCH", "Cannot run program"):
+            if cause := next((line for line in lines if sign in line), None):
+                raise unusable(f"an executor cannot run pitjoin: {cause[-200:]}", _INSTALL) from error
+        raised = [line for line in lines if line.partition(": ")[0].endswith("Error")]
+        reason = (raised or [line for line in lines if "An error occurred while calling" not in line] or [report])[0]
+        raise unusable(f"Spark failed: {reason[:400]}", "Spark's log has the rest") from error
+
+
+def _united(frames: Sequence[DataFrame]) -> DataFrame:
+    return reduce(lambda left, right: left.union(right), frames)

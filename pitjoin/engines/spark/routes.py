@@ -1,0 +1,100 @@
+"""Which task of a lookup each decision and fact goes to.
+
+Decisions are laid on one line, by the hash of their key and then by time, and the line is cut into parts that fit a
+task. Most cuts fall between keys. A busy key is also cut by time, and its facts go to every part that can see them.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from pitjoin.engines.shelf import Shelved
+from pitjoin.engines.spark.tasks import dealt
+from pitjoin.engines.sweep.arrays import Array, to_arrow, view
+from pitjoin.engines.sweep.room import Room
+from pitjoin.engines.sweep.stretches import needed, stretches
+from pitjoin.planning.steps import ALWAYS, NEVER, Lookup
+from pitjoin.storage.database import Database
+
+
+def key_names(lookup: Lookup) -> list[str]:
+    return [f"key_{index}" for index in range(len(lookup.keys))]
+
+
+def hashes(database: Database, lookup: Lookup, table: pa.Table) -> Array:
+    keys = ", ".join(["0", *key_names(lookup)])
+    return view(database.arrow(f"SELECT (hash({keys}) >> 1)::BIGINT FROM {database.register('hashed', table)}")[0])
+
+
+@dataclass(frozen=True)
+class Routes:
+    cuts: Array = field(default_factory=lambda: np.empty((0, 2), np.int64))
+    """In order, the hash and the tick at which each part but the first begins."""
+    span: tuple[int, int] = ALWAYS, NEVER
+    """Holds every decision."""
+
+    @property
+    def parts(self) -> int:
+        return len(self.cuts) + 1
+
+    @classmethod
+    def planned(
+        cls, database: Database, lookup: Lookup, room: Room, decisions: pa.Table, facts: pa.Table, span: tuple[int, int]
+    ) -> "Routes":
+        """From a sample of both sides, and the same share of a task's room."""
+        ours, theirs = hashes(database, lookup, decisions), hashes(database, lookup, facts)
+        keys, codes = np.unique(np.concatenate([ours, theirs]), return_inverse=True)
+        each = needed(room, _shelved(decisions), []), needed(room, [], _shelved(facts))
+        weights = np.repeat(np.divide(each, [len(ours) or 1, len(theirs) or 1]), [len(ours), len(theirs)])
+        loads = np.bincount(codes, weights)
+        even = loads.sum() / max(np.ceil(loads.sum() / room.size), 1)
+        middles = (loads.cumsum() - loads / 2) // even
+        cuts = [(key, ALWAYS) for key in keys[1:][np.diff(middles) > 0]]
+        for key in np.intersect1d(keys[loads > room.size], ours):
+            own = decisions.filter(to_arrow(ours == key)), facts.filter(to_arrow(theirs == key))
+            cuts += [(key, earliest) for earliest, _ in stretches(lookup, room, *map(_shelved, own))][1:]
+        return cls(np.array(sorted(cuts), np.int64).reshape(-1, 2), span)
+
+    def decisions(self, database: Database, lookup: Lookup, table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+        return dealt(table, self._part(hashes(database, lookup, table), view(table["t"])))
+
+    def facts(self, database: Database, lookup: Lookup, table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+        keys = hashes(database, lookup, table)
+        if (self.cuts[:, 1] == ALWAYS).all():
+            return dealt(table, np.searchsorted(self.cuts[:, 0], keys, side="right"))
+        seen = database.arrow(f"SELECT {_seen(lookup)} FROM {database.register('routed', table)}")
+        first, last = (self._part(keys, view(ticks)) for ticks in seen.columns)
+        copies = np.maximum(last - first + 1, 0)
+        parts = np.arange(copies.sum()) + np.repeat(first - (copies.cumsum() - copies), copies)
+        return dealt(table, parts, np.repeat(np.arange(len(table)), copies))
+
+    def _part(self, keys: Array, ticks: Array) -> Array:
+        """Ranks among the cuts' own hashes and ticks are small enough to be searched as one number."""
+        cut_keys, cut_ticks = np.unique(self.cuts[:, 0]), np.unique(self.cuts[:, 1])
+
+        def on_line(keys: Array, ticks: Array) -> Array:
+            rank = np.searchsorted(cut_keys, keys, side="left") + np.searchsorted(cut_keys, keys, side="right")
+            return rank * (len(cut_ticks) + 1) + np.searchsorted(cut_ticks, ticks, side="right")
+
+        return np.searchsorted(on_line(*self.cuts.T), on_line(keys, ticks), side="right")
+
+
+def interval(lookup: Lookup) -> dict[str, str]:
+    """A fact's `opens` and `closes`, which are not sent where they go without saying."""
+    if lookup.delay is None:
+        return {"opens": "opens", "closes": "closes" if lookup.closes else "never()"}
+    return {"opens": f"later(event, {lookup.delay})", "closes": "never()"}
+
+
+def _seen(lookup: Lookup) -> str:
+    """The first and last tick at which a fact counts toward some measure."""
+    opens, closes = interval(lookup).values()
+    windows = [measure.window for measure in lookup.measures if measure.window is not None]
+    too_old = f"later(event, {max(windows)})" if len(windows) == len(lookup.measures) else NEVER
+    return f"{opens}, least({closes} - 1, {too_old})"
+
+
+def _shelved(table: pa.Table) -> list[Shelved]:
+    return [Shelved(len(table), table.nbytes, lambda: table)]

@@ -1,0 +1,71 @@
+"""Finds or starts the SparkSession. This module can be imported without PySpark."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, cast
+
+from pitjoin.findings import unusable
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+OLDEST = 4, 1
+
+
+def check_installed() -> None:
+    if not find_spec("pyspark"):
+        raise unusable("the Spark engine needs PySpark", 'in a clone of pitjoin, run: pip install ".[spark]"')
+
+
+def check_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    if not shutil.which("java", path=f"{home}{os.sep}bin" if home else None):
+        where = f"in JAVA_HOME ({home})" if home else "on the PATH"
+        raise unusable(f"Spark needs Java 17 or 21, and there is none {where}", "run: apt install default-jre-headless")
+
+
+def session_for(given: object, engine: str = "spark") -> "SparkSession":
+    """The given session, or the active one, or else what `spark-submit` or SPARK_REMOTE has set up."""
+    if engine not in ("auto", "spark"):
+        raise unusable(f"a SparkSession was given, but the engine is {engine!r:.60}", 'use engine="spark"')
+    check_installed()
+    from pyspark.sql import SparkSession
+
+    if given is not None and not hasattr(given, "createDataFrame"):
+        raise unusable(f"`spark` is a {type(given).__name__}, not a SparkSession", "give a session, or leave it out")
+    session = cast("SparkSession | None", given) or SparkSession.getActiveSession() or _started(None)
+    if tuple(map(int, session.version.split(".")[:2])) < OLDEST:
+        raise unusable(f"Spark {session.version} is too old", f"use {OLDEST[0]}.{OLDEST[1]} or later")
+    return session
+
+
+@contextmanager
+def own_session(master: str | None) -> Iterator["SparkSession"]:
+    """A session for one command, which keeps its log to itself and is stopped afterwards."""
+    check_installed()
+    session = _started(master, **{"spark.ui.showConsoleProgress": "false", "spark.log.level": "FATAL"})
+    try:
+        yield session
+    finally:
+        session.stop()
+
+
+def _started(master: str | None, **settings: str) -> "SparkSession":
+    from pyspark.sql import SparkSession
+
+    from pitjoin.engines.spark.cluster import explained
+
+    builder = SparkSession.Builder().config(map=dict(settings))
+    remote = master.startswith("sc://") if master else "SPARK_REMOTE" in os.environ
+    if master:
+        builder = builder.remote(master) if remote else builder.master(master).appName("pitjoin")
+    if not remote:
+        if "PYSPARK_GATEWAY_PORT" not in os.environ:
+            check_java()
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    with explained():
+        return builder.getOrCreate()

@@ -1,0 +1,124 @@
+"""Opens a table for the cluster. The driver keeps its types, its size and its fingerprint, and none of its rows."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from pitjoin.engines.spark.cluster import explained
+from pitjoin.engines.spark.files import from_files, is_read_in_place
+from pitjoin.engines.spark.frames import from_frame, prototype
+from pitjoin.engines.spark.relations import Relation
+from pitjoin.engines.spark.runner import SparkRunner
+from pitjoin.engines.spark.tasks import PARCELS, ROWS, packed
+from pitjoin.engines.streams import stream
+from pitjoin.planning.types import Typed
+from pitjoin.specs.data import Data
+from pitjoin.specs.quoting import identifier
+from pitjoin.storage.database import Database
+from pitjoin.storage.files import format_by_name
+from pitjoin.storage.request import Range, Request
+from pitjoin.storage.tables import Table, open_table
+
+CATALOG = "catalog://"
+MOST_SENT = 2**30
+"""The most bytes of one table that the driver will read and hand out itself."""
+_SHOWN = 4
+"""A finding shows this many of a row's first columns."""
+
+
+class Sources:
+    def __init__(self, runner: SparkRunner) -> None:
+        self.runner, self.cluster = runner, runner.cluster
+        self._opened: dict[object, Table] = {}
+        self._relations: dict[str, Relation] = {}
+
+    def relation(self, table: Table) -> Relation:
+        """Queries can read each piece of it from `table.sql`."""
+        return self._relations[table.sql]
+
+    def open(
+        self,
+        database: Database,
+        data: Any,
+        name: str,
+        *,
+        wanted: Collection[str] | None = None,
+        keys: Collection[str] = (),
+        clocks: Collection[str] = (),
+        between: Mapping[str, Range] | None = None,
+    ) -> Table:
+        """As `open_table`."""
+        options = data if isinstance(data, Data) else Data(data=data)
+        hints = None if wanted is None else frozenset(wanted), frozenset(keys), frozenset(clocks)
+        same = options.identity, repr([getattr(options, option) for option in Data.model_fields]), hints
+        if same not in self._opened:
+            request, name = Request(database, options, name, *hints, {}), database.new_name()
+            with explained():
+                frame = self._frame(options)
+                table, relation = self._read(request, name) if frame is None else self._adopt(request, frame, name)
+            database.run(f"CREATE TEMP VIEW {identifier(name)} AS FROM {table.sql} LIMIT 0")
+            self._opened[same] = replace(table, sql=identifier(name), standalone=None)
+            self._relations[identifier(name)] = relation
+        return self._opened[same]
+
+    def _frame(self, options: Data) -> DataFrame | None:
+        """Spark reads its catalog, and Parquet and Delta at a URL that carries no login or settings of ours."""
+        data, session = options.data, self.cluster.session
+        if not isinstance(data, str):
+            return data if isinstance(data, DataFrame) else None
+        if data.startswith(CATALOG):
+            return session.table(data.removeprefix(CATALOG))
+        ours = re.match(r"postgres|s3a?://.*[@?]", data, re.IGNORECASE | re.DOTALL)
+        format = options.format or format_by_name(Path(data)) or "parquet"
+        if options.is_url and not ours and format in ("parquet", "delta"):
+            return session.read.format(format).option("mergeSchema", True).load(data)
+        return None
+
+    def _adopt(self, request: Request, frame: DataFrame, name: str) -> tuple[Table, Relation]:
+        empty = prototype(frame)
+        for field in empty.schema:
+            if field.name.lower() in request.clocks and not (pa.types.is_temporal(field.type) or field.type == "null"):
+                says = f"the column `{field.name}` of {request.options.shown} is {field.type}, not a time"
+                raise request.refusal(says, "convert it in Spark first, as with to_timestamp_ntz")
+        table = _opened(request, Data(data=empty))
+        relation, digest = from_frame(self.cluster, frame, table.types, name, self.runner.sizes.rows)
+        places = map(urlsplit, frame.inputFiles())
+        files = [Path(unquote(place.path)) for place in places if place.scheme == "file"]
+        described = {"data": request.options.shown, "rows": relation.rows, "stamp": digest}
+        return replace(table, rows=relation.rows, fingerprint=described, inputs=tuple(files)), relation
+
+    def _read(self, request: Request, name: str) -> tuple[Table, Relation]:
+        table = _opened(request, request.options)
+        if not is_read_in_place(table):
+            return table, self._sent(request, table, name)
+        types = {
+            column: type
+            for number, (column, type) in enumerate(table.types.items())
+            if number < _SHOWN or request.wants(column) or Typed("", type).is_time
+        }
+        table = replace(table, types=types)
+        return table, from_files(self.cluster, request, table, name, self.runner.sizes.rows)
+
+    def _sent(self, request: Request, table: Table, name: str) -> Relation:
+        """Text, workbooks and databases are typed from all their values, which only one reader can do."""
+        parcels, sizes, size = [], {}, 0
+        for piece, batch in enumerate(stream(request.database, f"FROM {table.sql}", self.runner.sizes.rows)):
+            if (size := size + batch.nbytes) > MOST_SENT:
+                says = f"{request.options.shown} is read on the driver, and holds more than {MOST_SENT // 2**20:,} MiB"
+                raise request.refusal(says, "give it as a Spark DataFrame, or as Parquet with real timestamps")
+            parcels += packed(piece, iter([(piece, ROWS, pa.Table.from_batches([batch]))]))
+            sizes[piece] = len(batch)
+        frame = self.cluster.sent(pa.Table.from_batches(parcels, PARCELS), len(sizes))
+        return Relation(name, frame, len(sizes), table.rows).numbered(sizes)
+
+
+def _opened(request: Request, data: Data) -> Table:
+    return open_table(
+        request.database, data, request.name, wanted=request.wanted, keys=request.keys, clocks=request.clocks
+    )

@@ -1,0 +1,130 @@
+"""What happens in an executor: parcels become tables, some work is done on them, and its tables become parcels."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import count, groupby, pairwise
+from operator import itemgetter
+from uuid import UUID, uuid4
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+import pitjoin
+from pitjoin.engines.sweep.arrays import Array, to_arrow
+from pitjoin.findings import PitjoinError, unusable
+from pitjoin.storage.database import Database
+
+PARCELS = pa.schema({"piece": pa.int64(), "slot": pa.string(), "rank": pa.int64(), "bytes": pa.binary()})
+"""A piece's parcels for one slot are one table, in the order of their ranks however Spark delivers them."""
+PARCEL_BYTES = 2**22
+ROWS = "rows"
+"""The slot of a piece's own rows."""
+
+Sent = Iterator[tuple[int, str, pa.Table]]
+"""Tables, each with the piece and the slot that it is for."""
+
+_FAILS_ON_DATA = (duckdb.DataError, duckdb.ProgrammingError, duckdb.NotSupportedError)
+_FAILURE = re.compile(r"^\S*TaskError: (\[.*\])$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Piece:
+    number: int
+    tables: dict[str, pa.Table]
+    """By slot."""
+    database: Database
+
+
+Work = Callable[[Piece], Sent]
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What every task is set up with."""
+
+    macros: str
+    memory_limit: int
+    threads: int
+    version: str = pitjoin.__version__
+    build: UUID = field(default_factory=uuid4)
+    """Spark would take the same plan over changed files for one that it has cached."""
+
+    def run(self, work: Work, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Does `work` on each piece among the parcels."""
+        try:
+            if self.version != pitjoin.__version__:
+                versions = f"an executor has pitjoin {pitjoin.__version__}, and the driver has {self.version}"
+                raise unusable(versions, "install the same on both")
+            for number, parcels in groupby(opened(batches), key=itemgetter(0)):
+                with Database(self.memory_limit, self.threads) as database:
+                    database.run(self.macros)
+                    try:
+                        yield from packed(number, work(Piece(number, unpacked(parcels), database)))
+                    except _FAILS_ON_DATA as error:
+                        raise TaskError(json.dumps([type(error).__name__, str(error), ""])) from None
+        except PitjoinError as error:
+            raise TaskError(json.dumps([None, error.findings[0].message, error.findings[0].help])) from None
+
+
+class TaskError(Exception):
+    """Only the text of an error gets through Spark, so this one spells out what the driver should raise."""
+
+
+def failure_in(report: str) -> Exception | None:
+    """The error that a task met, if Spark's report of a failed job tells of one."""
+    if not (found := _FAILURE.search(report)):
+        return None
+    kind, message, help = json.loads(found[1])
+    error: Exception = getattr(duckdb, kind)(message) if kind else unusable(message, help)
+    return error
+
+
+Parcel = tuple[int, str, int, pa.Buffer]
+
+
+def opened(batches: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:
+    for batch in batches:
+        contents = (content.as_buffer() for content in batch["bytes"])
+        yield from zip(*(batch[name].to_pylist() for name in ("piece", "slot", "rank")), contents, strict=True)
+
+
+def unpacked(parcels: Iterable[Parcel]) -> dict[str, pa.Table]:
+    slots = defaultdict(list)
+    for _, slot, _, content in sorted(parcels, key=itemgetter(2)):
+        if slot:
+            slots[slot].append(pa.ipc.open_stream(_aligned(content)).read_all())
+    return {slot: pa.concat_tables(tables) for slot, tables in slots.items()}
+
+
+def _aligned(content: pa.Buffer) -> pa.Buffer:
+    """A decimal needs 16 bytes' alignment, which a value in a binary column need not have."""
+    copy = pa.allocate_buffer(content.size)
+    memoryview(copy).cast("B")[:] = memoryview(content).cast("B")
+    return copy
+
+
+def packed(sender: int, sent: Sent) -> Iterator[pa.RecordBatch]:
+    ranks = count(sender << 24)
+    for piece, slot, table in sent:
+        rows = max(PARCEL_BYTES * len(table) // max(table.nbytes, 1), 1)
+        for first in range(0, len(table) or 1, rows):
+            sink = pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, table.schema) as writer:
+                writer.write_table(table.slice(first, rows))
+            yield pa.record_batch([[piece], [slot], [next(ranks)], [sink.getvalue().to_pybytes()]], schema=PARCELS)
+
+
+def dealt(table: pa.Table, pieces: Array, rows: Array | None = None) -> Iterator[tuple[int, pa.Table]]:
+    """Gives each of `rows` (by default, all) to its piece, in order. Piece 0 always gets a table, and so the types."""
+    if rows is None and not pieces.any():
+        yield 0, table
+        return
+    order = np.argsort(pieces.astype(np.min_scalar_type(pieces.max(initial=0))), kind="stable")
+    table, sizes = table.take(to_arrow(order if rows is None else rows[order])), np.bincount(pieces, minlength=1)
+    for piece, (first, end) in enumerate(pairwise([0, *sizes.cumsum()])):
+        if first < end or piece == 0:
+            yield piece, table.slice(first, end - first)
