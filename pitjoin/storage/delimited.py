@@ -83,7 +83,7 @@ def _select(paths: Sequence[Path], layout: Layout, chosen: Sequence[str], added:
         name.lower(): identifier(field) for name, field in zip([*layout.names, *added], [*fields, *added], strict=True)
     }
     columns = ", ".join(f"{held.get(name.lower(), 'NULL::VARCHAR')} AS {identifier(name)}" for name in chosen)
-    written = f"coalesce({', '.join(map(identifier, fields))}) IS NOT NULL"
+    written = " OR ".join(f"{identifier(field)} IS NOT NULL" for field in fields)
     return f"SELECT {columns} FROM {scan('read_csv', paths, options, added)} WHERE {written}"
 
 

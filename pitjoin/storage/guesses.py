@@ -8,7 +8,7 @@ from pitjoin.storage import spellings
 from pitjoin.storage.request import Request
 from pitjoin.storage.spellings import MISSING, PADDING, VALUE, Spelling
 
-MISFIT = "a value does not fit the type of its column"
+_MISFIT = "a value does not fit the type of its column"
 
 
 @dataclass
@@ -29,6 +29,8 @@ class Guess:
     culprit: str = ""
     """The value that ruled out the last candidate."""
     says_missing: bool = False
+    untidy: bool = False
+    """Whether any value was padded, or spelled out as missing."""
 
     @classmethod
     def start(cls, request: Request, column: str, marks: str | None) -> "Guess":
@@ -52,6 +54,7 @@ class Guess:
     def see(self, texts: Iterable[str | None]) -> None:
         for text in dict.fromkeys(filter(None, texts)):
             value = text if self.exact else text.strip(PADDING)
+            self.untidy |= value != text or value in MISSING
             if value in MISSING and not self.exact:
                 self.says_missing |= bool(value)
                 continue
@@ -106,11 +109,14 @@ class Guess:
         unread = f"{self.read(spelling, 'NULL')} IS NULL" if spelling else "true"
         return f"min(CASE WHEN {unread} THEN CASE WHEN {self.present} THEN {self.text} END END)"
 
-    def sql(self) -> str:
-        """The typed column, which fails on a value that does not fit."""
+    def sql(self, *, hasty: bool) -> str:
+        """The typed column, which fails on a value that does not fit; if `hasty`, also on some that do."""
         if self.stays_text:
             return self.text
         best = next(iter(self.leaders), None)
+        error = f"error({literal(_MISFIT)})"
+        if hasty and best and not (self.idle or self.untidy) and (strict := spellings.strict(best, self.values, error)):
+            return strict.replace(VALUE, self.text)
         blank = self.candidates[0].type if len(self.candidates) == 1 else "TIMESTAMP" if self.clock else "DOUBLE"
         type = best.type if best else "BIGINT" if self.exact else blank
-        return self.read(best, f"NULL::{type}" if self.idle else f"error({literal(MISFIT)})::{type}")
+        return self.read(best, f"NULL::{type}" if self.idle else f"{error}::{type}")

@@ -5,11 +5,12 @@ the sample, until one spelling fits the whole column, or none does and it stays 
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import duckdb
 
 from pitjoin.specs.quoting import identifier
-from pitjoin.storage.guesses import MISFIT, Guess
+from pitjoin.storage.guesses import Guess
 from pitjoin.storage.misfits import check, doubt
 from pitjoin.storage.request import Raw, Request
 
@@ -24,19 +25,18 @@ def load_typed(request: Request, raw: Raw, columns: Mapping[str, str], guesses: 
         for guess, texts in zip(guesses, zip(*sample, strict=True), strict=False):
             guess.see(texts)
     _settle(request, raw, [guess for guess in guesses if len(guess.leaders) != 1])
-    try:
-        return _load(request, raw, columns, guesses)
-    except duckdb.InvalidInputException as error:
-        if MISFIT not in str(error):
-            raise
+    with suppress(duckdb.InvalidInputException, duckdb.ConversionException):
+        return _load(request, raw, columns, guesses, hasty=True)
     _settle(request, raw, guesses)
-    return _load(request, raw, columns, guesses)
+    return _load(request, raw, columns, guesses, hasty=False)
 
 
-def _load(request: Request, raw: Raw, columns: Mapping[str, str], guesses: Sequence[Guess]) -> tuple[str, str]:
+def _load(
+    request: Request, raw: Raw, columns: Mapping[str, str], guesses: Sequence[Guess], *, hasty: bool
+) -> tuple[str, str]:
     for guess in guesses:
         check(request, raw, guess)
-    typed = {**columns, **{guess.column: guess.sql() for guess in guesses}}
+    typed = {**columns, **{guess.column: guess.sql(hasty=hasty) for guess in guesses}}
     select = ",\n    ".join(f"{sql} AS {identifier(name)}" for name, sql in typed.items())
     table = request.database.load(f"SELECT {select} FROM {raw.sql}")
     request.database.warnings += filter(None, (doubt(request, raw, guess) for guess in guesses))

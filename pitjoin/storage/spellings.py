@@ -1,7 +1,7 @@
 """The ways in which text spells a number, a truth value or a time. Patterns mean the same to Python and DuckDB."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from pitjoin.specs.quoting import literal
@@ -153,3 +153,20 @@ def same_shape(spelling: Spelling, example: str) -> str | None:
     whole, point, rest = example.partition(".")  # an offset can be as long as the digits of a fraction
     shape = literal(re.sub(r"\d", "?", whole) + point + re.sub(r"\d", "[0-9]", rest))
     return f"CASE WHEN {VALUE} GLOB {shape} THEN {_cast(spelling.type)} END"
+
+
+def strict(spelling: Spelling, examples: Collection[str], error: str) -> str | None:
+    """The fastest reading, if all `examples` are as a program writes them. It fails on any text that is not."""
+
+    def all_like(pattern: str) -> bool:
+        return all(re.fullmatch(pattern, example, re.ASCII) for example in examples)
+
+    if spelling.type == "BIGINT" and all_like(r"0|-?[1-9]\d*"):  # as a sum, DuckDB casts only once
+        number = _cast("BIGINT")
+        return f"{number} + CASE WHEN {number}::VARCHAR IS DISTINCT FROM {VALUE} THEN {error} ELSE 0 END"
+    if spelling.type == "DOUBLE" and spelling.convention == "." and all_like(r"[-+\d.e]+"):
+        return f"CASE WHEN {VALUE} >= ':' OR {VALUE} BETWEEN '00' AND '0z' THEN {error} ELSE {VALUE}::DOUBLE END"
+    for gap in " T" if spelling == ISO_TIMES[1] else "":
+        if all_like(rf"\d{{4}}-\d\d-\d\d{gap}\d\d:\d\d:\d\d"):
+            return f"CASE WHEN strlen({VALUE}) <> 19 THEN {error} ELSE strptime({VALUE}, '%Y-%m-%d{gap}%H:%M:%S') END"
+    return None
