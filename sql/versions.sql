@@ -6,7 +6,9 @@ WITH revised AS MATERIALIZED (
 distinct_versions AS (
     SELECT DISTINCT ON ($identity) * FROM timed SEMI JOIN revised USING ($record)
 )
-SELECT *, never() AS replaced, false AS contested FROM timed ANTI JOIN revised USING ($record)
+SELECT *, never() AS replaced, false AS contested FROM timed
+-- Not an ANTI JOIN, which DuckDB may turn round, and so hash every row of the source.
+WHERE EXISTS (FROM revised WHERE $same_record) IS FALSE
 UNION ALL
 SELECT
     *,

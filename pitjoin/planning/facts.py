@@ -158,6 +158,7 @@ class Facts:
             "versions",
             record=", ".join(record),
             repeated=all_of(f"{part} = lag({part}) OVER ()" for part in record),
+            same_record=all_of(f"revised.{part} = timed.{part}" for part in record),
             identity=", ".join(map(column, needed)),
             newest_first=", ".join(f"{part} DESC NULLS LAST" for part in order),
         )
