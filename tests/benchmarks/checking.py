@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
-SAMPLE = 24
 TOLERANCE = {"rtol": 1e-6, "atol": 1e-4, "equal_nan": True}
 """Loose enough for the peers that slide a window by subtracting."""
 
@@ -94,7 +93,7 @@ def expected(job: dict, number: int, rows: pd.DataFrame) -> dict:
 def mistakes(job: dict) -> str | None:
     """Names the first sampled value, of the last source's features, that pandas computes differently."""
     decisions = pq.read_table(job["decisions"])
-    ids = np.unique(np.random.default_rng(0).integers(len(decisions), size=SAMPLE))
+    ids = np.unique(np.random.default_rng(0).integers(len(decisions), size=job["sample"]))
     number = len(job["sources"]) - 1
     rows = known_rows(job, job["sources"][number], decisions.take(ids).to_pandas())
     wanted = [{"id": id} | expected(job, number, rows[rows.id == id]) for id in ids]

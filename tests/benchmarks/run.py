@@ -86,6 +86,7 @@ def job_for(workload: Workload, options) -> dict:
         "clocks": workload.clocks,
         "options": {"engine": options.engine} | workload.options,
         "sorted": not shape.shuffled,
+        "sample": 6 if shape.hot else 24,
     }
 
 
