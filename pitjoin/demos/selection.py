@@ -26,7 +26,7 @@ def run() -> Story:
     choose_then_fit = make_pipeline(SelectKBest(k=25), LogisticRegression())
     before = cross_val_score(LogisticRegression(), best, labels.label, cv=folds).mean()
     inside = cross_val_score(choose_then_fit, columns.to_numpy(), labels.label, cv=folds).mean()
-    own = forward_score(pa.table(columns.join(labels)), None, list(columns), label="label", time="decided_at")
+    own = forward_score(pa.table(columns.join(labels)), None, list(columns.columns), label="label", time="decided_at")
     return Story(
         "Selection on noise",
         [
