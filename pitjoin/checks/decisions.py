@@ -14,6 +14,8 @@ from pitjoin.rules.leaks import READ_EARLIER
 from pitjoin.rules.nodes import Node
 from pitjoin.rules.timing import columns_of
 
+_FURTHEST_NANOSECOND = 2**63 // 1000 * 1000
+
 
 @dataclass(frozen=True)
 class _Question:
@@ -57,6 +59,10 @@ def _about_times(rows: DecisionRows) -> Iterator[_Question]:
         "missing-decision-time", "is NULL or infinite on \0", "fill it in, or leave those rows out with `where`"
     )
     yield _Question(node, all_of([rows.chosen, "t IS NULL"]), fault, columns_of(rows.time))
+    if rows.ticks.nanoseconds:
+        says = "is outside 1678 to 2261, the years that can be compared with nanosecond times, on \0"
+        fault = Fault("missing-decision-time", says, "leave those rows out with `where`")
+        yield _Question(node, all_of([rows.chosen, f"abs(t) >= {_FURTHEST_NANOSECOND}"]), fault, columns_of(rows.time))
     if rows.event and rows.event != rows.time:
         says = f"is before the row's own event time, `{rows.event.text}`, on \0"
         fault = Fault(

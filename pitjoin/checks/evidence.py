@@ -109,6 +109,14 @@ class Inspection:
         self.ledger.apply(Lookup(name, lookup.source, facts, lookup.keys, counted, record=lookup.record))
         return self.decisions(f"{identifier(name)} > 0", [name], dict(self._key_names(measures)))
 
+    def within(self, rows: str) -> Evidence:
+        """The decisions with `since <= t < until` for any of `rows`, which come from the decision table."""
+        table, name = self.plan.rows, f"check.{next(self._numbers)}"
+        facts = fill("reach", keys="", opens="since", closes="until", rows=rows, offsets="[0]")
+        counted = (Measure(name, COUNT, None, "BIGINT"),)
+        self.ledger.apply(Lookup(name, table.relation, facts, (), counted, record=table.record))
+        return self.decisions(f"{identifier(name)} > 0", [name])
+
     def _key_names(self, measures: Measures) -> Iterator[tuple[str, str]]:
         names = (key.decision.expression.text for key in measures.facts.node.keys)
         return zip(names, measures.lookup.keys, strict=True)

@@ -8,8 +8,9 @@ from pitjoin.planning.facts import Facts, select_from
 from pitjoin.planning.ticks import DAY, stands_for_a_day, wall_time
 from pitjoin.rules.faults import Fault
 from pitjoin.rules.timing import TimedSource
-from pitjoin.specs.durations import MICROSECOND, ZERO
+from pitjoin.specs.durations import MICROSECOND, ZERO, duration
 from pitjoin.specs.expressions import Expression
+from pitjoin.specs.labels import Label
 
 GRAIN_HELP = (
     'set grain="day" on the source if a stamp means some time that day, or grain="instant" if it means midnight'
@@ -51,6 +52,26 @@ def ambiguous_grain(inspection: Inspection) -> Found:
                         f"that would change what {found} can see"
                     )
                     yield from ((n, found.of(Fault("ambiguous-grain", says, GRAIN_HELP))) for n in measures.facts.nodes)
+
+
+def ambiguous_label_grain(inspection: Inspection) -> Found:
+    """A `TargetMean` would count a label in the morning that was settled only that evening."""
+    rows, label = inspection.plan.rows, inspection.plan.binding.resolved.spec.label
+    means = [node for node in rows.nodes if node.kind == "TargetMean"]
+    if not (means and isinstance(label, Label)):
+        return
+    ticks, table = rows.ticks, rows.table
+    due = f"later(t, {ticks.span(duration(label.known_after or ZERO))})"
+    for clock in dict.fromkeys(clock for name in rows.label_clocks for clock in table.timing(name).clocks):
+        if clock.at and all_midnight(inspection, table, clock.at, rows.relation):
+            known = f"later({rows.tick(clock.at)}, {ticks.span(max(clock.lag, table.lag or ZERO))})"
+            doubt = {"since": f"later(greatest({known}, {due}), 1)", "until": f"later({known}, {ticks.span(DAY)})"}
+            if found := inspection.within(rows.query(doubt, [rows.chosen])):
+                says = (
+                    f"waits for labels until `{clock.at.text}`, which is always midnight and may stand for whole days; "
+                    f"that would change what {found} can see"
+                )
+                yield from ((node, found.of(Fault("ambiguous-grain", says, GRAIN_HELP))) for node in means)
 
 
 def _edges(facts: Facts) -> Iterator[tuple[Expression, int]]:

@@ -139,6 +139,8 @@ class Binding:
         if node.kind == "Derived":
             return self.derived(node).type
         if node.aggregate is None:
+            if node.source and node.value and self.raw(node.table, node.value).type == "HUGEINT":
+                return "BIGINT"  # The user's own sum of integers, typed as ours is.
             return self.value(node.table, node.value).type if node.value else "DOUBLE"
         if node.aggregate.gives == "count":
             return "BIGINT"

@@ -20,6 +20,12 @@ def _inputs(resolved: Resolved) -> Iterator[tuple[Node, Read]]:
         yield from ((node, read) for read in node.reads if not node.is_label or (read.on_row and read.use == "key"))
 
 
+def _averaged(resolved: Resolved) -> list[tuple[Node, Read]]:
+    """A `TargetMean` reads, from earlier rows, all that the label reads."""
+    reads = resolved.label.reads if resolved.label else ()
+    return [(node, read) for node in resolved.features if node.kind == "TargetMean" for read in reads]
+
+
 def lag_exceeds_horizon(resolved: Resolved) -> Found:
     for node in resolved.features:
         lags: list[tuple[timedelta, tuple[str, ...]]] = [
@@ -48,7 +54,9 @@ def missing_lag(resolved: Resolved) -> Found:
 
 
 def untimed_column(resolved: Resolved) -> Found:
-    for node, read in _inputs(resolved):
+    label = resolved.spec.label
+    vouched_for = isinstance(label, Label) and (label.known_after is not None or not resolved.label_has_clock)
+    for node, read in (*_inputs(resolved), *(() if vouched_for else _averaged(resolved))):
         table = read.source
         if read.column in table.timings or node.kind in ("keep", "time") or read.use == "order":
             continue
@@ -107,9 +115,14 @@ def history_lost(resolved: Resolved) -> Found:
         if node.kind not in ("Derived", "keep", "where") and node.table.overwritten:
             says = f"reads `{node.table.name}`, whose rows are updated in place"
             yield node, Fault("history-lost", says, help, (node.table.name,))
-    for node, read in _inputs(resolved):
-        if read.timing.overwritten:
-            yield node, Fault("history-lost", f"reads `{read.column}`, which is updated in place", help, (str(read),))
+    for node, read in (*_inputs(resolved), *_averaged(resolved)):
+        table = read.source
+        if node.kind == "TargetMean" and table is not node.table and table.overwritten:
+            says = f"averages outcomes from `{table.name}`, whose rows are updated in place"
+            yield node, Fault("history-lost", says, help, (table.name,))
+        for name in dict.fromkeys((read.column, *columns_of(*table.clock_times([read.column])))):
+            if table.timing(name).overwritten:
+                yield node, Fault("history-lost", f"reads `{name}`, which is updated in place", help, (str(read),))
 
 
 def never_known(resolved: Resolved) -> Found:

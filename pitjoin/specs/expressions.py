@@ -13,8 +13,10 @@ from pitjoin.specs.functions import ask, is_aggregate, objection
 LONGEST = 100_000
 DEEPEST = 200
 
-_PLAIN = {"BETWEEN", "CASE", "CAST", "COLLATE", "COMPARISON", "CONJUNCTION", "CONSTANT", "OPERATOR", "TYPE", "LAMBDA"}
+_PLAIN = {"BETWEEN", "CASE", "CAST", "COMPARISON", "CONJUNCTION", "CONSTANT", "OPERATOR", "TYPE", "LAMBDA"}
 _REFUSED = {"SUBQUERY": "a subquery", "WINDOW": "a window function", "STAR": "`*` or COLUMNS"}
+# A collated value would lose its collation on the way to some engines and not to others.
+_REFUSED["COLLATE"] = "COLLATE outside a comparison; use lower() or strip_accents()"
 _CLOCKS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
 _CONSTANTS = {"true", "false", "null"}
 _ORDER_MATTERS = re.compile(r"first|last|any_value|arbitrary|list|.*agg|group_concat|mode|arg_?m.*|m.._by|approx_.*")
@@ -134,7 +136,7 @@ class _Walk:
         self.aggregate = aggregate
         self.gaps: list[str] = []
 
-    def visit(self, node: Any, scope: Mapping[str, str], depth: int) -> None:
+    def visit(self, node: Any, scope: Mapping[str, str], depth: int, parent: str | None = None) -> None:
         if depth > DEEPEST:
             raise _UnsafeError(f"more than {DEEPEST} levels of nesting")
         kind = node.get("class") if isinstance(node, dict) else None
@@ -146,11 +148,11 @@ class _Walk:
             scope = {**scope, **{name: f"item_{depth}_{i}" for i, name in enumerate(_parameters(node["lhs"]))}}
         elif kind == "FUNCTION":
             self._check_call(node)
-        elif kind and kind not in _PLAIN:
+        elif kind and kind not in _PLAIN and (parent, kind) != ("COMPARISON", "COLLATE"):
             raise _UnsafeError(_REFUSED.get(kind, f"a {kind.lower().replace('_', ' ')}"))
         for child in node.values() if isinstance(node, dict) else node:
             if isinstance(child, dict | list):
-                self.visit(child, scope, depth + bool(kind))
+                self.visit(child, scope, depth + bool(kind), kind)
         if kind == "FUNCTION" and self.aggregate and is_aggregate(node["function_name"].lower()):
             self._confine(node)
 
