@@ -179,6 +179,9 @@ class History:
         record = tuple(row[name] for name in listed(self.fields.get("record_id")))
         return record if record and None not in record else id(row)
 
+    def versions(self, row):
+        return [other for other in self.rows if self.record(other) == self.record(row)]
+
     def current(self, versions):
         """Of (row, row as seen) pairs, the last version of each record that it does not delete."""
         last = {self.record(pair[0]): pair for pair in sorted(versions, key=lambda pair: self.rank(*pair))}
@@ -229,9 +232,8 @@ class Oracle:
     def requests(self):
         table = self.table
         for row in table.rows:
-            versions = [other for other in table.rows if table.record(other) == table.record(row)]
             t = table.instant(self.decisions.get("time", table.event), row, early=True)
-            first = row is min(versions, key=lambda version: table.rank(version, version))
+            first = row is min(table.versions(row), key=lambda version: table.rank(version, version))
             if first and evaluate(self.decisions.get("where", "true"), table.as_request(row, t)):
                 yield row, t
 
@@ -352,8 +354,9 @@ class Oracle:
 
     def settled(self, row, t, as_of):
         table, label = self.table, self.label
-        versions = [other for other in table.rows if table.record(other) == table.record(row)]
-        versions = [other for other in versions if not as_of or table.is_there(other, as_of, table.lag)] or [row]
+        versions = [other for other in table.versions(row) if not as_of or table.is_there(other, as_of, table.lag)] or [
+            row
+        ]
         *earlier, last = sorted(versions, key=lambda version: table.rank(version, version))
         lag = table.lag if as_of else 0
         clocks = {name: table.written_at(name, last, lag, True) for name in names_in(label["value"], row)}
@@ -386,8 +389,7 @@ class Oracle:
         table, everyone, own = self.table, [], []
         for earlier, decided in self.asked:
             label, known_at = self.answer(earlier, decided, as_of=t)
-            versions = [other for other in table.rows if table.record(other) == table.record(earlier)]
-            there = "period" in self.decisions or any(table.is_there(other, t, table.lag) for other in versions)
+            there = "period" in self.decisions or any(table.is_there(v, t, table.lag) for v in table.versions(earlier))
             if label is not None and there and known_at < t and t - span(feature.get("window", "all")) <= decided < t:
                 everyone.append(float(label))
                 own += [float(label)] * keys_match(feature["by"], self.request(earlier, decided), values)

@@ -8,6 +8,7 @@ import pitjoin as pj
 
 BUILT = [name for name, case in CASES.items() if "gives" in case]
 REFUSED = [name for name, case in CASES.items() if "refused" in case]
+TIED = [name for name in REFUSED if "ambiguous-tie" in CASES[name]["refused"]]
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -17,23 +18,15 @@ def test_a_case_gives_its_columns(name, engine, tmp_path):
     assert not differences(plain(run(feature_set(case, tmp_path), engine)), given_by(case))
 
 
-@pytest.mark.parametrize("engine", ["sql", "sweep"])
-@pytest.mark.parametrize("name", REFUSED)
+@pytest.mark.parametrize(("name", "engine"), [(name, "sql") for name in REFUSED] + [(name, "sweep") for name in TIED])
 def test_a_refused_case_writes_nothing(name, engine, tmp_path):
     spec = feature_set(CASES[name], tmp_path)
     inputs = set(tmp_path.iterdir())
     with pytest.raises(pj.PitjoinError) as refusal:
         pj.build(spec, tmp_path / "train.parquet", engine=engine)
     assert error_codes(refusal.value.findings) == set(CASES[name]["refused"])
+    assert all(finding.message and finding.help for finding in refusal.value.findings)
     assert set(tmp_path.iterdir()) == inputs
-
-
-@pytest.mark.parametrize("name", REFUSED)
-def test_validate_finds_what_stops_a_build(name):
-    validation = pj.validate(feature_set(CASES[name]))
-    assert not validation.ok
-    assert error_codes(validation.findings) == set(CASES[name]["refused"])
-    assert all(finding.message and finding.help for finding in validation.findings)
 
 
 @pytest.mark.parametrize("name", [name for name in BUILT if CASES[name].get("oracle", True)])

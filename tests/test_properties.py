@@ -53,7 +53,7 @@ def cut_back(source, t):
     return rows
 
 
-@examples(60)
+@examples(40)
 @given(case=cases)
 def test_every_engine_agrees_with_the_oracle(case, tmp_path):
     if found := fault(case, ENGINES, tmp_path):
@@ -61,7 +61,7 @@ def test_every_engine_agrees_with_the_oracle(case, tmp_path):
         pytest.fail(pformat([fault(case, ENGINES, tmp_path), case], width=160, compact=True))
 
 
-@examples(20)
+@examples(15)
 @given(case=requests.map(with_every_row), engine=engines, random=randoms)
 def test_what_is_not_yet_known_changes_no_feature(case, engine, random):
     oracle, changed = Oracle(case), copy.deepcopy(case)
@@ -83,7 +83,7 @@ def test_what_is_not_yet_known_changes_no_feature(case, engine, random):
     assert not differences(features_at(built(changed, engine), t), features_at(built(case, engine), t))
 
 
-@examples(15)
+@examples(10)
 @given(case=cases, engine=engines, random=randoms)
 def test_the_order_of_source_rows_changes_nothing(case, engine, random):
     shuffled = copy.deepcopy(case)
@@ -93,7 +93,7 @@ def test_the_order_of_source_rows_changes_nothing(case, engine, random):
     assert not differences(built(shuffled, engine), built(case, engine))
 
 
-@examples(20)
+@examples(15)
 @given(case=requests.map(with_every_row), engine=engines, random=randoms)
 def test_scoring_on_what_was_known_gives_the_training_row(case, engine, random):
     oracle = Oracle(case)

@@ -95,6 +95,7 @@ UNSAFE = [
     *["getenv('PITJOIN_TEST')", "current_setting('threads')", "getvariable('a')", "version()", "current_query()"],
     *["read_text('missing.txt')", "query_table('d')", "pg_get_viewdef(1)", "stats(v)", "pg_postmaster_start_time()"],
     *["[random() FOR a IN [v]]", "list_transform([v], lambda a: (SELECT a))", "list_apply([v], lambda a: now())"],
+    "k COLLATE NOCASE",
     *["*", "COLUMNS('l.*')", "struct_pack(*COLUMNS(*))", "#4", "$1", "?", "{'a': random()}", "[v][:random()]"],
 ]
 
@@ -147,6 +148,7 @@ def test_a_name_can_only_be_a_column_of_its_own_source(expression):
         ("list_transform([v], lambda late: late)[1]", 3),
         ("[late FOR v IN [1]][1]", None),
         ("nullif(late, 0)", None),
+        ("k COLLATE NOCASE = 'A' AND late > 0", None),
         ("coalesce(late, v) -- , late", 3),
         ("length('late $x') + v", 10),
         ("CASE WHEN v BETWEEN 1 AND 5 THEN v ELSE late END", 3),
