@@ -11,7 +11,7 @@ import duckdb
 import pyarrow as pa
 import pytest
 
-from pitjoin.engines.sweep import matching, shares, sweep
+from pitjoin.engines.sweep import matching, shares, sweep, timeline
 from pitjoin.planning.steps import ALWAYS, NEVER, Lookup, Measure
 from pitjoin.specs.aggregates import LATEST, named
 from pitjoin.storage.database import Database
@@ -181,6 +181,7 @@ def check(lookup, fact_table, decisions, result):
 @pytest.mark.parametrize("kind", NUMBERS | OTHERS)
 def test_every_aggregate_matches_a_plain_loop(database, monkeypatch, kind):
     for seed in range(16):
+        monkeypatch.setattr(timeline, "SORTED_AT_ONCE", 4 if seed % 5 else 1000)
         monkeypatch.setattr(shares, "PART_ROWS", 16 if seed % 2 else 1000)
         monkeypatch.setattr(matching, "BATCH_ROWS", 16 if seed % 3 else 1000)
         monkeypatch.setattr(matching, "FEW_KEYS", 1 if seed % 4 < 2 else 1000)

@@ -1,6 +1,6 @@
 """Reading a query's rows as they come, so that they are never all in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 
 import duckdb
 import pyarrow as pa
@@ -20,7 +20,7 @@ def facts_in_view(database: Database, lookup: Lookup, earliest: int, latest: int
     return f"(FROM (\n{lookup.facts}\n) WHERE {' AND '.join(filters)})"
 
 
-def stream(database: Database, query: str, rows: int) -> Iterator[pa.RecordBatch]:
+def stream(database: Database, query: str, rows: int) -> Generator[pa.RecordBatch, None, None]:
     """Batches of at most `rows`, in order; always at least one. Nothing else may use `database` meanwhile."""
     try:
         with database.connection.sql(query).to_arrow_reader(rows) as reader:

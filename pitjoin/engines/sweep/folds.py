@@ -87,14 +87,14 @@ def _extreme(part: Part, measure: Measure, values: Values, smallest: bool) -> pa
     folded = _moments(part, measure, numbers)
     extreme, seen = folded.least if smallest else folded.most, folded.n > 0
     if pa.types.is_floating(values.type):
-        return to_arrow(extreme.copy(), seen).cast(values.type)
+        return to_arrow(extreme, seen).cast(values.type)
     integers = np.where(seen, extreme, -1).astype(np.int64)
     return values.from_integers(integers, seen) if direct else values.from_ranks(integers)
 
 
 def _total(part: Part, measure: Measure, values: Values) -> pa.Array:
     if pa.types.is_floating(values.type):
-        return floats(_moments(part, measure, values.numbers).total.copy())
+        return floats(_moments(part, measure, values.numbers).total)
     if values.magnitude * len(values.array) < EXACT:
         low = _moments(part, measure, values.unscaled).total.astype(np.int64)
         high = low >> 63

@@ -4,7 +4,8 @@ DuckDB's join does this for keys of any type. Against many keys it is slower tha
 go through a small hash table instead.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -21,6 +22,13 @@ FEW_KEYS = 2**12
 INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT", "UINTEGER")
 
 
+@dataclass(frozen=True)
+class Matched:
+    batches: Generator[pa.RecordBatch, None, None]
+    coded: Callable[[pa.RecordBatch], pa.RecordBatch]
+    """Gives a batch the columns `code` and `columns_read`. The code is -1 where no decision has the key."""
+
+
 def columns_read(lookup: Lookup) -> list[str]:
     names = ["event"]
     if lookup.delay is None:
@@ -35,17 +43,17 @@ def key_types(database: Database, lookup: Lookup) -> dict[str, str]:
     return {f"key_{index}": types[f"key_{index}"] for index in range(len(lookup.keys))}
 
 
-def matched(database: Database, lookup: Lookup, timeline: Timeline) -> Iterator[pa.RecordBatch]:
-    """At least one batch, of `code` and `columns_read`. The code is -1 where no decision has the key."""
+def matched(database: Database, lookup: Lookup, timeline: Timeline) -> Matched:
     facts = f"{facts_in_view(database, lookup, *timeline.span)} AS facts"
-    names = columns_read(lookup)
-    columns = ", ".join(f"facts.{identifier(name)}" for name in names)
+    columns = ", ".join(f"facts.{identifier(name)}" for name in columns_read(lookup))
     types = key_types(database, lookup)
     if timeline.keys.num_rows > FEW_KEYS and len(types) == 1 and types["key_0"] in INTEGERS:
-        for batch in stream(database, f"SELECT {columns}, key_0::BIGINT AS key FROM {facts}", BATCH_ROWS):
-            yield batch.select(names).add_column(0, "code", to_arrow(timeline.index.find(view(batch["key"]))))
-    else:
-        matches = " AND ".join(f"facts.{key} = keys.{key}::{kind}" for key, kind in types.items()) or "true"
-        keys = database.register("sweep.keys", timeline.keys)
-        query = f"SELECT keys.code, {columns} FROM {facts} JOIN {keys} AS keys ON {matches}"
-        yield from stream(database, query, BATCH_ROWS)
+        index = timeline.index
+        return Matched(
+            stream(database, f"SELECT key_0::BIGINT, {columns} FROM {facts}", BATCH_ROWS),
+            lambda batch: batch.set_column(0, "code", to_arrow(index.find(view(batch.column(0))))),
+        )
+    matches = " AND ".join(f"facts.{key} = keys.{key}::{kind}" for key, kind in types.items()) or "true"
+    keys = database.register("sweep.keys", timeline.keys)
+    query = f"SELECT keys.code, {columns} FROM {facts} JOIN {keys} AS keys ON {matches}"
+    return Matched(stream(database, query, BATCH_ROWS), lambda batch: batch)

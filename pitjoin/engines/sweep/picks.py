@@ -1,13 +1,14 @@
 """Aggregates that pick facts by their order: latest, first, last and the last few."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from pitjoin.engines.sweep.arrays import Array, take, to_arrow
 from pitjoin.engines.sweep.kernels import runs
-from pitjoin.engines.sweep.part import Part
+from pitjoin.engines.sweep.part import Part, Runs
 from pitjoin.engines.sweep.sorting import beside, order_by
 from pitjoin.planning.steps import Measure
 
@@ -30,14 +31,7 @@ def pick(part: Part, measure: Measure) -> dict[str, pa.Array]:
     skipped = None if measure.aggregate.name == "latest" or values.valid is None else measure.value
     key = ("slots", measure.aggregate, measure.window, skipped)
     offsets = part.once(key, lambda: _offsets(part, measure, skipped))
-
-    def paint(facts: Array) -> Array:
-        preferred = facts if measure.aggregate.name == "first" else facts[::-1].copy()
-        slots = np.full(offsets[-1], -1, np.int32)
-        onward = np.arange(len(offsets), dtype=np.int32)
-        runs.paint(len(facts), preferred, *part.runs(measure.window, skipped), offsets, offsets.copy(), onward, slots)
-        return slots
-
+    paint = partial(_slots, part, measure, part.runs(measure.window, skipped), offsets)
     columns = {}
     ranks = values.at(order.facts[order.tied]).ranks if len(order.tied) else order.tied
     if ((ranks[1:] != ranks[:-1]) & (order.groups[1:] == order.groups[:-1])).any():
@@ -54,6 +48,18 @@ def pick(part: Part, measure: Measure) -> dict[str, pa.Array]:
         kind, empty = pa.list_(pa.field("l", picked.type)), to_arrow(np.diff(offsets) == 0)
         picked = pa.ListArray.from_arrays(to_arrow(offsets).cast(pa.int32()), picked, kind, mask=empty)
     return {measure.name: picked, **columns}
+
+
+def _slots(part: Part, measure: Measure, visible: Runs, offsets: Array, facts: Array) -> Array:
+    """The fact in each slot, or -1."""
+    slots = np.full(offsets[-1] + 1, -1, np.int32)
+    if part.lookup.delay is not None and measure.aggregate.name in ("latest", "last"):
+        runs.newest(len(facts), facts, *visible, len(part.t), slots)
+    else:
+        preferred = facts if measure.aggregate.name == "first" else facts[::-1].copy()
+        onward = np.arange(len(offsets), dtype=np.int32)
+        runs.paint(len(facts), preferred, *visible, offsets, offsets.copy(), onward, slots)
+    return slots[:-1]
 
 
 def _offsets(part: Part, measure: Measure, skipped: str | None) -> Array:

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 
-from pitjoin.engines.sweep.arrays import Array
+from pitjoin.engines.sweep.arrays import Array, to_arrow
+from pitjoin.engines.sweep.kernels import dealing
 
 
 class Sorting:
@@ -30,6 +32,25 @@ class Sorting:
         leading = self._words >> self._position_bits
         places = np.flatnonzero(beside(leading[1:] == leading[:-1])[: len(leading)])
         return places, leading[places]
+
+
+def by_bucket(codes: Array, bucket_of: Array, buckets: int) -> tuple[pa.Array, Array]:
+    """The rows in order of their code's bucket, and where each bucket starts among them. It drops the code -1."""
+    order, starts = np.empty(len(codes), np.int32), np.zeros(buckets + 2, np.int64)
+    dealing.deal(len(codes), codes, bucket_of, buckets, starts, order)
+    return to_arrow(order[: starts[-1]]), starts[:-1]
+
+
+def sorted_order(keys: Array, ticks: Array) -> Array:
+    sorting = Sorting(keys, ticks)
+    order, (places, rivals) = sorting.rough, sorting.close()
+    order[places] = order[places][order_by([rivals, ticks[order[places]]])]
+    return order
+
+
+def cut_every(rows: int, rows_before: Array) -> Array:
+    """Indices of `rows_before`, from its first to its last, that are about so many rows apart."""
+    return np.append(np.flatnonzero(np.diff(rows_before[:-1] // rows, prepend=-1)), len(rows_before) - 1)
 
 
 def order_by(columns: Sequence[Array]) -> Array:

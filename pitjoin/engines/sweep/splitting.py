@@ -15,7 +15,7 @@ from pitjoin.engines.sweep.arrays import Array, to_arrow, view
 from pitjoin.engines.sweep.lookups import sweep
 from pitjoin.engines.sweep.matching import columns_read, key_types
 from pitjoin.engines.sweep.room import Room
-from pitjoin.engines.sweep.shares import by_bucket
+from pitjoin.engines.sweep.sorting import by_bucket
 from pitjoin.engines.sweep.stretches import needed, stretches
 from pitjoin.planning.steps import ALWAYS, NEVER, Lookup
 from pitjoin.specs.quoting import identifier

@@ -43,7 +43,7 @@ class Sweeper:
         if lookup.keys not in self._timelines:
             if len(self._timelines) * rows * TIMELINE_BYTES > room.size // 8:
                 self._timelines.clear()
-            self._timelines[lookup.keys] = Timeline(pa.concat_tables(self._decisions(lookup)))
+            self._timelines[lookup.keys] = Timeline(pa.concat_tables(self._decisions(lookup)), self.database.threads)
         with suppress(NoRoom):
             return sweep(self.database, lookup, self._timelines[lookup.keys], bounded=True)
         return None

@@ -1,5 +1,8 @@
 """The decisions, sorted by key and then by time."""
 
+from functools import reduce
+from itertools import pairwise
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -7,47 +10,65 @@ import pyarrow.compute as pc
 from pitjoin.engines.sweep.arrays import Array, to_arrow, view, whole
 from pitjoin.engines.sweep.keeping import kept
 from pitjoin.engines.sweep.kernels import dealing
-from pitjoin.engines.sweep.sorting import Sorting, order_by
+from pitjoin.engines.sweep.sorting import by_bucket, cut_every, sorted_order
+from pitjoin.engines.sweep.threads import each
 from pitjoin.engines.sweep.values import Values
 
+BUCKETS = 256
+SORTED_AT_ONCE = 2**16
 GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 """Multiplying by this spreads a word over its high bits."""
 
 
 class Timeline:
-    """Made from a table of `t` and `key_0`...; lookups with the same keys can share one."""
+    """Made from a table of `t` and `key_0`...; lookups with the same keys can share one.
 
-    def __init__(self, decisions: pa.Table) -> None:
+    Each key has a *code*, and neighbouring codes share a *bucket*, the unit of which parts are made.
+    """
+
+    def __init__(self, decisions: pa.Table, threads: int = 1) -> None:
         keys, ticks = decisions.drop_columns("t"), view(decisions["t"])
-        codes = _codes(keys, len(ticks))
-        keyless = codes < 0
-        codes[keyless] = codes.max(initial=-1) + 1
-        sorting = Sorting(codes, ticks)
-        order = sorting.rough
-        places, rivals = sorting.close()
-        order[places] = order[places][order_by([rivals, ticks[order[places]]])]
-
-        self.t: Array = ticks.take(order)
+        codes, sizes, keyed = _dense(_codes(keys, len(ticks)))
         self.span = (int(ticks.min()), int(ticks.max())) if len(ticks) else (0, 0)
-        sizes = np.bincount(codes)
-        self.starts: Array = np.append(0, np.cumsum(sizes[sizes > 0])).astype(np.int32)
-        """The decisions whose key has the code `c` are `starts[c]` up to `starts[c + 1]`. NULL keys come last."""
-        firsts = to_arrow(order[self.starts[: -2 if keyless.any() else -1]])
-        columns = [*(key.take(firsts) for key in keys.columns), to_arrow(np.arange(len(firsts), dtype=np.int32))]
+        self.starts: Array = np.append(0, np.cumsum(sizes)).astype(np.int32)
+        """The decisions with the code `c` are `starts[c]` up to `starts[c + 1]`. NULL keys come last."""
+        self.buckets = _bucket_starts(self.starts)
+        """The first code of each bucket, and then the number of codes."""
+        self.bucket_of: Array = np.repeat(np.arange(len(self.buckets) - 1, dtype=np.uint8), np.diff(self.buckets))
+
+        # Sorting takes two hops, to a bucket and then within it, so that each hop stays in the cache.
+        bucketed = view(by_bucket(codes, self.bucket_of, len(self.buckets) - 1)[0], np.int32)
+        self.t: Array = np.empty_like(ticks)
+        self._within, across, examples = np.empty_like(codes), np.empty_like(codes), np.empty(len(sizes), np.int32)
+
+        def sort(cut: tuple[int, int]) -> None:
+            (first, last), (start, end) = cut, self.starts[list(cut)]
+            rows, places = bucketed[start:end].astype(np.intp), np.arange(start, end, dtype=np.int32)
+            own = ticks.take(rows)
+            order = sorted_order(codes.take(rows) - first, own)
+            self.t[start:end], self._within[start:end][order], across[rows] = own.take(order), places, places
+            examples[first:last] = rows[order[self.starts[first:last] - start]]
+
+        cuts = self.buckets[cut_every(SORTED_AT_ONCE, self.starts[self.buckets])]
+        list(each(sort, pairwise(cuts.tolist()), threads if len(cuts) > 2 else 1))
+        self._across, firsts = to_arrow(across), to_arrow(examples[:keyed])
+        columns = [*(key.take(firsts) for key in keys.columns), to_arrow(np.arange(keyed, dtype=np.int32))]
         self.keys = pa.Table.from_arrays(columns, [*keys.column_names, "code"])
         """Each distinct key that has no NULL, and its `code`."""
-        places = np.empty(len(order), np.int32)
-        places[order] = np.arange(len(order), dtype=np.int32)
-        self._places = to_arrow(places)
 
     @kept
     def index(self) -> "Index":
         """Of the keys, which must be one column of integers."""
         return Index(view(self.keys["key_0"].cast(pa.int64())))
 
+    def unsort(self, first: int, results: pa.RecordBatch) -> pa.RecordBatch:
+        """The first hop back, for the results of some whole buckets from the code `first` on."""
+        start = self.starts[first]
+        return pc.take(results, to_arrow(self._within[start : start + len(results)] - start), boundscheck=False)
+
     def restore(self, column: pa.ChunkedArray) -> pa.Array:
-        """Puts a value for each sorted decision back in the order in which the decisions came."""
-        return pc.take(whole(column), self._places, boundscheck=False)
+        """The second hop, to the order in which the decisions came."""
+        return pc.take(whole(column), self._across, boundscheck=False)
 
 
 class Index:
@@ -68,10 +89,20 @@ class Index:
 
 def _codes(keys: pa.Table, rows: int) -> Array:
     """Small numbers, equal where all the keys are; -1 where any is NULL."""
-    codes = np.zeros(rows, np.int32)
-    for index, key in enumerate(keys.columns):
-        own = Values(whole(key)).codes
-        if index:
-            own = Values(to_arrow(codes.astype(np.int64) << 32 | own, (codes >= 0) & (own >= 0))).codes
-        codes[:] = own
-    return codes
+
+    def paired(a: Array, b: Array) -> Array:
+        return Values(to_arrow(a.astype(np.int64) << 32 | b, (a >= 0) & (b >= 0))).codes
+
+    return reduce(paired, [Values(whole(key)).codes for key in keys.columns] or [np.zeros(rows, np.int32)])
+
+
+def _dense(codes: Array) -> tuple[Array, Array, int]:
+    """Codes with no gaps, in which -1 becomes the last; how many rows have each; and how many are not that one."""
+    sizes = np.roll(np.bincount(codes + 1, minlength=1), -1)
+    used = sizes > 0
+    return (np.cumsum(used, dtype=np.int32) - 1).take(codes), sizes[used], int(used[:-1].sum())
+
+
+def _bucket_starts(starts: Array) -> Array:
+    even = np.arange(BUCKETS) * int(starts[-1]) // BUCKETS
+    return np.array([*sorted(set(np.searchsorted(starts, even, side="right") - 1)), len(starts) - 1])

@@ -44,6 +44,22 @@ def cover(facts: int, low: Ints, high: Ints, decisions: int, counts: Longs) -> N
 
 
 @kernel
+def newest(facts: int, order: Ints, low: Ints, high: Ints, decisions: int, slots: Ints) -> None:
+    """Each decision's last fact in `order`, where no run starts or ends before that of an earlier fact.
+
+    `slots` starts as -1, with one to spare. Unlike `paint`, this has no branch that the processor could guess wrong.
+    """
+    for place in range(facts):
+        fact = order[place]
+        slots[low[fact] if low[fact] < high[fact] else decisions] = place
+    place = -1
+    for decision in range(decisions if facts else 0):
+        place = max(place, slots[decision])
+        fact = order[max(place, 0)]
+        slots[decision] = fact if (place >= 0) & (decision < high[fact]) else -1
+
+
+@kernel
 def paint(
     facts: int, order: Ints, low: Ints, high: Ints, offsets: Longs, free: Longs, onward: Ints, slots: Ints
 ) -> None:
