@@ -138,6 +138,8 @@ def test_stream_that_broke_off_does_not_give_the_rest_as_the_whole():
     ("data", "cause"),
     [
         (42, "is not a table"),
+        (Data.model_validate_json(Data(data=EVENTS).model_dump_json()), "was in memory when the spec was saved"),
+        (Data(data="events.csv", table="a"), "not a database"),
         ("evnts.csv", "did you mean `events.csv`"),
         ("*.parquet", "no file matches"),
         ("notes.xyz", "format="),
@@ -215,6 +217,12 @@ def test_files_in_two_units_keep_the_finer(tmp_path, zone):
 def test_files_that_disagree_about_a_clock_are_refused(tmp_path, second, cause):
     with pytest.raises(PitjoinError, match=cause):
         read_table(parquet_files(tmp_path, a={"t": [datetime(2024, 1, 1)]}, b=second), "a", **HINTS)
+
+
+def test_integers_are_not_rounded_to_the_single_floats_of_another_file(tmp_path):
+    parquet_files(tmp_path, a={"v": [2**24 + 1]}, b={"v": pa.array([1.5], pa.float32())})
+    with pytest.raises(PitjoinError, match=r"`v` is BIGINT in .* but FLOAT"):
+        read_table(tmp_path, "a")
 
 
 def test_statistics_do_not_hide_nan(tmp_path):

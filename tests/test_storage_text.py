@@ -58,6 +58,8 @@ SAVED_AS = {
     "empty lines": "\n" + CLEAN.replace("\n", "\n\n"),
     "empty rows": CLEAN.replace("c\n", "c\n,,,\n") + ",,,\n",
     "blank rows": CLEAN.replace("c\n", "c\n  \n,\n"),
+    "delimiter after each row": CLEAN.replace("\n", ",\n"),
+    "empty columns at the right": CLEAN.replace("\n", ",,,\n"),
     "header case and spaces": CLEAN.replace("id,t,amount", " ID ,T,Amount "),
     "everything quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
     "NA": CLEAN.replace(",,", ",NA,"),
@@ -356,3 +358,17 @@ def test_column_whose_type_may_be_an_accident_gets_a_warning(tmp_path, values, w
     with Database() as database:
         open_table(database, tmp_path / "a.csv", "a")
     assert [warning in finding.message for finding in database.warnings] == [True] * bool(warning)
+
+
+def test_address_in_a_file_without_decimal_commas_is_not_a_number(read):
+    assert read(column("ip", "192.168.100.200"))["ip"].to_pylist() == ["192.168.100.200"]
+
+
+def test_end_of_time_beside_nanoseconds_stays_far_off(read):
+    times = read(column("t", "2024-01-01 00:00:00.1234567", "9999-12-31 23:59:59.9999999"))["t"]
+    assert [time.year for time in times.to_pylist()] == [2024, 2261]
+
+
+def test_row_past_the_limit_is_refused(read):
+    with pytest.raises(PitjoinError, match="larger than field limit"):
+        read(column("v", "x" * 2_000_001))

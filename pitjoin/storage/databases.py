@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from pitjoin.planning.templates import fill
 from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.database import reason
 from pitjoin.storage.files import Files, sql_paths
@@ -22,13 +23,6 @@ _SQLITE_TYPES = {
     frozenset({"text"}): pa.string(),
     frozenset({"blob"}): pa.binary(),
 }
-_POSTGRES_TABLES = """
-SELECT nspname::text, relname::text, pg_class.oid::bigint FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
-WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname NOT IN ('pg_catalog', 'information_schema') ORDER BY 1, 2"""
-_POSTGRES_COLUMNS = """
-SELECT attname::text,
-    CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod) ELSE format_type(atttypid, atttypmod) END
-FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = {} AND attnum > 0 ORDER BY attnum"""
 _POSTGRES_NATIVE = r"(smallint|integer|bigint|real|double precision|boolean|text|bytea|interval|time without .*)(\[\])?"
 _POSTGRES_TIME = r"date|timestamp.* zone"
 
@@ -115,10 +109,10 @@ def read_postgres(request: Request) -> Raw:
 
 
 def _copy_table(request: Request, cursor: Any) -> Raw:
-    cursor.execute(_POSTGRES_TABLES)
+    cursor.execute(fill("postgres_tables"))
     tables = {f"{row[0]}.{row[1]}": row for row in cursor.fetchall()}
     schema, table, number = tables[request.pick_table(list(tables))]
-    cursor.execute(_POSTGRES_COLUMNS.format(number))
+    cursor.execute(fill("postgres_columns", table=number))
     declared = dict(cursor.fetchall())
     types = {name: declared[name] for name in request.choose(list(declared))}
     columns = ", ".join(f"{_as_sent(name, type)} AS {identifier(name)}" for name, type in types.items())

@@ -114,7 +114,10 @@ def _layout(request: Request, files: Files, path: Path) -> tuple[Layout, headers
     if not any(line.strip() for line in lines):
         raise request.refusal(f"{files.shown(path)} is empty", "a table needs a header, even if it has no rows")
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
-    trials = [_trial(request, lines, delimiter) for delimiter in request.options.delimiter or DELIMITERS]
+    try:
+        trials = [_trial(request, lines, delimiter) for delimiter in request.options.delimiter or DELIMITERS]
+    except csv.Error as error:
+        raise request.refusal(f"{files.shown(path)}: {error}", "look for a quote that is never closed") from None
     _, layout, rows = max(trials, key=lambda trial: trial[0])
     title = above + lines[: layout.skip]
     odd = any('"' in line or _line_end(line) != layout.line_end for line in title) or (title and not title[0].strip())
@@ -132,10 +135,12 @@ def _trial(request: Request, lines: Sequence[str], delimiter: str) -> tuple[tupl
     top = headers.header_row(rows, request.expected) if request.options.skip is None else 0
     skip, header, body = ends[top - 1] if top else 0, rows[top], [row for row in rows[top + 1 :] if any(row)]
     padded = 0 < lines[skip].count(f"{delimiter} ") == len(header) - 1
-    names = tuple(headers.column_names(header, request.expected))
+    width = max((at for row in rows[top:] for at, cell in enumerate(row[: len(header)], 1) if cell.strip()), default=1)
+    names = tuple(headers.column_names(header[:width], request.expected))
     layout = Layout(delimiter, skip, names, padded, _line_end(lines[ends[top] - 1]))
     even = sum(len(row) == len(header) for row in body) / len(body) if body else 1
-    return (headers.matches(header, request.expected), len(header) > 1, even, -top, len(header)), layout, body
+    splits = len(header) > 1 and (even > 0 or top == 0)
+    return (headers.matches(header, request.expected), splits, even, -top, len(header)), layout, body
 
 
 def decimal_marks(rows: headers.Rows, delimiter: str) -> str:
@@ -146,6 +151,8 @@ def decimal_marks(rows: headers.Rows, delimiter: str) -> str:
         values = {cell.strip() for cell in column} - set(spellings.MISSING)
         fitting = [spelling.convention for spelling in doubles if all(map(spelling.matches, values))]
         seen.update(fitting if len(fitting) == 1 else ())
+    if delimiter != ";" and not any("," in cell for row in rows for cell in row):
+        return "."  # 192.168.100.200 is no number
     if "." in seen and delimiter == ",":
         return "."
     return str(seen.pop()) if len(seen) == 1 else ".," + ";" * (delimiter == ";")

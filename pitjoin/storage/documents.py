@@ -60,17 +60,19 @@ def read_arrow(request: Request, files: Files) -> Raw:
 
 def read_excel(request: Request, files: Files) -> Raw:
     """Cells are typed as in a CSV file, since a sheet's columns have no types of their own."""
-    tables, columns = {}, []
+    tables = {}
+    columns: list[str] = []
     for path in files.paths:
         rows = _sheet(request, files, path)[request.options.skip :]
         top = headers.header_row(rows, request.expected) if request.options.skip is None else 0
         names = headers.column_names(rows[top], request.expected) if rows else []
         body = [row for row in rows[top + 1 :] if any(map(str.strip, row))]
-        positions = {name: names.index(name) for name in request.choose(names)}
+        used = {name: at for at, name in enumerate(names) if rows[top][at] or any(row[at] for row in body)}
+        positions = {name: used[name] for name in request.choose([name for name in names if name in used])}
         tables[path] = pa.table(
             {name: pa.array([row[at] or None for row in body], pa.string()) for name, at in positions.items()}
         )
-        columns += names
+        columns += used
     raw = _stacked(request, files, tables, columns)
     return replace(raw, text=raw.columns, marks=request.options.decimal or ".")
 

@@ -27,6 +27,8 @@ def read_frame(request: Request) -> Raw:
         return from_arrow(request, data.to_table(choose_fields(request, data.schema)), data.schema.names)
     if isinstance(data, pa.Table | pa.RecordBatch) or _is(data, "duckdb", "DuckDBPyRelation"):
         return from_arrow(request, pa.table(data))
+    if isinstance(data, Mapping) and isinstance(data.get("in_memory"), str):
+        raise request.refusal("this table was in memory when the spec was saved", "set its `data` to a file or table")
     if isinstance(data, Mapping):
         columns = {str(name): values for name, values in data.items()}
         arrays = {name: to_array(request, name, columns[name]) for name in request.choose(list(columns))}
@@ -79,6 +81,8 @@ def _from_polars(request: Request, frame: Any) -> Raw:
         schema = frame.collect_schema()
         times = [name for name, type in schema.items() if type in (polars.Datetime, polars.Date)]
         chosen = [polars.nth(schema.names().index(name)) for name in request.choose(schema.names(), times)]
+        if objects := [name for name, type in schema.items() if type == polars.Object and request.wants(name)]:
+            raise request.refusal(f"the column `{objects[0]}` holds Python objects", "give it a Polars type")
         narrow = frame.lazy().select(chosen).cast({polars.Int128: polars.Decimal(38, 0)}).collect()
     except polars.exceptions.PolarsError as error:
         raise request.refusal(f"Polars could not give the table: {reason(error)}") from None

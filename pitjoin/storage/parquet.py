@@ -9,7 +9,7 @@ from pitjoin.storage.partitions import partition_values, scan, typed_list
 from pitjoin.storage.request import Raw, Request
 
 _FAMILIES = {
-    "number": r"U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)",
+    "number": r"U?(TINY|SMALL|BIG)INT|U?INTEGER|DOUBLE|DECIMAL\(.*\)",
     "naive time": r"DATE|TIMESTAMP(_.?S)?",
     "zoned time": r"TIMESTAMP WITH TIME ZONE|TIMESTAMPTZ_NS",
     "text": r"VARCHAR|JSON",
@@ -63,7 +63,8 @@ def _check_agreement(request: Request, files: Files, column: str, schemas: Mappi
     }
     by_family = {_family(type): f"{type} in {file}" for file, type in types.items() if type and type != '"NULL"'}
     whole = all(re.fullmatch(r'.*INT.*|VARCHAR|"NULL"', type) for type in types.values() if type)
-    if len(by_family) > 1 and not whole:  # an integer is kept exactly as text
+    floats = set(types.values()) <= {"FLOAT", "DOUBLE", '"NULL"', None}
+    if len(by_family) > 1 and not (whole or floats):  # an integer is kept exactly as text, but not as a FLOAT
         raise request.refusal(
             f"the column `{column}` is {' but '.join(by_family.values())}",
             "write the files with one type, or read them as separate sources",

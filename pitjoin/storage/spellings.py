@@ -89,6 +89,8 @@ def _iso_times() -> Iterator[Spelling]:
     tidy = f"replace({VALUE}, ',', '.')"
     zoned = rf"regexp_replace(regexp_replace({tidy}, ' ?(UTC|GMT)$', 'Z'), ' ([-+Z])', '\1')"
     for unit, fraction in (("", r"\d{1,6}0*"), ("_NS", r"\d{1,9}")):
+        if unit:  # 9999-12-31 stands for "never", and nanoseconds reach only to 2262
+            tidy, zoned = (f"replace({text}, '9999-12-31', '2261-12-31')" for text in (tidy, zoned))
         time = rf"[T ]\d\d?:\d\d(:\d\d([.,]{fraction})?)?"
         yield Spelling(f"TIMESTAMP{unit}", f"{_YEAR_FIRST}({time})?", _cast(f"TIMESTAMP{unit}", tidy))
         yield Spelling(f"TIMESTAMPTZ{unit}", _YEAR_FIRST + time + ZONE, _cast(f"TIMESTAMPTZ{unit}", zoned))

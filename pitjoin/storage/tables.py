@@ -84,7 +84,7 @@ def open_table(
     hints = None if wanted is None else frozenset(wanted), frozenset(keys), frozenset(clocks)
     request = Request(database, options, name, *hints, between or {})
     settings = repr([getattr(options, option) for option in Data.model_fields if option != "data"])
-    same = options.identity, settings, hints, frozenset(request.between.items())
+    same = options.data if options.is_url else options.identity, settings, hints, frozenset(request.between.items())
     if same not in database.opened:
         with _explained(request):
             database.opened[same] = _open(request), options  # holding `options` keeps an object's id its own
@@ -178,6 +178,8 @@ def _read_files(request: Request, files: Files, columns: Collection[str] = ()) -
         raise request.refusal(
             f"{' and '.join(formats.values())} are different kinds of file", "choose one kind with a glob, like *.csv"
         )
+    if request.options.table and format not in ("excel", "duckdb", "sqlite"):
+        raise request.refusal(f"{request.options.shown} is not a database or workbook", "leave out `table`")
     module, function = READERS[format].split(".")
     read = getattr(import_module(f"pitjoin.storage.{module}"), function)
     try:
