@@ -8,14 +8,15 @@ import pyarrow as pa
 
 from pitjoin.engines.local import LocalRunner
 from pitjoin.engines.protocol import LEDGER
+from pitjoin.engines.spark.relations import sample_of
 from pitjoin.engines.spark.routes import Routes, interval, key_names
 from pitjoin.engines.spark.tasks import ROWS, Piece, Sent, dealt
+from pitjoin.engines.streams import facts_in_view
 from pitjoin.engines.sweep.arrays import to_arrow, view
-from pitjoin.engines.sweep.matching import columns_read
-from pitjoin.planning.queries import visible_between
-from pitjoin.planning.steps import Lookup, Program, Projection
+from pitjoin.planning.steps import ALWAYS, NEVER, Lookup, Program, Projection
 from pitjoin.planning.templates import aliased
 from pitjoin.specs.quoting import identifier
+from pitjoin.storage.database import Database
 
 _FACTS = "facts"
 
@@ -33,9 +34,17 @@ def decisions_query(lookup: Lookup) -> str:
     return f"SELECT {aliased(keys, 'row', 't')} FROM {LEDGER}"
 
 
-def facts_query(lookup: Lookup, span: tuple[int, int]) -> str:
-    columns = dict.fromkeys((*key_names(lookup), *columns_read(lookup), *lookup.order))
-    return f"SELECT {', '.join(columns)} FROM (\n{lookup.facts}\n) WHERE {visible_between(lookup, *span)}"
+def facts_query(database: Database, lookup: Lookup, span: tuple[int, int]) -> str:
+    columns = (name for name in database.types(lookup.facts) if name not in (*_unsent(lookup), "stamp"))
+    return f"SELECT {', '.join(map(identifier, columns))} FROM {facts_in_view(database, lookup, *span)}"
+
+
+def _unsent(lookup: Lookup) -> dict[str, str]:
+    return {name: sql for name, sql in interval(lookup).items() if name != sql}
+
+
+def sample_facts(lookup: Lookup, share: float, piece: Piece) -> pa.Table:
+    return sample_of(facts_query(piece.database, lookup, (ALWAYS, NEVER)), share, piece)
 
 
 @dataclass(frozen=True)
@@ -61,7 +70,7 @@ def send_decisions(lookups: Sequence[Routed], piece: Piece) -> Sent:
 
 def send_facts(lookups: Sequence[Routed], piece: Piece) -> Sent:
     for each in lookups:
-        table = piece.database.arrow(facts_query(each.lookup, each.routes.span))
+        table = piece.database.arrow(facts_query(piece.database, each.lookup, each.routes.span))
         if piece.number == 0:  # a part with no facts still needs their types
             yield from ((number, _FACTS, table.slice(0, 0)) for number in each.pieces)
         for part, rows in each.routes.facts(piece.database, each.lookup, table):
@@ -79,8 +88,7 @@ def measure(lookups: Sequence[Routed], ledger_rows: int, piece: Piece) -> Sent:
 
 def _measured(lookup: Lookup, piece: Piece) -> Iterator[pa.Table]:
     decisions, facts = (piece.database.register(f"part.{slot}", piece.tables[slot]) for slot in (ROWS, _FACTS))
-    unsent = {name: sql for name, sql in interval(lookup).items() if name != sql}
-    query = f"SELECT {aliased(unsent, '*')} FROM {facts}"
+    query = f"SELECT {aliased(_unsent(lookup), '*')} FROM {facts}"
     step = replace(lookup, source=f"part.{_FACTS}", facts=query, keys=tuple(key_names(lookup)), record=(), stamps=None)
     program = Program(f"part.{ROWS}", f"FROM {decisions}", (step,))
     ledger = LocalRunner(piece.database, "auto", lambda stage: None).run(program)

@@ -16,9 +16,9 @@ from pitjoin.engines.spark.lookups import (
     Routed,
     assemble,
     decisions_query,
-    facts_query,
     filled_by,
     measure,
+    sample_facts,
     send_decisions,
     send_facts,
     ties_of,
@@ -26,7 +26,7 @@ from pitjoin.engines.spark.lookups import (
 from pitjoin.engines.spark.relations import POSITION, Question, Relation, ask, joined, rows_of, sample_of, table_of
 from pitjoin.engines.spark.routes import Routes
 from pitjoin.engines.sweep.room import Room
-from pitjoin.planning.steps import ALWAYS, NEVER, History, Lookup, Program, Projection, Step
+from pitjoin.planning.steps import History, Lookup, Program, Projection, Step
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.database import Database
 
@@ -159,7 +159,7 @@ class SparkRunner:
         ]
         for lookup in large:
             questions.append((ledger, partial(sample_of, decisions_query(lookup), share)))
-            questions.append((sources[lookup.name], partial(sample_of, facts_query(lookup, (ALWAYS, NEVER)), share)))
+            questions.append((sources[lookup.name], partial(sample_facts, lookup, share)))
         ends, *answers = ask(self.cluster, questions)
         ticks = [tick for pair in joined(ends.values()) for tick in pair if tick is not None] or [0]
         samples = (pa.concat_tables(answer.values()) for answer in answers)

@@ -107,7 +107,8 @@ class Sources:
 
     def _sent(self, request: Request, table: Table, name: str) -> Relation:
         """Text, workbooks and databases are typed from all their values, which only one reader can do."""
-        parcels, sizes, size = [], {}, 0
+        parcels: list[pa.RecordBatch] = []
+        sizes, size = {}, 0
         for piece, batch in enumerate(stream(request.database, f"FROM {table.sql}", self.runner.sizes.rows)):
             if (size := size + batch.nbytes) > MOST_SENT:
                 says = f"{request.options.shown} is read on the driver, and holds more than {MOST_SENT // 2**20:,} MiB"
