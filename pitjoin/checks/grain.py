@@ -6,6 +6,7 @@ from pitjoin.checks.evidence import Found, Inspection
 from pitjoin.planning.binding import column
 from pitjoin.planning.facts import Facts, select_from
 from pitjoin.planning.ticks import DAY, stands_for_a_day, wall_time
+from pitjoin.planning.types import Typed
 from pitjoin.rules.faults import Fault
 from pitjoin.rules.timing import TimedSource
 from pitjoin.specs.durations import MICROSECOND, ZERO, duration
@@ -52,6 +53,20 @@ def ambiguous_grain(inspection: Inspection) -> Found:
                         f"that would change what {found} can see"
                     )
                     yield from ((n, found.of(Fault("ambiguous-grain", says, GRAIN_HELP))) for n in measures.facts.nodes)
+
+
+def dates_among_timestamps(inspection: Inspection) -> Found:
+    """`coalesce(timestamp, date)` turns a date into its midnight, a day before it is sure to have passed."""
+    binding = inspection.plan.binding
+    for node in (node for node in inspection.plan.rows.nodes if node.feature):
+        for table, time in dict.fromkeys(node.times()):
+            types = [Typed(name, binding.columns[table][name]) for name in time.columns]
+            dates = [type.sql for type in types if type.family == "date"]
+            mixed = dates and any(type.is_time and type.family != "date" for type in types)
+            if mixed and not (table.spec.grain or stands_for_a_day(binding.raw(table, time), table.spec)):
+                says = f"waits for `{time.text}`, where the date `{dates[0]}` may count as its first instant"
+                help = f'write `{dates[0]} + INTERVAL 1 DAY` for the end of that day, and set grain="instant"'
+                yield node, Fault("ambiguous-grain", says, help)
 
 
 def ambiguous_label_grain(inspection: Inspection) -> Found:
