@@ -354,20 +354,18 @@ class Oracle:
 
     def settled(self, row, t, as_of):
         table, label = self.table, self.label
-        versions = [other for other in table.versions(row) if not as_of or table.is_there(other, as_of, table.lag)] or [
-            row
-        ]
-        *earlier, last = sorted(versions, key=lambda version: table.rank(version, version))
-        lag = table.lag if as_of else 0
+        versions = [other for other in table.versions(row) if as_of is None or table.is_there(other, as_of, table.lag)]
+        *earlier, last = sorted(versions or [row], key=lambda version: table.rank(version, version))
+        lag = 0 if as_of is None else table.lag
         clocks = {name: table.written_at(name, last, lag, True) for name in names_in(label["value"], row)}
         times = list(clocks.values())
         if "known_after" in label:
-            unwritten = [name for name, clock in clocks.items() if as_of and as_of <= clock < math.inf]
+            unwritten = [name for name, clock in clocks.items() if as_of is not None and as_of <= clock < math.inf]
             last = last | dict.fromkeys(unwritten)
             times = [clock for name, clock in clocks.items() if clock != math.inf and name not in unwritten]
             times.append(t + span(label["known_after"]))
         values = [evaluate(label["value"], other) if table.kept(other) else None for other in (*earlier, last)]
-        if not as_of:  # A corrected label is known when the correction arrives.
+        if as_of is None:  # A corrected label is known when the correction arrives.
             times += [table.arrival(new) for i, new in enumerate([*earlier, last]) if i and values[i] != values[i - 1]]
         return values[-1], max(times)
 
@@ -377,7 +375,7 @@ class Oracle:
         read = names_in(" ".join([label.get("value", ""), label.get("where", ""), *label["by"]]), source.types)
         known_at = end + max([source.lag, *(min(lag for _, lag in source.clocks[c] or [(c, 0)]) for c in read)])
         facts = []
-        for other, seen in source.stood(known_at, source.lag, include_ended=True) if as_of else source.today():
+        for other, seen in source.today() if as_of is None else source.stood(known_at, source.lag, include_ended=True):
             e = source.instant(source.event, seen)
             inside = source.before(e, end) and not source.before(e, t)
             matches = keys_match(label["by"], seen, self.request(row, t))

@@ -9,7 +9,7 @@ from pprint import pformat
 
 import pytest
 from agreement import UNPREDICTED, fault
-from cases import ENGINES, Table, differences, error_codes, feature_set, plain
+from cases import ENGINES, HOUR, Table, differences, error_codes, feature_set, plain
 from hypothesis import given, reject
 from hypothesis import strategies as st
 from oracle import Oracle, names_in
@@ -75,7 +75,10 @@ def test_what_is_not_yet_known_changes_no_feature(case, engine, random):
             there = source.is_there(row, t, source.lag)
             unknown = [c for c in CELLS if not (there and source.before(source.written_at(c, row, source.lag), t))]
             if name == "d":  # Its other rows stay the decisions that they were.
-                unknown = [column for column in unknown if column in ("i", "x", "m", "s", "b", "y")]
+                dated = ["y"] * (row["paid"] is not None or "columns" not in source.fields)
+                unknown = [column for column in unknown if column in ("i", "x", "m", "s", "b", *dated)]
+            if source.clocks["paid"] and row["paid"] is not None and source.instant("paid", row, True) > t:
+                row = row | {"paid": row["paid"] + 48 * HOUR}
             copies = 1 if there or name == "d" else random.choice([0, 1, 2])
             for number in range(copies):
                 rows.append(row | {c: random.choice(CELLS[c][1]) for c in unknown} | {"u": row["u"] + 100 * number})
