@@ -181,7 +181,9 @@ def test_defaults_follow_the_container(tmp_path, monkeypatch):
         assert database.value("SELECT current_setting('memory_limit')") == "95.3 MiB"
 
 
-def test_csv_larger_than_the_memory_limit_is_loaded(tmp_path):
-    with Database("64MB", threads=2) as database:
+def test_csv_larger_than_an_odd_memory_limit_is_loaded_whole(tmp_path):
+    with Database(70_000_321, threads=2) as database:
         database.run(f"COPY (SELECT range AS id, repeat('x', 100) FROM range(300_000)) TO '{tmp_path}/a.csv'")
-        assert open_table(database, tmp_path / "a.csv", "a").rows == 300_000
+        table = open_table(database, tmp_path / "a.csv", "a")
+    assert table.rows == 300_000
+    assert table.standalone, "DuckDB should have read the file as it stands"

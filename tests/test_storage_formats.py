@@ -300,6 +300,26 @@ def test_delta_table_gives_its_newest_version_and_only_the_range_asked_for(tmp_p
     assert (table.rows, table.fingerprint["version"]) == (1, 1)
 
 
+@pytest.mark.parametrize("setting", [{"delta.enableDeletionVectors": "true"}, {"delta.columnMapping.mode": "name"}])
+def test_delta_table_with_newer_features_is_read(tmp_path, setting):
+    deltalake.write_deltalake(tmp_path, EVENTS, configuration=setting)
+    deltalake.DeltaTable(tmp_path).delete("n = 1")
+    assert read_table(tmp_path, "a").sort_by("t") == EVENTS.slice(1)
+
+
+def test_sheet_is_found_by_its_columns_unless_several_have_them(tmp_path):
+    write_excel(path := tmp_path / "a.xlsx")
+    book = openpyxl.load_workbook(path)
+    book.create_sheet("Read me", 0).append(["Amounts are in euros"])
+    book.save(path)
+    assert read_table(path, "a", **HINTS) == EVENTS
+    book.create_sheet("Last year").append(EVENTS.column_names)
+    book.save(path)
+    with pytest.raises(PitjoinError, match="has 2 sheets"):
+        read_table(path, "a", **HINTS)
+    assert read_table(Data(data=path, table="last year"), "a", **HINTS).num_rows == 0
+
+
 def test_types_that_would_be_lost_are_replaced(tmp_path):
     with duckdb.connect(tmp_path / "a.duckdb") as connection:
         connection.execute("CREATE TABLE a AS SELECT 'b'::ENUM('b', 'a') AS e, 9007199254740993::HUGEINT AS h")

@@ -56,12 +56,13 @@ def read_delimited(request: Request, files: Files, *, tidy: bool = False) -> Raw
     if tidy:
         sources = {path: _tidy_copy(request, files, path, layout) for path, layout in layouts.items()}
 
-    share = request.database.memory_limit // (16 * request.database.threads)
-    buffer = min(max(share, LONGEST_ROW), 16 * LONGEST_ROW)
+    # With a buffer that is no multiple of 16 bytes, DuckDB's threads lose rows between them.
+    buffer = LONGEST_ROW * min(max(request.database.memory_limit // request.database.threads // 32_000_000, 1), 16)
+    tuning = f"buffer_size = {buffer}, max_line_size = {LONGEST_ROW}" + ", parallel = false" * tidy
 
     def select(paths: Sequence[Path]) -> str:
         added = {name: text_list([values[path] for path in paths]) for name, values in folders.items()}
-        return _select([sources[path][0] for path in paths], sources[paths[0]][1], chosen, added, buffer)
+        return _select([sources[path][0] for path in paths], sources[paths[0]][1], chosen, added, tuning)
 
     runs = groupby(files.paths, key=lambda path: (sources[path][1], path.suffix))
     sql = f"({' UNION ALL '.join(select(list(run)) for _, run in runs)})"
@@ -70,13 +71,13 @@ def read_delimited(request: Request, files: Files, *, tidy: bool = False) -> Raw
     return Raw(sql, columns, None if tidy else sql, text=chosen, marks=marks, slow=True, parts=parts)
 
 
-def _select(paths: Sequence[Path], layout: Layout, chosen: Sequence[str], added: dict[str, str], buffer: int) -> str:
+def _select(paths: Sequence[Path], layout: Layout, chosen: Sequence[str], added: dict[str, str], tuning: str) -> str:
     """The `chosen` columns, without the rows that have nothing in any column."""
     fields = [f"field.{position}" for position in range(len(layout.names))]
     options = (
         f", auto_detect = false, header = true, skip = {layout.skip}, delim = {literal(layout.delimiter)}"
         f", new_line = {layout.line_end!r}, quote = '\"', escape = '\"'"
-        f", buffer_size = {buffer}, max_line_size = {LONGEST_ROW}"
+        f", {tuning}"
         f""", columns = {{{", ".join(f"'{field}': 'VARCHAR'" for field in fields)}}}"""
     )
     held = {
@@ -134,7 +135,8 @@ def _trial(request: Request, lines: Sequence[str], delimiter: str) -> tuple[tupl
     rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
     top = headers.header_row(rows, request.expected) if request.options.skip is None else 0
     skip, header, body = ends[top - 1] if top else 0, rows[top], [row for row in rows[top + 1 :] if any(row)]
-    padded = 0 < lines[skip].count(f"{delimiter} ") == len(header) - 1
+    _, *written = next(csv.reader(lines[skip:], delimiter=delimiter)) or [""]
+    padded = bool(written) and all(cell.startswith(" ") for cell in written)
     width = max((at for row in rows[top:] for at, cell in enumerate(row[: len(header)], 1) if cell.strip()), default=1)
     names = tuple(headers.column_names(header[:width], request.expected))
     layout = Layout(delimiter, skip, names, padded, _line_end(lines[ends[top] - 1]))

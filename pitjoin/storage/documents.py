@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -84,10 +85,18 @@ def _sheet(request: Request, files: Files, path: Path) -> list[list[str]]:
         with CalamineWorkbook.from_path(path) as book:
             sheet = cache(partial(book.get_sheet_by_name, load_merged_cells=False))
             names = [name for name in book.sheet_names if request.options.table or sheet(name).height]
+            if len(names) > 1 and not request.options.table:
+                names = [name for name in names if _has_expected_names(request, sheet(name))] or names
             rows = sheet(request.pick_table(names, "sheet")).to_python(skip_empty_area=False)
     except CalamineError as error:
         raise request.refusal(f"cannot read {files.shown(path)} as a workbook: {reason(error)}") from None
     return [[_cell_text(cell, request.options.decimal or ".") for cell in row] for row in rows]
+
+
+def _has_expected_names(request: Request, sheet: Any) -> bool:
+    """A sheet of notes or charts beside the data has none."""
+    top = sheet.to_python(nrows=headers.TOP_ROWS)
+    return any(headers.matches(list(map(str, row)), request.expected) for row in top)
 
 
 def _cell_text(cell: object, mark: str) -> str:

@@ -33,7 +33,10 @@ def doubt(request: Request, raw: Raw, guess: Guess) -> Finding | None:
     if guess.candidates or guess.column not in raw.text or is_code or 2 * numbers < len(guess.values):
         return None
     problem = "is not a number like the rest, so the whole column is read as text"
-    [refusal] = _refusal(request, raw, guess, guess.culprit, problem, f"correct the value; {keep}").findings
+    fix = (
+        'if that is a decimal comma, give decimal=","' if re.fullmatch(r"-?[\d.]+,\d+", guess.culprit) else "correct it"
+    )
+    [refusal] = _refusal(request, raw, guess, guess.culprit, problem, f"{fix}; {keep}").findings
     return Finding("column-type", refusal.message, refusal.help, "warning")
 
 

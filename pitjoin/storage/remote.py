@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path, PurePosixPath
+from typing import Any
 from urllib.parse import parse_qsl, quote, unquote
 
 import pyarrow as pa
@@ -107,14 +108,24 @@ def read_delta(request: Request, bucket: Bucket | None = None) -> Raw:
     place = f"s3://{bucket.path}" if bucket else Path(request.options.data).expanduser().resolve()
     try:
         table = deltalake.DeltaTable(place, storage_options=bucket.settings if bucket else None)
-        dataset = table.to_pyarrow_dataset()
+        columns = [field.name for field in table.schema().fields]
+        sql = _load_delta(request, table, columns, deltalake.exceptions.DeltaProtocolError)
     except deltalake.exceptions.DeltaError as error:
         cause = request.options.without_secrets(reason(error))
         raise request.refusal(f"cannot read the Delta table {request.options.shown}: {cause}") from None
+    return Raw(sql, columns, fingerprint={"version": table.version()})
+
+
+def _load_delta(request: Request, table: Any, columns: Sequence[str], unsupported: type[Exception]) -> str:
+    database = request.database
+    try:
+        dataset = table.to_pyarrow_dataset()
+    except unsupported:  # deletion vectors and renamed columns need Delta's own scan, whose order varies
+        rows = pa.RecordBatchReader.from_stream(table.scan(request.choose(columns)))
+        return database.load(f"FROM {database.register(database.new_name(), rows)} ORDER BY ALL")
     files = sorted(dataset.get_fragments(), key=lambda file: file.path)
     dataset = ds.FileSystemDataset(files, dataset.schema, dataset.format, dataset.filesystem)
-    sql = request.database.load_stream(_needed(request, dataset))
-    return Raw(sql, dataset.schema.names, fingerprint={"version": table.version()})
+    return database.load_stream(_needed(request, dataset))
 
 
 def _needed(request: Request, dataset: ds.Dataset) -> pa.RecordBatchReader:

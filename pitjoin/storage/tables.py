@@ -184,7 +184,7 @@ def _read_files(request: Request, files: Files, columns: Collection[str] = ()) -
     read = getattr(import_module(f"pitjoin.storage.{module}"), function)
     try:
         table = _typed(request, read(request, files))
-    except duckdb.InvalidInputException:
+    except (duckdb.InvalidInputException, duckdb.NotImplementedException):
         if format != "csv":
             raise
         table = _typed(request, read(request, files, tidy=True))
