@@ -1,6 +1,7 @@
 """`validate`: everything that would stop a build, at once."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from pitjoin.specs.durations import rounded
 from pitjoin.specs.feature_set import FeatureSet, checked
 
 if TYPE_CHECKING:
+    from pitjoin.builds.job import Job
     from pitjoin.checks.evidence import Arrivals
 
 
@@ -58,14 +60,15 @@ class Validation(Report):
         }
 
 
-def validate(spec: FeatureSet, data: bool = True) -> Validation:
-    """Checks the spec and, unless `data=False`, computes its table without writing it, so `build` then passes too."""
+def validate(spec: FeatureSet, data: bool = True, *, spark: Any = None) -> Validation:
+    """Checks the spec and, unless `data=False`, computes its table without writing it, so `build` then passes too.
+
+    With a SparkSession as `spark`, that work is done on its cluster.
+    """
     failures: Sequence[Finding] = ()
     if data:
-        from pitjoin.builds.job import started
-
         try:
-            with started(spec) as job:
+            with _started(spec, spark) as job:
                 job.attempt()
                 return Validation(job.findings, True, job.arrivals, job.resolved, job.faults)
         except PitjoinError as error:
@@ -74,3 +77,15 @@ def validate(spec: FeatureSet, data: bool = True) -> Validation:
     faults = apply_rules(resolved)
     findings = [*failures, *(finding for finding in faults.findings() if finding not in failures)]
     return Validation(findings, False, (), resolved, faults)
+
+
+def _started(spec: FeatureSet, spark: Any) -> AbstractContextManager["Job"]:
+    from pitjoin.builds.job import started
+    from pitjoin.engines.spark.session import session_for
+
+    if spark is None:
+        return started(spec)
+    session = session_for(spark)
+    from pitjoin.builds.cluster import started_on
+
+    return started_on(session, spec)

@@ -37,6 +37,10 @@ _WIDER = {
 }
 
 
+def narrowed(frame: DataFrame, columns: Iterable[str]) -> DataFrame:
+    return frame.select(*(f"`{column.replace('`', '``')}`" for column in columns))
+
+
 def prototype(frame: DataFrame) -> pa.Table:
     """Its columns, with no rows."""
     return to_arrow_schema(frame.schema, timezone="UTC").empty_table()
@@ -46,7 +50,7 @@ def from_frame(
     cluster: Cluster, frame: DataFrame, types: Mapping[str, str], name: str, most_rows: int
 ) -> tuple[Relation, str]:
     """The rows and a digest of them. Spark may give them in another order each time, so two copies are kept."""
-    frame = frame.select(*(f"`{column.replace('`', '``')}`" for column in types))
+    frame = narrowed(frame, types)
     empty = cluster.mapped(cluster.blank(1), partial(_give, prototype(frame)))
     parcels = empty.union(frame.mapInArrow(partial(_pack, most_rows, cluster.workshop.build), SCHEMA))
     relation = Relation(name, cluster.keep(parcels, StorageLevel.DISK_ONLY_2), 1, 0)
@@ -75,11 +79,8 @@ def _cut(first: int, most_rows: int, batches: Iterable[pa.RecordBatch]) -> Sent:
 
 
 def _digest(piece: Piece) -> int:
-    return int(piece.database.value(f"SELECT coalesce(bit_xor(hash(row_number, row)), 0) FROM ({_each_row(piece)})"))
-
-
-def _each_row(piece: Piece) -> str:
-    return f"SELECT row_number() OVER () AS row_number, hash(*COLUMNS(*)) AS row {held(piece)}"
+    rows = f"SELECT hash(row_number() OVER (), hash(*COLUMNS(*))) AS row {held(piece)}"
+    return int(piece.database.value(f"SELECT coalesce(sum(row), 0) FROM ({rows})"))
 
 
 def _unchanged(digests: Mapping[int, int], types: Mapping[str, str], piece: Piece) -> str:

@@ -3,7 +3,8 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, cast
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 OLDEST = 4, 1
+_QUIET = {"spark.ui.showConsoleProgress": "false", "spark.log.level": "FATAL"}
 
 
 def check_installed() -> None:
@@ -37,7 +39,7 @@ def session_for(given: object, engine: str = "spark") -> "SparkSession":
 
     if given is not None and not hasattr(given, "createDataFrame"):
         raise unusable(f"`spark` is a {type(given).__name__}, not a SparkSession", "give a session, or leave it out")
-    session = cast("SparkSession | None", given) or SparkSession.getActiveSession() or _started(None)
+    session = cast("SparkSession | None", given) or SparkSession.getActiveSession() or _started(None, {})
     if tuple(map(int, session.version.split(".")[:2])) < OLDEST:
         raise unusable(f"Spark {session.version} is too old", f"use {OLDEST[0]}.{OLDEST[1]} or later")
     return session
@@ -47,25 +49,26 @@ def session_for(given: object, engine: str = "spark") -> "SparkSession":
 def own_session(master: str | None) -> Iterator["SparkSession"]:
     """A session for one command, which keeps its log to itself and is stopped afterwards."""
     check_installed()
-    session = _started(master, **{"spark.ui.showConsoleProgress": "false", "spark.log.level": "FATAL"})
-    try:
-        yield session
-    finally:
-        session.stop()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="pyspark")
+        with _started(master, _QUIET) as session:
+            yield session
 
 
-def _started(master: str | None, **settings: str) -> "SparkSession":
+def _started(master: str | None, settings: Mapping[str, str]) -> "SparkSession":
     from pyspark.sql import SparkSession
 
     from pitjoin.engines.spark.cluster import explained
 
-    builder = SparkSession.Builder().config(map=dict(settings))
+    builder = SparkSession.Builder()
     remote = master.startswith("sc://") if master else "SPARK_REMOTE" in os.environ
     if master:
         builder = builder.remote(master) if remote else builder.master(master).appName("pitjoin")
     if not remote:
+        builder = builder.config(map=dict(settings))
         if "PYSPARK_GATEWAY_PORT" not in os.environ:
             check_java()
-        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        if not master or master.startswith("local"):
+            os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     with explained():
         return builder.getOrCreate()

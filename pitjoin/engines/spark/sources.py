@@ -12,16 +12,17 @@ from pyspark.sql import DataFrame
 
 from pitjoin.engines.spark.cluster import explained
 from pitjoin.engines.spark.files import from_files, is_read_in_place
-from pitjoin.engines.spark.frames import from_frame, prototype
+from pitjoin.engines.spark.frames import from_frame, narrowed, prototype
 from pitjoin.engines.spark.relations import Relation
 from pitjoin.engines.spark.runner import SparkRunner
 from pitjoin.engines.spark.tasks import PARCELS, ROWS, packed
 from pitjoin.engines.streams import stream
+from pitjoin.findings import PitjoinError
 from pitjoin.planning.types import Typed
 from pitjoin.specs.data import Data
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.database import Database
-from pitjoin.storage.files import format_by_name
+from pitjoin.storage.files import Files, format_by_name
 from pitjoin.storage.request import Range, Request
 from pitjoin.storage.tables import Table, open_table
 
@@ -56,7 +57,11 @@ class Sources:
         """As `open_table`."""
         options = data if isinstance(data, Data) else Data(data=data)
         hints = None if wanted is None else frozenset(wanted), frozenset(keys), frozenset(clocks)
-        same = options.identity, repr([getattr(options, option) for option in Data.model_fields]), hints
+        same = (
+            options.identity,
+            repr([getattr(options, option) for option in Data.model_fields if option != "data"]),
+            hints,
+        )
         if same not in self._opened:
             request, name = Request(database, options, name, *hints, {}), database.new_name()
             with explained():
@@ -81,7 +86,8 @@ class Sources:
         return None
 
     def _adopt(self, request: Request, frame: DataFrame, name: str) -> tuple[Table, Relation]:
-        empty = prototype(frame)
+        times = [field.name for field in frame.schema if field.dataType.typeName().startswith(("date", "timestamp"))]
+        empty = prototype(narrowed(frame, dict.fromkeys((*request.choose(frame.columns), *times))))
         for field in empty.schema:
             if field.name.lower() in request.clocks and not (pa.types.is_temporal(field.type) or field.type == "null"):
                 says = f"the column `{field.name}` of {request.options.shown} is {field.type}, not a time"
@@ -91,9 +97,11 @@ class Sources:
         places = map(urlsplit, frame.inputFiles())
         files = [Path(unquote(place.path)) for place in places if place.scheme == "file"]
         described = {"data": request.options.shown, "rows": relation.rows, "stamp": digest}
-        return replace(table, rows=relation.rows, fingerprint=described, inputs=tuple(files)), relation
+        columns = tuple(frame.columns)
+        return replace(table, columns=columns, rows=relation.rows, fingerprint=described, inputs=tuple(files)), relation
 
     def _read(self, request: Request, name: str) -> tuple[Table, Relation]:
+        _check_size(request)
         table = _opened(request, request.options)
         if not is_read_in_place(table):
             return table, self._sent(request, table, name)
@@ -111,12 +119,26 @@ class Sources:
         sizes, size = {}, 0
         for piece, batch in enumerate(stream(request.database, f"FROM {table.sql}", self.runner.sizes.rows)):
             if (size := size + batch.nbytes) > MOST_SENT:
-                says = f"{request.options.shown} is read on the driver, and holds more than {MOST_SENT // 2**20:,} MiB"
-                raise request.refusal(says, "give it as a Spark DataFrame, or as Parquet with real timestamps")
+                raise _too_large(request)
             parcels += packed(piece, iter([(piece, ROWS, pa.Table.from_batches([batch]))]))
             sizes[piece] = len(batch)
         frame = self.cluster.sent(pa.Table.from_batches(parcels, PARCELS), len(sizes))
         return Relation(name, frame, len(sizes), table.rows).numbered(sizes)
+
+
+def _check_size(request: Request) -> None:
+    """Spares the driver from reading files that it would then refuse."""
+    options = request.options
+    if isinstance(options.data, str) and not options.is_url:
+        files = Files.find(options.data, any_extension=bool(options.format)).paths
+        text = [file for file in files if (options.format or format_by_name(file)) in ("csv", "json")]
+        if sum(file.stat().st_size for file in text) > MOST_SENT:
+            raise _too_large(request)
+
+
+def _too_large(request: Request) -> PitjoinError:
+    says = f"{request.options.shown} would be read on the driver, and holds more than {MOST_SENT // 2**20:,} MiB"
+    return request.refusal(says, "give it as a Spark DataFrame, or as Parquet with real timestamps")
 
 
 def _opened(request: Request, data: Data) -> Table:
