@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from pitjoin.audits.comparison import compare as compare
     from pitjoin.audits.explanation import Explanation as Explanation
     from pitjoin.audits.explanation import explain as explain
-    from pitjoin.audits.probing import Probe as Probe
+    from pitjoin.audits.probe_report import Probe as Probe
     from pitjoin.audits.probing import probe as probe
     from pitjoin.audits.screening import screen as screen
     from pitjoin.audits.skew import skew as skew
@@ -50,7 +50,8 @@ _NAMES = {
     "audits.auditing": ("audit",),
     "audits.comparison": ("Comparison", "compare"),
     "audits.explanation": ("Explanation", "explain"),
-    "audits.probing": ("Probe", "probe"),
+    "audits.probe_report": ("Probe",),
+    "audits.probing": ("probe",),
     "audits.verdicts": ("Audit",),
     "builds.description": ("Description", "describe"),
     "audits.screening": ("screen",),

@@ -4,7 +4,7 @@ WITH records AS (
 ),
 versions AS (
     SELECT
-        *,
+        $columns,
         row_number() OVER in_order AS version,
         version = count(*) OVER (PARTITION BY record) AS is_last,
         label IS DISTINCT FROM lag(label, 1, label) OVER in_order AS relabelled,

@@ -7,24 +7,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pitjoin.audits.differences import Mask, Places, differs, pair
+from pitjoin.audits.differences import Mask, Places, differs, pair, rounding
 from pitjoin.audits.gaps import Gap
+from pitjoin.audits.mistakes import mistakes
 from pitjoin.audits.verdicts import Audit, Verdict
 from pitjoin.builds.built import Built
 from pitjoin.builds.job import Job, result_table, started
 from pitjoin.findings import Finding, nearest, unusable
-from pitjoin.planning.plan import Plan
-from pitjoin.planning.readings import LEAKY, Reading
 from pitjoin.planning.types import Typed
-from pitjoin.rules.nodes import DECISION_TIME, LABEL_KNOWN_AT, Node
+from pitjoin.rules.nodes import DECISION_TIME, LABEL_KNOWN_AT
 from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.tables import open_table
 
-SAMPLE = 1_000
-"""How many of a column's wrong rows, and how many other rows, each mistaken reading is tried on."""
-EXPLAINED = 0.9
-"""The share of the wrong values that a reading must give."""
 _POSITION = "\0row"
 
 
@@ -74,11 +69,12 @@ def _read(
     theirs = {name: name.lower() for name in ours} | {spelled[k.lower()]: v.lower() for k, v in mapping.items()}
     time = job.resolved.decisions[0].value
     times = [theirs[DECISION_TIME], *([time.column.lower()] if time and time.column else [])]
-    kept = [theirs[name] for name in ids if name != DECISION_TIME]
+    texts = [name for name in ours if job.binding.types.get(name) == "VARCHAR"]
+    kept = [theirs[name] for name in (*ids, *texts) if name != DECISION_TIME]
     data = data.to_arrow() if isinstance(data, Built) else data
     table = open_table(job.database, data, "the audited table", keys=kept, clocks=times)
     present = {name.lower(): name for name in table.columns}
-    if times[0] not in present and times[0] == DECISION_TIME:
+    if times[0] not in present and times[0] == DECISION_TIME and times[-1] in present:
         theirs[DECISION_TIME] = times[-1]
     for name in (*ids, *(spelled[name.lower()] for name in mapping)):
         if theirs[name] not in present:
@@ -118,10 +114,12 @@ def _unpaired(found: pa.Table, rebuilt: pa.Table, places: Places) -> Iterator[Fi
 
 def _verdicts(job: Job, found: pa.Table, rebuilt: pa.Table, ids: Sequence[str], complete: bool) -> dict[str, Verdict]:
     wrong = {name: differs(found[name], rebuilt[name]) for name in found.column_names}
-    suspects = {
-        job.resolved.by_name[name]: mask for name, mask in wrong.items() if mask.any() and name in job.resolved.by_name
+    grossly = {
+        name: differs(found[name], rebuilt[name], rounding(found[name])) for name, mask in wrong.items() if mask.any()
     }
-    readings = _readings(job, suspects, found, rebuilt[_POSITION].to_numpy())
+    features = job.resolved.by_name
+    suspects = {features[name]: mask for name, mask in grossly.items() if mask.any() and name in features}
+    readings = mistakes(job, suspects, found, rebuilt, rebuilt[_POSITION].to_numpy())
     rejected = {node.name for node in job.faults.rejected()}
     verdicts = {}
     for name, mask in wrong.items():
@@ -129,60 +127,22 @@ def _verdicts(job: Job, found: pa.Table, rebuilt: pa.Table, ids: Sequence[str], 
         if reading := readings.get(name):
             verdicts[name] = Verdict("leak", f"{reading.name}: it matches {reading.english}", name, reading.name, gap)
         elif gap.rows:
-            filled = f"; {gap.unknown:,} have a value where nothing was known" if gap.unknown else ""
-            verdicts[name] = Verdict(
-                "mismatch", f"{gap.rows:,} values differ, in no way that is recognised{filled}", name, gap=gap
-            )
+            verdicts[name] = Verdict("mismatch", _how(gap, grossly[name]), name, gap=gap)
         elif name in rejected:
             verdicts[name] = Verdict("unverified", "its values match, but the feature is rejected", name, gap=gap)
         elif not (complete and len(found)):
-            verdicts[name] = Verdict("unverified", "some of its rows could not be paired", name, gap=gap)
+            why = "it has no rows" if complete else "some of its rows could not be paired"
+            verdicts[name] = Verdict("unverified", why, name, gap=gap)
         else:
             verdicts[name] = Verdict("verified", "every value is what was known", name, gap=gap)
     return verdicts
 
 
-def _readings(job: Job, suspects: Mapping[Node, Mask], found: pa.Table, positions: Places) -> dict[str, Reading]:
-    """The mistake behind each suspect: one that gives its wrong values, and of those, the most of the others."""
-    samples = (_spread(np.flatnonzero(mask)) for mask in suspects.values())
-    rows = np.unique(np.concatenate([_spread(np.arange(len(found))), *samples]))
-    rows = rows[np.argsort(positions[rows])]
-    request = replace(job.request, only=tuple(positions[rows].tolist()))
-    best: dict[Node, tuple[float, Reading]] = {}
-    for reading in LEAKY:
-        nodes = [
-            node
-            for node in suspects
-            if best.get(node, (0,))[0] < 1 and _can_matter(reading, job.resolved.lineage([node]))
-        ]
-        if not nodes:
-            continue
-        plan = Plan(nodes, job.binding, reading, request)
-        columns = [
-            plan.written[node.name][1] if node.name in plan.written else f"feature.{node.name}" for node in nodes
-        ]
-        values = pa.concat_tables(job.runner.run(plan.program).parts(columns))
-        for node, column in zip(nodes, values.columns, strict=True):
-            agrees = ~differs(found[node.name].take(rows), column)
-            if agrees[suspects[node][rows]].mean() >= EXPLAINED and agrees.mean() > best.get(node, (0,))[0]:
-                best[node] = float(agrees.mean()), reading
-    return {node.name: reading for node, (_, reading) in best.items()}
-
-
-def _spread(rows: Places) -> Places:
-    return rows[:: len(rows) // SAMPLE + 1]
-
-
-def _can_matter(reading: Reading, nodes: Sequence[Node]) -> bool:
-    """Whether each of a reading's mistakes has something to bite on, so that no simpler reading is the same."""
-    reads = [read for node in nodes for read in node.reads]
-    means = any(node.kind == "TargetMean" for node in nodes)
-    lagged = any(node.lag for node in nodes) or any(read.timing.lag for read in reads)
-    revised = any(node.source and node.source.arrival for node in nodes) or any(
-        node.own_event or node.own_lag for node in nodes
-    )
-    revised = revised or means or any(read.timing.after_row or read.timing.undatable for read in reads)
-    if reading.future:
-        return not reading.windows or any(node.window for node in nodes)
-    looks_up = means or any(node.source for node in nodes)
-    return (reading.lags or lagged) and (not reading.today or revised) and (not reading.own_instant or looks_up)
+def _how(gap: Gap, grossly: Mask) -> str:
+    count = f"{gap.rows:,} {'value differs' if gap.rows == 1 else 'values differ'}"
+    if not grossly.any():
+        return f"{count}, by no more than the table's own rounding"
+    if gap.unknown == gap.rows:
+        return f"{count}, all where nothing was known; if blanks were filled in, give the feature that `default`"
+    filled = f"; {gap.unknown:,} where nothing was known" if gap.unknown else ""
+    return f"{count}, in no way that is recognised{filled}"

@@ -1,6 +1,7 @@
 """Where two tables disagree: rows paired in any order, values held to a tolerance that only rounding can meet."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 TOLERANCE = 1e-9
 SINGLE_TOLERANCE = 1e-6
 """For a column that was stored as 32-bit floats."""
+_TEXT = (pa.string(), pa.large_string())
 
 Mask = NDArray[np.bool_]
 Places = NDArray[np.intp]
@@ -25,7 +27,15 @@ def floats(column: pa.ChunkedArray) -> NDArray[np.float64]:
     return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), np.float64)
 
 
-def differs(a: pa.ChunkedArray, b: pa.ChunkedArray) -> Mask:
+def rounding(column: pa.ChunkedArray) -> float:
+    """How far its values may have moved, if they all look rounded to two or more decimal places; otherwise 0."""
+    values = floats(column) if is_number(column.type) else np.empty(0)
+    values = values[np.isfinite(values)]
+    places = next((n for n in range(11) if np.allclose(values, values.round(n), 1e-15, 0)), 0)
+    return 0.5 * 10.0**-places if places >= 2 else 0.0
+
+
+def differs(a: pa.ChunkedArray, b: pa.ChunkedArray, slack: float = 0.0) -> Mask:
     """For each row, whether the values disagree. NULL and NaN agree with each other, and with nothing else."""
     single = pa.float32() in (a.type, b.type)
     a, b = _alike(a, b)
@@ -37,7 +47,7 @@ def differs(a: pa.ChunkedArray, b: pa.ChunkedArray) -> Mask:
         # A sum that cancels to about zero is off by a share of its terms, not of itself.
         floor = TOLERANCE * float(np.median(sizes)) if len(sizes) else TOLERANCE**2
         mask = np.zeros(len(x), np.bool_)
-        mask[unequal] = ~np.isclose(x[unequal], y[unequal], SINGLE_TOLERANCE if single else TOLERANCE, floor)
+        mask[unequal] = ~np.isclose(x[unequal], y[unequal], SINGLE_TOLERANCE if single else TOLERANCE, floor + slack)
         return mask
     if pa.types.is_nested(a.type):
         return np.array([x != y for x, y in zip(a.to_pylist(), b.to_pylist(), strict=True)], np.bool_)
@@ -86,6 +96,9 @@ def _alike(a: pa.ChunkedArray, b: pa.ChunkedArray) -> tuple[pa.ChunkedArray, pa.
     elif all(map(pa.types.is_nested, types)):
         return a, b
     else:
+        with suppress(pa.ArrowInvalid):
+            if a.type in _TEXT and (pa.types.is_floating(b.type) or pa.types.is_boolean(b.type)):
+                return a.cast(b.type), b
         return _texts(a), _texts(b)
     return a.cast(common, safe=False), b.cast(common, safe=False)
 

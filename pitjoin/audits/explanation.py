@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any
 
 import pyarrow as pa
 
 from pitjoin.builds.job import Job, result_table, started
 from pitjoin.findings import Finding, errors, nearest, unusable
+from pitjoin.planning.binding import column
+from pitjoin.planning.decision_rows import DecisionRows
 from pitjoin.planning.plan import LABEL_TICK, Plan, ledger_column
-from pitjoin.planning.readings import AS_OF
+from pitjoin.planning.readings import AS_OF, NAIVE
 from pitjoin.planning.reasons import USED, label_reasons_query, reasons_query
 from pitjoin.planning.steps import Lookup
 from pitjoin.planning.templates import all_of, fill
@@ -19,7 +22,7 @@ from pitjoin.rules.english import define, when_written
 from pitjoin.rules.nodes import Node
 from pitjoin.rules.timing import columns_of
 from pitjoin.specs.feature_set import FeatureSet
-from pitjoin.specs.quoting import identifier, literal
+from pitjoin.specs.quoting import literal
 
 SHOWN = 8
 DEEPEST = 10
@@ -46,6 +49,8 @@ class Explanation(Report):
     withheld: Sequence[Withheld] = ()
     counts: Mapping[str, int] = field(default_factory=dict)
     """How many rows there are for each reason. `used` and `withheld` hold only those nearest the decision."""
+    prior: float | None = None
+    """For a `TargetMean`, the mean of all the labels known, whatever their key."""
     inputs: Sequence["Explanation"] = ()
     """The features that it builds on."""
     findings: Sequence[Finding] = ()
@@ -62,6 +67,8 @@ class Explanation(Report):
         yield Findings(self.findings)
         yield Paragraph(f"{self.feature} = {'NULL' if self.value is None else self.value}")
         yield Paragraph(self.definition)
+        if self.prior is not None:
+            yield Paragraph(f"The mean of all the labels known by then is {self.prior}.")
         if self.why_null:
             yield Paragraph(f"It has no value because {self.why_null}.")
         for reason, count in self.counts.items():
@@ -91,7 +98,7 @@ def explain(spec: FeatureSet, feature: str, row: int | Row = 0, *, limit: int = 
             raise unusable(
                 f"`{spec.name}` has no feature `{feature}`", nearest(feature, (n.name for n in nodes.values()))
             )
-        ids = [(name, column) for name, (node, column) in plan.written.items() if node.kind in ("keep", "time")]
+        ids = [(name, held) for name, (node, held) in plan.written.items() if node.kind in ("keep", "time")]
         plan.program = replace(plan.program, outputs=(*ids, ("", "row")))
         table = result_table(plan, ledger)
         *decision, (_, position) = table.slice(_choose(job, table, row), 1).to_pylist()[0].items()
@@ -101,6 +108,8 @@ def explain(spec: FeatureSet, feature: str, row: int | Row = 0, *, limit: int = 
 
 
 def _choose(job: Job, table: pa.Table, row: int | Row) -> int:
+    if not isinstance(row, Mapping | Integral) or row == {}:
+        raise unusable(f"{row!r:.60} does not choose a row", 'give a position, or kept values as in {"id": 7}')
     if not isinstance(row, Mapping):
         if not -len(table) <= row < len(table):
             raise unusable(f"there is no row {row}: the table has {len(table):,}", "positions count from 0")
@@ -112,7 +121,10 @@ def _choose(job: Job, table: pa.Table, row: int | Row) -> int:
     ids = job.database.register("ids", table.drop_columns("").rename_columns(list(names.values())))
     types = job.database.types(f"FROM {ids}")
     wanted = {names[name.lower()]: "NULL" if value is None else literal(str(value)) for name, value in row.items()}
-    same = all_of(f"{name} IS NOT DISTINCT FROM CAST({value} AS {types[name]})" for name, value in wanted.items())
+    same = all_of(
+        f"{name} IS NULL" if value == "NULL" else f"{name} = TRY_CAST({value} AS {types[name]})"
+        for name, value in wanted.items()
+    )
     found = job.database.rows(
         f"SELECT place FROM (SELECT *, row_number() OVER () - 1 AS place FROM {ids}) WHERE {same}"
     )
@@ -142,12 +154,10 @@ class _Explainer:
         explained = Explanation(node.name, self.decision, value, define(node, resolved))
         lookup = self._lookup(node)
         explained = self._with_rows(explained, node, lookup) if lookup else self._with_own_row(explained, node)
+        if known := self.values.get(f"all.count.{node.name}"):
+            explained = replace(explained, prior=self.values[f"all.sum.{node.name}"] / known)
         default = node.feature.default if node.feature else None
-        if (
-            self.values.get(f"measure.{name}", value) is None
-            or value is None
-            or (value == default and not explained.used)
-        ):
+        if None in (value, self.values.get(f"measure.{name}", value)) or (value == default and not explained.used):
             explained = replace(explained, why_null=self._why_null(node, explained, lookup))
         return replace(explained, inputs=[self.of(other, depth + 1) for other in below])
 
@@ -189,11 +199,12 @@ class _Explainer:
         if node.kind == "Derived":
             return explained
         rows, read = self.plan.rows, columns_of(node.value)
+        if node.is_label:
+            rows = DecisionRows(rows.nodes, rows.binding, NAIVE, rows.request)
+        render = rows.stood(node) if node.is_label else column
         known = "true" if node.is_label else all_of(rows.known(name, node) for name in read)
         shown = dict.fromkeys((*read, *columns_of(node.own_event, *rows.table.clock_times(read))))
-        query = rows.query(
-            {"known": known, **{f"row.{name}": identifier(f"row.{name}") for name in shown}}, [rows.chosen]
-        )
+        query = rows.query({"known": known, **{f"row.{name}": render(name) for name in shown}}, [rows.chosen])
         is_known, *values = self.job.database.arrow(query).to_pylist()[0].values()
         row = dict(zip(shown, values, strict=True))
         if is_known:
@@ -231,7 +242,9 @@ class _Explainer:
                 f"{n:,} {why}" for why, n in explained.counts.items()
             )
         if node.kind == "Latest":
-            return "the newest row held none at the decision"
+            late = [name for name in columns_of(node.value) if node.table.timing(name).after_row]
+            clocks = (f"; `{name}` is written {when_written(node.table, name, node.lag)}" for name in late)
+            return f"the newest row held none at the decision{''.join(clocks)}"
         return "the rows used are too few, or too alike, to give one"
 
     def _is_censored(self, node: Node) -> bool:

@@ -1,21 +1,22 @@
 """`probe`: runs a user's own code with and without the future, and reports what changes."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from pitjoin.audits.callers import INDEX, Code, Tables, run_code
-from pitjoin.audits.differences import differs, pair
+from pitjoin.audits.callers import INDEX, Code, Input, Tables, run_code
+from pitjoin.audits.differences import Mask, differs, pair
+from pitjoin.audits.probe_report import Change, Probe
+from pitjoin.audits.probe_samples import exposed, sample
 from pitjoin.audits.rewinding import Rewinder
 from pitjoin.builds.job import Job, started
-from pitjoin.findings import Finding, PitjoinError, errors, unusable
+from pitjoin.findings import Finding, PitjoinError, unusable
 from pitjoin.planning.plan import LABEL_TICK, Plan
-from pitjoin.reports.blocks import Block, Findings, Grid
-from pitjoin.reports.report import Report
 from pitjoin.rules.nodes import DECISION_TIME, LABEL_KNOWN_AT
 from pitjoin.rules.timing import columns_of
 from pitjoin.specs.feature_set import FeatureSet, checked
@@ -24,57 +25,6 @@ from pitjoin.specs.sources import Source
 
 _ABOUT_TABLES = ("missing-lag", "history-lost", "decided-on-future", "ambiguous-grain")
 """The findings that leave in doubt how a source stood. The rest are about features that the code does not use."""
-
-
-@dataclass
-class Change:
-    changed: int = 0
-    """On how many of the probed decisions the value changes once the future is taken away."""
-    unstable: bool = False
-    """It differs even between two runs on the same data, so nothing can be said of it."""
-    example: Mapping[str, Any] | None = None
-
-
-@dataclass(frozen=True, repr=False)
-class Probe(Report):
-    columns: Mapping[str, Change]
-    decisions: int
-    """How many were probed."""
-    findings: Sequence[Finding]
-
-    @property
-    def changed(self) -> list[str]:
-        return [name for name, change in self.columns.items() if change.changed]
-
-    @property
-    def ok(self) -> bool:
-        return not (errors(self.findings) or any(c.changed or c.unstable for c in self.columns.values()))
-
-    @property
-    def title(self) -> str:
-        count = len(self.changed)
-        return f"{count} column{'s read' if count != 1 else ' reads'} the future" if count else "No column changed"
-
-    def blocks(self) -> Iterator[Block]:
-        yield Findings(self.findings)
-        rows = [
-            [
-                name,
-                "differs on every run" if c.unstable else c.changed,
-                *(map(c.example.get, ("whole", "as_of")) if c.example else ("", "")),
-            ]
-            for name, c in self.columns.items()
-        ]
-        header = ["column", "decisions changed", "e.g. on whole sources", "as they stood"]
-        yield Grid(f"{self.decisions:,} decisions, each on the sources as they stood", header, rows)
-
-    def summary(self) -> dict[str, Any]:
-        return {
-            "decisions": self.decisions,
-            "changed": self.changed,
-            "columns": self.columns,
-            "findings": self.findings,
-        }
 
 
 def probe(
@@ -97,7 +47,7 @@ def probe(
         plan, ledger = job.run_checked(leaks=True)
         columns = [column for node, column in plan.written.values() if node.kind in ("keep", "time")]
         decisions = pa.concat_tables(ledger.parts(["row", "t", *columns, *[LABEL_TICK] * (LABEL_TICK in ledger.names)]))
-        bench = _Bench(job, plan, decisions, code, {name.lower() for name in ignore})
+        bench = _Bench(job, plan, decisions, code, set(map(str.lower, [ignore] if isinstance(ignore, str) else ignore)))
         for row in bench.sample(samples):
             bench.try_decision(row)
         return bench.result([finding for finding in job.findings if finding.code in _ABOUT_TABLES])
@@ -122,54 +72,84 @@ class _Bench:
         self.rewinders = {
             s.name: Rewinder(self.job, s, self._matures() if s is resolved.row else None) for s in resolved.sources
         }
-        tables = {name: (each.whole, np.arange(len(each.whole))) for name, each in self.rewinders.items()}
-        self.whole, again = (
-            run_code(self.code, {"decisions": (self.ids, self.positions), **tables}, self.main) for _ in "12"
-        )
+        self.whole, again = self._run_whole(), self._run_whole()
         self.identity = self._identity()
         self.on = self.identity.column_names
         self.places = pair(self.identity, self.whole, self.on)
-        label = (
-            (resolved.label.name, *columns_of(resolved.label.value if resolved.label.kind == "Label" else None))
-            if resolved.label
-            else ()
-        )
+        self.late = self.rewinders.get(self.main) if resolved.row in resolved.sources else None
+        label = (resolved.label.name, *(self.late.labels if self.late else ())) if resolved.label else ()
         skipped = self.ignore | {name.lower() for name in (*label, LABEL_KNOWN_AT, INDEX, *self.on)}
         self.changes = {name: Change() for name in self.whole.column_names if name.lower() not in skipped}
         twins = pair(self.whole, again, self.on, list(self.changes))
         for name, change in self.changes.items():
             change.unstable = bool((twins < 0).any() or differs(self.whole[name], again[name].take(twins)).any())
 
+    def _run_whole(self, shift: int = 0) -> pa.Table:
+        tables = {
+            name: Input(each.whole, np.arange(len(each.whole)) + shift, each.source.spec.data)
+            for name, each in self.rewinders.items()
+        }
+        return run_code(self.code, {"decisions": Input(self.ids, self.positions + shift), **tables}, self.main)
+
     def sample(self, count: int) -> list[int]:
-        """Spread evenly over time, among the decisions that the code gives a row for."""
+        """Among the decisions that the code gives a row for."""
         rows = np.flatnonzero(self.places >= 0)
         if not len(rows):
             raise unusable(
                 f"no row of the result matches a decision on {', '.join(self.on)}", "keep those columns unchanged"
             )
-        rows = rows[np.argsort(self.ticks[rows], kind="stable")]
-        count = min(count, len(rows))
-        return [int(row) for row in rows[((np.arange(count) + 0.5) * len(rows) / count).astype(np.intp)]]
+        late = pa.table({})
+        if self.late:
+            late = self.late.whole.select(list({*self.late.clocked, *self.late.labels})).take(self.positions)
+        return sample(rows[np.argsort(self.ticks[rows], kind="stable")], count, exposed(self.job, late))
 
     def try_decision(self, row: int) -> None:
         try:
-            stood = run_code(self.code, self._tables_at(row), self.main)
+            after = self._rerun(row, disguise=True)
         except Exception as error:  # noqa: BLE001 - the user's code may fail in any way on less data
             self.troubles["probe-failed", str(error).partition("\n")[0] or type(error).__name__] += 1
             return
         self.tried += 1
-        wanted = self.identity.slice(row, 1)
-        if not set(self.on) <= set(stood.column_names) or not len(after := _rows_like(stood, wanted)):
+        before, alone = _rows_like(self.whole, self.identity.slice(row, 1)), self._stands_alone(row)
+        if not len(after) or (alone and len(after) != len(before)):
             self.troubles["row-needs-future", ""] += 1
             return
-        # Where the ids are not unique, a value need only be among those that the whole run gave for them.
-        before = _rows_like(self.whole, wanted)
-        for name, change in self.changes.items():
-            now = after[name].slice(len(after) - 1) if name in after.column_names else pa.chunked_array([pa.nulls(1)])
-            if not change.unstable and differs(now.take([0] * len(before)), before[name]).all():
-                change.changed += 1
-                example = {"row": self.ids.slice(row, 1).to_pylist()[0], "whole": before[name][0].as_py()}
-                change.example = change.example or {**example, "as_of": now[0].as_py()}
+        changed = self._changed(before, after, alone=alone)
+        if self.late and any(self.late.whole[name].null_count for name in self.late.labels):
+            # A disguise keeps a label's blanks, and they may be what gives it away.
+            with suppress(Exception):
+                changed = self._changed(before, self._rerun(row, disguise=False), alone=alone) | changed
+        for name, example in changed.items():
+            change = self.changes[name]
+            change.changed += 1
+            change.example = change.example or {"row": self.ids.slice(row, 1).to_pylist()[0], **example}
+
+    def _rerun(self, row: int, *, disguise: bool) -> pa.Table:
+        """The result's rows for one decision, on the sources as they stood."""
+        stood = run_code(self.code, self._tables_at(row, disguise=disguise), self.main)
+        found = set(self.on) <= set(stood.column_names)
+        return _rows_like(stood, self.identity.slice(row, 1)) if found else self.whole.slice(0, 0)
+
+    def _stands_alone(self, row: int) -> bool:
+        """Whether every row of the result that has this decision's ids must be for this decision."""
+        all_decided = not self.late or len(self.positions) == len(self.late.whole)
+        return all_decided and len(_rows_like(self.identity, self.identity.slice(row, 1))) == 1
+
+    def _changed(self, before: pa.Table, after: pa.Table, *, alone: bool) -> dict[str, dict[str, Any]]:
+        """Where ids are shared, the newest row's value need only be among those that the whole run gave for them."""
+        if not len(after):
+            return {}
+        names = [name for name, change in self.changes.items() if not change.unstable]
+        shared = [name for name in names if name in after.column_names]
+        after = after.take(pair(before, after, self.on, shared) if alone else [len(after) - 1] * len(before))
+        changed = {}
+        for name in names:
+            wrong = differs(after[name], before[name]) if name in shared else _is_set(before[name])
+            if wrong.any() if alone else wrong.all():
+                place = int(wrong.argmax())
+                stood = after[name][place].as_py() if name in shared else None
+                changed[name] = {"whole": before[name][place].as_py(), "as_of": stood}
+        return changed
 
     def result(self, findings: list[Finding]) -> Probe:
         for (code, detail), count in self.troubles.items():
@@ -189,14 +169,15 @@ class _Bench:
             raise PitjoinError(findings)
         return Probe(self.changes, self.tried, findings)
 
-    def _tables_at(self, row: int) -> Tables:
+    def _tables_at(self, row: int, *, disguise: bool) -> Tables:
         t, own = int(self.ticks[row]), int(self.positions[row])
         made = np.flatnonzero((self.ticks < t) | (self.positions == own))
-        tables = {
-            name: each.at(t, own if each.source is self.job.resolved.row else None)
-            for name, each in self.rewinders.items()
-        }
-        return {"decisions": (self.ids.take(made), self.positions[made]), **tables}
+        by_index = INDEX in self.on
+        tables = {"decisions": Input(self.ids.take(made), self.positions[made] if by_index else None)}
+        for name, each in self.rewinders.items():
+            table, positions = each.at(t, own if each is self.late else None, disguise=disguise)
+            tables[name] = Input(table, positions if by_index else None, each.source.spec.data)
+        return tables
 
     def _matures(self) -> Any:
         if not (self.job.resolved.label_has_clock and LABEL_TICK in self.decisions.column_names):
@@ -221,23 +202,32 @@ class _Bench:
             known |= {name: table[name].take(self.positions) for name in own}
         spelled = {name.lower(): name for name in self.whole.column_names}
         found = {spelled[name.lower()]: column for name, column in known.items() if name.lower() in spelled}
-        kept = [name for name in self.ids.column_names if name != DECISION_TIME]
-        has_ids = bool(kept) and all(name.lower() in spelled for name in kept)
-        if not has_ids and INDEX in self.whole.column_names and not isinstance(self.code, str) and self._keeps_index():
+        kept = [spelled.get(name.lower(), "") for name in self.ids.column_names if name != DECISION_TIME]
+        if kept and all(kept) and _is_unique(ids := pa.table(found).select(kept)):
+            return ids
+        if INDEX in self.whole.column_names and self._keeps_index():
             return pa.table({INDEX: self.positions})
-        if not found:
-            raise unusable(
-                "the result has no column that says which decision a row is for", "return the spec's `keep` columns too"
-            )
+        times = {name.lower() for name in (DECISION_TIME, *columns_of(resolved.decisions[0].value))}
+        if not found or not (times & set(map(str.lower, found)) or _is_unique(pa.table(found))):
+            help = "return the spec's `keep` columns and the decision's time too"
+            raise unusable("the result's columns do not say which decision a row is for", help)
         return pa.table(found)
 
     def _keeps_index(self) -> bool:
         """Whether the code hands back the index that it was given, as a merge does not."""
-        shifted = {name: (each.whole, np.arange(len(each.whole)) + 1) for name, each in self.rewinders.items()}
-        result = run_code(self.code, {"decisions": (self.ids, self.positions + 1), **shifted}, self.main)
+        result = self._run_whole(shift=1)
         return INDEX in result.column_names and np.array_equal(
             result[INDEX].to_numpy(), self.whole[INDEX].to_numpy() + 1
         )
+
+
+def _is_unique(table: pa.Table) -> bool:
+    return len(table.group_by(table.column_names).aggregate([])) == len(table)
+
+
+def _is_set(column: pa.ChunkedArray) -> Mask:
+    """A one-hot column does not exist until its category has been seen, and says nothing while it is 0."""
+    return np.array([value not in (None, 0) for value in column.to_pylist()], np.bool_)
 
 
 def _rows_like(table: pa.Table, wanted: pa.Table) -> pa.Table:

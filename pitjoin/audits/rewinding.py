@@ -1,13 +1,14 @@
 """A source's own table, cut back to what it held at one decision."""
 
 from dataclasses import replace
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pitjoin.audits.differences import Mask, Places
+from pitjoin.audits.differences import Places
 from pitjoin.builds.job import Job
 from pitjoin.planning.decision_rows import DecisionRows
 from pitjoin.planning.facts import Facts
@@ -37,6 +38,7 @@ class Rewinder:
             opened = open_table(database, source.spec, source.name, keys=keys, clocks=times)
         self.whole = database.arrow(f"FROM {opened.sql}")
         self.clocked = [name for name, timing in source.timings.items() if timing.after_row or timing.undatable]
+        self.labels = self._label_columns() if source is job.resolved.row else []
         readers = [node.lag for node in job.resolved.features if node.source is source]
         node = Node(
             "", "Window", source.spec.place, job.resolved.row, source=source, own_lag=min(readers, default=None)
@@ -46,20 +48,23 @@ class Rewinder:
         self.there: Ticks = ticks["there"].to_numpy()
         self.known: dict[str, Ticks] = {name: ticks[clock].to_numpy() for name, clock in facts.clock_of.items()}
 
-    def at(self, t: int, own: int | None) -> tuple[pa.Table, Places]:
-        """The rows that were there at `t`, and their positions. The decision's `own` row always is."""
+    def at(self, t: int, own: int | None, *, disguise: bool) -> tuple[pa.Table, Places]:
+        """The rows that were there at `t`, and their positions. The decision's `own` row always is.
+
+        With `disguise`, a label that is not yet known gets a wrong value, not NULL, so that code which reads it runs.
+        """
         there, columns = self.there <= t, dict(zip(self.whole.column_names, self.whole.columns, strict=True))
         known = {name: ticks <= t for name, ticks in self.known.items()}
-        disguised: dict[str, Mask] = {}
         if own is not None:
             there[own] = True
             for name, written in self._own_row(own).items():
                 known[name][own] = written
-            disguised = self._label_columns(t, own, known)
+            matured = np.ones(len(there), np.bool_) if self.matures is None else self.matures < t
+            matured[own] = False
+            known = dict.fromkeys(self.labels, matured) | known
         for name, passed in known.items():
-            columns[name] = pc.if_else(passed | disguised.get(name, False), columns[name], None)
-        for name, rows in disguised.items():
-            columns[name] = pc.if_else(rows, _other_values(columns[name]), columns[name])
+            instead = _other_values(columns[name]) if disguise and name in self.labels else None
+            columns[name] = pc.if_else(passed, columns[name], instead)
         return pa.table(columns).filter(there), np.flatnonzero(there)
 
     @staticmethod
@@ -74,23 +79,19 @@ class Rewinder:
         (answers,) = job.database.rows(rows.query({"row": '"row"', **flags}, [rows.chosen]))
         return dict(zip(self.clocked, answers[1:], strict=True))
 
-    def _label_columns(self, t: int, own: int, known: dict[str, Mask]) -> dict[str, Mask]:
-        """Labels not yet known get wrong values, not NULL, so that code which handles the label still runs."""
-        label, masks = self.job.resolved.label, {}
-        columns = columns_of(label.value) if label and label.kind == "Label" else ()
-        for name in columns:
-            rows = np.zeros(len(self.there), np.bool_)
-            if name in known:
-                rows[own] = not known[name][own]
-            elif name not in self.source.timings or not any(other in known for other in columns):
-                rows[:] = False if self.matures is None else self.matures >= t
-                rows[own] = True
-            masks[name] = rows
-        return masks
+    def _label_columns(self) -> list[str]:
+        """Those that give the label away. It may also read some that are there from the start."""
+        resolved, source = self.job.resolved, self.source
+        columns = columns_of(resolved.label.value) if resolved.label and resolved.label.kind == "Label" else ()
+        late = [name for name in columns if name in self.clocked or name not in source.timings]
+        times = columns_of(source.event, resolved.decisions[0].value)
+        return [name for name in late or columns if name not in times]
 
 
 def _other_values(column: pa.ChunkedArray) -> pa.Array:
-    """Each value swapped for the one half-way round the column's sorted values."""
+    """Each value swapped for the one half-way round the column's sorted values. A time is only put off."""
+    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+        return pc.add(column, pa.scalar(timedelta(days=400), pa.duration("s"))).cast(column.type)
     values = pc.drop_null(pc.unique(column)).sort()
     if len(values) == 0:
         return column

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -13,7 +13,7 @@ from pitjoin.reports.blocks import Block, Findings, Grid, Paragraph
 from pitjoin.reports.report import Report
 from pitjoin.reports.timing import timing_blocks, who_writes
 from pitjoin.rules.english import when_written
-from pitjoin.rules.nodes import DECISION_TIME, LABEL_KNOWN_AT, Node
+from pitjoin.rules.nodes import DECISION_TIME, LABEL_KNOWN_AT, Node, Read
 from pitjoin.rules.resolution import Resolved
 
 MOST_SIZED = 5
@@ -39,7 +39,7 @@ class Cost:
     as_submitted: float
     without_leaks: float | None
     without: Mapping[str, float | None]
-    """The score with each leak alone left out."""
+    """The score without each leak, and without the leaks that it builds on or that build on it."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,10 +65,7 @@ class Audit(Report):
     @cached_property
     def cost(self) -> Cost | None:
         """What the leaks were worth, fitted on first use. None without a leak or a label that can be scored."""
-        leaks, label = (
-            [column.feature for column in self.columns.values() if column.verdict == "leak"],
-            self._resolved.label,
-        )
+        leaks, label = list(self._leaks), self._resolved.label
         if not (leaks and label):
             return None
         from pitjoin.audits.scores import forward_score
@@ -80,15 +77,31 @@ class Audit(Report):
         )
         known_at = LABEL_KNOWN_AT if LABEL_KNOWN_AT in clocks else None
 
-        def score(*without: str | None) -> Any:
+        @cache
+        def score(*without: str) -> Any:
             kept = [name for name in features if name not in without]
             return forward_score(table, None, kept, label=label.name, time=DECISION_TIME, known_at=known_at)
 
         if (whole := score()) is None:
             return None
         clean = score(*leaks)
-        each = {str(leak): score(leak) if len(leaks) > 1 else clean for leak in leaks[:MOST_SIZED]}
+        each = {leak: score(*self._kin(leak)) for leak in leaks[:MOST_SIZED]}
         return Cost(whole.metric, whole.value, clean and clean.value, {name: s and s.value for name, s in each.items()})
+
+    @property
+    def _leaks(self) -> dict[str, str]:
+        """From the spec's name for each leak to the table's."""
+        return {str(column.feature): name for name, column in self.columns.items() if column.verdict == "leak"}
+
+    def _lineage(self, feature: str) -> list[Node]:
+        return self._resolved.lineage([self._resolved.by_name[feature]])
+
+    def _kin(self, leak: str) -> list[str]:
+        """The leaks that would still carry this one, itself included."""
+        nodes = self._resolved.by_name
+        return [
+            other for other in self._leaks if nodes[other] in self._lineage(leak) or nodes[leak] in self._lineage(other)
+        ]
 
     def blocks(self) -> Iterator[Block]:
         yield Findings(self.findings)
@@ -113,32 +126,40 @@ class Audit(Report):
 
     def _statements(self) -> Iterator[str]:
         """Each leak as a statement about process: which field, what writes it and when; then what it was worth."""
-        leaks = [(name, column) for name, column in self.columns.items() if column.verdict == "leak"]
-        for name, column in leaks[:MOST_SIZED]:
-            nodes = self._resolved.lineage([self._resolved.by_name[str(column.feature)]])
-            reads = [(node, read) for node in nodes for read in node.reads]
-            origin = ""
-            if reads:
-                node, read = max(
-                    reads, key=lambda pair: (pair[1].timing.after_row, not pair[1].on_row, pair[1].use == "value")
-                )
-                writer = read.source.written_by(read.column) or "unknown"
-                when = when_written(read.source, read.column, None if read.on_row else node.lag)
-                origin = f" It comes from `{read.source.name}.{read.column}` (written by: {writer}; when: {when})."
-            wrong = f"on {column.gap.share:.1%} of rows" if column.gap else ""
-            worth = self._worth(str(column.feature))
-            yield f"`{name}` holds what was not known at the decision, {wrong}.{origin}{worth}"
+        leaks = self._leaks
+        for feature, name in list(leaks.items())[:MOST_SIZED]:
+            gap = self.columns[name].gap
+            wrong = f", on {gap.share:.1%} of rows" if gap else ""
+            more = self._origin(feature) + self._worth(feature)
+            yield f"`{name}` holds what was not known at the decision{wrong}.{more}"
         if leaks:
-            cost = self.cost
-            several = cost and len(leaks) > 1 and cost.without_leaks is not None
-            together = (
-                f"Without all {len(leaks)} leaks, {cost.metric} is {cost.without_leaks:.3f}. "
-                if cost and several
-                else ""
-            )
+            together = ""
+            if len(leaks) > 1 and self.cost and self.cost.without_leaks is not None:
+                which = "both" if len(leaks) == 2 else f"all {len(leaks)}"
+                together = f"Without {which} leaks, {self.cost.metric} is {self.cost.without_leaks:.3f}. "
             yield f"{together}This is a defect of data selection, not of performance: no split would show it."
+
+    def _origin(self, feature: str) -> str:
+        nodes, label = self._lineage(feature), self._resolved.label
+        nodes += [label] if label and any(node.kind == "TargetMean" for node in nodes) else []
+        if not (reads := [(node, read) for node in nodes for read in node.reads]):
+            return ""
+        node, read = max(reads, key=lambda pair: _suspicion(*pair))
+        writer = read.source.written_by(read.column) or "unknown"
+        when = when_written(read.source, read.column, node.own_lag if read.on_row else node.lag)
+        if node.is_label and not read.timing.after_row:
+            when = "once the label is known"
+        return f" It comes from `{read.source.name}.{read.column}` (written by: {writer}; when: {when})."
 
     def _worth(self, feature: str) -> str:
         if not self.cost or (without := self.cost.without.get(feature)) is None:
             return ""
-        return f" {self.cost.metric} is {self.cost.as_submitted:.3f} with it and {without:.3f} without."
+        kin = ", ".join(f"`{self._leaks[other]}`" for other in self._kin(feature) if other != feature)
+        also = f" it and {kin}" if kin else ""
+        return f" {self.cost.metric} is {self.cost.as_submitted:.3f} with it and {without:.3f} without{also}."
+
+
+def _suspicion(node: Node, read: Read) -> tuple[bool, ...]:
+    """Ranks the fields under a leak: what is written late first, then labels, then history."""
+    late = read.timing.after_row or read.timing.after_outcome or (node.kind == "Column" and bool(node.own_lag))
+    return late, node.is_label, not read.on_row, read.use == "value"

@@ -21,6 +21,7 @@ Describe = Callable[[str], Mapping[str, str]]
 _FIRST = ("source", "entities", "time")
 """The kinds of node that all others rest on, in order."""
 _CAST = "convert one of them in the expression, as in CAST(x AS DOUBLE)"
+_LOCAL = "say whose calendar is meant: timezone('Europe/Paris', x) turns the zoned time x into a local one"
 
 
 def column(name: str) -> str:
@@ -277,5 +278,8 @@ class Binding:
                 self._bound[query] = self._describe(query)["x"]
             except duckdb.Error as error:
                 why = str(error).splitlines()[0].split("Error: ", 1)[-1]
+                if "without an explicit time zone" in why:
+                    says = f"mixes a zoned time with a date or a naive time, in `{text}`"
+                    raise _MisfitError(says, _LOCAL, "mixed-time-zones") from None
                 raise _MisfitError(f"cannot compute `{text}`: {why}", _CAST) from None
         return self._bound[query]

@@ -85,6 +85,8 @@ class DecisionRows:
 
     def stood(self, node: Node) -> Render:
         def render(name: str) -> str:
+            if self.versioned and self.reading.today and node.kind in ("Column", "Label"):
+                return identifier(f"today.{name}")
             known = self.known(name, node)
             return f"CASE WHEN {known} THEN {column(name)} END" if known else column(name)
 
@@ -227,8 +229,11 @@ class DecisionRows:
     def _first_versions(self) -> str:
         record = [part.sql(column) for part in self.table.record]
         tie = [self.table.tie.sql(column)] if self.table.tie else []
+        whole_record = "OVER (in_order ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)"
+        today = {f"today.{name}": f"last_value({column(name)}) {whole_record}" for name in self.columns}
         return fill(
             "first_versions",
+            columns=aliased(today if self.reading.today else {}, "*"),
             record=", ".join(record),
             identified=all_of(f"{part} IS NOT NULL" for part in record),
             contents=", ".join(map(column, self.columns)),

@@ -54,7 +54,8 @@ class Facts:
         return identifier(f"stood.{name}") if name in self.clock_of else column(name)
 
     def tick(self, time: Expression) -> str:
-        return self.ticks.of(self.binding.raw(self.table, time), self.table.spec)
+        clock, source = self.binding.raw(self.table, time), self.table.spec
+        return self.ticks.of(clock, source, first=self.reading.own_day and stands_for_a_day(clock, source))
 
     def wait(self, lag: timedelta = ZERO) -> int:
         """The ticks from an event to the first decision that can see it."""
@@ -63,7 +64,7 @@ class Facts:
 
     @cached_property
     def event(self) -> str:
-        return self.began(first=False)
+        return self.began(first=self.reading.own_day)
 
     def began(self, *, first: bool = True) -> str:
         """The event time as it stood. Ages count from the start of a day, though it is known only at its end."""

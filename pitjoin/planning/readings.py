@@ -12,6 +12,8 @@ class Reading:
     lags: bool = True
     own_instant: bool = False
     """Whether every source is read as if it were `inclusive`."""
+    own_day: bool = False
+    """Whether a date counts from its first instant."""
     future: bool = False
     """Whether rows are visible before they happen."""
     windows: bool = True
@@ -31,6 +33,8 @@ LEAKY = (
     Reading(
         "lag ignored", "rows from the instant of their event, before they were available", lags=False, own_instant=True
     ),
+    Reading("own instant included", "rows dated a day that was not yet over", own_instant=True, own_day=True),
+    Reading("lag ignored", "rows from the start of their day", lags=False, own_instant=True, own_day=True),
     Reading("latest version", "each row as it stands today, with what was written later", today=True),
     Reading("latest version", "each row as it stands today, from its event on", today=True, lags=False),
     Reading(

@@ -12,7 +12,10 @@ USED = "used"
 
 
 def reasons_query(facts: Facts, node: Node, t: int, shown: tuple[str, ...]) -> str:
-    """Gives `reason`, the columns that order the rows, and `shown`. The relation `decision` holds `ours_0`..."""
+    """Gives `reason`, the columns that order the rows, and `shown`, as they stood in a row that is used.
+
+    The relation `decision` holds the keys, as `ours_0`...
+    """
     table, steps = facts.table, facts.rows(shown)
     today = Facts(facts.nodes, facts.binding, NAIVE)
     same_key, same_key_today = (
@@ -22,12 +25,18 @@ def reasons_query(facts: Facts, node: Node, t: int, shown: tuple[str, ...]) -> s
     record = ", ".join(f"record_{index}" for index in range(len(table.record)))
     current = "replaced = never()" if node.is_label else "there <= t AND t < replaced"
     passed = (f"CASE WHEN {clock} <= t THEN {clock} END" for clock in facts.clocks.values())
+    values = {
+        f"row.{name}": f"CASE reason WHEN {literal(USED)} THEN {facts.stood(name)} ELSE {column(name)} END"
+        if name in facts.clock_of
+        else column(name)
+        for name in shown
+    }
     query = fill(
         "explain",
         reasons="\n".join(
             f"WHEN {when} THEN {literal(reason)}" for when, reason in _reasons(facts, node, same_key, deleted)
         ),
-        columns=aliased({"event": f"coalesce({facts.event}, {today.event})", **facts.order}, *map(column, shown)),
+        columns=aliased({"event": f"coalesce({facts.event}, {today.event})", **facts.order, **values}),
         record_deleted=f"bool_or({deleted} AND {current}) OVER (PARTITION BY {record})" if table.deleted else "false",
         masked=aliased(facts.masks("t")) or "0",
         t=f"{t}::BIGINT",

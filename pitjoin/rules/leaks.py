@@ -160,12 +160,21 @@ def _no_room(node: Node, wait: timedelta) -> bool:
     return node.window is not None and (wait > node.window or (wait == node.window and not inclusive))
 
 
+def _label_delay(resolved: Resolved) -> timedelta:
+    """How long after its decision a `Label` with no `known_after` is sure to be still unknown."""
+    label, at_event = resolved.spec.label, resolved.decisions[0].value == resolved.row.event
+    if not (at_event and resolved.label and isinstance(label, Label) and label.known_after is None):
+        return ZERO
+    return max((read.timing.delay for read in resolved.label.reads), default=ZERO)
+
+
 def empty_window(resolved: Resolved) -> Found:
     label = resolved.spec.label
     for node in resolved.features:
         wait = node.lag
         if node.kind == "TargetMean" and label:
             wait += duration((label.known_after or ZERO) if isinstance(label, Label) else label.window)
+            wait = max(wait, _label_delay(resolved))
         if node.window is not None and _no_room(node, wait):
             says = f"looks back {spell(node.window)}, but nothing is known until {spell(wait)} after its event"
             yield node, Fault("empty-window", says, f"look back further than {spell(wait)}")
