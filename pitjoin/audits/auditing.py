@@ -127,7 +127,7 @@ def _verdicts(job: Job, found: pa.Table, rebuilt: pa.Table, ids: Sequence[str], 
         if reading := readings.get(name):
             verdicts[name] = Verdict("leak", f"{reading.name}: it matches {reading.english}", name, reading.name, gap)
         elif gap.rows:
-            verdicts[name] = Verdict("mismatch", _how(gap, grossly[name]), name, gap=gap)
+            verdicts[name] = Verdict("mismatch", _how(gap, grossly[name], is_feature=name in features), name, gap=gap)
         elif name in rejected:
             verdicts[name] = Verdict("unverified", "its values match, but the feature is rejected", name, gap=gap)
         elif not (complete and len(found)):
@@ -138,11 +138,12 @@ def _verdicts(job: Job, found: pa.Table, rebuilt: pa.Table, ids: Sequence[str], 
     return verdicts
 
 
-def _how(gap: Gap, grossly: Mask) -> str:
+def _how(gap: Gap, grossly: Mask, *, is_feature: bool) -> str:
     count = f"{gap.rows:,} {'value differs' if gap.rows == 1 else 'values differ'}"
     if not grossly.any():
         return f"{count}, by no more than the table's own rounding"
     if gap.unknown == gap.rows:
-        return f"{count}, all where nothing was known; if blanks were filled in, give the feature that `default`"
+        advice = "if blanks were filled in, give the feature that `default`" if is_feature else "unknown is not zero"
+        return f"{count}, all where nothing was known; {advice}"
     filled = f"; {gap.unknown:,} where nothing was known" if gap.unknown else ""
     return f"{count}, in no way that is recognised{filled}"

@@ -31,7 +31,8 @@ def rounding(column: pa.ChunkedArray) -> float:
     """How far its values may have moved, if they all look rounded to two or more decimal places; otherwise 0."""
     values = floats(column) if is_number(column.type) else np.empty(0)
     values = values[np.isfinite(values)]
-    places = next((n for n in range(11) if np.allclose(values, values.round(n), 1e-15, 0)), 0)
+    glance_then_all = (values[:100], values)
+    places = next((n for n in range(11) if all(np.allclose(v, v.round(n), 1e-15, 0) for v in glance_then_all)), 0)
     return 0.5 * 10.0**-places if places >= 2 else 0.0
 
 

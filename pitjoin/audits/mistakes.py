@@ -43,7 +43,7 @@ def can_matter(job: Job, reading: Reading, nodes: Sequence[Node]) -> bool:
     timings = [read.timing for node in nodes for read in node.reads]
     means = any(node.kind == "TargetMean" for node in nodes)
     looks_up = means or any(node.source for node in nodes)
-    lagged = any(part.lag for part in (*nodes, *timings))
+    lagged = any(node.lag for node in nodes) or any(timing.lag for timing in timings)
     revised = (
         means
         or any(node.own_event or node.own_lag or node.table.arrival for node in nodes)

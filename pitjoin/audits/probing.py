@@ -164,7 +164,8 @@ class _Bench:
                 findings.append(replace(finding, severity="warning") if self.tried > count else finding)
             else:
                 says = f"{count} of the decisions have a row in the result only when the code can see the future"
-                findings.append(Finding(code, says, "look for an inner join or a filter on later data", count=count))
+                help = "look for a join with no bound in time, or a filter on later data"
+                findings.append(Finding(code, says, help, count=count))
         if not self.tried:
             raise PitjoinError(findings)
         return Probe(self.changes, self.tried, findings)
