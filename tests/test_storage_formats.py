@@ -85,6 +85,7 @@ IN_MEMORY = {
     "lazy polars": lambda: pl.from_arrow(EVENTS).lazy(),
     "duckdb": lambda: duckdb.connect().from_arrow(EVENTS),
     "dict": EVENTS.to_pydict,
+    "rows": EVENTS.to_pylist,
 }
 
 
@@ -138,6 +139,8 @@ def test_stream_that_broke_off_does_not_give_the_rest_as_the_whole():
     ("data", "cause"),
     [
         (42, "is not a table"),
+        ({"id": "abc"}, "one value, not a column"),
+        (pd.Series([1]), "a Series is not a table"),
         (Data.model_validate_json(Data(data=EVENTS).model_dump_json()), "was in memory when the spec was saved"),
         (Data(data="events.csv", table="a"), "not a database"),
         ("evnts.csv", "did you mean `events.csv`"),

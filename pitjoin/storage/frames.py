@@ -29,14 +29,16 @@ def read_frame(request: Request) -> Raw:
         return from_arrow(request, pa.table(data))
     if isinstance(data, Mapping) and isinstance(data.get("in_memory"), str):
         raise request.refusal("this table was in memory when the spec was saved", "set its `data` to a file or table")
+    if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
+        names = dict.fromkeys(name for row in data for name in row)
+        return _from_columns(request, {name: [row.get(name) for row in data] for name in names})
     if isinstance(data, Mapping):
-        columns = {str(name): values for name, values in data.items()}
-        arrays = {name: to_array(request, name, columns[name]) for name in request.choose(list(columns))}
-        return from_arrow(request, pa.table(arrays), list(columns))
-    if hasattr(data, "__arrow_c_stream__"):
+        return _from_columns(request, data)
+    if hasattr(data, "__arrow_c_stream__") and not _is(data, "pandas", "Series"):
         return from_arrow(request, _drained(request, data))
     raise request.refusal(
-        f"a {type(data).__name__} is not a table", "give a path, a URL, or a pandas, Polars or Arrow table"
+        f"a {type(data).__name__} is not a table",
+        "give a path, a URL, a list of dicts, or a pandas, Polars or Arrow table",
     )
 
 
@@ -62,6 +64,15 @@ def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def _is(data: object, module: str, kind: str) -> bool:
     """A library that is not imported made no table."""
     return module in sys.modules and isinstance(data, getattr(sys.modules[module], kind))
+
+
+def _from_columns(request: Request, data: Mapping[Any, Any]) -> Raw:
+    columns = {str(name): values for name, values in data.items()}
+    for name, values in columns.items():
+        if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+            raise request.refusal(f"`{name}` is one value, not a column", "give one row as a list of one dict: [{...}]")
+    arrays = {name: to_array(request, name, columns[name]) for name in request.choose(list(columns))}
+    return from_arrow(request, pa.table(arrays), list(columns))
 
 
 def _from_pandas(request: Request, frame: Any) -> Raw:
