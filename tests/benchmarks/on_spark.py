@@ -74,22 +74,23 @@ def descendants(pid):
 
 
 def counters(spark):
-    """CPU seconds of this process and all below it, bytes written to shuffles, and the largest Python worker."""
+    """CPU ticks of this process and of each below it, bytes written to shuffles, and the largest Python worker."""
     time.sleep(0.3)  # for Spark's listener to hear of the last task
     processes = [Path("/proc/self"), *descendants("self")]
-    ticks = sum(int(n) for each in processes for n in (each / "stat").read_text().rpartition(")")[2].split()[11:15])
+    ticks = {each: sum(map(int, (each / "stat").read_text().rpartition(")")[2].split()[11:13])) for each in processes}
     executors = spark.sparkContext._jsc.sc().statusStore().executorList(True)
     shuffled = sum(executors.apply(n).totalShuffleWrite() for n in range(executors.size()))
     workers = [each for each in processes if b"pyspark.daemon" in (each / "cmdline").read_bytes()]
     peaks = [int((each / "status").read_text().split("VmHWM:")[1].split()[0]) * 1024 for each in workers]
-    return ticks / os.sysconf("SC_CLK_TCK"), shuffled, max(peaks, default=0)
+    return ticks, shuffled, max(peaks, default=0)
 
 
 def timed(spark, contender, data, output):
-    (cpu, shuffled, _), began = counters(spark), time.perf_counter()
+    (before, shuffled_before, _), began = counters(spark), time.perf_counter()
     contender(spark, data, output)
-    seconds, after = time.perf_counter() - began, counters(spark)
-    return seconds, after[0] - cpu, after[1] - shuffled, after[2]
+    seconds, (ticks, shuffled, peak) = time.perf_counter() - began, counters(spark)
+    cpu = sum(used - before.get(process, 0) for process, used in ticks.items()) / os.sysconf("SC_CLK_TCK")
+    return seconds, cpu, shuffled - shuffled_before, peak
 
 
 def check(data, output):
@@ -115,7 +116,7 @@ def main():
     parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "pitjoin-benchmarks")
     options = parser.parse_args()
     runs = [(with_pitjoin, MANY.scaled(0.1)), (with_pitjoin, MANY), (with_pitjoin, FEW)]
-    runs += [(with_frames, MANY)] * (not options.no_frames) + [(with_pitjoin, MANY.scaled(10))] * options.ten_times
+    runs += [(with_pitjoin, MANY.scaled(10))] * options.ten_times + [(with_frames, MANY)] * (not options.no_frames)
     runs = [(contender, shape, prepared(shape, options.cache)) for contender, shape in runs]
     compileall.compile_dir(Path(pj.__file__).parent, quiet=1)
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")

@@ -20,7 +20,8 @@ from pitjoin.storage.database import Database
 
 PARCELS = pa.schema({"piece": pa.int64(), "slot": pa.string(), "rank": pa.int64(), "bytes": pa.binary()})
 """A piece's parcels for one slot are one table, in the order of their ranks however Spark delivers them."""
-PARCEL_BYTES = 2**22
+_PARCEL_BYTES = 2**20
+_BATCH_BYTES = 2**22
 ROWS = "rows"
 """The slot of a piece's own rows."""
 
@@ -96,26 +97,36 @@ def unpacked(parcels: Iterable[Parcel]) -> dict[str, pa.Table]:
     slots = defaultdict(list)
     for _, slot, _, content in sorted(parcels, key=itemgetter(2)):
         if slot:
-            slots[slot].append(pa.ipc.open_stream(_aligned(content)).read_all())
+            slots[slot].append(pa.ipc.open_stream(content).read_all())
     return {slot: pa.concat_tables(tables) for slot, tables in slots.items()}
 
 
-def _aligned(content: pa.Buffer) -> pa.Buffer:
-    """A decimal needs 16 bytes' alignment, which a value in a binary column need not have."""
-    copy = pa.allocate_buffer(content.size)
-    memoryview(copy).cast("B")[:] = memoryview(content).cast("B")
-    return copy
-
-
 def packed(sender: int, sent: Sent) -> Iterator[pa.RecordBatch]:
-    ranks = count(sender << 24)
+    """Each batch holds a few megabytes of parcels."""
+    sink, labels = pa.BufferOutputStream(), []
+    for rank, (piece, slot, table) in enumerate(_sliced(sent), sender << 24):
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
+        labels.append((piece, slot, rank, sink.tell()))
+        if sink.tell() > _BATCH_BYTES:
+            yield _batch(labels, sink.getvalue())
+            sink, labels = pa.BufferOutputStream(), []
+    if labels:
+        yield _batch(labels, sink.getvalue())
+
+
+def _sliced(sent: Sent) -> Sent:
     for piece, slot, table in sent:
-        rows = max(PARCEL_BYTES * len(table) // max(table.nbytes, 1), 1)
-        for first in range(0, len(table) or 1, rows):
-            sink = pa.BufferOutputStream()
-            with pa.ipc.new_stream(sink, table.schema) as writer:
-                writer.write_table(table.slice(first, rows))
-            yield pa.record_batch([[piece], [slot], [next(ranks)], [sink.getvalue().to_pybytes()]], schema=PARCELS)
+        rows = max(_PARCEL_BYTES * len(table) // max(table.nbytes, 1), 1)
+        yield from ((piece, slot, table.slice(first, rows)) for first in range(0, len(table) or 1, rows))
+
+
+def _batch(labels: list[tuple[int, str, int, int]], contents: pa.Buffer) -> pa.RecordBatch:
+    *columns, ends = zip(*labels, strict=True)
+    offsets = pa.py_buffer(np.array([0, *ends], np.int32))
+    return pa.record_batch(
+        [*columns, pa.Array.from_buffers(pa.binary(), len(ends), [None, offsets, contents])], schema=PARCELS
+    )
 
 
 def dealt(table: pa.Table, pieces: Array, rows: Array | None = None) -> Iterator[tuple[int, pa.Table]]:
