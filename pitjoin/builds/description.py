@@ -29,7 +29,7 @@ class Description(Report):
         rows = [
             [
                 column["name"] + " (hidden)" * (column["role"] == "hidden"),
-                " ".join(filter(None, [column["description"], column["definition"]])),
+                ". ".join(filter(None, [(column["description"] or "").rstrip(". "), column["definition"]])),
                 column["event_time"] or "",
                 column["lag"] or "",
                 " <- ".join(filter(None, [", ".join(column["builds_on"]), ", ".join(column["sources"])])),

@@ -52,8 +52,14 @@ def hints(resolved: Resolved, source: TimedSource, *, scored: bool = False) -> H
         for key in node.keys:
             keys += [(node.table, key.source.expression), (node.row, key.decision.expression)]
         keys += [(below.table, below.value) for below in resolved.under(node) if node.keys and below.value]
-        if node.value and node.kind in ("keep", "time"):
-            (keys if node.kind == "keep" else clocks).append((node.row, node.value))
+        if node.value and node.kind == "time":
+            clocks.append((node.row, node.value))
+    # A kept column is an id, and keeps every letter, unless something also computes with it.
+    computed = {
+        read.column for node in resolved.nodes for read in node.reads if node.kind != "keep" and read.use == "value"
+    }
+    kept = (node.value for node in resolved.decisions if node.kind == "keep")
+    keys += [(resolved.row, value) for value in kept if value and value.column not in computed]
 
     def names(pairs: Iterable[tuple[TimedSource, Expression]], *, parts: bool = False) -> frozenset[str]:
         own = [expression for table, expression in pairs if table in same]

@@ -9,7 +9,7 @@ from pitjoin.planning.facts import ALWAYS, NEVER, Facts, maturity, shared_by
 from pitjoin.planning.measures import COUNT, Measures
 from pitjoin.planning.readings import AS_OF, HINDSIGHT, Reading
 from pitjoin.planning.steps import History, Lookup, Measure, Program, Projection, Step
-from pitjoin.planning.templates import aliased, all_of, fill
+from pitjoin.planning.templates import aliased, all_of, combined, fill
 from pitjoin.planning.types import Typed
 from pitjoin.rules.nodes import DECISION_TIME, LABEL_KNOWN_AT, Node, Term
 from pitjoin.specs.aggregates import AGGREGATES
@@ -133,7 +133,7 @@ class Plan:
             known.append(f"later(t, {ticks.span(duration(spec.known_after))})")
         if self.rows.versioned and not self.history:
             known.append("last_relabelled")
-        self._fields |= self._censored(node, "label", f"greatest({', '.join(known)})")
+        self._fields |= self._censored(node, "label", combined("greatest", known, NEVER))
 
     def _censored(self, node: Node, value: str, known: str) -> dict[str, str]:
         observed = self.observed(node, known)
@@ -156,6 +156,8 @@ class Plan:
         relation = f"history_{len(self._steps)}_{len(self.nodes)}"
         self._steps.append(History(relation, history.program))
         window = ticks.span(node.window) if node.window is not None and self.reading.windows else None
+        closes = history.rows.versioned or history.rows.label_has_states
+        lasts = None if window is None or self.reading.future else window + 1
         totals = []
         for scope, theirs, ours in (("own", history.history_keys, self._keys_of(node)), ("all", [], ())):
             measures = tuple(
@@ -163,7 +165,8 @@ class Plan:
                 for aggregate, type in ((COUNT, "BIGINT"), (AGGREGATES["sum"], "DOUBLE"))
             )
             facts = self._label_facts(node, relation, theirs)
-            self._steps.append(lookup := Lookup(f"lookup_{len(self._steps)}", relation, facts, ours, measures))
+            lookup = Lookup(f"lookup_{len(self._steps)}", relation, facts, ours, measures, closes=closes, lasts=lasts)
+            self._steps.append(lookup)
             self.label_lookups.setdefault(node, lookup)
             totals += [measure.name for measure in measures]
         n, total, all_n, all_total = map(identifier, totals)

@@ -7,6 +7,9 @@ from pitjoin.planning.templates import aliased, all_of, fill, indented, substitu
 from pitjoin.planning.types import Typed
 from pitjoin.specs.quoting import identifier, literal
 
+_RUNNING = ("moments", "pick")
+"""The kernels of the aggregates that DuckDB can keep up as it goes along."""
+
 
 def lookup_query(lookup: Lookup, decisions: str, facts: str, *, ties: bool) -> str:
     """Gives `row` and the measures, in any order. With `ties`, ordered measures add their `tied` columns."""
@@ -16,6 +19,12 @@ def lookup_query(lookup: Lookup, decisions: str, facts: str, *, ties: bool) -> s
         return _as_of_join(lookup, decisions, facts, matches, ties)
     windows = [measure.window for measure in lookup.measures]
     longest = None if None in windows else max(window or 0 for window in windows)
+    if not lookup.closes and all(m.window is None and m.aggregate.kernel in _RUNNING for m in lookup.measures):
+        return _running(lookup, decisions, facts, ties)
+    if lasts := lookup.lasts:
+        # Matching on the period as well keeps a busy key's facts from meeting all of its decisions.
+        facts = f"(SELECT *, opens // {lasts} + unnest([0, 1]) AS period FROM {facts})"
+        matches.append(f"decisions.t // {lasts} = facts.period")
     visible = ["facts.opens <= decisions.t", "decisions.t < facts.closes" if lookup.closes else None]
     newest = {
         _newest(measure): f"max(event) FILTER ({_counts(measure, longest)}) OVER (PARTITION BY row)"
@@ -76,6 +85,18 @@ def _as_of_join(lookup: Lookup, decisions: str, facts: str, matches: list[str], 
     )
 
 
+def _running(lookup: Lookup, decisions: str, facts: str, ties: bool) -> str:
+    keys = {f"key_{index}": identifier(key) for index, key in enumerate(lookup.keys)}
+    return fill(
+        "running",
+        measures=aliased(_aggregates(lookup, None, ties, over=" OVER so_far"), "row"),
+        ours=aliased(keys, "row, t"),
+        decisions=decisions,
+        facts=facts,
+        partition=f"PARTITION BY {', '.join(keys)}" if keys else "",
+    )
+
+
 def _ranked(lookup: Lookup, facts: str, ties: bool) -> str:
     """Ranks equal facts by value, up and down. If the two rankings give different answers, a tie decided."""
     order = ", ".join(f"{name} NULLS FIRST" for name in lookup.order)
@@ -88,10 +109,10 @@ def _ranked(lookup: Lookup, facts: str, ties: bool) -> str:
     return f"(\n    SELECT {indented(aliased(ranks, '*'), '        ')}\n    FROM {facts}\n)" if ranks else facts
 
 
-def _aggregates(lookup: Lookup, longest: int | None, ties: bool) -> dict[str, str]:
+def _aggregates(lookup: Lookup, longest: int | None, ties: bool, over: str = "") -> dict[str, str]:
     columns: dict[str, str] = {}
     for measure in lookup.measures:
-        columns |= _columns(measure, _counts(measure, longest), lookup, ties)
+        columns |= _columns(measure, _counts(measure, longest), lookup, ties, over)
     return columns
 
 
@@ -107,13 +128,13 @@ def _newest(measure: Measure) -> str:
     return f"newest_{measure.value}_{measure.window}"
 
 
-def _columns(measure: Measure, counts: str, lookup: Lookup, ties: bool) -> dict[str, str]:
+def _columns(measure: Measure, counts: str, lookup: Lookup, ties: bool, over: str = "") -> dict[str, str]:
     def aggregate(rank: str) -> str:
         holes: dict[str, str | int] = {
             "value": str(measure.value),
             "number": f"{measure.value}::DOUBLE",
             "counts": counts,
-            "only": "" if counts == "true" else f"FILTER ({counts})",
+            "only": "" if counts == "true" else f"FILTER ({counts}){over}",
             "order": f"{rank}_{measure.value}",
             "sequence": ", ".join(lookup.order),
             "parameter": literal(measure.aggregate.parameter or 0),

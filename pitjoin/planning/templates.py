@@ -45,7 +45,7 @@ def aliased(columns: Mapping[str, str] | Iterable[tuple[str, str]], *before: str
 
 
 def all_of(conditions: Iterable[str | None]) -> str:
-    return " AND ".join(dict.fromkeys(filter(None, conditions))) or "true"
+    return " AND ".join(dict.fromkeys(each for each in conditions if each and each != "true")) or "true"
 
 
 def combined(function: str, arguments: Iterable[str], empty: str | int) -> str:

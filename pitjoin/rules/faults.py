@@ -87,9 +87,10 @@ class Faults:
 
 def _finding(node: Node, fault: Fault) -> Finding:
     origin = f"builds on {fault.inherited_from.title}, which " if fault.inherited_from and not fault.lag else ""
+    says = fault.says.removeprefix(f"reads `{(fault.inherited_from or node).name}`, which ")
     return Finding(
         code=fault.code,
-        message=f"{node.title} {origin}{fault.says}",
+        message=f"{node.title} {origin}{says}",
         help=fault.help,
         severity=fault.severity,
         feature=node.declared if node.feature or node.is_label or node.kind == "keep" else None,
