@@ -135,7 +135,7 @@ def test_a_dataframe_goes_in_and_comes_out_whatever_the_sessions_zone(time, spar
 def test_a_folder_keeps_nanoseconds_and_outlasts_a_failed_job(spark, tmp_path):
     table, source, output = payments(300, pa.timestamp("ns")), tmp_path / "pay.parquet", tmp_path / "train"
     pq.write_table(table.set_column(2, "at", pa.array(table["at"].to_numpy() + 1)), source)
-    before = cached(spark)
+    before = cached(spark), spark.conf.getAll
     wanted = assert_as_on_one_machine(spec_over(source), spark, output)
     frame = pj.load(output).to_spark()
     assert frame.toArrow().sort_by("id")["decision_time"] == wanted["decision_time"].cast("int64")
@@ -148,7 +148,7 @@ def test_a_folder_keeps_nanoseconds_and_outlasts_a_failed_job(spark, tmp_path):
         pj.build(spec_over(source), output, spark=spark, progress=lose_the_source)
     assert pj.load(output).to_arrow() == wanted
     assert list(tmp_path.iterdir()) == [output]
-    assert cached(spark) == before
+    assert (cached(spark), spark.conf.getAll) == before
 
 
 def test_an_expression_that_fails_in_a_task_is_named(spark, paid):

@@ -3,6 +3,7 @@
 import errno
 import random
 import sys
+from contextlib import nullcontext
 from functools import cache
 from types import SimpleNamespace
 
@@ -25,12 +26,13 @@ from pitjoin.engines.spark.tasks import PARCELS, TaskError, failure_in  # noqa: 
 SESSION = SimpleNamespace(version="4.1.0", createDataFrame=None)
 
 
-class StandIn:
+class StandIn(nullcontext):
     """A frame is a function that gives its partitions. Like Spark, it pickles the work and jumbles a shuffle."""
 
     jobs = largest = collected = 0
 
     def __init__(self, session, workshop):
+        super().__init__(self)
         self.session, self.workshop, self.kept = session, workshop, []
 
     def blank(self, pieces):
@@ -56,9 +58,6 @@ class StandIn:
 
     def keep(self, frame):
         return cache(frame)
-
-    def release(self):
-        pass
 
     def collect(self, frames):
         StandIn.jobs += 1

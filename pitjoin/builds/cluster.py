@@ -108,11 +108,8 @@ def started_on(
         progress("opening the sources")
         database.run(macros(spec))
         workshop = Workshop(macros(spec), database.memory_limit, 1 if threads is None else thread_count(threads))
-        cluster = Cluster(session, workshop)
-        try:
+        with Cluster(session, workshop) as cluster:
             yield SparkJob(spec, SparkRunner(cluster, database, progress), decisions, at)
-        finally:
-            cluster.release()
 
 
 def build_on(job: SparkJob, path: str | os.PathLike[str] | None, began: float) -> Built:

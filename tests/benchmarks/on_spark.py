@@ -7,7 +7,9 @@ import sys
 import tempfile
 import time
 import warnings
+from collections import defaultdict
 from pathlib import Path
+from statistics import median
 
 import duckdb
 from checking import differences
@@ -109,33 +111,48 @@ def prepared(shape, cache):
     return data
 
 
-def main():
+def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--turns", type=int, default=3, help="for the two contenders on 10M events; gives the median")
     parser.add_argument("--ten-times", action="store_true", help="also run 100M events, which takes minutes more")
-    parser.add_argument("--no-frames", action="store_true", help="leave out Spark SQL")
     parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "pitjoin-benchmarks")
-    options = parser.parse_args()
-    runs = [(with_pitjoin, MANY.scaled(0.1)), (with_pitjoin, MANY), (with_pitjoin, FEW)]
-    runs += [(with_pitjoin, MANY.scaled(10))] * options.ten_times + [(with_frames, MANY)] * (not options.no_frames)
-    runs = [(contender, shape, prepared(shape, options.cache)) for contender, shape in runs]
+    return parser.parse_args()
+
+
+def report(results):
+    print("| Run | Events | Decisions | Keys | Seconds | CPU seconds | Shuffled | Largest Python worker |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    for (contender, shape), turns in results.items():
+        seconds, cpu, shuffled, peak = map(median, zip(*turns, strict=True))
+        name, worker = ("pitjoin", f"{peak / 1e6:,.0f} MB") if contender is with_pitjoin else ("window frames", "")
+        sizes = f"{shape.events:,} | {shape.decisions:,} | {shape.keys:,}"
+        print(f"| {name} | {sizes} | {seconds:.1f} | {cpu:.1f} | {shuffled / 1e6:,.0f} MB | {worker} |")
+    turns = zip(results[with_frames, MANY], results[with_pitjoin, MANY], strict=True)
+    ratios = ", ".join(f"{theirs[0] / ours[0]:.2f}" for theirs, ours in turns)
+    print(f"\nIn each turn, window frames took this many times as long: {ratios}.")
+
+
+def main():
+    options, small = parse_options(), MANY.scaled(0.1)
+    runs = [(with_pitjoin, small), *[(with_pitjoin, MANY), (with_frames, MANY)] * options.turns, (with_pitjoin, FEW)]
+    runs += [(with_pitjoin, MANY.scaled(10))] * options.ten_times
+    data = {shape: prepared(shape, options.cache) for _, shape in runs}
     compileall.compile_dir(Path(pj.__file__).parent, quiet=1)
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
     builder = SparkSession.builder.master("local-cluster[2,1,2048]").config(map=SETTINGS)
     with builder.getOrCreate() as spark, tempfile.TemporaryDirectory() as scratch:
-        for contender in dict.fromkeys(contender for contender, _, _ in runs):
-            contender(spark, runs[0][2], Path(scratch, f"warm-up-{contender.__name__}"))
         print(f"Spark {spark.version}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}\n")
-        print("| Run | Events | Decisions | Keys | Seconds | CPU seconds | Shuffled | Largest Python worker |")
-        print("|---|--:|--:|--:|--:|--:|--:|--:|")
-        for number, (contender, shape, data) in enumerate(runs):
-            seconds, cpu, shuffled, peak = timed(spark, contender, data, Path(scratch, str(number)))
-            name, worker = ("pitjoin", f"{peak / 1e6:,.0f} MB") if contender is with_pitjoin else ("window frames", "")
-            sizes = f"{shape.events:,} | {shape.decisions:,} | {shape.keys:,}"
-            print(f"| {name} | {sizes} | {seconds:.1f} | {cpu:.1f} | {shuffled / 1e6:,.0f} MB | {worker} |", flush=True)
-        for number, (_, _, data) in enumerate(runs):
-            check(data, Path(scratch, str(number)))
-        print("\nEvery output agrees with a build on one machine.")
+        for contender in (with_pitjoin, with_frames):
+            contender(spark, data[small], Path(scratch, f"warm-up-{contender.__name__}"))
+        results, outputs = defaultdict(list), {}
+        for number, (contender, shape) in enumerate(runs):
+            outputs[contender, shape] = Path(scratch, f"{number}-{contender.__name__}")
+            results[contender, shape].append(timed(spark, contender, data[shape], outputs[contender, shape]))
+        report(results)
+        for (_, shape), output in outputs.items():
+            check(data[shape], output)
+        print("The outputs agree with builds on one machine.")
 
 
 if __name__ == "__main__":

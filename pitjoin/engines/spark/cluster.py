@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial, reduce
+from typing import Self
 
 import pyarrow as pa
 from py4j.protocol import Py4JError
@@ -12,10 +13,11 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from pitjoin.engines.spark.tasks import PARCELS, Work, Workshop, failure_in
+from pitjoin.engines.spark.tasks import BATCH_BYTES, PARCELS, Work, Workshop, failure_in
 from pitjoin.findings import unusable
 
 SCHEMA = "piece long, slot string, rank long, bytes binary"
+_BATCH_SETTING = "spark.sql.execution.arrow.maxBytesPerBatch"
 _INSTALL = "install pitjoin on every executor, and set PYSPARK_PYTHON to that Python before the session starts"
 
 
@@ -26,6 +28,17 @@ class Cluster:
     session: SparkSession
     workshop: Workshop
     kept: list[DataFrame] = field(default_factory=list)
+
+    def __enter__(self) -> Self:
+        """Spark's usual batches of 64 MB double what the JVM spends on passing parcels to Python."""
+        self._batch_bytes = self.session.conf.get(_BATCH_SETTING)
+        self.session.conf.set(_BATCH_SETTING, BATCH_BYTES)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.session.conf.set(_BATCH_SETTING, str(self._batch_bytes))
+        for frame in reversed(self.kept):
+            frame.unpersist()
 
     def blank(self, pieces: int) -> DataFrame:
         """Pieces that hold nothing, for work that reads its own files."""
@@ -42,15 +55,11 @@ class Cluster:
         """Brings each parcel to its piece."""
         return _united(frames).repartitionById(pieces, F.col("piece").cast("int"))
 
-    def keep(self, frame: DataFrame, level: StorageLevel = StorageLevel.DISK_ONLY) -> DataFrame:
-        """Stays on the executors' disks once it is computed. What a lost executor held is computed again."""
+    def keep(self, frame: DataFrame, level: StorageLevel = StorageLevel.MEMORY_AND_DISK_DESER) -> DataFrame:
+        """Stays on the executors once it is computed. What a lost executor held is computed again."""
         self.kept.append(frame.persist(level))
         return frame
 
-    def release(self) -> None:
-        for frame in reversed(self.kept):
-            frame.unpersist()
-        self.kept.clear()
 
     def collect(self, frames: Sequence[DataFrame]) -> pa.Table:
         """One job."""

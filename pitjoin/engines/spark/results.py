@@ -29,7 +29,7 @@ class Result:
             raise unusable("the driver cannot see what the executors wrote", _SHARED)
 
     def outlive_the_job(self) -> None:
-        """It then stays on the executors' disks until the session ends, or its cache is cleared."""
+        """It then stays on the executors until the session ends, or its cache is cleared."""
         self._cluster.kept = [frame for frame in self._cluster.kept if frame is not self._ledger.frame]
 
     def to_arrow(self) -> pa.Table:

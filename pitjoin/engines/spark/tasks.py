@@ -21,7 +21,7 @@ from pitjoin.storage.database import Database
 PARCELS = pa.schema({"piece": pa.int64(), "slot": pa.string(), "rank": pa.int64(), "bytes": pa.binary()})
 """A piece's parcels for one slot are one table, in the order of their ranks however Spark delivers them."""
 _PARCEL_BYTES = 2**20
-_BATCH_BYTES = 2**22
+BATCH_BYTES = 2**22
 ROWS = "rows"
 """The slot of a piece's own rows."""
 
@@ -108,7 +108,7 @@ def packed(sender: int, sent: Sent) -> Iterator[pa.RecordBatch]:
         with pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table)
         labels.append((piece, slot, rank, sink.tell()))
-        if sink.tell() > _BATCH_BYTES:
+        if sink.tell() > BATCH_BYTES:
             yield _batch(labels, sink.getvalue())
             sink, labels = pa.BufferOutputStream(), []
     if labels:
