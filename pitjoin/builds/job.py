@@ -27,7 +27,7 @@ from pitjoin.rules.book import apply_rules
 from pitjoin.rules.faults import LEAKS, Fault
 from pitjoin.rules.nodes import Node
 from pitjoin.rules.resolution import SCHEDULE, Resolved
-from pitjoin.rules.timing import TimedSource
+from pitjoin.rules.timing import TimedSource, columns_of
 from pitjoin.specs.feature_set import FeatureSet, checked
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.database import Database, reason
@@ -171,7 +171,11 @@ class Job:
             self.faults.add((resolved.decisions[0], fault) for fault in binding.check_moment(when, own, "an `at`"))
         self.request = Request(at=when)
         if self.scored_table:
-            self._score(Scored(self.scored_table, binding.columns[resolved.row], self.spec.decisions.source.timezone))
+            zone, deciding = (
+                self.spec.decisions.source.timezone,
+                columns_of(resolved.decisions[0].value, resolved.row.event),
+            )
+            self._score(Scored(self.scored_table, binding.columns[resolved.row], zone, deciding))
         looks_back = any(node.kind == "TargetMean" for node in resolved.features)
         if self.spec.decisions.schedule and self.runnable:
             if looks_back or not self.request.scoring:

@@ -34,6 +34,8 @@ class Scored:
     trained: Mapping[str, str]
     """The type of each column in the spec's own decision table."""
     zone: str | None
+    deciding: Collection[str]
+    """The columns that time the decision, and so take the earlier reading at a clock change."""
 
     @property
     def names(self) -> dict[str, str]:
@@ -52,11 +54,12 @@ class Scored:
             if name not in self.names:
                 says = f"needs `{name}`, which the rows to score do not have"
                 yield Fault("unknown-column", says, nearest(name, self.table.columns))
-            elif not self._fits(ask, name, is_decision_time=bool(rows.time and name in rows.time.columns)):
+            elif not self._fits(ask, name):
                 given, trained = self._given(name), Typed("", self.trained[name])
                 says = f"needs `{name}` as {trained.type}, as in training, but the rows to score have {given.type}"
                 if {given.family, trained.family} == {"naive", "zoned"}:
-                    yield Fault("mixed-time-zones", says, "write the times alike, or give the source a `timezone`")
+                    help = "write them as in training, or use `at`; with a `timezone`, only a repeated hour is refused"
+                    yield Fault("mixed-time-zones", says, help)
                 else:
                     is_key = any(read.column == name and read.use == "key" for read in node.reads)
                     code = "key-type-mismatch" if is_key else "invalid-expression"
@@ -68,23 +71,32 @@ class Scored:
 
     def _converted(self, name: str) -> Typed:
         given, trained = self._given(name), Typed("", self.trained[name])
-        if self.zone and {given.family, trained.family} == {"naive", "zoned"}:
+        if self.zone and (given.family, trained.family) == ("naive", "zoned"):
+            given = Typed(self._instant(given.sql, name), "")
+        elif self.zone and (given.family, trained.family) == ("zoned", "naive"):
             given = Typed(f"timezone({literal(self.zone)}, {given.sql})", "")
         elif given.is_time != trained.is_time or "zoned" in {given.family} ^ {trained.family}:
             given = given.cast("VARCHAR")
         return given.cast(trained.type)
 
-    def _fits(self, ask: Callable[[str], Rows], name: str, *, is_decision_time: bool) -> bool:
+    def _instant(self, wall: str, name: str) -> str:
+        zone = literal(self.zone or "UTC")
+        doubt = f" - to_microseconds(doubt({zone}, make_timestamp(epoch_us({wall}))))" * (name in self.deciding)
+        return f"(timezone({zone}, {wall}){doubt})"
+
+    def _fits(self, ask: Callable[[str], Rows], name: str) -> bool:
         given, trained = self._given(name), Typed("", self.trained[name])
         families = given.family, trained.family
         was_text = self.names[name].lower() in self.table.untyped
         if given.type == trained.type or (given.is_number and trained.family == "float"):
             return True
-        if (was_text and trained.family == "text") or (self.zone and set(families) == {"naive", "zoned"}):
+        if (was_text and trained.family == "text") or (self.zone and families == ("naive", "zoned")):
             return True
         lost = f"{given.sql} IS NOT NULL"
         numbers = all(side.is_number or side.family == "boolean" for side in (given, trained))
         times = families[0] == families[1] or families == ("naive", "date")
-        if numbers or times or (families == ("date", "naive") and is_decision_time):
+        if numbers or times or (families == ("date", "naive") and name in self.deciding):
             lost = f"TRY_CAST(TRY_CAST({given.sql} AS {trained.type}) AS {given.type}) IS DISTINCT FROM {given.sql}"
+        if self.zone and families == ("zoned", "naive"):
+            lost = f"{self._instant(f'timezone({literal(self.zone)}, {given.sql})', name)} <> {given.sql}"
         return not ask(f"SELECT 1 FROM {self.table.sql} AS scored WHERE {lost} LIMIT 1")

@@ -7,6 +7,7 @@ CHECKS = (
     keys.unfit_float_keys,
     keys.todays_state,
     grain.ambiguous_grain,
+    grain.scheduled_at_midnight,
     grain.dates_among_timestamps,
     grain.ambiguous_label_grain,
     results.ambiguous_tie,

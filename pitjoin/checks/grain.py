@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from pitjoin.checks.evidence import Found, Inspection
 from pitjoin.planning.binding import column
 from pitjoin.planning.facts import Facts, select_from
+from pitjoin.planning.schedules import calendar
 from pitjoin.planning.ticks import DAY, stands_for_a_day, wall_time
 from pitjoin.planning.types import Typed
 from pitjoin.rules.faults import Fault
-from pitjoin.rules.timing import TimedSource
+from pitjoin.rules.timing import TimedSource, columns_of
 from pitjoin.specs.durations import MICROSECOND, ZERO, duration
 from pitjoin.specs.expressions import Expression
 from pitjoin.specs.labels import Label
@@ -29,6 +30,28 @@ def all_midnight(inspection: Inspection, table: TimedSource, time: Expression, r
         return False
     ends = inspection.runner.gather(f"SELECT min(stamp), max(stamp) FROM ({stamps})", relation)
     return len({stamp for pair in ends for stamp in pair if stamp is not None}) > 1
+
+
+def scheduled_at_midnight(inspection: Inspection) -> Found:
+    """An entity that signed up "at midnight" may get a decision before it really existed."""
+    binding, request = inspection.plan.binding, inspection.plan.rows.request
+    schedule = binding.resolved.spec.decisions.schedule
+    if not schedule or (request.relation and not request.at):
+        return
+    entities = binding.resolved.decisions[1]
+    table = entities.table
+    if table.event and all_midnight(inspection, table, table.event, table.relation):
+        together = columns_of(*(table.record or (key.source.expression for key in entities.keys)))
+        sizes = (
+            calendar(entities, schedule, binding, request.at, wait=wait).size
+            for wait in (0, binding.ticks.span(DAY) - 1)
+        )
+        as_instants, as_days = (
+            sum(n for (n,) in inspection.runner.gather(size, table.relation, together)) for size in sizes
+        )
+        if as_instants != as_days:
+            says = f"starts each entity at `{table.event.text}`, which is always midnight and may stand for whole days"
+            yield entities, Fault("ambiguous-grain", says, GRAIN_HELP, count=as_instants - as_days)
 
 
 def ambiguous_grain(inspection: Inspection) -> Found:

@@ -25,9 +25,17 @@ class Calendar:
 
 
 def calendar(
-    entities: Node, schedule: Schedule, binding: Binding, at: date | None = None, known: str | None = None
+    entities: Node,
+    schedule: Schedule,
+    binding: Binding,
+    at: date | None = None,
+    known: str | None = None,
+    wait: int = 0,
 ) -> Calendar:
-    """With `at`, one decision at that time for each entity known by then. `known` is where they have been found."""
+    """With `at`, one decision at that time for each entity known by then. `known` is where they have been found.
+
+    `wait` holds each entity back by that many more ticks.
+    """
     ticks, source = binding.ticks, entities.table.spec
     facts = Facts([entities], binding, AS_OF)
     start = ticks.moment(at or moment(schedule.start), source, first=True)
@@ -38,7 +46,7 @@ def calendar(
         "period": ticks.span(duration(schedule.period)),
         "keys": ", ".join(facts.keys),
     }
-    known = known or fill("entities", facts=facts.query({}, facts.conditions(entities)), **grid)
+    known = known or fill("entities", facts=facts.query({}, facts.conditions(entities)), wait=wait, **grid)
     columns = dict(zip(entities.row.schema or (), facts.keys, strict=False))
     columns[DECISION_TIME] = ticks.timestamp("t", nanoseconds=False).sql
     size = f"SELECT coalesce(sum(({end} - {start}) // {grid['period']} + 1 - first_period), 0) FROM (\n{known}\n)"
