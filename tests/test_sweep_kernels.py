@@ -9,8 +9,8 @@ import pytest
 from test_sweep import check, draw
 
 from pitjoin.engines.sweep import matching, sweep
+from pitjoin.engines.sweep.index import Index
 from pitjoin.engines.sweep.kernels import compiling, dealing, folding, runs, tallying
-from pitjoin.engines.sweep.timeline import Index
 from pitjoin.storage.database import Database
 
 SCRIPT = """
@@ -59,6 +59,10 @@ def test_no_kernel_reaches_outside_its_arrays(monkeypatch):
 def test_the_index_finds_its_own_keys_and_no_others(step):
     words = np.arange(-2000, 2000) * step
     assert Index(words[::2].copy()).find(words).tolist() == [-1 if i % 2 else i // 2 for i in range(4000)]
+
+
+def test_a_full_index_still_turns_away_other_keys():
+    assert Index(np.arange(8)).find(np.array([7, 8, -1, 2**40])).tolist() == [7, -1, -1, -1]
 
 
 def run(cache):

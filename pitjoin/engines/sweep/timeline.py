@@ -8,16 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pitjoin.engines.sweep.arrays import Array, to_arrow, view, whole
+from pitjoin.engines.sweep.index import Index
 from pitjoin.engines.sweep.keeping import kept
-from pitjoin.engines.sweep.kernels import dealing
 from pitjoin.engines.sweep.sorting import by_bucket, cut_every, sorted_order
 from pitjoin.engines.sweep.threads import each
 from pitjoin.engines.sweep.values import Values
 
 BUCKETS = 256
 SORTED_AT_ONCE = 2**16
-GOLDEN = 0x9E3779B97F4A7C15 - 2**64
-"""Multiplying by this spreads a word over its high bits."""
 
 
 class Timeline:
@@ -57,9 +55,9 @@ class Timeline:
         """Each distinct key that has no NULL, and its `code`."""
 
     @kept
-    def index(self) -> "Index":
+    def index(self) -> Index:
         """Of the keys, which must be one column of integers."""
-        return Index(view(self.keys["key_0"].cast(pa.int64())))
+        return Index(view(self.keys["key_0"].cast(pa.int64())), slots=3)
 
     def unsort(self, first: int, results: pa.RecordBatch) -> pa.RecordBatch:
         """The first hop back, for the results of some whole buckets from the code `first` on."""
@@ -69,22 +67,6 @@ class Timeline:
     def restore(self, column: pa.ChunkedArray) -> pa.Array:
         """The second hop, to the order in which the decisions came."""
         return pc.take(whole(column), self._across, boundscheck=False)
-
-
-class Index:
-    """A hash table of distinct integers."""
-
-    def __init__(self, words: Array) -> None:
-        bits = (3 * len(words)).bit_length()
-        dense = int(words.max()) - int(words.min()) < 2**bits  # then the low bits alone tell them apart
-        self._table = (words, 1 << (64 - bits) if dense else GOLDEN, bits, np.full(2**bits, -1, np.int32))
-        dealing.index(len(words), *self._table)
-
-    def find(self, wanted: Array) -> Array:
-        """The place of each among the words, or -1."""
-        codes = np.empty(len(wanted), np.int32)
-        dealing.find(*self._table, len(wanted), wanted, codes)
-        return codes
 
 
 def _codes(keys: pa.Table, rows: int) -> Array:
@@ -98,9 +80,11 @@ def _codes(keys: pa.Table, rows: int) -> Array:
 
 def _dense(codes: Array) -> tuple[Array, Array, int]:
     """Codes with no gaps, in which -1 becomes the last; how many rows have each; and how many are not that one."""
-    sizes = np.roll(np.bincount(codes + 1, minlength=1), -1)
+    sizes = np.roll(np.bincount(np.add(codes, 1, dtype=np.intp), minlength=1), -1)
     used = sizes > 0
-    return (np.cumsum(used, dtype=np.int32) - 1).take(codes), sizes[used], int(used[:-1].sum())
+    if sizes[-1] or not used[:-1].all():
+        codes = (np.cumsum(used, dtype=np.int32) - 1).take(codes)
+    return codes, sizes[used], int(used[:-1].sum())
 
 
 def _bucket_starts(starts: Array) -> Array:

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pitjoin.engines.sweep.arrays import Array, present, take, to_arrow, view, whole
+from pitjoin.engines.sweep.index import Index
 from pitjoin.engines.sweep.keeping import kept
 
 EXACT = 2**53
@@ -65,11 +66,9 @@ class Values:
     @kept
     def codes(self) -> Array:
         """Small numbers, equal where the values are; -1 for NULL."""
-        if self.integers is not None and len(self.array):
-            least = int(self.integers.min())
-            if int(self.integers.max()) - least < 4 * len(self.array):
-                return self._filled((self.integers - least).astype(np.int32), -1)
-        if self.integers is not None or self._is_text:
+        if self.integers is not None:
+            return self._filled(Index(self.integers).codes, -1)
+        if self._is_text:
             return self._filled(view(self._encoded.indices, np.int32), -1)
         return self.ranks
 

@@ -9,25 +9,32 @@ def _slot(word: int, multiplier: int, bits: int) -> int:
 
 
 @kernel
-def index(keys: int, words: Longs, multiplier: int, bits: int, table: Ints) -> None:
-    """Fills a hash table, which starts as -1, with the place of each of the distinct `words`."""
-    for code in range(keys):
-        slot = _slot(words[code], multiplier, bits)
-        while table[slot] >= 0:
+def index(words: Longs, multiplier: int, bits: int, table: Ints, rows: int, given: Longs, codes: Ints) -> None:
+    """Lists the distinct `given` in `words`, and their places there in `codes` and in `table`, which starts as -1."""
+    count = 0
+    for row in range(rows):
+        slot = _slot(given[row], multiplier, bits)
+        while table[slot] >= 0 and words[table[slot]] != given[row]:
             slot = (slot + 1) & ((1 << bits) - 1)
-        table[slot] = code
+        if table[slot] < 0:
+            table[slot], words[count] = count, given[row]
+            count += 1
+        codes[row] = table[slot]
 
 
 @kernel
 def find(words: Longs, multiplier: int, bits: int, table: Ints, facts: int, wanted: Longs, codes: Ints) -> None:
-    """The place in `words` of each of `wanted`, or -1. The first loop has no branch, so its cache misses overlap."""
+    """The place in `words` of each of `wanted`, or -1. The first loop has no branch, so its cache misses overlap.
+
+    An even multiplier picks out low bits that no two words share, so there the first slot is the only one to try.
+    """
     for fact in range(facts):
         codes[fact] = table[_slot(wanted[fact], multiplier, bits)]
     for fact in range(facts):
         slot = _slot(wanted[fact], multiplier, bits)
         while codes[fact] >= 0 and words[codes[fact]] != wanted[fact]:
             slot = (slot + 1) & ((1 << bits) - 1)
-            codes[fact] = table[slot]
+            codes[fact] = table[slot] if multiplier & 1 else -1
 
 
 @kernel
