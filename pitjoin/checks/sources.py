@@ -4,7 +4,7 @@ from datetime import timedelta
 from math import ceil
 
 from pitjoin.checks.evidence import Arrivals, Found, Inspection, evidence, sampling
-from pitjoin.engines.protocol import LEDGER
+from pitjoin.engines.protocol import LAST_DECISION
 from pitjoin.planning.binding import column
 from pitjoin.planning.facts import select_from
 from pitjoin.planning.templates import all_of, fill
@@ -48,7 +48,7 @@ def missing_times(inspection: Inspection) -> Found:
 
 def ends_early(inspection: Inspection) -> Found:
     binding, ticks = inspection.plan.binding, inspection.plan.binding.ticks
-    ends = inspection.ledger.gather(f"SELECT max(t) FROM {LEDGER}", ["t"])
+    ends = inspection.ledger.gather(LAST_DECISION, ["t"])
     last_decision = max((end for (end,) in ends if end is not None), default=None)
     for table in inspection.lookups:
         if table.event is None or last_decision is None:

@@ -10,6 +10,8 @@ from pitjoin.planning.steps import Program, Step
 Progress = Callable[[str], None]
 Rows = list[tuple[Any, ...]]
 LEDGER = "ledger"
+LAST_DECISION = f"SELECT max(t) FROM {LEDGER}"
+"""Every build gathers this, so an engine may ask it ahead of time."""
 
 
 class Ledger(Protocol):

@@ -60,7 +60,6 @@ class Cluster:
         self.kept.append(frame.persist(level))
         return frame
 
-
     def collect(self, frames: Sequence[DataFrame]) -> pa.Table:
         """One job."""
         with explained():

@@ -9,7 +9,7 @@ from typing import TypeVar
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from pitjoin.engines.protocol import LEDGER, Progress, Rows
+from pitjoin.engines.protocol import LAST_DECISION, LEDGER, Progress, Rows
 from pitjoin.engines.sizes import SWEEP_SHARE, chunk_rows
 from pitjoin.engines.spark.cluster import Cluster
 from pitjoin.engines.spark.lookups import (
@@ -179,8 +179,8 @@ class SparkLedger:
         ties = [name for step in steps if isinstance(step, Lookup) for name in ties_of(step)]
         counting = ", ".join(["count(*)", *(f"bool_or({identifier(name)})" for name in ties)])
         runner.progress("computing the features")
-        queries = f"SELECT {counting} FROM {LEDGER}", f"SELECT column_name FROM (DESCRIBE {LEDGER})"
-        counts, described = runner.together([partial(runner.answer, relation, query) for query in queries])
+        queries = f"SELECT {counting} FROM {LEDGER}", f"SELECT column_name FROM (DESCRIBE {LEDGER})", LAST_DECISION
+        counts, described, _ = runner.together([partial(runner.answer, relation, query) for query in queries])
         sizes, *tied = zip(*counts, strict=True)
         untied = {name for name, flags in zip(ties, tied, strict=True) if not any(flags)}
         self.rows: int = sum(sizes)

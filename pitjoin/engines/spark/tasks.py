@@ -1,11 +1,14 @@
 """What happens in an executor: parcels become tables, some work is done on them, and its tables become parcels."""
 
+import gc
 import json
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import count, groupby, pairwise
+from functools import cache
+from itertools import groupby, pairwise
 from operator import itemgetter
 from uuid import UUID, uuid4
 
@@ -56,6 +59,7 @@ class Workshop:
 
     def run(self, work: Work, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Does `work` on each piece among the parcels."""
+        _settle()
         try:
             if self.version != pitjoin.__version__:
                 versions = f"an executor has pitjoin {pitjoin.__version__}, and the driver has {self.version}"
@@ -69,6 +73,13 @@ class Workshop:
                         raise TaskError(json.dumps([type(error).__name__, str(error), ""])) from None
         except PitjoinError as error:
             raise TaskError(json.dumps([None, error.findings[0].message, error.findings[0].help])) from None
+
+
+@cache
+def _settle() -> None:
+    """PySpark collects garbage after every task. Walking the imported modules took longer than many a task."""
+    if "pyspark.worker" in sys.modules:
+        gc.freeze()
 
 
 class TaskError(Exception):
