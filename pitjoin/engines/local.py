@@ -24,6 +24,8 @@ Engine = Literal["auto", "sql", "sweep"]
 SMALL_ROWS = 100_000
 SMALL_PAIRS = 500_000
 """Below both, SQL is done before the sweep would have loaded."""
+FEW_MEASURES = 60
+"""DuckDB's cost grows with the square of the number of filtered aggregates in one query."""
 
 
 class LocalRunner:
@@ -118,7 +120,7 @@ class LocalLedger:
         if self.runner.engine != "auto":
             return self.runner.engine
         facts = self.database.value(f"SELECT count(*) FROM {identifier(lookup.source)}")
-        if self.rows + facts > SMALL_ROWS:
+        if self.rows + facts > SMALL_ROWS or len(lookup.measures) > FEW_MEASURES:
             return "sweep"
         if self.rows * facts <= SMALL_PAIRS or lookup.is_as_of_join:
             return "sql"

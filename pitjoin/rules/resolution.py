@@ -30,6 +30,7 @@ class Resolved:
         self.sources = list(dict.fromkeys(self._timed.values()))
         self.row = self._decision_row()
         self._names = {name.lower(): name for feature in spec.features for name in _column_names(feature)}
+        self._derivable = {DECISION_TIME: DECISION_TIME, **self._names}
         self.decisions = list(self._decision_nodes())
         self.features = [node for feature in spec.features for node in self._feature_nodes(feature)]
         self.label = self._label_node(spec.label) if spec.label else None
@@ -119,7 +120,7 @@ class Resolved:
         lag = None if feature.lag is None else duration(feature.lag)
         node = Node(feature.name, feature.kind, feature.place, self.row, feature, own_lag=lag)
         if isinstance(feature, Derived):
-            yield replace(node, value=parse(feature.value, {DECISION_TIME: DECISION_TIME, **self._names}))
+            yield replace(node, value=parse(feature.value, self._derivable))
         elif isinstance(feature, TargetMean):
             yield replace(node, keys=self._keys(feature.name, feature.by, None), window=_window(feature.window))
         elif isinstance(feature, Window):

@@ -1,7 +1,7 @@
 """What every spec has in common."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Annotated, Any
@@ -40,6 +40,10 @@ class Spec(BaseModel):
     def place(self) -> Place:
         return self._place
 
+    def __hash__(self) -> int:
+        """Some fields hold a mapping or a table, which cannot be hashed."""
+        return hash((type(self), *(value for value in vars(self).values() if isinstance(value, str))))
+
 
 def _text(text: str) -> str:
     if not text.strip():
@@ -59,6 +63,8 @@ def moment(when: object) -> date:
 
 
 def _listed(names: Any) -> Any:
+    if isinstance(names, Set):
+        return sorted(names, key=str)
     return [names] if isinstance(names, str) else names
 
 

@@ -64,6 +64,14 @@ class Data(Spec):
     def _described(self, data: Any) -> Any:
         return self.shown if isinstance(data, str) else {"in_memory": type(data).__name__}
 
+    def __eq__(self, other: object) -> bool:
+        """A table in memory is equal only to itself."""
+        if not isinstance(other, Data) or not (isinstance(self.data, str) and isinstance(other.data, str)):
+            return isinstance(other, Data) and self.data is other.data and super().__eq__(other)
+        return super().__eq__(other)
+
+    __hash__ = Spec.__hash__
+
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
         for name, value in super().__repr_args__():
             yield name, self.shown if name == "data" else value

@@ -67,7 +67,7 @@ def parse(text: str, names: Mapping[str, str], *, aggregate: bool = False) -> Ex
     if not aggregate and (lower in names or (text.isidentifier() and lower not in _CLOCKS | _CONSTANTS)):
         return Expression(text, ("", ""), (names.get(lower, text),))
     parsed = _parse(text, aggregate)
-    if clock := next((name for name in parsed.gaps if name.lower() in _CLOCKS - names.keys()), None):
+    if clock := next((name for name in parsed.gaps if name.lower() in _CLOCKS and name.lower() not in names), None):
         return _refused(text, f"`{clock}`, which reads the machine's clock")
     return replace(parsed, gaps=tuple(names.get(name.lower(), name) for name in parsed.gaps))
 

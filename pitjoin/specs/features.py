@@ -5,7 +5,16 @@ from itertools import product
 from math import prod
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, Field, StrictBool, StrictFloat, StrictInt, StrictStr, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StrictBool,
+    StrictFloat,
+    StrictInt,
+    StrictStr,
+    model_validator,
+)
 
 from pitjoin.findings import nearest
 from pitjoin.specs.aggregates import AGGREGATES, named
@@ -15,7 +24,10 @@ from pitjoin.specs.sources import Source
 
 MOST_FEATURES = 10_000
 
-Scalar = StrictBool | StrictInt | StrictFloat | StrictStr
+Scalar = Annotated[
+    StrictBool | StrictInt | StrictFloat | StrictStr,
+    BeforeValidator(lambda value: value.item() if hasattr(value, "item") else value),  # NumPy's integers stay integers
+]
 By = Mapping[Text, Text] | Names
 """Column names that both sides share, or `{source column: feature name or decision column}`."""
 

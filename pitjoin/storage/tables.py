@@ -103,7 +103,7 @@ def read_table(data: Any, name: str, *, keys: Collection[str] = (), clocks: Coll
 def _open(request: Request) -> Table:
     options = request.options
     if not isinstance(options.data, str):
-        return _typed(request, read_frame(request))
+        return _digested(request, _typed(request, read_frame(request)))
     if options.is_url:
         return _open_url(request)
     folder = Path(options.data).expanduser().absolute()
@@ -114,13 +114,19 @@ def _open(request: Request) -> Table:
     return _open_local(request)
 
 
+def _digested(request: Request, table: Table) -> Table:
+    """With no file to stand for it, a table's fingerprint comes from the values that were loaded, in any order."""
+    digest = request.database.value(f"SELECT sum(hash(*COLUMNS(*))) FROM {table.sql}") or 0
+    return replace(table, fingerprint={**table.fingerprint, "digest": f"{digest % 2**64:016x}"})
+
+
 def _open_url(request: Request) -> Table:
     from pitjoin.storage.databases import read_postgres
     from pitjoin.storage.remote import Bucket, copy_files, read_delta
 
     scheme = request.options.data.partition("://")[0].lower()
     if scheme.partition("+")[0] in ("postgresql", "postgres"):
-        return _typed(request, read_postgres(request))
+        return _digested(request, _typed(request, read_postgres(request)))
     if scheme not in ("s3", "s3a"):
         raise request.refusal(f"cannot read {request.options.shown}", "a URL starts with postgresql:// or s3://")
     bucket = Bucket.at(request)
