@@ -1,12 +1,17 @@
 """A build that has to split and spill gives the same table as one that does not."""
 
+from datetime import datetime, timedelta
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import pitjoin as pj
 from pitjoin.engines import local, sizes
+from pitjoin.engines.shelf import Shelf
 from pitjoin.engines.sweep import room, splitting
+from pitjoin.storage.database import Database
 
 HOUR = 3_600_000_000
 AGGREGATES = ["count", "sum", "mean", "min", "std", "skew", "count_distinct", "median", "mode", "first", "last3"]
@@ -119,3 +124,35 @@ def test_a_value_that_fails_on_the_data_names_its_feature(cramp, engine, value):
 
     with pytest.raises(pj.PitjoinError, match=r"invalid-expression.*`bad`"):
         cramp(shop(features), engine=engine)
+
+
+@pytest.mark.parametrize("rows", [0, 10])
+def test_a_full_shelf_holds_no_memory_and_leaves_no_file(rows):
+    with Database() as database:
+        before = pa.total_allocated_bytes()
+        shelved = Shelf(database).put(pa.table({"n": pa.repeat(7, 1_000_000)}).slice(0, rows))
+        assert pa.total_allocated_bytes() - before < 1_000_000
+        assert shelved.read()["n"].to_pylist() == [7] * rows
+        del shelved
+        assert not list(database.folder.glob("loaded.*"))
+
+
+@pytest.mark.parametrize("engine", ["sql", "sweep"])
+@pytest.mark.parametrize("kind", [pa.timestamp("us"), pa.timestamp("ns"), pa.timestamp("ms", "UTC"), pa.date32()])
+def test_row_groups_that_no_decision_can_see_are_not_read(tmp_path, engine, kind):
+    """Their values are overwritten with noise, so reading one would fail."""
+    path, noon = tmp_path / "orders.parquet", datetime(2024, 1, 1, 12)
+    days = pa.array([noon + timedelta(days=day) for day in range(100)]).cast(kind, safe=False)
+    pq.write_table(pa.table({"at": days, "amount": range(100)}), path, row_group_size=20)
+    with path.open("r+b") as file:
+        for group in (0, 4):
+            chunk = pq.read_metadata(path).row_group(group).column(1)
+            file.seek(chunk.dictionary_page_offset)
+            file.write(b"\xff" * chunk.total_compressed_size)
+    at = pa.array([noon + timedelta(days=50)], pa.timestamp("us", getattr(kind, "tz", None)))
+    visits = pj.Source(name="visits", data=pa.table({"at": at}), event_time="at", lag="0s")
+    orders = pj.Source(name="orders", data=path, event_time="at", lag="0s")
+    spent = pj.Window(name="spent", source=orders, by=[], value="amount", aggregate="sum", window="2d")
+    decisions = pj.Decisions(source=visits, horizon="1d")
+    spec = pj.FeatureSet(name="shop", decisions=decisions, allowed_sources=["orders"], features=[spent])
+    assert pj.build(spec, engine=engine).to_arrow()["spent"].to_pylist() == [48 + 49]

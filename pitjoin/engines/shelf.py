@@ -29,7 +29,7 @@ class Shelf:
     def put(self, table: pa.Table) -> Shelved:
         size = table.nbytes
         self._room -= size
-        if self._room >= 0:
+        if self._room > 0:  # even an empty slice keeps its whole table in memory
             return Shelved(table.num_rows, size, lambda: table)
         with pa.OSFile(str(self._path), "ab") as file, pa.ipc.new_stream(file, table.schema) as writer:
             writer.write_table(table)

@@ -16,7 +16,7 @@ from pitjoin.engines.sweep.lookups import sweep
 from pitjoin.engines.sweep.matching import columns_read, key_types
 from pitjoin.engines.sweep.room import Room
 from pitjoin.engines.sweep.sorting import by_bucket
-from pitjoin.engines.sweep.stretches import needed, stretches
+from pitjoin.engines.sweep.stretches import needed, reach, stretches
 from pitjoin.planning.steps import ALWAYS, NEVER, Lookup
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.database import Database
@@ -25,33 +25,43 @@ PILES = 64
 MOST_BATCH_ROWS = 2**20
 
 
+class Pile(list[Shelved]):
+    """Tables in a file of their own, so that the disk is freed as the work goes on."""
+
+    def __init__(self, database: Database) -> None:
+        self._shelf = Shelf(database)
+
+    def put(self, table: pa.Table) -> None:
+        self.append(self._shelf.put(table))
+
+
 class Split:
     """Puts decisions and facts on disk in piles, by the hash of their key."""
 
     def __init__(self, database: Database, lookup: Lookup, progress: Progress) -> None:
-        self.database, self.lookup, self.shelf, self.progress = database, lookup, Shelf(database), progress
+        self.database, self.lookup, self.progress = database, lookup, progress
         self.room = Room.of(database, lookup)
         types = key_types(database, lookup)
         self._keys = list(types)
         self._pile = f"(hash({', '.join(f'{key}::{kind}' for key, kind in types.items()) or 0}) % {PILES})::INTEGER"
-        self._decisions: list[list[Shelved]] = [[] for _ in range(PILES)]
-        self._facts: list[list[Shelved]] = [[] for _ in range(PILES)]
+        self._decisions = {number: Pile(database) for number in range(PILES)}
+        self._facts = {number: Pile(database) for number in range(PILES)}
 
     def sweep(self, chunks: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """As `sweep` would give for each of `chunks`, none of which may be empty."""
         bounds, span = self._pile_decisions(chunks)
         self._pile_facts(span)
-        results: list[list[Shelved]] = [[] for _ in bounds[1:]]
+        results = [Pile(self.database) for _ in bounds[1:]]
         rounds = list(self._rounds())
         for number, piles in enumerate(rounds, 1):
             self.progress(f"sweeping part {number} of {len(rounds)}")
-            decisions = [shelved for pile in piles for shelved in self._decisions[pile]]
-            facts = [shelved for pile in piles for shelved in self._facts[pile]]
+            decisions = [shelved for pile in piles for shelved in self._decisions.pop(pile)]
+            facts = [shelved for pile in piles for shelved in self._facts.pop(pile)]
             for result in self._by_time(decisions, facts):
                 for chunk, (first, end) in enumerate(pairwise(np.searchsorted(view(result["position"]), bounds))):
-                    results[chunk].append(self.shelf.put(result[first:end]))
-        for pieces in results:
-            yield _by_position(stacked(piece.read() for piece in pieces)).drop_columns("position")
+                    results[chunk].put(result[first:end])
+        while results:
+            yield _by_position(stacked(piece.read() for piece in results.pop(0))).drop_columns("position")
 
     def _pile_decisions(self, chunks: Iterable[pa.Table]) -> tuple[list[int], tuple[int, int]]:
         """Returns the position at which each chunk starts, with the end of the last; and the span of their ticks."""
@@ -73,18 +83,18 @@ class Split:
             self._deal(facts, view(batch["pile"], np.int32), self._facts)
             self._schema = facts.schema
 
-    def _deal(self, table: pa.Table, numbers: Array, piles: list[list[Shelved]]) -> None:
+    def _deal(self, table: pa.Table, numbers: Array, piles: dict[int, Pile]) -> None:
         order, starts = by_bucket(numbers, np.arange(PILES, dtype=np.uint8), PILES)
         dealt = pc.take(table, order, boundscheck=False)
-        for pile, (first, end) in zip(piles, pairwise(starts), strict=True):
+        for pile, (first, end) in zip(piles.values(), pairwise(starts), strict=True):
             if first < end:
-                pile.append(self.shelf.put(dealt[first:end]))
+                pile.put(dealt[first:end])
 
     def _rounds(self) -> Iterator[list[int]]:
         """Groups of piles that fit together."""
         piles: list[int] = []
         filled = 0
-        for pile, (decisions, facts) in enumerate(zip(self._decisions, self._facts, strict=True)):
+        for pile, (decisions, facts) in enumerate(zip(self._decisions.values(), self._facts.values(), strict=True)):
             size = needed(self.room, decisions, facts)
             if piles and filled + size > self.room.size:
                 yield piles
@@ -96,9 +106,12 @@ class Split:
 
     def _by_time(self, decisions: Sequence[Shelved], facts: Sequence[Shelved]) -> Iterator[pa.Table]:
         """Results with their `position`, in its order."""
-        for earliest, latest in stretches(self.lookup, self.room, decisions, facts):
+        spans = list(stretches(self.lookup, self.room, decisions, facts))
+        reaches = [reach(self.lookup, each.read()) if len(spans) > 1 else (ALWAYS, NEVER) for each in facts]
+        for earliest, latest in spans:
             rows = _by_position(stacked(_between(each.read(), earliest, latest) for each in decisions))
-            result = sweep(self.database, self._over(facts), rows.drop_columns("position"))
+            seen = [each for each, (a, b) in zip(facts, reaches, strict=True) if a <= latest and earliest <= b]
+            result = sweep(self.database, self._over(seen), rows.drop_columns("position"))
             yield result.append_column("position", rows["position"])
 
     def _over(self, facts: Sequence[Shelved]) -> Lookup:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from pitjoin.engines.shelf import Shelved
 from pitjoin.engines.sweep.arrays import Array, view
@@ -43,6 +44,13 @@ def stretches(
         latest = int(cuts[first]) - 1 if first < len(cuts) else NEVER
         yield earliest, latest
         earliest = latest + 1
+
+
+def reach(lookup: Lookup, facts: pa.Table) -> tuple[int, int]:
+    """No decision outside these two ticks sees any of the facts."""
+    event, windows = view(facts["event"]), [measure.window for measure in lookup.measures]
+    first = int(view(facts["opens"]).min()) if lookup.delay is None else int(event.min()) + lookup.delay
+    return first, NEVER if None in windows else int(event.max()) + max(window or 0 for window in windows)
 
 
 def _intervals(lookup: Lookup, facts: Sequence[Shelved]) -> tuple[Array, Array]:
