@@ -41,7 +41,7 @@ def test_every_public_name_field_and_aggregate_is_documented():
 
 def test_every_finding_code_is_documented():
     modules = [path for path in (ROOT / "pitjoin").rglob("*.py") if path.parent.name in ("rules", "checks", "audits")]
-    modules += [ROOT / "pitjoin/findings.py", ROOT / "pitjoin/planning/binding.py"]
+    modules += [ROOT / "pitjoin/findings.py", *(ROOT / "pitjoin/planning").glob("*.py")]
     calls = [node for path in modules for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))]
     texts = {node.value for node in calls if isinstance(node, ast.Constant) and isinstance(node.value, str)}
     codes = {text for text in texts if re.fullmatch(r"[a-z]+(-[a-z]+)+", text)} - {"as-of", "time-ordered"}

@@ -19,6 +19,7 @@ from pitjoin.engines.protocol import Ledger, Progress, Rows, Runner
 from pitjoin.findings import Finding, PitjoinError, errors, nearest, unusable
 from pitjoin.planning.binding import Binding
 from pitjoin.planning.decision_rows import DecisionRows, Request
+from pitjoin.planning.fitting import fit, moment_misfits
 from pitjoin.planning.plan import Plan
 from pitjoin.planning.readings import AS_OF, Reading
 from pitjoin.planning.schedules import calendar
@@ -62,7 +63,7 @@ class Job:
         self.sizes = {source: table.rows for source, table in opened.items()}
         types = {source: table.types for source, table in opened.items()}
         self.binding = Binding(self.resolved, types, {s: table.untyped for s, table in opened.items()}, database.types)
-        self.binding.check(self.faults)
+        fit(self.binding, self.faults)
         self.request = Request()
         self._unscored: set[Node] = set()
         if self.runnable:
@@ -168,7 +169,9 @@ class Job:
         when = None if at is None else decision_moment(at, zoned=binding.ticks.zoned)
         if when:
             own = resolved.timed(self.spec.decisions.source)
-            self.faults.add((resolved.decisions[0], fault) for fault in binding.check_moment(when, own, "an `at`"))
+            self.faults.add(
+                (resolved.decisions[0], fault) for fault in moment_misfits(binding.ticks, when, own, "an `at`")
+            )
         self.request = Request(at=when)
         if self.scored_table:
             zone, deciding = (

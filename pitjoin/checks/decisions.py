@@ -22,6 +22,7 @@ class _Question:
     node: Node
     condition: str
     fault: Fault
+    """Its message is completed with the number of rows."""
     shown: tuple[str, ...]
     """The columns to show of a row that meets the condition."""
     of_all: bool = False
@@ -41,7 +42,8 @@ def decision_rows(inspection: Inspection) -> Found:
         total = totals.get(question.condition, 0)
         if total and (not question.of_all or total == inspection.ledger.rows):
             found = _evidence(inspection, question, total)
-            yield question.node, found.of(replace(question.fault, says=question.fault.says.replace("\0", str(found))))
+            says = question.fault.says + ("" if question.of_all else f" on {found}")
+            yield question.node, found.of(replace(question.fault, says=says))
 
 
 def _evidence(inspection: Inspection, question: _Question, total: int) -> Evidence:
@@ -55,22 +57,20 @@ def _evidence(inspection: Inspection, question: _Question, total: int) -> Eviden
 
 def _about_times(rows: DecisionRows) -> Iterator[_Question]:
     node, event = rows.binding.resolved.decisions[0], columns_of(rows.event)
-    fault = Fault(
-        "missing-decision-time", "is NULL or infinite on \0", "fill it in, or leave those rows out with `where`"
-    )
+    fault = Fault("missing-decision-time", "is NULL or infinite", "fill it in, or leave those rows out with `where`")
     yield _Question(node, all_of([rows.chosen, "t IS NULL"]), fault, columns_of(rows.time))
     if rows.ticks.nanoseconds:
-        says = "is outside 1678 to 2261, the years that can be compared with nanosecond times, on \0"
+        says = "is outside 1678 to 2261, the years that can be compared with nanosecond times,"
         fault = Fault("missing-decision-time", says, "leave those rows out with `where`")
         yield _Question(node, all_of([rows.chosen, f"abs(t) >= {_FURTHEST_NANOSECOND}"]), fault, columns_of(rows.time))
     if rows.event and rows.event != rows.time:
-        says = f"is before the row's own event time, `{rows.event.text}`, on \0"
+        says = f"is before the row's own event time, `{rows.event.text}`,"
         fault = Fault(
             "decided-on-future", says, "a row cannot be decided before it exists: decide later, or filter with `where`"
         )
         yield _Question(node, all_of([rows.chosen, "t IS NOT NULL", "(event <= t) IS NOT TRUE"]), fault, event)
     if rows.versioned:
-        says = "meets versions of one record that arrived together and differ, on \0"
+        says = "meets versions of one record that arrived together and differ,"
         fault = Fault("ambiguous-tie", says, "give the source a `tie_break` that puts them in order")
         yield _Question(node, all_of([rows.chosen, "contested"]), fault, columns_of(*rows.table.record))
 
@@ -85,7 +85,7 @@ def _about_reads(rows: DecisionRows) -> Iterator[_Question]:
             shown = (read.column, *columns_of(*rows.table.clock_times([read.column])))
             unknown = all_of([None if node.kind == "where" else rows.chosen, "t IS NOT NULL", f"NOT ({known})"])
             if node.kind in ("time", "where"):
-                says = f"reads `{read.column}`, which is not yet written at the decision on \0"
+                says = f"reads `{read.column}`, which is not yet written at the decision"
                 help = "choose and time the decisions only by what is known when they are made"
                 yield _Question(node, unknown, Fault("decided-on-future", says, help, (str(read),)), shown)
             elif not rows.request.scoring:
@@ -108,8 +108,6 @@ def _about_midnights(inspection: Inspection) -> Iterator[_Question]:
     for clock, node in readers.items():
         if clock.at and clock.at != rows.time and all_midnight(inspection, rows.table, clock.at, rows.relation):
             known = f"later({rows.tick(clock.at)}, {rows.ticks.span(clock.lag)})"
-            says = (
-                f"waits for `{clock.at.text}`, which is always midnight and may stand for whole days; it matters on \0"
-            )
+            says = f"waits for `{clock.at.text}`, which is always midnight and may stand for whole days; it matters"
             condition = all_of([rows.chosen, f"{known} <= t", f"t < later({known}, {day - 1})"])
             yield _Question(node, condition, Fault("ambiguous-grain", says, GRAIN_HELP), clock.at.columns)

@@ -96,7 +96,7 @@ class DecisionRows:
         """A `Column` or a kept column."""
         if node.indicator:
             return Typed(all_of(self.known(name, node) for name in columns_of(node.value)), "BOOLEAN")
-        value = self.binding.value(self.table, node.value or Expression("", ("NULL",), ()), self.stood(node))
+        value = self.binding.value(self.table, node.expression, self.stood(node))
         return self.binding.defaulted(node, value)
 
     @property

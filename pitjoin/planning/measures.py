@@ -10,7 +10,7 @@ from pitjoin.planning.templates import all_of
 from pitjoin.planning.types import Typed
 from pitjoin.rules.nodes import Node
 from pitjoin.specs.aggregates import AGGREGATES, Aggregate
-from pitjoin.specs.expressions import ONLY, ORDER, Expression
+from pitjoin.specs.expressions import ONLY, ORDER
 from pitjoin.specs.quoting import identifier
 
 COUNT = AGGREGATES["count"]
@@ -85,7 +85,7 @@ class Measures:
         return aggregate, self._value(value.sql, conditions)
 
     def _custom(self, node: Node) -> Aggregate:
-        own = node.value or Expression("", ("NULL",), ())
+        own = node.expression
         escaped = replace(own, pieces=tuple(piece.replace("$", "$$") for piece in own.pieces))
         values = {name: self._value(self.facts.stood(name)) for name in own.columns}
         order = f"row($sequence, {', '.join(values.values()) or 0})"

@@ -110,6 +110,11 @@ class Node:
         return self.source or self.row
 
     @property
+    def expression(self) -> Expression:
+        """`value`, or NULL for a node that has none."""
+        return self.value or Expression("NULL", ("NULL",), ())
+
+    @property
     def event(self) -> Expression | None:
         return self.own_event or self.table.event
 
