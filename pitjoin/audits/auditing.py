@@ -18,6 +18,7 @@ from pitjoin.planning.types import Typed
 from pitjoin.rules.nodes import DECISION_TIME, LABEL_KNOWN_AT
 from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.specs.quoting import identifier
+from pitjoin.storage.headers import joined
 from pitjoin.storage.tables import open_table
 
 _POSITION = "\0row"
@@ -72,7 +73,7 @@ def _read(
     texts = [name for name in ours if job.binding.types.get(name) == "VARCHAR"]
     kept = [theirs[name] for name in (*ids, *texts) if name != DECISION_TIME]
     data = data.to_arrow() if isinstance(data, Built) else data
-    table = open_table(job.database, data, "the audited table", keys=kept, clocks=times)
+    table = open_table(job.database, data, "the audited table", keys=kept, clocks=times, named=theirs.values())
     present = {name.lower(): name for name in table.columns}
     if times[0] not in present and times[0] == DECISION_TIME and times[-1] in present:
         theirs[DECISION_TIME] = times[-1]
@@ -89,10 +90,12 @@ def _read(
 
 def _ignored(ignore: Collection[str], names: Sequence[str]) -> set[str]:
     ignore = [ignore] if isinstance(ignore, str) else ignore
-    for name in ignore:
-        if name.lower() not in map(str.lower, names):
+    known = set(map(str.lower, names))
+    spelled = {name: name.lower() if name.lower() in known else joined(name) for name in ignore}
+    for name, lower in spelled.items():
+        if lower not in known:
             raise unusable(f"`ignore` names `{name}`, which is in neither the table nor the spec", nearest(name, names))
-    return {name.lower() for name in ignore}
+    return set(spelled.values())
 
 
 def _unpaired(found: pa.Table, rebuilt: pa.Table, places: Places) -> Iterator[Finding]:

@@ -35,7 +35,7 @@ class Rewinder:
                 opened.untyped,
                 [time.column.lower() for time in (source.event, source.arrival) if time and time.column],
             )
-            opened = open_table(database, source.spec, source.name, keys=keys, clocks=times)
+            opened = open_table(database, source.spec, source.name, keys=keys, clocks=times, named=opened.columns)
         self.whole = database.arrow(f"FROM {opened.sql}")
         self.clocked = [name for name, timing in source.timings.items() if timing.after_row or timing.undatable]
         self.labels = self._label_columns() if source is job.resolved.row else []

@@ -29,13 +29,22 @@ class Finished:
 
     @classmethod
     def open(
-        cls, database: Database, data: Any, name: str, clocks: Iterable[str | None] = (), keys: Collection[str] = ()
+        cls,
+        database: Database,
+        data: Any,
+        name: str,
+        clocks: Iterable[str | None] = (),
+        keys: Collection[str] = (),
+        named: Iterable[str | Sequence[str] | None] = (),
     ) -> Self:
+        """`named` are the other columns that the caller will ask for, each as `columns` takes them."""
         if isinstance(data, Built):
             if data.path and read_manifest(data.path) == data.manifest:
                 return cls(database, open_table(database, Data(data=data.path, format="parquet"), name), data.manifest)
             return cls(database, open_table(database, data.to_arrow(), name), data.manifest)
-        table = open_table(database, data, name, keys=keys, clocks=[clock.lower() for clock in clocks if clock])
+        times = [clock.lower() for clock in clocks if clock]
+        others = [column for names in named for column in _listed(names)]
+        table = open_table(database, data, name, keys=keys, clocks=times, named=others)
         return cls(database, table, read_manifest(table.files[0]) if table.files else None)
 
     def playing(self, role: str) -> list[str]:
@@ -53,7 +62,7 @@ class Finished:
         raise unusable(f"the table has no column `{name}`", nearest(name, self.table.columns))
 
     def columns(self, names: str | Sequence[str] | None) -> list[str]:
-        return [self.column(name) for name in ([names] if isinstance(names, str) else names or ())]
+        return [self.column(name) for name in _listed(names)]
 
     def chosen(self, name: str | None, role: str) -> str | None:
         """The column that the user names, or else the one in that role."""
@@ -73,6 +82,10 @@ class Finished:
                 first, last = np.searchsorted(rows, [start, start + len(batch)])
                 yield pa.table(batch if last - first == len(batch) else batch.take(rows[first:last] - start))
                 start += len(batch)
+
+
+def _listed(names: str | Sequence[str] | None) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names or ()
 
 
 def entities(table: pa.Table) -> Rows:

@@ -41,7 +41,7 @@ def screen(
     Those columns and `ids` are kept out of the model, which is `estimator` or else boosted trees.
     """
     with Database() as database:
-        finished = Finished.open(database, table, "table", (time, known_at))
+        finished = Finished.open(database, table, "table", (time, known_at), named=(label, group, ids))
         parts = _Parts.of(finished, label, time, known_at, group, ids)
         positions, target, sampled = _sample(finished, parts, estimator)
         sample = finished.read(finished.table.columns, positions)

@@ -29,7 +29,8 @@ class Served:
         self.inputs = needs.wanted | {DECISION_TIME}
         """The decision table's columns that the spec reads, in lower case."""
         with Database() as database:
-            opened = Finished.open(database, log, "log", (time, DECISION_TIME, *needs.clocks), needs.keys)
+            clocks = (time, DECISION_TIME, *needs.clocks)
+            opened = Finished.open(database, log, "log", clocks, needs.keys, (*self.features, *self.inputs))
             self.log = opened.read(opened.table.columns)
             self._names = {name.lower(): name for name in self.log.column_names}
             self._time = opened.column(time) if time else self._names.get(DECISION_TIME)

@@ -53,7 +53,7 @@ def skew(
     served = Served(checked(spec), log, time)
     times = instants(pa.table({DECISION_TIME: served.times}), DECISION_TIME)
     training, trained_at = _training(served, train, times.min())
-    names = _compared(served, training, [ignore] if isinstance(ignore, str) else ignore, time)
+    names = _compared(served, training, [ignore] if isinstance(ignore, str) else ignore)
     calendar = _Calendar.of(times, trained_at, period)
     columns, findings = {}, []
     for name in names:
@@ -72,7 +72,7 @@ def _training(served: Served, train: Any, start: Any) -> tuple[pa.Table, Times]:
         table = table.filter(earlier) if earlier.sum() >= FEWEST_EARLIER_ROWS else table
         return table, instants(table, DECISION_TIME)
     with Database() as database:
-        opened = Finished.open(database, train, "train", served.time_names)
+        opened = Finished.open(database, train, "train", served.time_names, named=_accounted(served))
         table = opened.read(opened.table.columns)
     if not table.num_rows:
         raise unusable("the training table has no rows")
@@ -80,18 +80,16 @@ def _training(served: Served, train: Any, start: Any) -> tuple[pa.Table, Times]:
     return table, instants(table, time) if time else np.full(table.num_rows, start)
 
 
-def _compared(served: Served, training: pa.Table, ignore: Sequence[str], time: str | None) -> list[str]:
+def _accounted(served: Served) -> set[str]:
+    """The columns that the spec makes or reads, in lower case."""
+    label = [served.spec.label.name] if served.spec.label else []
+    names = (*served.features, *served.inputs, *served.spec.decisions.keep, *served.time_names, *label, LABEL_KNOWN_AT)
+    return set(map(str.lower, names))
+
+
+def _compared(served: Served, training: pa.Table, ignore: Sequence[str]) -> list[str]:
     """The spec's features, and whatever else the model was trained on."""
-    spec = served.spec
-    others = (
-        *served.features,
-        *served.inputs,
-        *spec.decisions.keep,
-        LABEL_KNOWN_AT,
-        time,
-        spec.label and spec.label.name,
-    )
-    accounted = {name.lower() for name in others if name}
+    accounted = _accounted(served)
     names = [*served.features, *(name for name in training.column_names if name.lower() not in accounted)]
     for name in ignore:
         if name.lower() not in map(str.lower, names):

@@ -51,9 +51,9 @@ class TimeSplit(BaseCrossValidator):  # type: ignore[misc]
         self.n_splits, self.test_size, self.at, self.gap, self.group = n_splits, test_size, at, gap, group
         if n_splits < 1 or (test_size is not None and not 0 < test_size * n_splits < 1):
             raise unusable("`n_splits` must be 1 or more, and `test_size` a share between 0 and 1 / `n_splits`")
-        self._clock_names = time, known_at
+        self._clock_names, self._other_names = (time, known_at), (label, group)
         with Database() as database:
-            finished = Finished.open(database, table, "table", self._clock_names)
+            finished = Finished.open(database, table, "table", self._clock_names, named=self._other_names)
             time = finished.chosen(time, "decision_time")
             if time is None:
                 raise unusable("the table does not say when each row was decided", "name that column with `time`")
@@ -95,7 +95,7 @@ class TimeSplit(BaseCrossValidator):  # type: ignore[misc]
         left_out = len(labelled) - timely, timely - len(earlier) - len(later), len(everything) - len(labelled)
         files = SplitFiles(cuts[-1].item(), Path(train), Path(test), len(earlier), len(later), *left_out)
         with Database() as database:
-            finished = Finished.open(database, self._table, "table", self._clock_names)
+            finished = Finished.open(database, self._table, "table", self._clock_names, named=self._other_names)
             if finished.table.fingerprint != self._fingerprint:
                 raise unusable("the table has changed since the split was made", "make the split again")
             write_sides(finished, files, earlier, later)

@@ -30,15 +30,18 @@ def matches(cells: Sequence[str], expected: Collection[str]) -> int:
 
 
 def column_names(cells: Sequence[str], expected: Collection[str]) -> list[str]:
-    """Names without their padding. `Event Time` is `event_time`, if that is expected and not there otherwise.
+    """Names without their padding. `Event Time` is `event_time`, if only that is expected, and is not there.
 
     >>> column_names([" id ", "", "Event Time"], {"event_time"})
     ['id', 'column2', 'event_time']
     """
     names = [cell if cell.lower() in expected else cell.strip() for cell in cells]
     absent = set(expected) - {name.lower() for name in names}
-    joined = [re.sub(r"[\s-]+", "_", name.lower()) for name in names]
     return [
-        snake if snake in absent else name or f"column{position}"
-        for position, (name, snake) in enumerate(zip(names, joined, strict=True), 1)
+        joined(name) if joined(name) in absent and name.lower() not in expected else name or f"column{position}"
+        for position, name in enumerate(names, 1)
     ]
+
+
+def joined(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name.lower())

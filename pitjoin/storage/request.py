@@ -26,11 +26,12 @@ class Request:
     keys: frozenset[str]
     clocks: frozenset[str]
     between: Mapping[str, Range]
+    named: frozenset[str] = frozenset()
 
     @property
     def expected(self) -> frozenset[str]:
         """Every name that the caller hopes to find."""
-        return (self.wanted or frozenset()) | self.keys | self.clocks
+        return (self.wanted or frozenset()) | self.keys | self.clocks | self.named
 
     def wants(self, column: str) -> bool:
         return self.wanted is None or column.lower() in self.expected

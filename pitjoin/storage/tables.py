@@ -73,18 +73,21 @@ def open_table(
     keys: Collection[str] = (),
     clocks: Collection[str] = (),
     between: Mapping[str, Range] | None = None,
+    named: Collection[str] = (),
 ) -> Table:
     """Opens a `Data`, a `Source`, or anything that their `data` takes; `name` is for messages.
 
     The hints hold lower-case names, some of which may not be columns. Only `wanted` columns need be loaded. `keys`
     keep every letter, and `clocks` become dates or timestamps. A server or remote file may leave out the rows in which
     a column of `between` is outside its range; either end may be None, and a day or two is added to both for zones.
+    A header such as `Event Time` takes its name from any hint, or from `named`, which does nothing else.
     """
     options = data if isinstance(data, Data) else Data(data=data)
     hints = None if wanted is None else frozenset(wanted), frozenset(keys), frozenset(clocks)
-    request = Request(database, options, name, *hints, between or {})
+    request = Request(database, options, name, *hints, between or {}, frozenset(map(str.lower, named)))
     settings = repr([getattr(options, option) for option in Data.model_fields if option != "data"])
-    same = options.data if options.is_url else options.identity, settings, hints, frozenset(request.between.items())
+    asked = hints, request.named, frozenset(request.between.items())
+    same = options.data if options.is_url else options.identity, settings, asked
     if same not in database.opened:
         with _explained(request):
             database.opened[same] = _open(request), options  # holding `options` keeps an object's id its own
