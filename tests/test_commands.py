@@ -141,6 +141,12 @@ def test_init_says_how_to_settle_one_tables_dates(pitjoin):
     assert Path("features.py").read_text(encoding="utf-8").count("time_format") == 1
 
 
+def test_rows_to_score_that_have_no_time_are_pointed_to_at(pitjoin):
+    write("today.csv", "id,card\n1,1\n")
+    done = pitjoin("build", FILE, "-o", "score.parquet", "--decisions", "today.csv")
+    assert (done.status, "or give `at`" in done.err) == (1, True)
+
+
 def test_build_decides_every_row_at_one_time(pitjoin):
     assert pitjoin("build", FILE, "-o", "then.parquet", "--at", "2024-01-05T00:00:00", "--json").json()["ok"]
     assert pitjoin("build", FILE, "-o", "now.parquet", "--at", "now").status == 0
@@ -215,7 +221,9 @@ def test_github_gets_an_annotation_on_the_offending_line(pitjoin, monkeypatch, t
         ("    features=[", '    features=["amount",', 4, "FeatureSet `features[0]` must be a feature"),
         ("source=pay, by", "source=paid, by", 9, "NameError: name 'paid' is not defined"),
         ('name="fraud",', 'name="fraud" if,', 5, "SyntaxError"),
-        ("pj.Window", "pj.Windows", 9, "has no attribute 'Windows'"),
+        ("pj.Window", "pj.Windows", 9, "pitjoin has no `Windows`\n  --> {place}\n  help: did you mean `Window`?"),
+        ('"sum"', '"avg"', 9, "did you mean `mean`?"),
+        ("source=pay, by", 'source="pay", by', 9, "Window `source` must be a `Source`"),
         ("\n\n", "\nimport json; json.loads('x')\n", 2, "JSONDecodeError"),
         ("\n\n", "\nraise SystemExit(0)\n", 2, "exits while it is being loaded"),
     ],

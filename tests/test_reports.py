@@ -197,3 +197,14 @@ def test_three_hundred_features_fit_the_page(notebook):
     assert len(notebook["charts"]) == 4
     assert min(notebook["charts"]) > 100
     assert (notebook["clipped"], notebook["overflow"]) == ([], 0)
+
+
+def test_features_that_lack_one_sources_lag_share_a_paragraph():
+    reads = [("a", "orders"), ("b", "visits"), ("c", "orders")]
+    findings = [
+        Finding("missing-lag", f"{name} reads {source}", f"time {source}", file="f.py", line=line)
+        for line, (name, source) in enumerate(reads, 1)
+    ]
+    _, orders, visits = Sample((Findings(findings),)).to_text().split("\n\n")
+    assert orders == f"{findings[0]}\n  also, at line 3: c reads orders"
+    assert visits == str(findings[1])

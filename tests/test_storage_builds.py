@@ -115,6 +115,13 @@ def test_build_refuses_to_write_over_its_source(here):
     assert (here / "events.csv").read_bytes() == before
 
 
+def test_build_does_not_write_parquet_under_another_formats_name(here):
+    (here / "notes.csv").write_text("mine")
+    with pytest.raises(pj.PitjoinError, match="written as Parquet"):
+        pj.build(spec("decisions.csv", "events.csv"), "notes.csv")
+    assert (here / "notes.csv").read_text() == "mine"
+
+
 def test_source_that_changes_during_a_build_leaves_the_old_output(here):
     def append(stage):
         with (here / "events.csv").open("a") as file:

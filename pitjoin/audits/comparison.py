@@ -60,7 +60,10 @@ class Comparison(Report):
 
     def blocks(self) -> Iterator[Block]:
         yield Findings(self.findings)
-        rows = [[name, f"{gap.share:.1%}", gap.mean, gap.largest, gap.unknown] for name, gap in self.features.items()]
+        rows = [
+            [name, f"{gap.share:.1%}", gap.mean or "", gap.largest or "", f"{gap.unknown:,}"]
+            for name, gap in self.features.items()
+        ]
         header = ["feature", "rows that differ", "mean gap", "largest gap", "not yet known"]
         yield Grid(f"Over {len(self.as_of):,} decisions", header, rows)
         yield from worst_rows(self.features, "naive")

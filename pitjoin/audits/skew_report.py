@@ -66,21 +66,24 @@ class Skew(Report):
 
     @property
     def title(self) -> str:
-        return f"Serving skew of {self.name}"
+        return f"Serving skew of `{self.name}`"
 
     @property
     def ok(self) -> bool:
         return not errors(self.findings)
 
     def blocks(self) -> Iterator[Block]:
+        periods = f"{len(self.periods):,} period{'s' * (len(self.periods) != 1)}"
         yield Paragraph(
-            f"{self.rows:,} served rows in {len(self.periods):,} period(s) of {spell(self.period)}, against the same "
+            f"{self.rows:,} served rows in {periods} of {spell(self.period)}, against the same "
             f"rows rebuilt and {self.training_rows:,} training rows. "
             + ("Nothing is past a threshold." if self.ok else "Serving does not match training.")
         )
         yield Findings(self.findings)
         header = ("column", "share that differs", "shift", "blank", "blank in training", "since")
         yield Grid("Columns", header, [(name, *_cells(column)) for name, column in self.columns.items()])
+        if any(c.shift and not c.shift.past and c.shift.overall > self.limits.shift for c in self.columns.values()):
+            yield Paragraph("A shift with no finding is within what sampling, or training's own periods, can explain.")
         yield from self._chart("mismatch", "Served values that differ from rebuilt ones", "share of rows")
         yield from self._chart("shift", "Shift from training", "population stability index")
         yield from self._chart("blanks", "Blank served values", "share of rows")

@@ -15,9 +15,8 @@ from pitjoin.audits.roles import Finished
 from pitjoin.findings import unusable
 from pitjoin.reports.blocks import Block, Grid, Paragraph
 from pitjoin.reports.report import Report
-from pitjoin.storage.files import format_by_name
 from pitjoin.storage.manifest import as_metadata
-from pitjoin.storage.writing import replacing, write_parquet
+from pitjoin.storage.writing import check_parquet_name, replacing, write_parquet
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,7 +47,7 @@ class SplitFiles(Report):
             ("left out: no label", self.unlabelled),
         ]
         yield Paragraph("Every training label was known before the first test decision.")
-        yield Grid("Rows", ("where", "rows"), [row for row in rows if row[1]])
+        yield Grid("Rows", ("where", "rows"), [(where, f"{count:,}") for where, count in rows if count])
 
     def summary(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -59,8 +58,7 @@ def write_sides(table: Finished, files: SplitFiles, train: Rows, test: Rows) -> 
     if os.path.realpath(files.train.expanduser()) == os.path.realpath(files.test.expanduser()):
         raise unusable(f"{files.train} is named for both the training and the test rows", "give two files")
     for path in (files.train, files.test):
-        if format_by_name(path) not in ("parquet", None):
-            raise unusable(f"the split is written as Parquet, so {path} is the wrong name", "end it in .parquet")
+        check_parquet_name(path)
     inputs = table.table.inputs
     with replacing(files.train, inputs) as earlier, replacing(files.test, inputs) as later:
         _write_side(table, earlier, train, {"side": "train", "cut": str(files.cut)})

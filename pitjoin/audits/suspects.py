@@ -106,7 +106,7 @@ class Screen(Report):
 
     @property
     def title(self) -> str:
-        return f"Screen of {len(self.columns):,} columns against {self.label}"
+        return f"Screen of {len(self.columns):,} columns against `{self.label}`"
 
     @property
     def floor(self) -> float:

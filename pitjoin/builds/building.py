@@ -19,7 +19,7 @@ from pitjoin.engines.protocol import Progress
 from pitjoin.engines.spark.session import session_for
 from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.storage.manifest import as_metadata
-from pitjoin.storage.writing import replacing, write_parquet
+from pitjoin.storage.writing import check_parquet_name, replacing, write_parquet
 
 
 def build(
@@ -59,6 +59,7 @@ def build(
             recorded = manifest(job, tally.schema, tally.rows, tally.filled)
             return Built(recorded, None, job.findings, time.perf_counter() - began, lambda: table)
         with replacing(path, job.inputs) as temporary:
+            check_parquet_name(path)
             tally = _Tally(result_parts(*job.run_checked()))
             if progress:
                 progress("writing")

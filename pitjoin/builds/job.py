@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date
 from itertools import groupby
 from pathlib import Path
@@ -194,6 +195,9 @@ class Job:
         rows = DecisionRows(self.nodes, self.binding, AS_OF, self.request)
         for node in rows.nodes:
             faults = list(scored.faults(self._ask_scored, rows, node))
+            if node.kind == "time" and not self.request.at and set(columns_of(node.value)) - set(scored.names):
+                advice = "add it, or give `at`, one time for every row"
+                faults = [replace(f, help=f"{advice}; {f.help}") if f.code == "unknown-column" else f for f in faults]
             if faults and node.kind == "Label":
                 self._unscored.add(node)
             else:

@@ -49,6 +49,8 @@ def as_findings(error: BaseException) -> list[Finding]:
         case SystemExit():
             advice = 'put what should run only as a script under `if __name__ == "__main__":`'
             findings = [Finding(UNUSABLE, "the file exits while it is being loaded", advice)]
+        case AttributeError(name=str(name)) if error.obj is sys.modules["pitjoin"]:
+            findings = [Finding(UNUSABLE, f"pitjoin has no `{name}`", nearest(name, dir(error.obj)))]
         case OSError() if error.strerror and error.filename:
             findings = [Finding(UNUSABLE, f"{error.filename}: {error.strerror}", "")]
         case _:
@@ -102,5 +104,8 @@ def _invalid(model: str, details: "ErrorDetails") -> Finding:
             f"{model} `{field}` must be {kinds}",
             "in JSON, its `kind` says which" * (details["type"] != "model_attributes_type"),
         )
+    if details["type"] == "model_type":
+        kind = details["ctx"]["class_name"]
+        return Finding(UNUSABLE, f"{model} `{field}` must be a `{kind}`", f"pass the result of pj.{kind}(...)")
     message = details["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     return Finding(UNUSABLE, f"{model} `{field}`: {message}" if field else f"{model}: {message}", "")

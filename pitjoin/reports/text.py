@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from io import StringIO
 
+from pitjoin.findings import Finding
 from pitjoin.reports.blocks import Block, Findings, Grid, Heading, Paragraph
 from pitjoin.reports.values import is_figure, located, printable, shown
 
@@ -20,9 +21,20 @@ def _sections(blocks: Iterable[Block], width: int) -> Iterator[str]:
             case Heading(text) | Paragraph(text):
                 yield printable(text)
             case Findings(findings):
-                yield from (printable(str(located(finding))) for finding in findings)
+                yield from map(printable, _paragraphs(map(located, findings)))
             case Grid(page_only=False) if block.rows:
                 yield f"{shown(block.title)}\n{_grid(block, width)}".lstrip("\n")
+
+
+def _paragraphs(findings: Iterable[Finding]) -> Iterator[str]:
+    """One missing lag rejects every feature that reads its source, so those findings share a paragraph."""
+    groups: dict[object, list[Finding]] = {}
+    for index, finding in enumerate(findings):
+        shares = finding.code == "missing-lag" and finding.line and not finding.samples
+        groups.setdefault((finding.file, finding.help) if shares else index, []).append(finding)
+    for first, *others in groups.values():
+        also = [f"  also, at line {other.line}: {other.message}" for other in others]
+        yield "\n".join([str(first), *also])
 
 
 def _grid(grid: Grid, width: int) -> str:

@@ -102,6 +102,8 @@ def _measure(node: Node, value: str) -> str:
     words = node.aggregate.english
     if node.aggregate.takes == "time":
         return f"the {words} {f'row with a {value}' if node.value else 'row'}"
+    if node.aggregate.name == "count" and node.value:
+        return f"the {words} of rows with a {value}"
     joint = " of" if node.aggregate.gives in ("total", "float") or node.aggregate.name == "count" else ""
     return f"the {words}{joint} {value}" + (f" (half-life {spell(node.half_life)})" if node.half_life else "")
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Annotated, Any
@@ -57,9 +58,10 @@ def moment(when: object) -> date:
     """A date, or a date and time. ISO text with no time stays a date."""
     if isinstance(when, date):
         return when
-    if not isinstance(when, str):
-        raise ValueError(f'{when!r:.60} is not a time: write one like "2024-03-01" or "2024-03-01T12:00:00"')
-    return date.fromisoformat(when) if len(when) <= len("2024-03-01") else datetime.fromisoformat(when)
+    if isinstance(when, str):
+        with suppress(ValueError):
+            return date.fromisoformat(when) if len(when) <= len("2024-03-01") else datetime.fromisoformat(when)
+    raise ValueError(f'{when!r:.60} is not a time: write one like "2024-03-01" or "2024-03-01T12:00:00"')
 
 
 def _listed(names: Any) -> Any:

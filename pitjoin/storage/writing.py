@@ -85,6 +85,12 @@ def _failure(path: str | os.PathLike[str], error: Exception) -> PitjoinError:
     return unusable(f"cannot write {path}: {getattr(error, 'strerror', None) or reason(error)}", "write elsewhere")
 
 
+def check_parquet_name(path: str | os.PathLike[str]) -> None:
+    """Readers go by the extension, so they could not open a Parquet file that has another format's."""
+    if format_by_name(Path(path)) not in ("parquet", None):
+        raise unusable(f"the table is written as Parquet, so {path} is the wrong name", "end it in .parquet")
+
+
 def write_parquet(
     path: Path, schema: pa.Schema, parts: Iterable[pa.Table], metadata: Callable[[], Mapping[str, str]]
 ) -> None:
