@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from pitjoin.audits.differences import Mask, Places, differs, pair, rounding
-from pitjoin.audits.gaps import Gap
+from pitjoin.audits.gaps import Gap, measure_gaps
 from pitjoin.audits.mistakes import mistakes
 from pitjoin.audits.verdicts import Audit, Verdict
 from pitjoin.builds.built import Built
@@ -116,17 +116,17 @@ def _unpaired(found: pa.Table, rebuilt: pa.Table, places: Places) -> Iterator[Fi
 
 
 def _verdicts(job: Job, found: pa.Table, rebuilt: pa.Table, ids: Sequence[str], complete: bool) -> dict[str, Verdict]:
-    wrong = {name: differs(found[name], rebuilt[name]) for name in found.column_names}
-    grossly = {
-        name: differs(found[name], rebuilt[name], rounding(found[name])) for name, mask in wrong.items() if mask.any()
-    }
+    gaps = measure_gaps(found, rebuilt, rebuilt.select(ids), "table")
+    grossly = {}
+    for name, (wrong, gap) in gaps.items():
+        slack = rounding(found[name]) if gap.rows else 0
+        grossly[name] = differs(found[name], rebuilt[name], slack) if slack else wrong
     features = job.resolved.by_name
     suspects = {features[name]: mask for name, mask in grossly.items() if mask.any() and name in features}
     readings = mistakes(job, suspects, found, rebuilt, rebuilt[_POSITION].to_numpy())
     rejected = {node.name for node in job.faults.rejected()}
     verdicts = {}
-    for name, mask in wrong.items():
-        gap = Gap.between(found[name], rebuilt[name], mask, rebuilt.select(ids), "table")
+    for name, (_, gap) in gaps.items():
         if reading := readings.get(name):
             verdicts[name] = Verdict("leak", f"{reading.name}: it matches {reading.english}", name, reading.name, gap)
         elif gap.rows:

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from pitjoin.audits.differences import differs
-from pitjoin.audits.gaps import Gap, scatters, worst_rows
+from pitjoin.audits.gaps import Gap, measure_gaps, scatters, worst_rows
 from pitjoin.builds.job import result_table, started
 from pitjoin.findings import Finding, errors
 from pitjoin.planning.readings import NAIVE
@@ -102,9 +101,6 @@ def compare(spec: FeatureSet, *, estimator: Any = None) -> Comparison:
         naive = result_table(naive_plan, job.runner.run(naive_plan.program))
         job.database.check_unchanged()
     ids = as_of.select([name for name, (node, _) in plan.written.items() if node.kind in ("keep", "time")])
-    gaps = {
-        name: Gap.between(naive[name], as_of[name], differs(naive[name], as_of[name]), ids, "naive")
-        for name, (node, _) in plan.written.items()
-        if node.feature
-    }
+    features = naive.select([name for name, (node, _) in plan.written.items() if node.feature])
+    gaps = {name: gap for name, (_, gap) in measure_gaps(features, as_of, ids, "naive").items()}
     return Comparison(naive, as_of, gaps, job.findings, job.resolved, job.faults.rejected(), estimator)

@@ -42,14 +42,16 @@ def differs(a: pa.ChunkedArray, b: pa.ChunkedArray, slack: float = 0.0) -> Mask:
     a, b = _alike(a, b)
     if pa.types.is_floating(a.type):
         x, y = floats(a), floats(b)
-        unequal = np.flatnonzero(~((x == y) | (np.isnan(x) & np.isnan(y))))
         sizes = np.abs(y[:: len(y) // 10_000 + 1])
         sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
         # A sum that cancels to about zero is off by a share of its terms, not of itself.
         floor = TOLERANCE * float(np.median(sizes)) if len(sizes) else TOLERANCE**2
-        mask = np.zeros(len(x), np.bool_)
-        mask[unequal] = ~np.isclose(x[unequal], y[unequal], SINGLE_TOLERANCE if single else TOLERANCE, floor + slack)
-        return mask
+        unequal: Mask = (x != y) & ~(np.isnan(x) & np.isnan(y))
+        if not unequal.any():
+            return unequal
+        with np.errstate(invalid="ignore", over="ignore"):
+            close = np.abs(x - y) - (SINGLE_TOLERANCE if single else TOLERANCE) * np.abs(y) <= floor + slack
+        return unequal & ~close
     if pa.types.is_nested(a.type):
         return np.array([x != y for x, y in zip(a.to_pylist(), b.to_pylist(), strict=True)], np.bool_)
     unlike = pc.coalesce(pc.not_equal(a, b), pc.not_equal(a.is_null(), b.is_null()))

@@ -1,14 +1,16 @@
 """How far one column is from what was known."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from pitjoin.audits.differences import Mask, floats, is_number
+from pitjoin.audits.differences import Mask, differs, floats, is_number
 from pitjoin.reports.blocks import Block, Grid, Scatter
+from pitjoin.storage.limits import thread_count
 
 WORST = 3
 POINTS = 600
@@ -35,9 +37,9 @@ class Gap:
         distances = np.full(len(places), np.nan)
         if len(places) and is_number(other.type) and is_number(as_of.type):
             with np.errstate(invalid="ignore"):
-                distances = np.abs(floats(other)[places] - floats(as_of)[places])
+                distances = np.abs(floats(other) - floats(as_of))[places]
         measured = distances[~np.isnan(distances)]
-        ranks = -np.nan_to_num(distances, nan=-1.0)
+        ranks = -np.fmax(distances, -1.0)
         few = np.argpartition(ranks, WORST)[:WORST] if len(places) > WORST else np.arange(len(places))
         worst = places[few[np.lexsort([few, ranks[few]])]]
         shown = zip(
@@ -51,6 +53,17 @@ class Gap:
             unknown=int((wrong & as_of.is_null().to_numpy(zero_copy_only=False)).sum()),
             worst=tuple({"row": row, other_name: theirs, "as_of": ours} for row, theirs, ours in shown),
         )
+
+
+def measure_gaps(other: pa.Table, as_of: pa.Table, ids: pa.Table, other_name: str) -> dict[str, tuple[Mask, Gap]]:
+    """For each column of `other`, the rows where it is not what was known, and by how much."""
+
+    def measured(name: str) -> tuple[Mask, Gap]:
+        wrong = differs(other[name], as_of[name])
+        return wrong, Gap.between(other[name], as_of[name], wrong, ids, other_name)
+
+    with ThreadPoolExecutor(thread_count(None)) as pool:
+        return dict(zip(other.column_names, pool.map(measured, other.column_names), strict=True))
 
 
 def worst_rows(gaps: Mapping[str, Gap], other_name: str, most: int = 12) -> list[Block]:
