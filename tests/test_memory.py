@@ -1,5 +1,6 @@
 """A build that has to split and spill gives the same table as one that does not."""
 
+from contextlib import nullcontext
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -95,6 +96,42 @@ def test_the_limit_and_the_threads_change_no_value(cramp, clocks):
     assert_same(cramp(spec, engine="sweep", threads=3, progress=stages.append), expected)
     assert any(stage.startswith("sweeping part 2") for stage in stages)
     assert_same(pj.build(spec, engine="sweep", threads=1).to_arrow(), expected)
+
+
+def lifetime(orders):
+    odd = "CASE amount WHEN 0 THEN 'inf'::DOUBLE WHEN 1 THEN '-inf'::DOUBLE ELSE amount END"
+    simple = ["count", "sum", "mean", "min", "max", "std", "var", "since_first", "since_last"]
+    shared = {"source": orders, "by": "user", "window": ["20h", "all"]}
+    return [
+        *(pj.Window(name=f"v{n}", value=v, aggregate=simple, **shared) for n, v in enumerate(["amount", odd])),
+        pj.Window(name="money", value="cents::DECIMAL(20,2)", aggregate=["sum", "max"], **shared),
+        pj.Window(name="rows", aggregate="count", **shared),
+        pj.Window(name="worn", value="amount", aggregate="decayed_sum", half_life="2d", **shared),
+        pj.Latest(name="item", source=orders, by="user", indicator=True),
+        pj.Latest(name="amount", source=orders, by="user", max_age="3h"),
+    ]
+
+
+def test_a_window_too_large_for_memory_is_swept_in_portions(cramp, monkeypatch):
+    spec, held, real = shop(lifetime, events=6000, decisions=40), [], splitting.Split._sweep
+
+    def watched(split, lookup, facts, timeline):
+        held.append(splitting.needed(split.room, [], facts) / split.room.size)
+        return real(split, lookup, facts, timeline)
+
+    monkeypatch.setattr(splitting.Split, "_sweep", watched)
+    assert_same(cramp(spec, engine="sweep"), pj.build(spec, engine="sql").to_arrow())
+    assert max(held) <= 1
+
+
+@pytest.mark.parametrize(("item", "tied"), [("soap", True), ("tea", False)])
+def test_a_tie_is_found_across_portions(cramp, item, tied):
+    def features(orders):
+        rows = pa.table({"at": stamps(np.array([0, *range(-9000, 0), 0]) - 9 * HOUR), "item": ["tea"] * 9001 + [item]})
+        return [pj.Latest(name="item", source=orders.model_copy(update={"data": rows}), by=[])]
+
+    with pytest.raises(pj.PitjoinError, match="ambiguous-tie") if tied else nullcontext():
+        assert set(cramp(shop(features), engine="sweep")["item"].to_pylist()) == {"tea"}
 
 
 def test_the_sql_engine_works_chunk_by_chunk(cramp):

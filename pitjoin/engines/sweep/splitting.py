@@ -14,9 +14,11 @@ from pitjoin.engines.streams import facts_in_view, stream
 from pitjoin.engines.sweep.arrays import Array, to_arrow, view
 from pitjoin.engines.sweep.lookups import sweep
 from pitjoin.engines.sweep.matching import columns_read, key_types
+from pitjoin.engines.sweep.merging import can_merge, merged, with_helpers
 from pitjoin.engines.sweep.room import Room
 from pitjoin.engines.sweep.sorting import by_bucket
-from pitjoin.engines.sweep.stretches import needed, reach, stretches
+from pitjoin.engines.sweep.stretches import busiest, needed, portions, reach, stretches
+from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.planning.steps import ALWAYS, NEVER, Lookup
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.database import Database
@@ -106,18 +108,27 @@ class Split:
 
     def _by_time(self, decisions: Sequence[Shelved], facts: Sequence[Shelved]) -> Iterator[pa.Table]:
         """Results with their `position`, in its order."""
-        spans = list(stretches(self.lookup, self.room, decisions, facts))
-        reaches = [reach(self.lookup, each.read()) if len(spans) > 1 else (ALWAYS, NEVER) for each in facts]
-        for earliest, latest in spans:
+        lookup, room = self.lookup, self.room
+        fits = needed(room, decisions, facts) <= room.size
+        crowded = not fits and can_merge(lookup) and busiest(lookup, room, facts) > room.size * 2 // 3
+        if crowded:  # half for a stretch of decisions, and half for a portion of their facts
+            room = replace(Room.of(self.database, with_helpers(lookup)), size=room.size // 2)
+        reaches = [(ALWAYS, NEVER) if fits else reach(lookup, each.read()) for each in facts]
+        for earliest, latest in stretches(lookup, room, decisions, [] if crowded else facts):
             rows = _by_position(stacked(_between(each.read(), earliest, latest) for each in decisions))
+            timeline = Timeline(rows.drop_columns("position"), self.database.threads)
             seen = [each for each, (a, b) in zip(facts, reaches, strict=True) if a <= latest and earliest <= b]
-            result = sweep(self.database, self._over(seen), rows.drop_columns("position"))
+            if crowded:
+                results = (self._sweep(with_helpers(lookup), some, timeline) for some in portions(room, seen))
+                result = merged(self.database, lookup, results)
+            else:
+                result = self._sweep(lookup, seen, timeline)
             yield result.append_column("position", rows["position"])
 
-    def _over(self, facts: Sequence[Shelved]) -> Lookup:
+    def _sweep(self, lookup: Lookup, facts: Sequence[Shelved], timeline: Timeline) -> pa.Table:
         batches = (batch for each in facts for batch in each.read().to_batches())
-        reader = pa.RecordBatchReader.from_batches(self._schema, batches)
-        return replace(self.lookup, facts=f"FROM {self.database.register('sweep.facts', reader)}")
+        relation = self.database.register("sweep.facts", pa.RecordBatchReader.from_batches(self._schema, batches))
+        return sweep(self.database, replace(lookup, facts=f"FROM {relation}"), timeline)
 
 
 def _between(decisions: pa.Table, earliest: int, latest: int) -> pa.Table:

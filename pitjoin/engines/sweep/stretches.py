@@ -46,6 +46,27 @@ def stretches(
         earliest = latest + 1
 
 
+def busiest(lookup: Lookup, room: Room, facts: Sequence[Shelved]) -> float:
+    """About the memory for the most facts that are in view at any one instant."""
+    opens, closes = map(np.sort, _intervals(lookup, facts))
+    in_view = np.arange(1, len(opens) + 1) - np.searchsorted(closes, opens)
+    return needed(room, [], facts) * int(in_view.max(initial=0)) / max(len(opens), 1)
+
+
+def portions(room: Room, facts: Sequence[Shelved]) -> Iterator[list[Shelved]]:
+    """At least one group of the facts, each of which fits."""
+    portion: list[Shelved] = []
+    filled = 0
+    for each in facts:
+        size = needed(room, [], [each])
+        if portion and filled + size > room.size:
+            yield portion
+            portion, filled = [], 0
+        portion.append(each)
+        filled += size
+    yield portion
+
+
 def reach(lookup: Lookup, facts: pa.Table) -> tuple[int, int]:
     """No decision outside these two ticks sees any of the facts."""
     event, windows = view(facts["event"]), [measure.window for measure in lookup.measures]
