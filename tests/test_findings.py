@@ -138,6 +138,21 @@ def test_an_unknown_column_comes_with_the_nearest_name():
     assert "`created`" in finding.help
 
 
+@pytest.mark.parametrize(
+    ("where", "says"),
+    [
+        ("order total > 5", 'takes double quotes: "order total"'),
+        ('k = "EU"', "text takes single quotes"),
+        ("lowr(k) = 'eu'", "`lowr()`, which is not one of DuckDB's functions"),
+    ],
+)
+def test_a_slip_in_an_expression_is_named(where, says):
+    rows = {"k": ["EU"], "t": ["2024-01-01 09:00"], "order total": [7]}
+    loans = pj.Source(name="loans", data=rows, event_time="t", lag="0s")
+    count = pj.Window(name="n", source=loans, by="k", aggregate="count", window="all", where=where)
+    assert says in str(pj.validate(spec_of(count, source=loans)).findings[0])
+
+
 def test_a_check_gives_its_count_and_sample_rows():
     validation = found("k:text t:us; a 5; b null; c null", "k:text t:us v:int; a 1 1")
     [finding] = [finding for finding in validation.findings if finding.severity == "error"]

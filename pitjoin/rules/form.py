@@ -8,6 +8,7 @@ from pitjoin.rules.nodes import DECISION_TIME, LABEL_KNOWN_AT, Node
 from pitjoin.rules.resolution import SCHEDULE, Resolved
 from pitjoin.rules.timing import TimedSource, columns_of
 from pitjoin.specs.expressions import Expression
+from pitjoin.specs.quoting import identifier
 
 Found = Iterator[tuple[Node, Fault]]
 
@@ -44,11 +45,21 @@ def unknown_column(resolved: Resolved) -> Found:
                 if table.schema is not None and name not in table.schema:
                     place = "the schedule" if table.relation == SCHEDULE else f"`{table.name}`"
                     options = [*table.schema, *(resolved.by_name if node.keys and table is node.row else ())]
-                    yield node, _unknown(name, expression, f"a column of {place}", nearest(name, options))
+                    yield node, _unknown(name, expression, f"a column of {place}", _advice(name, expression, options))
         for name in node.needs:
             if name not in resolved.by_name and node.value:
                 help = nearest(name, [*(other for other in resolved.by_name if other != node.name), DECISION_TIME])
                 yield node, _unknown(name, node.value, "a feature", f"{help} (a Derived reads only other features)")
+
+
+def _advice(name: str, expression: Expression, options: list[str]) -> str:
+    """The nearest name, unless the fault is more likely in the quotes."""
+    bare = [option for option in options if " " in option and option.lower() in name.lower()]
+    if bare and name == expression.text:
+        return f"within an expression, a name with a space takes double quotes: {identifier(max(bare, key=len))}"
+    if identifier(name) in expression.text and not expression.column:
+        return f"double quotes mean a column, and text takes single quotes; {nearest(name, options)}"
+    return nearest(name, options)
 
 
 def _unknown(name: str, expression: Expression, what: str, help: str) -> Fault:

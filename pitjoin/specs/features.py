@@ -149,7 +149,7 @@ AnyFeature = Annotated[Column | Latest | Window | Derived | TargetMean, Field(di
 def check_aggregate(name: str, value: str | None) -> None:
     aggregate = named(name)
     if aggregate is None and "(" not in name:
-        meant = {"avg": "mean", "average": "mean", "nunique": "count_distinct", "size": "count"}.get(name.lower(), name)
+        meant = {"avg": "mean", "average": "mean", "any": "max", "nunique": "count_distinct"}.get(name.lower(), name)
         raise ValueError(f"{name!r:.60} is not an aggregate: {nearest(meant, [*AGGREGATES, 'p90', 'last3'])}")
     if aggregate is None and value:
         raise ValueError("an aggregate expression names its own columns, so it takes no `value`")

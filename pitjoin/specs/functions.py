@@ -48,4 +48,6 @@ def objection(name: str, arguments: int) -> str | None:
     pure_macro = ("macro", None) in overloads and _PURE_MACRO.fullmatch(name)
     if ("scalar", "CONSISTENT") in overloads or pure_macro or is_aggregate(name) or name == "date":
         return None
+    if not overloads:
+        return f"`{name}()`, which is not one of DuckDB's functions"
     return f"`{name}()`, which is not a function of one row's values"
