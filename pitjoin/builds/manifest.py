@@ -6,6 +6,7 @@ import platform
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict
+from importlib.metadata import version
 from typing import Any
 
 import pyarrow as pa
@@ -15,7 +16,7 @@ from pitjoin.builds.job import Job
 from pitjoin.rules.english import described
 from pitjoin.storage.manifest import FORMAT
 
-_LIBRARIES = ("duckdb", "pyarrow", "pydantic", "numpy", "numba", "pyspark")
+_LIBRARIES = ("duckdb", "pyarrow", "pydantic", "numpy", "pyspark")
 
 
 def manifest(job: Job, schema: pa.Schema, rows: int, filled: Mapping[str, int]) -> dict[str, Any]:
@@ -26,6 +27,8 @@ def manifest(job: Job, schema: pa.Schema, rows: int, filled: Mapping[str, int]) 
         if column.name in filled
     ]
     loaded = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
+    if "llvmlite" in sys.modules:  # the sweep's kernels load without Numba, which compiled them
+        loaded["numba"] = version("numba")
     written = {
         "format": FORMAT,
         "name": job.spec.name,
