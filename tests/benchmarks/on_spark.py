@@ -129,7 +129,7 @@ def report(results):
         print(f"| {name} | {sizes} | {seconds:.1f} | {cpu:.1f} | {shuffled / 1e6:,.0f} MB | {worker} |")
     turns = zip(results[with_frames, MANY], results[with_pitjoin, MANY], strict=True)
     ratios = ", ".join(f"{theirs[0] / ours[0]:.2f}" for theirs, ours in turns)
-    print(f"\nIn each turn, window frames took this many times as long: {ratios}.")
+    print(f"\nIn each turn, window frames took this many times as long: {ratios}.", flush=True)
 
 
 def main():
