@@ -47,7 +47,8 @@ class StandIn(nullcontext):
 
     def shuffled(self, frames, pieces):
         def partitions():
-            parcels = [parcel for frame in frames for partition in frame() for parcel in partition]
+            batches = [batch for frame in frames for partition in frame() for batch in partition]
+            parcels = [batch.slice(row, 1) for batch in batches for row in range(len(batch))]
             random.Random(0).shuffle(parcels)
             assert all(parcel["piece"][0].as_py() < pieces for parcel in parcels)
             dealt = [[parcel for parcel in parcels if parcel["piece"][0].as_py() == n] for n in range(pieces)]
