@@ -11,7 +11,7 @@ from uuid import uuid4
 from pitjoin.findings import unusable
 from pitjoin.storage.manifest import IN_FOLDER
 from pitjoin.storage.scratch import scratch_folder
-from pitjoin.storage.writing import _failure, _would_be_read
+from pitjoin.storage.writing import would_be_read, write_failure
 
 _PART = re.compile(r"part-[0-9]{7}\.parquet")
 
@@ -46,14 +46,14 @@ def replacing_folder(path: str | os.PathLike[str], inputs: Iterable[Path]) -> It
             _check_replaceable(path, target)
             _swap(temporary, target)
         except OSError as error:
-            raise _failure(path, error) from None
+            raise write_failure(path, error) from None
 
 
 def _check_apart(path: str | os.PathLike[str], target: Path, inputs: Iterable[Path]) -> None:
     for place in inputs:
         if place.resolve().is_relative_to(target):
             raise unusable(f"the output {path} is, or holds, one of the inputs", "choose another output")
-        if not place.is_file() and _would_be_read(target / part_name(0), place):
+        if not place.is_file() and would_be_read(target / part_name(0), place):
             raise unusable(f"the output {path} would be read as part of the input {place}", "write it elsewhere")
 
 

@@ -28,14 +28,14 @@ def replacing(path: str | os.PathLike[str], inputs: Iterable[Path] = ()) -> Iter
             _check_target(path, target, inputs)
             temporary = cleanup.enter_context(scratch_folder(target.parent)) / target.name
         except OSError as error:
-            raise _failure(path, error) from None
+            raise write_failure(path, error) from None
         try:
             yield temporary
             _put_in_place(temporary, target)
         except (OSError, duckdb.Error) as error:
             failed_here = isinstance(error, OSError) and (is_full_disk(error) or not error.filename)
             if failed_here or str(temporary.parent.name) in str(error):
-                raise _failure(path, error) from None
+                raise write_failure(path, error) from None
             raise
 
 
@@ -50,11 +50,11 @@ def _check_target(path: str | os.PathLike[str], target: Path, inputs: Iterable[P
         if place.is_file():
             if target.exists() and target.samefile(place):
                 raise unusable(f"the output {path} is one of the inputs", "choose another output")
-        elif _would_be_read(target, place):
+        elif would_be_read(target, place):
             raise unusable(f"the output {path} would be read as part of the input {place}", "write it elsewhere")
 
 
-def _would_be_read(target: Path, place: Path) -> bool:
+def would_be_read(target: Path, place: Path) -> bool:
     root, pattern = split_glob(place.absolute())
     if not target.is_relative_to(root.resolve()):
         return False
@@ -77,7 +77,7 @@ def _put_in_place(temporary: Path, target: Path) -> None:
         os.fsync(folder)
 
 
-def _failure(path: str | os.PathLike[str], error: Exception) -> PitjoinError:
+def write_failure(path: str | os.PathLike[str], error: Exception) -> PitjoinError:
     if is_full_disk(error):
         return unusable(f"cannot write {path}: there is no space left", "free some, or write elsewhere")
     if isinstance(error, FileNotFoundError | NotADirectoryError) and not Path(path).parent.is_dir():
