@@ -158,3 +158,17 @@ def test_the_commands_split_screen_and_then_catch_skew(tmp_path, monkeypatch):
     status, skewed = pitjoin("skew log.parquet spec.json --html skew.html")
     assert (status, skewed["columns"]["spent"]["mismatch"]["overall"]) == (1, 1)
     assert "<svg" in (tmp_path / "skew.html").read_text(encoding="utf-8")
+
+
+def test_the_training_table_does_not_stray_from_itself_while_windows_fill():
+    random = np.random.default_rng(0)
+    times = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.sort(random.uniform(0, 360, 20_000)), "D").round("s")
+    rows = pd.DataFrame({"id": range(20_000), "k": random.integers(0, 100, 20_000), "t": times})
+    source = pj.Source(name="rows", data=rows, event_time="t", lag="0s")
+    spec = pj.FeatureSet(
+        name="filling",
+        decisions=pj.Decisions(source=source, horizon="1d", keep=["id"]),
+        allowed_sources=["rows"],
+        features=[pj.Window(name="n", source=source, by="k", aggregate="count", window="14d")],
+    )
+    assert pj.skew(pj.build(spec), spec).findings == []

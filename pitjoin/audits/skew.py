@@ -14,7 +14,7 @@ from pitjoin.audits.differences import Mask, differs
 from pitjoin.audits.encoding import Floats, Rows, is_category, numbers
 from pitjoin.audits.roles import Finished
 from pitjoin.audits.served import Served
-from pitjoin.audits.shifts import Bins, Distance, blank_change, blank_rates, stability
+from pitjoin.audits.shifts import ROUTINE_MARGIN, Bins, Distance, blank_change, blank_rates, stability
 from pitjoin.audits.skew_report import ColumnSkew, Limits, Measure, Skew, day_or_time
 from pitjoin.findings import Finding, nearest, unusable
 from pitjoin.rules.nodes import DECISION_TIME, LABEL_KNOWN_AT
@@ -105,6 +105,8 @@ class _Calendar:
     starts: list[datetime]
     served: Rows
     trained: Rows
+    shared: tuple[Rows, Rows]
+    """The periods that both sides cover, by their numbers in the log and in training."""
     ends: tuple[Mask, Mask]
     """The log covers only part of its first and last period. These training rows are from the same part of theirs."""
 
@@ -121,11 +123,12 @@ class _Calendar:
             raise unusable(f"a period of {period} cuts the log into more than {MOST_PERIODS:,} parts", "lengthen it")
         origin, step = times.min().astype("datetime64[D]"), np.timedelta64(length)
         used, served = np.unique((times - origin) // step, return_inverse=True)
-        trained = np.unique(np.floor((trained_at - origin) / step), return_inverse=True)[1]
+        covered, trained = np.unique(np.floor((trained_at - origin) / step), return_inverse=True)
+        _, ours, theirs = np.intersect1d(used, covered, return_indices=True)
         phase, first, last = ((instant - origin) % step for instant in (trained_at, times.min(), times.max()))
         after, before = phase >= first, phase <= last
         ends = (after, before) if len(used) > 1 else (after & before, after & before)
-        return cls(length, (origin + used * step).tolist(), served, trained, ends)
+        return cls(length, (origin + used * step).tolist(), served, trained, (ours, theirs), ends)
 
     def when(self, measure: Measure) -> str:
         if not measure.periods_past:
@@ -208,6 +211,9 @@ class _Check:
         usual, first, last = (max(limit, distance(part[part.any(axis=1)], training).routine) for part in theirs)
         limits = np.full(len(ours), usual)
         limits[[0, -1]] = max(usual, first), max(usual, last)
+        # Where training covers the same period and strays there too, as while windows fill, serving has not changed.
+        served, trained = self.calendar.shared
+        limits[served] = np.maximum(limits[served], ROUTINE_MARGIN * distance(theirs[0], training).value[trained])
         each, whole = distance(ours, training), distance(ours.sum(axis=0, keepdims=True), training)
         measure = self._measure(whole.value[0], each.value, each.beyond(limits))
         return replace(measure, past=measure.past or bool(len(whole.beyond(limits.max() if len(ours) < 3 else usual))))
