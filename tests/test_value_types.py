@@ -82,3 +82,19 @@ def test_a_sum_past_64_bits_is_an_error(engine):
     case = complete({"tables": {"d": f"t:us v:int; 1 {2**63 - 1}; 2 1; 3 0"}, "features": [feature]})
     with pytest.raises(pj.PitjoinError, match="`x` fails on the data"):
         run(feature_set(case), engine)
+
+
+@pytest.mark.parametrize("kind", [pa.int8(), pa.uint8(), pa.int16(), pa.uint32()])
+def test_arithmetic_on_a_narrow_integer_does_not_overflow(kind):
+    rows = pa.table({"t": pa.array([0], pa.timestamp("us")), "x": pa.array([100], kind)})
+    source = pj.Source(name="rows", data=rows, event_time="t", with_row=["x"])
+    features = [
+        pj.Column(name="x"),
+        pj.Column(name="cube", value="x * x * x"),
+        pj.Derived(name="less", value="x - x * x"),
+    ]
+    decisions = pj.Decisions(source=source, horizon="1d")
+    table = pj.build(
+        pj.FeatureSet(name="x", decisions=decisions, allowed_sources=["rows"], features=features)
+    ).to_arrow()
+    assert (table["x"].type, table["cube"][0].as_py(), table["less"][0].as_py()) == (kind, 1_000_000, -9900)

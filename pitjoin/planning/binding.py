@@ -60,7 +60,7 @@ class Binding:
         return tuple(part.sql(lambda name: Typed(identifier(name), types[name]).without_nan().sql) for part in parts)
 
     def raw(self, table: TimedSource, expression: Expression, render: Render = column) -> Typed:
-        return Typed(expression.sql(render), self._type(expression, self.columns[table]))
+        return self._typed(expression, self.columns[table], render)
 
     def value(self, table: TimedSource, expression: Expression, render: Render = column) -> Typed:
         """An expression as it is stored in the ledger."""
@@ -100,8 +100,7 @@ class Binding:
         return value
 
     def derived(self, node: Node) -> Typed:
-        sql = node.expression.sql(lambda name: identifier(feature(name)))
-        value = Typed(sql, self._type(node.expression, self.types)).portable()
+        value = self._typed(node.expression, self.types, lambda name: identifier(feature(name))).portable()
         finite = Typed(f"CASE WHEN isfinite({value.sql}) THEN {value.sql} END", value.type)
         return finite if value.family == "float" else value
 
@@ -143,16 +142,17 @@ class Binding:
             table = self.resolved.timed(self.resolved.spec.decisions.source)
         return bool(expression and expression.column and expression.column.lower() in self._untyped.get(table, ()))
 
-    def _type(self, expression: Expression, types: Mapping[str, str]) -> str:
+    def _typed(self, expression: Expression, types: Mapping[str, str], render: Render) -> Typed:
         if expression.column:
-            return types[expression.column]
+            return Typed(render(expression.column), types[expression.column])
         gaps = {ONLY: "BOOLEAN", ORDER: "BIGINT", **{name: types[name] for name in expression.columns}}
         aliases = {name: f"c{index}" for index, name in enumerate(gaps)}
-        return self._bind(
-            expression.sql(aliases.__getitem__),
-            dict(zip(aliases.values(), gaps.values(), strict=True)),
-            expression.text,
-        )
+
+        def widened(spell: Render) -> str:
+            return expression.sql(lambda name: Typed(spell(name), gaps[name]).roomy().sql)
+
+        constants = dict(zip(aliases.values(), gaps.values(), strict=True))
+        return Typed(widened(render), self._bind(widened(aliases.__getitem__), constants, expression.text))
 
     def _bind(self, sql: str, types: Mapping[str, str], text: str) -> str:
         query = f"SELECT {sql} AS x FROM (SELECT {aliased({name: f'NULL::{type}' for name, type in types.items()})})"

@@ -16,6 +16,7 @@ _FAMILIES = {
     "naive": r"TIMESTAMP(_S|_MS|_NS)?",
     "zoned": r"TIMESTAMP WITH TIME ZONE|TIMESTAMPTZ(_NS)?",
 }
+_ROOMY = {**dict.fromkeys(("TINYINT", "SMALLINT", "UTINYINT", "USMALLINT"), "INTEGER"), "UINTEGER": "BIGINT"}
 # Types that do not come back from Arrow as they went in.
 _PORTABLE = {
     '"NULL"': "INTEGER",
@@ -56,6 +57,10 @@ class Typed:
 
     def portable(self) -> "Typed":
         return self.cast("VARCHAR" if self.type.startswith("ENUM(") else _PORTABLE.get(self.type, self.type))
+
+    def roomy(self) -> "Typed":
+        """An integer that was stored narrow or unsigned to save space, in a type that arithmetic will not overflow."""
+        return self.cast(_ROOMY.get(self.type, self.type))
 
     def without_nan(self) -> "Typed":
         return Typed(f"not_nan({self.sql})", self.type) if self.family == "float" else self

@@ -87,7 +87,8 @@ class Faults:
 
 def _finding(node: Node, fault: Fault) -> Finding:
     origin = f"builds on {fault.inherited_from.title}, which " if fault.inherited_from and not fault.lag else ""
-    says = fault.says.removeprefix(f"reads `{(fault.inherited_from or node).name}`, which ")
+    itself = f"reads `{(fault.inherited_from or node).name}`, which is "
+    says = f"is {fault.says.removeprefix(itself)}" if fault.says.startswith(itself) else fault.says
     return Finding(
         code=fault.code,
         message=f"{node.title} {origin}{says}",
