@@ -17,7 +17,7 @@ from spark_cases import assert_as_on_one_machine, tiny_tasks
 from strategies import Draw
 
 import pitjoin as pj
-from pitjoin.storage.writing import write_parquet
+from pitjoin.storage.row_groups import write_parquet
 
 cloudpickle = pytest.importorskip("pyspark.cloudpickle", reason='needs PySpark: pip install ".[spark]"')
 

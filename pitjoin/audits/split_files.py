@@ -16,7 +16,8 @@ from pitjoin.findings import unusable
 from pitjoin.reports.blocks import Block, Grid, Paragraph
 from pitjoin.reports.report import Report
 from pitjoin.storage.manifest import as_metadata
-from pitjoin.storage.writing import check_parquet_name, replacing, write_parquet
+from pitjoin.storage.row_groups import write_parquet
+from pitjoin.storage.writing import check_parquet_name, replacing
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,4 +82,4 @@ def _write_side(table: Finished, path: Path, rows: Rows, split: Mapping[str, str
         columns = [column | {"filled": filled[column["name"]]} for column in table.manifest["columns"]]
         return as_metadata({**table.manifest, "rows": len(rows), "columns": columns, "split": split})
 
-    write_parquet(path, next(parts).schema, counted(), metadata)
+    write_parquet(path, next(parts).schema, counted(), metadata, table.database.threads)

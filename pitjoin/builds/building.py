@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from datetime import date
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
@@ -19,7 +19,8 @@ from pitjoin.engines.protocol import Progress
 from pitjoin.engines.spark.session import session_for
 from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.storage.manifest import as_metadata
-from pitjoin.storage.writing import check_parquet_name, replacing, write_parquet
+from pitjoin.storage.row_groups import write_parquet
+from pitjoin.storage.writing import check_parquet_name, replacing
 
 
 def build(
@@ -63,10 +64,10 @@ def build(
             tally = _Tally(result_parts(*job.run_checked()))
             if progress:
                 progress("writing")
-            describe = partial(manifest, job, tally.schema)
-            write_parquet(temporary, tally.schema, tally, lambda: as_metadata(describe(tally.rows, tally.filled)))
+            describe = cache(lambda: manifest(job, tally.schema, tally.rows, tally.filled))
+            write_parquet(temporary, tally.schema, tally, lambda: as_metadata(describe()), job.database.threads)
             job.database.check_unchanged()
-        recorded, written = describe(tally.rows, tally.filled), Path(path).expanduser().absolute()
+        recorded, written = describe(), Path(path).expanduser().absolute()
         return Built(
             recorded, written, job.findings, time.perf_counter() - began, partial(read_built, written, recorded)
         )

@@ -34,8 +34,8 @@ from pitjoin.storage.database import Database
 from pitjoin.storage.folders import replacing_folder, synced
 from pitjoin.storage.limits import thread_count
 from pitjoin.storage.manifest import IN_FOLDER, as_metadata
+from pitjoin.storage.row_groups import write_parquet
 from pitjoin.storage.tables import Table
-from pitjoin.storage.writing import write_parquet
 
 TASK_MEMORY = "1GB"
 

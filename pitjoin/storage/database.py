@@ -25,6 +25,8 @@ SETTINGS: dict[str, bool | int | str] = {
     "asof_loop_join_threshold": 0,  # small inputs get the same plan as large ones
 }
 SET_UP = "".join(f"SET GLOBAL {name} = {literal(value)};\n" for name, value in SETTINGS.items())
+STREAMED_AHEAD = 32 * 10**6
+"""Bytes. With less than a row group of room, DuckDB's threads wait for the one whose rows come first."""
 T = TypeVar("T")
 _ELSEWHERE = "free some space, or set TMPDIR to another folder"
 
@@ -52,6 +54,7 @@ class Database:
                 raise unusable(f"cannot make a temporary folder: {error.strerror}", _ELSEWHERE) from None
             self.connection = cleanup.enter_context(self._connect())
             self._worker = cleanup.enter_context(ThreadPoolExecutor(1))
+            self.run(f"SET max_streaming_buffer_size = '{min(self.memory_limit // 50, STREAMED_AHEAD)}B'")
             self.run(SET_UP + "SET enable_progress_bar = false; SET GLOBAL disable_parquet_prefetching = true")
             self._cleanup = cleanup.pop_all()
 

@@ -2,13 +2,11 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import duckdb
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from pitjoin.findings import PitjoinError, unusable
 from pitjoin.storage.database import is_full_disk, reason
@@ -89,14 +87,3 @@ def check_parquet_name(path: str | os.PathLike[str]) -> None:
     """Readers go by the extension, so they could not open a Parquet file that has another format's."""
     if format_by_name(Path(path)) not in ("parquet", None):
         raise unusable(f"the table is written as Parquet, so {path} is the wrong name", "end it in .parquet")
-
-
-def write_parquet(
-    path: Path, schema: pa.Schema, parts: Iterable[pa.Table], metadata: Callable[[], Mapping[str, str]]
-) -> None:
-    """`metadata` is asked for after the last part, so that it can describe what was written."""
-    texts = [field.name for field in schema if pa.types.is_string(field.type)]
-    with pq.ParquetWriter(path, schema, use_dictionary=texts, store_schema=False) as writer:
-        for part in parts:
-            writer.write_table(part)
-        writer.add_key_value_metadata(metadata())

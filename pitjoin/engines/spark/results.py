@@ -15,7 +15,7 @@ from pitjoin.engines.spark.tasks import ROWS, Piece, opened, unpacked
 from pitjoin.findings import unusable
 from pitjoin.planning.steps import Program
 from pitjoin.storage.folders import part_name, synced
-from pitjoin.storage.writing import write_parquet
+from pitjoin.storage.row_groups import write_parquet
 
 
 class Result:

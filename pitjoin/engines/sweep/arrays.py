@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
+import pyarrow.compute as pc
 
 Array: TypeAlias = npt.NDArray[Any]
 
@@ -48,9 +49,30 @@ def floats(values: Array) -> pa.Array:
     return to_arrow(values, values == values)
 
 
+def gather(column: pa.Array | pa.ChunkedArray, rows: Array, wanted: Array | None = None) -> pa.Array:
+    """The values at `rows`, and NULL where `wanted` is false.
+
+    Scattered NULLs make Arrow's `take` three times slower, so values of fixed width are taken apart from their NULLs.
+    """
+    array = whole(column)
+    if not pa.types.is_primitive(array.type) or array.null_count == len(array):
+        return pc.take(array, to_arrow(rows, wanted), boundscheck=False)
+    bare = pa.Array.from_buffers(array.type, len(array), [None, array.buffers()[1]], offset=array.offset)
+    taken = pc.take(bare, to_arrow(rows), boundscheck=False)
+    if (valid := present(array)) is not None:
+        wanted = valid.take(rows) if wanted is None else valid.take(rows) & wanted
+    return (
+        taken if wanted is None else pa.Array.from_buffers(array.type, len(rows), [_bitmap(wanted), taken.buffers()[1]])
+    )
+
+
+def gathered(table: pa.Table | pa.RecordBatch, rows: Array) -> Any:
+    return table.from_arrays([gather(column, rows) for column in table.columns], schema=table.schema)
+
+
 def take(array: pa.Array, rows: Array) -> pa.Array:
     """NULL where the row is negative."""
-    return array.take(to_arrow(rows, rows >= 0))
+    return gather(array, np.maximum(rows, 0), rows >= 0)
 
 
 def _bitmap(flags: Array) -> pa.Buffer:

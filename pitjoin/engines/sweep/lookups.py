@@ -5,16 +5,16 @@ from contextlib import closing
 import numpy as np
 import pyarrow as pa
 
-from pitjoin.engines.sweep.arrays import to_arrow
+from pitjoin.engines.sweep.arrays import gather, to_arrow
 from pitjoin.engines.sweep.matching import matched
 from pitjoin.engines.sweep.measures import measure_all
 from pitjoin.engines.sweep.part import Part
 from pitjoin.engines.sweep.room import Room
 from pitjoin.engines.sweep.shares import Share, deal
-from pitjoin.engines.sweep.threads import each
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.planning.steps import Lookup
 from pitjoin.storage.database import Database
+from pitjoin.storage.threads import each
 
 
 def sweep(database: Database, lookup: Lookup, decisions: pa.Table | Timeline, *, bounded: bool = False) -> pa.Table:
@@ -33,8 +33,8 @@ def sweep(database: Database, lookup: Lookup, decisions: pa.Table | Timeline, *,
         shares, at_once = deal(facts, timeline, Room.of(database, lookup), threads, bounded)
 
     def measured(share: Share) -> dict[str, pa.Array]:
-        results = timeline.unsort(share.first, _batch(measure_all(Part(lookup, timeline, share))))
-        return dict(zip(results.column_names, results.columns, strict=True))
+        """Copies, since a result may be a view of much larger working memory."""
+        return {name: pa.concat_arrays([values]) for name, values in measure_all(Part(lookup, timeline, share)).items()}
 
     parts = list(each(measured, shares, min(threads, at_once, len(shares))))
     del shares
@@ -43,13 +43,9 @@ def sweep(database: Database, lookup: Lookup, decisions: pa.Table | Timeline, *,
 
     def restored(name: str) -> pa.Array:
         pieces = [part.pop(name) if name in part else _untied(size) for part, size in zip(parts, sizes, strict=True)]
-        return timeline.restore(pa.chunked_array(pieces))
+        return gather(pa.chunked_array(pieces), timeline.places)
 
     return pa.Table.from_arrays(list(each(restored, names, min(threads, len(names)))), names)
-
-
-def _batch(columns: dict[str, pa.Array]) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
 
 
 def _untied(decisions: int) -> pa.Array:

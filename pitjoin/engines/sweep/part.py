@@ -5,9 +5,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from pitjoin.engines.sweep.arrays import Array, to_arrow, view, whole
+from pitjoin.engines.sweep.arrays import Array, gather, view
 from pitjoin.engines.sweep.keeping import kept
 from pitjoin.engines.sweep.kernels import runs
 from pitjoin.engines.sweep.shares import Share
@@ -40,8 +39,7 @@ class Part:
         """What `counts` would give, where a fold has found it on its way."""
         codes, event = view(share.facts["code"], np.int32) - share.first, view(share.facts["event"])
         self.sorting = Sorting(codes, event)
-        self.codes: Array = codes.take(self.sorting.rough)
-        self.event: Array = event.take(self.sorting.rough)
+        self.codes, self.event = self.sorting.keys, self.sorting.ticks
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._kept:
@@ -67,7 +65,7 @@ class Part:
         return counts[:-1]
 
     def _column(self, name: str) -> pa.Array:
-        return pc.take(whole(self._facts[name]), to_arrow(self.sorting.rough), boundscheck=False)
+        return gather(self._facts[name], self.sorting.rough)
 
     @kept
     def _opens(self) -> Array:

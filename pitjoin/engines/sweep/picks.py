@@ -9,7 +9,7 @@ import pyarrow as pa
 from pitjoin.engines.sweep.arrays import Array, take, to_arrow
 from pitjoin.engines.sweep.kernels import runs
 from pitjoin.engines.sweep.part import Part, Runs
-from pitjoin.engines.sweep.sorting import beside, order_by
+from pitjoin.engines.sweep.sorting import equals, order_by
 from pitjoin.planning.steps import Measure
 
 
@@ -79,8 +79,8 @@ def _exact_order(part: Part) -> Order:
     order = order_by(columns)
     facts[places] = places[order]
     same = np.logical_and.reduce([column[order[1:]] == column[order[:-1]] for column in columns])
-    tied = beside(same)
-    return Order(facts, places[tied], np.append(0, np.cumsum(~same))[tied])
+    tied, groups = equals(same)
+    return Order(facts, places[tied], groups)
 
 
 def _settled(order: Order, ranks: Array) -> Array:

@@ -5,14 +5,13 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from pitjoin.engines.sweep.arrays import Array, view
+from pitjoin.engines.sweep.arrays import Array, gathered, view
 from pitjoin.engines.sweep.matching import Matched
 from pitjoin.engines.sweep.room import NoRoom, Room
 from pitjoin.engines.sweep.sorting import by_bucket, cut_every
-from pitjoin.engines.sweep.threads import each
 from pitjoin.engines.sweep.timeline import Timeline
+from pitjoin.storage.threads import each
 
 PART_ROWS = 2**17
 """Facts plus decisions. A part is larger only if one bucket is."""
@@ -36,7 +35,7 @@ def deal(facts: Matched, timeline: Timeline, room: Room, threads: int, bounded: 
     def sort(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Array]:
         batch = facts.coded(batch)
         order, starts = by_bucket(view(batch["code"], np.int32), timeline.bucket_of, len(firsts) - 1)
-        return pc.take(batch, order, boundscheck=False), starts
+        return gathered(batch, order), starts
 
     decisions_before, facts_before = timeline.starts[firsts], np.zeros(len(firsts), np.int64)
     dealt, size, threads = [], 0, min(threads, DEALERS)

@@ -3,49 +3,66 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 
-from pitjoin.engines.sweep.arrays import Array, to_arrow
+from pitjoin.engines.sweep.arrays import Array
 from pitjoin.engines.sweep.kernels import dealing
 
 
 class Sorting:
-    """Packs each row's key, the leading bits of its time and its position into one word, and sorts the words."""
+    """Where each key's rows came in time order, a counting sort is enough. Otherwise rows are sorted as words."""
+
+    rough: Array
+    """The rows by key, and by time except among those that are very close."""
 
     def __init__(self, keys: Array, ticks: Array) -> None:
-        self._position_bits = len(keys).bit_length()
-        key_bits = int(keys.max(initial=0)).bit_length()
-        time_bits = 64 - key_bits - self._position_bits
-        earliest, latest = (int(ticks.min()), int(ticks.max())) if len(ticks) else (0, 0)
-        words = (ticks - earliest).view(np.uint64)
-        words >>= max((latest - earliest).bit_length() - time_bits, 0)
-        words |= np.left_shift(keys, time_bits, dtype=np.uint64, casting="unsafe")
-        words <<= self._position_bits
-        words |= np.arange(len(keys), dtype=np.uint64)
-        words.sort()
-        self._words = words
-        self.rough: Array = (words & ((1 << self._position_bits) - 1)).view(np.int64)
-        """The rows by key, and by time except among those that are very close."""
+        count = int(keys.max(initial=0)) + 1
+        self._words: Array | None = None
+        if np.count_nonzero(ticks[1:] < ticks[:-1]) <= len(ticks) // 64:
+            self._arrange(keys, ticks, by_bucket(keys, np.arange(count, dtype=np.int32), count)[0].astype(np.intp))
+            if not ((self.ticks[1:] < self.ticks[:-1]) & (self.keys[1:] == self.keys[:-1])).any():
+                return
+        self._words = _sorted_words(keys, (count - 1).bit_length(), ticks)
+        self._arrange(keys, ticks, (self._words & ((1 << len(keys).bit_length()) - 1)).view(np.int64))
 
     def close(self) -> tuple[Array, Array]:
-        """The places in `rough` whose order is in doubt, and for each a number that it shares with its rivals."""
-        leading = self._words >> self._position_bits
-        places = np.flatnonzero(beside(leading[1:] == leading[:-1])[: len(leading)])
-        return places, leading[places]
+        """The places in `rough` whose order is in doubt, and for each a rising number shared with its rivals."""
+        if self._words is None:
+            return equals((self.ticks[1:] == self.ticks[:-1]) & (self.keys[1:] == self.keys[:-1]))
+        leading = self._words >> len(self.rough).bit_length()
+        return equals(leading[1:] == leading[:-1])
+
+    def _arrange(self, keys: Array, ticks: Array, order: Array) -> None:
+        self.rough, self.keys, self.ticks = order, keys.take(order), ticks.take(order)
 
 
-def by_bucket(codes: Array, bucket_of: Array, buckets: int) -> tuple[pa.Array, Array]:
+def _sorted_words(keys: Array, key_bits: int, ticks: Array) -> Array:
+    """Each holds a row's key, the leading bits of its time, and its position."""
+    position_bits = len(keys).bit_length()
+    time_bits = 64 - key_bits - position_bits
+    earliest, latest = int(ticks.min()), int(ticks.max())
+    words = (ticks - earliest).view(np.uint64)
+    words >>= max((latest - earliest).bit_length() - time_bits, 0)
+    words |= np.left_shift(keys, time_bits, dtype=np.uint64, casting="unsafe")
+    words <<= position_bits
+    words |= np.arange(len(keys), dtype=np.uint64)
+    words.sort()
+    return words
+
+
+def by_bucket(codes: Array, bucket_of: Array, buckets: int) -> tuple[Array, Array]:
     """The rows in order of their code's bucket, and where each bucket starts among them. It drops the code -1."""
     order, starts = np.empty(len(codes), np.int32), np.zeros(buckets + 2, np.int64)
     dealing.deal(len(codes), codes, bucket_of, buckets, starts, order)
-    return to_arrow(order[: starts[-1]]), starts[:-1]
+    return order[: starts[-1]], starts[:-1]
 
 
-def sorted_order(keys: Array, ticks: Array) -> Array:
+def in_order(keys: Array, ticks: Array) -> tuple[Array, Array]:
+    """The rows by key and exactly by time, and their ticks."""
     sorting = Sorting(keys, ticks)
-    order, (places, rivals) = sorting.rough, sorting.close()
-    order[places] = order[places][order_by([rivals, ticks[order[places]]])]
-    return order
+    places, rivals = sorting.close()
+    exact = places[order_by([rivals, sorting.ticks[places]])]
+    sorting.rough[places], sorting.ticks[places] = sorting.rough[exact], sorting.ticks[exact]
+    return sorting.rough, sorting.ticks
 
 
 def cut_every(rows: int, rows_before: Array) -> Array:
@@ -58,8 +75,9 @@ def order_by(columns: Sequence[Array]) -> Array:
     return np.lexsort(columns[::-1])
 
 
-def beside(same_as_next: Array) -> Array:
-    """Marks both rows of each marked pair of neighbours."""
+def equals(same_as_next: Array) -> tuple[Array, Array]:
+    """The rows that are the same as a neighbour, and for each a rising number that it shares with its equals."""
     marked = np.append(same_as_next, False)
     marked[1:] |= same_as_next
-    return marked
+    rows = np.flatnonzero(marked)
+    return rows, np.cumsum(~np.append(False, same_as_next)[rows])

@@ -6,12 +6,11 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pitjoin.engines.protocol import Progress
 from pitjoin.engines.shelf import Shelf, Shelved, stacked
 from pitjoin.engines.streams import facts_in_view, stream
-from pitjoin.engines.sweep.arrays import Array, to_arrow, view
+from pitjoin.engines.sweep.arrays import Array, gathered, to_arrow, view
 from pitjoin.engines.sweep.lookups import sweep
 from pitjoin.engines.sweep.matching import columns_read, key_types
 from pitjoin.engines.sweep.merging import can_merge, merged, with_helpers
@@ -86,8 +85,8 @@ class Split:
             self._schema = facts.schema
 
     def _deal(self, table: pa.Table, numbers: Array, piles: dict[int, Pile]) -> None:
-        order, starts = by_bucket(numbers, np.arange(PILES, dtype=np.uint8), PILES)
-        dealt = pc.take(table, order, boundscheck=False)
+        order, starts = by_bucket(numbers, np.arange(PILES, dtype=np.int32), PILES)
+        dealt = gathered(table, order)
         for pile, (first, end) in zip(piles.values(), pairwise(starts), strict=True):
             if first < end:
                 pile.put(dealt[first:end])
@@ -137,4 +136,4 @@ def _between(decisions: pa.Table, earliest: int, latest: int) -> pa.Table:
 
 
 def _by_position(table: pa.Table) -> pa.Table:
-    return table.take(to_arrow(view(table["position"]).argsort(kind="stable")))
+    return gathered(table, view(table["position"]).argsort(kind="stable"))

@@ -5,14 +5,13 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pitjoin.engines.sweep.arrays import Array, to_arrow, view, whole
 from pitjoin.engines.sweep.index import Index
 from pitjoin.engines.sweep.keeping import kept
-from pitjoin.engines.sweep.sorting import by_bucket, cut_every, sorted_order
-from pitjoin.engines.sweep.threads import each
+from pitjoin.engines.sweep.sorting import by_bucket, cut_every, in_order
 from pitjoin.engines.sweep.values import Values
+from pitjoin.storage.threads import each
 
 BUCKETS = 256
 SORTED_AT_ONCE = 2**16
@@ -32,24 +31,26 @@ class Timeline:
         """The decisions with the code `c` are `starts[c]` up to `starts[c + 1]`. NULL keys come last."""
         self.buckets = _bucket_starts(self.starts)
         """The first code of each bucket, and then the number of codes."""
-        self.bucket_of: Array = np.repeat(np.arange(len(self.buckets) - 1, dtype=np.uint8), np.diff(self.buckets))
+        self.bucket_of: Array = np.repeat(np.arange(len(self.buckets) - 1, dtype=np.int32), np.diff(self.buckets))
 
         # Sorting takes two hops, to a bucket and then within it, so that each hop stays in the cache.
-        bucketed = view(by_bucket(codes, self.bucket_of, len(self.buckets) - 1)[0], np.int32)
+        bucketed = by_bucket(codes, self.bucket_of, len(self.buckets) - 1)[0]
         self.t: Array = np.empty_like(ticks)
-        self._within, across, examples = np.empty_like(codes), np.empty_like(codes), np.empty(len(sizes), np.int32)
+        self.places: Array = np.empty(len(ticks), np.intp)
+        """Where each decision is, in the order in which they came."""
+        examples = np.empty(len(sizes), np.int32)
 
         def sort(cut: tuple[int, int]) -> None:
             (first, last), (start, end) = cut, self.starts[list(cut)]
-            rows, places = bucketed[start:end].astype(np.intp), np.arange(start, end, dtype=np.int32)
-            own = ticks.take(rows)
-            order = sorted_order(codes.take(rows) - first, own)
-            self.t[start:end], self._within[start:end][order], across[rows] = own.take(order), places, places
-            examples[first:last] = rows[order[self.starts[first:last] - start]]
+            rows = bucketed[start:end].astype(np.intp)
+            order, self.t[start:end] = in_order(codes.take(rows) - first, ticks.take(rows))
+            rows = rows.take(order)
+            self.places[rows] = np.arange(start, end)
+            examples[first:last] = rows[self.starts[first:last] - start]
 
         cuts = self.buckets[cut_every(SORTED_AT_ONCE, self.starts[self.buckets])]
         list(each(sort, pairwise(cuts.tolist()), threads if len(cuts) > 2 else 1))
-        self._across, firsts = to_arrow(across), to_arrow(examples[:keyed])
+        firsts = to_arrow(examples[:keyed])
         columns = [*(key.take(firsts) for key in keys.columns), to_arrow(np.arange(keyed, dtype=np.int32))]
         self.keys = pa.Table.from_arrays(columns, [*keys.column_names, "code"])
         """Each distinct key that has no NULL, and its `code`."""
@@ -58,15 +59,6 @@ class Timeline:
     def index(self) -> Index:
         """Of the keys, which must be one column of integers."""
         return Index(view(self.keys["key_0"].cast(pa.int64())), slots=3)
-
-    def unsort(self, first: int, results: pa.RecordBatch) -> pa.RecordBatch:
-        """The first hop back, for the results of some whole buckets from the code `first` on."""
-        start = self.starts[first]
-        return pc.take(results, to_arrow(self._within[start : start + len(results)] - start), boundscheck=False)
-
-    def restore(self, column: pa.ChunkedArray) -> pa.Array:
-        """The second hop, to the order in which the decisions came."""
-        return pc.take(whole(column), self._across, boundscheck=False)
 
 
 def _codes(keys: pa.Table, rows: int) -> Array:

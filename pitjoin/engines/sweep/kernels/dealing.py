@@ -1,6 +1,6 @@
 """Looking up the keys of facts, and dealing facts into buckets."""
 
-from pitjoin.engines.sweep.kernels.compiling import Bytes, Ints, Longs, helper, kernel
+from pitjoin.engines.sweep.kernels.compiling import Ints, Longs, helper, kernel
 
 
 @helper
@@ -38,7 +38,7 @@ def find(words: Longs, multiplier: int, bits: int, table: Ints, facts: int, want
 
 
 @kernel
-def deal(facts: int, codes: Ints, bucket_of: Bytes, buckets: int, starts: Longs, order: Ints) -> None:
+def deal(facts: int, codes: Ints, bucket_of: Ints, buckets: int, starts: Longs, order: Ints) -> None:
     """A counting sort by bucket that leaves out the code -1. `starts` comes as zeros, with two to spare."""
     for fact in range(facts):
         if codes[fact] >= 0:

@@ -12,7 +12,7 @@ R = TypeVar("R")
 
 def each(work: Callable[[T], R], items: Iterable[T], threads: int, ahead: int | None = None) -> Iterator[R]:
     """Like `map`. With `ahead`, it takes no more than that many items before their results are asked for."""
-    if threads == 1:
+    if threads <= 1:
         yield from map(work, items)
         return
     pool = ThreadPoolExecutor(threads)
