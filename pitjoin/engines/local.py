@@ -1,7 +1,9 @@
 """Runs a program on this machine."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
 import pyarrow as pa
@@ -54,7 +56,10 @@ class LocalLedger:
         limit = self.database.memory_limit
         batches = stream(self.database, program.decisions, chunk_rows(program, limit))
         shelf = Shelf(self.database, int(limit * LEDGER_SHARE))
-        self._columns = Columns(shelf, (pa.Table.from_batches([batch]) for batch in batches))
+        with ThreadPoolExecutor(1) as meanwhile:
+            if self._will_sweep(program):
+                meanwhile.submit(import_module, "pitjoin.engines.sweep")
+            self._columns = Columns(shelf, (pa.Table.from_batches([batch]) for batch in batches))
 
     @property
     def rows(self) -> int:
@@ -114,12 +119,20 @@ class LocalLedger:
 
         return Sweeper(self.database, self._columns, self.runner.progress)
 
+    def _will_sweep(self, program: Program) -> bool:
+        """Whether that is plain before the decisions are read."""
+        looks_up = self.runner.engine != "sql" and any(isinstance(step, Lookup) for step in program.steps)
+        return looks_up and self._size(program.source) > SMALL_ROWS
+
+    def _size(self, relation: str) -> int:
+        return int(self.database.value(f"SELECT count(*) FROM {identifier(relation)}"))
+
     def _engine(self, lookup: Lookup) -> str:
         if any(measure.aggregate.kernel is None for measure in lookup.measures):
             return "sql"
         if self.runner.engine != "auto":
             return self.runner.engine
-        facts = self.database.value(f"SELECT count(*) FROM {identifier(lookup.source)}")
+        facts = self._size(lookup.source)
         if self.rows + facts > SMALL_ROWS or len(lookup.measures) > FEW_MEASURES:
             return "sweep"
         if self.rows * facts <= SMALL_PAIRS or lookup.is_as_of_join:

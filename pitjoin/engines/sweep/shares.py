@@ -9,7 +9,7 @@ import pyarrow as pa
 from pitjoin.engines.sweep.arrays import Array, gathered, view
 from pitjoin.engines.sweep.matching import Matched
 from pitjoin.engines.sweep.room import NoRoom, Room
-from pitjoin.engines.sweep.sorting import by_bucket, cut_every
+from pitjoin.engines.sweep.sorting import cut_every
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.storage.threads import each
 
@@ -34,7 +34,7 @@ def deal(facts: Matched, timeline: Timeline, room: Room, threads: int, bounded: 
 
     def sort(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Array]:
         batch = facts.coded(batch)
-        order, starts = by_bucket(view(batch["code"], np.int32), timeline.bucket_of, len(firsts) - 1)
+        order, starts = timeline.by_bucket(view(batch["code"], np.int32))
         return gathered(batch, order), starts
 
     decisions_before, facts_before = timeline.starts[firsts], np.zeros(len(firsts), np.int64)

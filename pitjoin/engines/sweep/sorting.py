@@ -18,7 +18,7 @@ class Sorting:
         count = int(keys.max(initial=0)) + 1
         self._words: Array | None = None
         if np.count_nonzero(ticks[1:] < ticks[:-1]) <= len(ticks) // 64:
-            self._arrange(keys, ticks, by_bucket(keys, np.arange(count, dtype=np.int32), count)[0].astype(np.intp))
+            self._arrange(keys, ticks, by_group(keys, count)[0])
             if not ((self.ticks[1:] < self.ticks[:-1]) & (self.keys[1:] == self.keys[:-1])).any():
                 return
         self._words = _sorted_words(keys, (count - 1).bit_length(), ticks)
@@ -49,11 +49,11 @@ def _sorted_words(keys: Array, key_bits: int, ticks: Array) -> Array:
     return words
 
 
-def by_bucket(codes: Array, bucket_of: Array, buckets: int) -> tuple[Array, Array]:
-    """The rows in order of their code's bucket, and where each bucket starts among them. It drops the code -1."""
-    order, starts = np.empty(len(codes), np.int32), np.zeros(buckets + 2, np.int64)
-    dealing.deal(len(codes), codes, bucket_of, buckets, starts, order)
-    return order[: starts[-1]], starts[:-1]
+def by_group(group_of: Array, groups: int) -> tuple[Array, Array]:
+    """The rows by group and then as they came; and where each group starts among them, with the end of the last."""
+    order, starts = np.empty(len(group_of), np.int64), np.zeros(groups + 2, np.int64)
+    dealing.deal(len(group_of), group_of, groups, starts, order)
+    return order, starts[:-1]
 
 
 def in_order(keys: Array, ticks: Array) -> tuple[Array, Array]:

@@ -15,7 +15,7 @@ from pitjoin.engines.sweep.lookups import sweep
 from pitjoin.engines.sweep.matching import columns_read, key_types
 from pitjoin.engines.sweep.merging import can_merge, merged, with_helpers
 from pitjoin.engines.sweep.room import Room
-from pitjoin.engines.sweep.sorting import by_bucket
+from pitjoin.engines.sweep.sorting import by_group
 from pitjoin.engines.sweep.stretches import busiest, needed, portions, reach, stretches
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.planning.steps import ALWAYS, NEVER, Lookup
@@ -85,7 +85,7 @@ class Split:
             self._schema = facts.schema
 
     def _deal(self, table: pa.Table, numbers: Array, piles: dict[int, Pile]) -> None:
-        order, starts = by_bucket(numbers, np.arange(PILES, dtype=np.int32), PILES)
+        order, starts = by_group(numbers, PILES)
         dealt = gathered(table, order)
         for pile, (first, end) in zip(piles.values(), pairwise(starts), strict=True):
             if first < end:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pitjoin.engines.sweep.arrays import Array, to_arrow, view, whole
 from pitjoin.engines.sweep.index import Index
 from pitjoin.engines.sweep.keeping import kept
-from pitjoin.engines.sweep.sorting import by_bucket, cut_every, in_order
+from pitjoin.engines.sweep.sorting import by_group, cut_every, in_order
 from pitjoin.engines.sweep.values import Values
 from pitjoin.storage.threads import each
 
@@ -31,10 +31,10 @@ class Timeline:
         """The decisions with the code `c` are `starts[c]` up to `starts[c + 1]`. NULL keys come last."""
         self.buckets = _bucket_starts(self.starts)
         """The first code of each bucket, and then the number of codes."""
-        self.bucket_of: Array = np.repeat(np.arange(len(self.buckets) - 1, dtype=np.int32), np.diff(self.buckets))
+        self._bucket_of = np.repeat(np.arange(len(self.buckets), dtype=np.int32), [*np.diff(self.buckets), 1])
 
         # Sorting takes two hops, to a bucket and then within it, so that each hop stays in the cache.
-        bucketed = by_bucket(codes, self.bucket_of, len(self.buckets) - 1)[0]
+        bucketed = self.by_bucket(codes)[0]
         self.t: Array = np.empty_like(ticks)
         self.places: Array = np.empty(len(ticks), np.intp)
         """Where each decision is, in the order in which they came."""
@@ -42,7 +42,7 @@ class Timeline:
 
         def sort(cut: tuple[int, int]) -> None:
             (first, last), (start, end) = cut, self.starts[list(cut)]
-            rows = bucketed[start:end].astype(np.intp)
+            rows = bucketed[start:end]
             order, self.t[start:end] = in_order(codes.take(rows) - first, ticks.take(rows))
             rows = rows.take(order)
             self.places[rows] = np.arange(start, end)
@@ -54,6 +54,11 @@ class Timeline:
         columns = [*(key.take(firsts) for key in keys.columns), to_arrow(np.arange(keyed, dtype=np.int32))]
         self.keys = pa.Table.from_arrays(columns, [*keys.column_names, "code"])
         """Each distinct key that has no NULL, and its `code`."""
+
+    def by_bucket(self, codes: Array) -> tuple[Array, Array]:
+        """As `by_group`, but without the rows whose code is -1, which go to a spare bucket at the end."""
+        order, starts = by_group(self._bucket_of.take(codes), len(self.buckets))
+        return order[: starts[-2]], starts[:-1]
 
     @kept
     def index(self) -> Index:

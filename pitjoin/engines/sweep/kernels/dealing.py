@@ -38,15 +38,13 @@ def find(words: Longs, multiplier: int, bits: int, table: Ints, facts: int, want
 
 
 @kernel
-def deal(facts: int, codes: Ints, bucket_of: Ints, buckets: int, starts: Longs, order: Ints) -> None:
-    """A counting sort by bucket that leaves out the code -1. `starts` comes as zeros, with two to spare."""
-    for fact in range(facts):
-        if codes[fact] >= 0:
-            starts[bucket_of[codes[fact]] + 2] += 1
-    for bucket in range(2, buckets + 2):
-        starts[bucket] += starts[bucket - 1]
-    for fact in range(facts):
-        if codes[fact] >= 0:
-            bucket = bucket_of[codes[fact]] + 1
-            order[starts[bucket]] = fact
-            starts[bucket] += 1
+def deal(rows: int, group_of: Ints, groups: int, starts: Longs, order: Longs) -> None:
+    """A counting sort of the rows by group. `starts` comes as zeros, with two to spare."""
+    for row in range(rows):
+        starts[group_of[row] + 2] += 1
+    for group in range(2, groups + 2):
+        starts[group] += starts[group - 1]
+    for row in range(rows):
+        group = group_of[row] + 1
+        order[starts[group]] = row
+        starts[group] += 1
