@@ -164,11 +164,14 @@ def fold(
     _clear(states, 0, 2 * n)
     while fact < facts:
         first, end, state = low[fact], high[fact], EMPTY
+        if end <= first:
+            fact += 1
+            continue
         while fact < facts and (low[fact] == first) & (high[fact] == end):
             if not math.isnan(numbers[fact]):
                 state = _with_fact(state, numbers[fact], fact, decay)
             fact += 1
-        if first < end and block_ends[first] <= end:
+        if block_ends[first] <= end:
             _add(states, first, state, decay)
             first = block_ends[first]
         if first < end and (first == 0 or block_ends[first - 1] == first) and end <= block_ends[first]:
