@@ -1,6 +1,6 @@
 """Reading a query's rows as they come, so that they are never all in memory."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Iterator
 
 import duckdb
 import pyarrow as pa
@@ -8,6 +8,8 @@ import pyarrow as pa
 from pitjoin.planning.queries import stamped_between, visible_between
 from pitjoin.planning.steps import Lookup
 from pitjoin.storage.database import Database
+
+BUNDLE_BYTES = 2**24
 
 
 def facts_in_view(database: Database, lookup: Lookup, earliest: int, latest: int) -> str:
@@ -24,10 +26,32 @@ def stream(database: Database, query: str, rows: int) -> Generator[pa.RecordBatc
     """Batches of at most `rows`, in order; always at least one. Nothing else may use `database` meanwhile."""
     try:
         with database.connection.sql(query).to_arrow_reader(rows) as reader:
-            schema = reader.schema
-            yield next(reader, None) or pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)
-            yield from reader
+            schema, batches = reader.schema, map(_joined, _bundles(reader, rows))
+            yield next(batches, None) or pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)
+            yield from batches
     except OSError as error:  # Arrow passes on only the text of DuckDB's errors
         name = str(error).partition(" Error: ")[0].replace(" ", "").lower() + "exception"
         kinds = {known.lower(): kind for known, kind in vars(duckdb).items()}
         raise kinds.get(name, duckdb.Error)(str(error)) from None
+
+
+def _bundles(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[list[pa.RecordBatch]]:
+    """DuckDB ends a batch wherever a row group or a file ends, and each batch has a cost: small ones go together."""
+    bundle: list[pa.RecordBatch] = []
+    filled = 0.0
+    for batch in batches:
+        share = max(len(batch) / rows, batch.get_total_buffer_size() / BUNDLE_BYTES)
+        if bundle and filled + share > 1:
+            yield bundle
+            bundle, filled = [], 0
+        bundle.append(batch)
+        filled += share
+        if filled > 0.9:
+            yield bundle
+            bundle, filled = [], 0
+    if bundle:
+        yield bundle
+
+
+def _joined(bundle: list[pa.RecordBatch]) -> pa.RecordBatch:
+    return bundle[0] if len(bundle) == 1 else pa.concat_batches(bundle)

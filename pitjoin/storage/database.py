@@ -25,8 +25,13 @@ SETTINGS: dict[str, bool | int | str] = {
     "asof_loop_join_threshold": 0,  # small inputs get the same plan as large ones
 }
 SET_UP = "".join(f"SET GLOBAL {name} = {literal(value)};\n" for name, value in SETTINGS.items())
-STREAMED_AHEAD = 32 * 10**6
-"""Bytes. With less than a row group of room, DuckDB's threads wait for the one whose rows come first."""
+_TUNING = """
+SET enable_progress_bar = false;
+SET GLOBAL disable_parquet_prefetching = true;
+SET GLOBAL parquet_metadata_cache = true;
+"""
+_AHEAD = 32 * 10**6
+"""Bytes of a streamed result. With room for less than a row group, DuckDB's threads wait for each other."""
 T = TypeVar("T")
 _ELSEWHERE = "free some space, or set TMPDIR to another folder"
 
@@ -54,8 +59,7 @@ class Database:
                 raise unusable(f"cannot make a temporary folder: {error.strerror}", _ELSEWHERE) from None
             self.connection = cleanup.enter_context(self._connect())
             self._worker = cleanup.enter_context(ThreadPoolExecutor(1))
-            self.run(f"SET max_streaming_buffer_size = '{min(self.memory_limit // 50, STREAMED_AHEAD)}B'")
-            self.run(SET_UP + "SET enable_progress_bar = false; SET GLOBAL disable_parquet_prefetching = true")
+            self.run(SET_UP + _TUNING + f"SET max_streaming_buffer_size = '{min(self.memory_limit // 50, _AHEAD)}B'")
             self._cleanup = cleanup.pop_all()
 
     def _connect(self) -> duckdb.DuckDBPyConnection:

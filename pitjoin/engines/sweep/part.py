@@ -33,11 +33,11 @@ class Part:
         starts = timeline.starts[share.first : share.last + 1]
         self.starts: Array = starts - starts[0]
         self.t: Array = timeline.t[starts[0] : starts[-1]]
-        self._facts = share.facts
+        self._facts = share.facts.combine_chunks()
         self._kept: dict[Hashable, Any] = {}
         self.counted: dict[tuple[int | None, str | None], Array] = {}
         """What `counts` would give, where a fold has found it on its way."""
-        codes, event = view(share.facts["code"], np.int32) - share.first, view(share.facts["event"])
+        codes, event = view(self._facts["code"], np.int32) - share.first, view(self._facts["event"])
         self.sorting = Sorting(codes, event)
         self.codes, self.event = self.sorting.keys, self.sorting.ticks
 

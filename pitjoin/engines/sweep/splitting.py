@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 from pitjoin.engines.protocol import Progress
 from pitjoin.engines.shelf import Shelf, Shelved, stacked
 from pitjoin.engines.streams import facts_in_view, stream
-from pitjoin.engines.sweep.arrays import Array, gathered, to_arrow, view
+from pitjoin.engines.sweep.arrays import Array, gather, gathered, to_arrow, view
 from pitjoin.engines.sweep.lookups import sweep
 from pitjoin.engines.sweep.matching import columns_read, key_types
 from pitjoin.engines.sweep.merging import can_merge, merged, with_helpers
@@ -21,6 +22,7 @@ from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.planning.steps import ALWAYS, NEVER, Lookup
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.database import Database
+from pitjoin.storage.threads import each
 
 PILES = 64
 MOST_BATCH_ROWS = 2**20
@@ -61,8 +63,14 @@ class Split:
             for result in self._by_time(decisions, facts):
                 for chunk, (first, end) in enumerate(pairwise(np.searchsorted(view(result["position"]), bounds))):
                     results[chunk].put(result[first:end])
-        while results:
-            yield _by_position(stacked(piece.read() for piece in results.pop(0))).drop_columns("position")
+        for start in bounds[:-1]:
+            yield self._in_order(stacked(piece.read() for piece in results.pop(0)), start)
+
+    def _in_order(self, chunk: pa.Table, start: int) -> pa.Table:
+        places, measures = np.empty(len(chunk), np.intp), chunk.drop_columns("position")
+        places[view(chunk["position"]) - start] = np.arange(len(chunk))
+        columns = each(partial(gather, rows=places), measures.columns, self.database.threads)
+        return pa.Table.from_arrays(list(columns), schema=measures.schema)
 
     def _pile_decisions(self, chunks: Iterable[pa.Table]) -> tuple[list[int], tuple[int, int]]:
         """Returns the position at which each chunk starts, with the end of the last; and the span of their ticks."""
@@ -112,11 +120,11 @@ class Split:
         crowded = not fits and can_merge(lookup) and busiest(lookup, room, facts) > room.size * 2 // 3
         if crowded:  # half for a stretch of decisions, and half for a portion of their facts
             room = replace(Room.of(self.database, with_helpers(lookup)), size=room.size // 2)
-        reaches = [(ALWAYS, NEVER) if fits else reach(lookup, each.read()) for each in facts]
+        reaches = [(ALWAYS, NEVER) if fits else reach(lookup, piece.read()) for piece in facts]
         for earliest, latest in stretches(lookup, room, decisions, [] if crowded else facts):
-            rows = _by_position(stacked(_between(each.read(), earliest, latest) for each in decisions))
+            rows = _by_position(stacked(_between(piece.read(), earliest, latest) for piece in decisions))
             timeline = Timeline(rows.drop_columns("position"), self.database.threads)
-            seen = [each for each, (a, b) in zip(facts, reaches, strict=True) if a <= latest and earliest <= b]
+            seen = [piece for piece, (a, b) in zip(facts, reaches, strict=True) if a <= latest and earliest <= b]
             if crowded:
                 results = (self._sweep(with_helpers(lookup), some, timeline) for some in portions(room, seen))
                 result = merged(self.database, lookup, results)
@@ -125,7 +133,7 @@ class Split:
             yield result.append_column("position", rows["position"])
 
     def _sweep(self, lookup: Lookup, facts: Sequence[Shelved], timeline: Timeline) -> pa.Table:
-        batches = (batch for each in facts for batch in each.read().to_batches())
+        batches = (batch for piece in facts for batch in piece.read().to_batches())
         relation = self.database.register("sweep.facts", pa.RecordBatchReader.from_batches(self._schema, batches))
         return sweep(self.database, replace(lookup, facts=f"FROM {relation}"), timeline)
 
