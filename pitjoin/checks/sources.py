@@ -119,13 +119,11 @@ def _arrivals(
     columns = {
         "waited": f"try({arrived} - {happened})",
         "sampled": f"hash({record or 'waited'}, {0 if record else arrived}) % {every} = 0",
-        **({"number": "row_number() OVER ()"} if record else {}),
     }
     waits = select_from(binding, table, columns_of(event, arrival, *table.record), columns)
     if record:
-        alone = f"CASE WHEN NOT ({all_of(f'{part.sql(column)} IS NOT NULL' for part in table.record)}) THEN number END"
-        first = f"arg_min(waited, ({arrived}, waited)) AS waited, true AS sampled"
-        waits = f"SELECT {first} FROM ({waits}) WHERE sampled GROUP BY {record}, {alone}"
+        named = all_of(f"{part.sql(column)} IS NOT NULL" for part in table.record)
+        waits = fill("first_arrivals", waits=waits, named=named, arrived=arrived, record=record)
     query = fill("arrivals", declared=ticks.span(declared), waits=waits)
     answers = inspection.runner.gather(query, table.relation, binding.together(table, table.record))
     pieces = [piece for piece in answers if piece[0]]

@@ -1,11 +1,12 @@
 """Reading a query's rows as they come, so that they are never all in memory."""
 
 from collections.abc import Generator, Iterable, Iterator
+from dataclasses import replace
 
 import duckdb
 import pyarrow as pa
 
-from pitjoin.planning.queries import stamped_between, visible_between
+from pitjoin.planning.queries import in_view
 from pitjoin.planning.steps import Lookup
 from pitjoin.storage.database import Database
 
@@ -14,12 +15,9 @@ BUNDLE_BYTES = 2**24
 
 def facts_in_view(database: Database, lookup: Lookup, earliest: int, latest: int) -> str:
     """What goes after FROM to read no more facts than decisions in this span need."""
-    stamps = lookup.stamps if "stamp" in database.types(lookup.facts) else None  # facts that were set aside have none
-    filters = [
-        visible_between(lookup, earliest, latest),
-        *(stamped_between(stamps, earliest, latest) if stamps else ()),
-    ]
-    return f"(FROM (\n{lookup.facts}\n) WHERE {' AND '.join(filters)})"
+    stamped = "stamp" in database.types(lookup.facts)  # facts that were set aside have no stamps
+    filters = in_view(lookup if stamped else replace(lookup, stamps=None), earliest, latest)
+    return f"(FROM (\n{lookup.facts}\n) WHERE {filters})"
 
 
 def stream(database: Database, query: str, rows: int) -> Generator[pa.RecordBatch, None, None]:

@@ -43,19 +43,22 @@ def lookup_query(lookup: Lookup, decisions: str, facts: str, *, ties: bool) -> s
     )
 
 
-def visible_between(lookup: Lookup, earliest: int, latest: int) -> str:
+def in_view(lookup: Lookup, earliest: int, latest: int) -> str:
     """A filter that keeps every fact that matters to decisions in this span."""
+    terms = [f"closes > {earliest}"] if lookup.delay is None and lookup.closes else []
+    if lookup.stamps:
+        return all_of([*terms, *_stamped_between(lookup.stamps, earliest, latest)])
     if lookup.delay is None:
-        terms = [f"opens <= {latest}", *([f"closes > {earliest}"] if lookup.closes else [])]
+        terms.append(f"opens <= {latest}")
     else:
-        terms = [f"event <= {max(min(latest - lookup.delay, NEVER), ALWAYS)}"]
+        terms.append(f"event <= {max(min(latest - lookup.delay, NEVER), ALWAYS)}")
     windows = [measure.window for measure in lookup.measures if measure.window is not None]
     if len(windows) == len(lookup.measures):
         terms.append(f"event >= {max(earliest - max(windows), ALWAYS)}")
-    return " AND ".join(terms)
+    return all_of(terms)
 
 
-def stamped_between(stamps: Stamps, earliest: int, latest: int) -> list[str]:
+def _stamped_between(stamps: Stamps, earliest: int, latest: int) -> list[str]:
     """Filters on `stamp` that keep every fact that decisions in this span can see. Text takes the column's own type."""
     low = None if stamps.before is None else (earliest - stamps.before) // stamps.second
     high = None if stamps.after is None else (latest + stamps.after) // stamps.second + 1

@@ -55,7 +55,9 @@ def gather(column: pa.Array | pa.ChunkedArray, rows: Array, wanted: Array | None
     Scattered NULLs make Arrow's `take` three times slower, so values of fixed width are taken apart from their NULLs.
     """
     array = whole(column)
-    if not pa.types.is_primitive(array.type) or array.null_count == len(array):
+    if array.null_count == len(array):
+        return pa.nulls(len(rows), array.type)
+    if not pa.types.is_primitive(array.type):
         return pc.take(array, to_arrow(rows, wanted), boundscheck=False)
     bare = pa.Array.from_buffers(array.type, len(array), [None, array.buffers()[1]], offset=array.offset)
     taken = pc.take(bare, to_arrow(rows), boundscheck=False)

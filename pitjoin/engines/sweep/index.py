@@ -22,6 +22,10 @@ class Index:
         self.codes: Array = np.empty(len(words), np.int32)
         dealing.index(*self._table, len(words), words, self.codes)
 
+    @property
+    def count(self) -> int:
+        return int(self.codes.max(initial=-1)) + 1
+
     def find(self, wanted: Array) -> Array:
         """The number of each, or -1."""
         codes = np.empty(len(wanted), np.int32)

@@ -1,16 +1,20 @@
 """Streams a lookup's facts from DuckDB, each with the code of its key among the decisions.
 
-DuckDB's join does this for keys of any type. Against many keys it is slower than reading the file, so integer keys
-go through a small hash table instead.
+DuckDB's join does this for keys of any type. Against many keys it is slower than reading the file, so plain keys go
+through a small hash table instead.
 """
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pitjoin.engines.streams import facts_in_view, stream
-from pitjoin.engines.sweep.arrays import to_arrow, view
+from pitjoin.engines.sweep.arrays import gather, to_arrow, view
+from pitjoin.engines.sweep.index import Index
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.planning.steps import Lookup
 from pitjoin.specs.quoting import identifier
@@ -46,14 +50,39 @@ def key_types(database: Database, lookup: Lookup) -> dict[str, str]:
 def matched(database: Database, lookup: Lookup, timeline: Timeline) -> Matched:
     facts = f"{facts_in_view(database, lookup, *timeline.span)} AS facts"
     columns = ", ".join(f"facts.{identifier(name)}" for name in columns_read(lookup))
-    types = key_types(database, lookup)
-    if timeline.keys.num_rows > FEW_KEYS and len(types) == 1 and types["key_0"] in INTEGERS:
-        index = timeline.index
-        return Matched(
-            stream(database, f"SELECT key_0::BIGINT, {columns} FROM {facts}", BATCH_ROWS),
-            lambda batch: batch.set_column(0, "code", to_arrow(index.find(view(batch.column(0))))),
-        )
+    types, keys = key_types(database, lookup), database.register("sweep.keys", timeline.keys)
+    if timeline.keys.num_rows > FEW_KEYS and set(types.values()) <= {*INTEGERS, "VARCHAR", "DATE", "UUID"}:
+        exact = len(types) == 1 and types["key_0"] in INTEGERS
+        word = "key_0::BIGINT" if exact else f"hash({typed(types)})"
+        if word not in timeline.indexes:
+            timeline.indexes[word] = Index(view(database.arrow(f"SELECT {word} FROM {keys}").column(0)), slots=3)
+        if (index := timeline.indexes[word]).count == timeline.keys.num_rows:  # or else two keys have one hash
+            compared = [] if exact else list(types)
+            query = f"SELECT {', '.join([word, columns, *compared])} FROM {facts}"
+            return Matched(stream(database, query, BATCH_ROWS), partial(_coded, index, timeline.keys.select(compared)))
     matches = " AND ".join(f"facts.{key} = keys.{key}::{kind}" for key, kind in types.items()) or "true"
-    keys = database.register("sweep.keys", timeline.keys)
     query = f"SELECT keys.code, {columns} FROM {facts} JOIN {keys} AS keys ON {matches}"
-    return Matched(stream(database, query, BATCH_ROWS), lambda batch: batch)
+    return Matched(_joined_as_written(database, query), lambda batch: batch)
+
+
+def typed(types: Mapping[str, str]) -> str:
+    """The keys in their own types, which a trip through Arrow can change."""
+    return ", ".join(f"{key}::{kind}" for key, kind in types.items())
+
+
+def _coded(index: Index, keys: pa.Table, batch: pa.RecordBatch) -> pa.RecordBatch:
+    """A fact has a code only if its first column finds one, and it also equals that key in the columns of `keys`."""
+    codes = index.find(view(batch.column(0)))
+    for name in keys.column_names:
+        same = pc.equal(gather(keys[name], np.maximum(codes, 0)), batch[name])
+        codes = np.where(view(same.cast(pa.uint8()), bool), codes, -1)
+    return batch.drop_columns(keys.column_names).set_column(0, "code", to_arrow(codes))
+
+
+def _joined_as_written(database: Database, query: str) -> Generator[pa.RecordBatch, None, None]:
+    """DuckDB takes a stream of facts for one row, and so would hold all of them in the join's hash table."""
+    database.run("SET disabled_optimizers = 'join_order, build_side_probe_side'")
+    try:
+        yield from stream(database, query, BATCH_ROWS)
+    finally:
+        database.run("RESET disabled_optimizers")

@@ -13,7 +13,7 @@ from pitjoin.engines.shelf import Shelf, Shelved, stacked
 from pitjoin.engines.streams import facts_in_view, stream
 from pitjoin.engines.sweep.arrays import Array, gather, gathered, to_arrow, view
 from pitjoin.engines.sweep.lookups import sweep
-from pitjoin.engines.sweep.matching import columns_read, key_types
+from pitjoin.engines.sweep.matching import columns_read, key_types, typed
 from pitjoin.engines.sweep.merging import can_merge, merged, with_helpers
 from pitjoin.engines.sweep.room import Room
 from pitjoin.engines.sweep.sorting import by_group
@@ -46,7 +46,7 @@ class Split:
         self.room = Room.of(database, lookup)
         types = key_types(database, lookup)
         self._keys = list(types)
-        self._pile = f"(hash({', '.join(f'{key}::{kind}' for key, kind in types.items()) or 0}) % {PILES})::INTEGER"
+        self._pile = f"(hash({typed(types) or 0}) % {PILES})::INTEGER"
         self._decisions = {number: Pile(database) for number in range(PILES)}
         self._facts = {number: Pile(database) for number in range(PILES)}
 

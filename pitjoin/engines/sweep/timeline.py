@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from pitjoin.engines.sweep.arrays import Array, to_arrow, view, whole
 from pitjoin.engines.sweep.index import Index
-from pitjoin.engines.sweep.keeping import kept
 from pitjoin.engines.sweep.sorting import by_group, cut_every, in_order
 from pitjoin.engines.sweep.values import Values
 from pitjoin.storage.threads import each
@@ -54,16 +53,13 @@ class Timeline:
         columns = [*(key.take(firsts) for key in keys.columns), to_arrow(np.arange(keyed, dtype=np.int32))]
         self.keys = pa.Table.from_arrays(columns, [*keys.column_names, "code"])
         """Each distinct key that has no NULL, and its `code`."""
+        self.indexes: dict[str, Index] = {}
+        """Of `keys`, by the SQL that makes one integer of each; kept here for the next lookup."""
 
     def by_bucket(self, codes: Array) -> tuple[Array, Array]:
         """As `by_group`, but without the rows whose code is -1, which go to a spare bucket at the end."""
         order, starts = by_group(self._bucket_of.take(codes), len(self.buckets))
         return order[: starts[-2]], starts[:-1]
-
-    @kept
-    def index(self) -> Index:
-        """Of the keys, which must be one column of integers."""
-        return Index(view(self.keys["key_0"].cast(pa.int64())), slots=3)
 
 
 def _codes(keys: pa.Table, rows: int) -> Array:
