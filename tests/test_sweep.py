@@ -11,7 +11,8 @@ import duckdb
 import pyarrow as pa
 import pytest
 
-from pitjoin.engines.sweep import matching, shares, sweep, timeline
+from pitjoin.engines.sweep import matching, shares, timeline
+from pitjoin.engines.sweep.lookups import Sweep
 from pitjoin.planning.steps import ALWAYS, NEVER, Lookup, Measure
 from pitjoin.specs.aggregates import LATEST, named
 from pitjoin.storage.database import Database
@@ -125,9 +126,11 @@ def draw(seed, kind):
                 "v": rng.choice([None, *pool, *pool]),
             }
         )
+    if rng.random() < 0.4:
+        facts.sort(key=lambda fact: fact["event"])
     decisions = [
         {"t": rng.randrange(-2, span + 9), "key_0": rng.choice([1, 1, 2, 3, 10**12, None]), "key_1": rng.choice("aab")}
-        for _ in range(rng.choice([0, 1, 12, 25]))
+        for _ in range(rng.choice([1, 2, 12, 25]))
     ]
     texts = {"key_1": pa.string(), "tie": pa.string(), "v": arrow_type}
     names = ["key_0", "key_1", "event", "opens", "closes", "arrival", "tie", "v"]
@@ -150,6 +153,10 @@ def in_view(lookup, facts, decision, window):
         and fact["opens"] <= t < fact["closes"]
         and (window is None or fact["event"] >= t - window)
     ]
+
+
+def sweep(database, lookup, decisions):
+    return Sweep(database, lookup, timeline.Timeline(decisions, database.threads)).finish()
 
 
 def check(lookup, fact_table, decisions, result):

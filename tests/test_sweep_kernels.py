@@ -6,9 +6,9 @@ import sys
 
 import numpy as np
 import pytest
-from test_sweep import check, draw
+from test_sweep import check, draw, sweep
 
-from pitjoin.engines.sweep import matching, sweep
+from pitjoin.engines.sweep import matching
 from pitjoin.engines.sweep.index import Index
 from pitjoin.engines.sweep.kernels import compiling, dealing, folding, runs, tallying
 from pitjoin.storage.database import Database

@@ -1,8 +1,7 @@
 """Runs a program on this machine."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
@@ -18,6 +17,7 @@ from pitjoin.planning.steps import History, Lookup, Program, Projection, Step
 from pitjoin.planning.templates import aliased, fill
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.database import Database
+from pitjoin.storage.threads import Behind
 
 if TYPE_CHECKING:
     from pitjoin.engines.sweep import Sweeper
@@ -56,9 +56,9 @@ class LocalLedger:
         limit = self.database.memory_limit
         batches = stream(self.database, program.decisions, chunk_rows(program, limit))
         shelf = Shelf(self.database, int(limit * LEDGER_SHARE))
-        with ThreadPoolExecutor(1) as meanwhile:
+        with Behind(self.database.threads) as behind:
             if self._will_sweep(program):
-                meanwhile.submit(import_module, "pitjoin.engines.sweep")
+                behind.start(partial(import_module, "pitjoin.engines.sweep"))
             self._columns = Columns(shelf, (pa.Table.from_batches([batch]) for batch in batches))
 
     @property

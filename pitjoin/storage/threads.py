@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
-from typing import TypeVar
+from typing import Self, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,3 +26,35 @@ def each(work: Callable[[T], R], items: Iterable[T], threads: int, ahead: int | 
             yield running.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+class Behind:
+    """Runs one task at a time on another thread, while the caller prepares the next. With one thread, it just runs it.
+
+    Leaving the `with` block waits for the last.
+    """
+
+    def __init__(self, threads: int) -> None:
+        self._pool = ThreadPoolExecutor(1) if threads > 1 else None
+        self._running: list[Future[object]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._pool:
+            self._pool.shutdown()
+        if error is None:
+            self.wait()
+
+    def start(self, task: Callable[[], object]) -> None:
+        self.wait()
+        if self._pool:
+            self._running.append(self._pool.submit(copy_context().run, task))
+        else:
+            task()
+
+    def wait(self) -> None:
+        """Raises whatever the task did."""
+        if self._running:
+            self._running.pop().result()

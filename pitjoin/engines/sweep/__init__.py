@@ -4,8 +4,6 @@ Decisions are sorted by key and time, so each fact is visible to one *run* of th
 dealt into *parts* of whole keys that fit the processor's cache; compiled kernels then aggregate over each part's runs.
 """
 
-from pitjoin.engines.sweep.lookups import sweep
 from pitjoin.engines.sweep.sweeper import Sweeper
-from pitjoin.engines.sweep.timeline import Timeline
 
-__all__ = ["Sweeper", "Timeline", "sweep"]
+__all__ = ["Sweeper"]

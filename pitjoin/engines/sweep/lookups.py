@@ -1,4 +1,4 @@
-"""Runs one lookup in memory: deals its facts, measures the parts side by side, and puts the results in order."""
+"""Runs one lookup in memory, for one decision or more: deals its facts, measures the parts, and orders the results."""
 
 from contextlib import closing
 
@@ -17,35 +17,40 @@ from pitjoin.storage.database import Database
 from pitjoin.storage.threads import each
 
 
-def sweep(database: Database, lookup: Lookup, decisions: pa.Table | Timeline, *, bounded: bool = False) -> pa.Table:
-    """A column for each measure and a row for each of `decisions`, which has the columns `t` and `key_0`...
+class Sweep:
+    """Making one reads the facts. `finish` does the rest, and has no need of DuckDB.
 
-    An ordered measure also gets its `tied` column, if a tie may have decided any of its values. With `bounded`, it
-    raises `NoRoom` sooner than pass its share of the memory limit.
+    `piled` facts were set aside for these decisions, and are known to fit. With any others, it raises `NoRoom` sooner
+    than pass its share of the memory limit.
     """
-    timeline = decisions if isinstance(decisions, Timeline) else Timeline(decisions, database.threads)
-    names = [measure.name for measure in lookup.measures]
-    if len(timeline.t) == 0:
-        nothing = ", ".join(f"NULL::{measure.type}" for measure in lookup.measures)
-        return database.arrow(f"SELECT {nothing} LIMIT 0").rename_columns(names)
-    facts, threads = matched(database, lookup, timeline), database.threads
-    with closing(facts.batches):
-        shares, at_once = deal(facts, timeline, Room.of(database, lookup), threads, bounded)
 
-    def measured(share: Share) -> dict[str, pa.Array]:
+    def __init__(self, database: Database, lookup: Lookup, timeline: Timeline, *, piled: bool = False) -> None:
+        self._lookup, self._timeline, self._threads = lookup, timeline, database.threads
+        facts, room = matched(database, lookup, timeline, piled), Room.of(database, lookup)
+        with closing(facts.batches):
+            self._shares, self._at_once = deal(facts, timeline, room, database.threads, bounded=not piled)
+
+    def finish(self) -> pa.Table:
+        """A column for each measure and a row for each decision.
+
+        An ordered measure also gets its `tied` column, if a tie may have decided any of its values.
+        """
+        parts = list(each(self._measured, self._shares, min(self._threads, self._at_once, len(self._shares))))
+        self._shares.clear()
+        names = [measure.name for measure in self._lookup.measures]
+        sizes = [len(part[names[0]]) for part in parts]
+        names += sorted({name for part in parts for name in part}.difference(names))
+
+        def restored(name: str) -> pa.Array:
+            pieces = [part.pop(name) if name in part else _untied(n) for part, n in zip(parts, sizes, strict=True)]
+            return gather(pa.chunked_array(pieces), self._timeline.places)
+
+        return pa.Table.from_arrays(list(each(restored, names, min(self._threads, len(names)))), names)
+
+    def _measured(self, share: Share) -> dict[str, pa.Array]:
         """Copies, since a result may be a view of much larger working memory."""
-        return {name: pa.concat_arrays([values]) for name, values in measure_all(Part(lookup, timeline, share)).items()}
-
-    parts = list(each(measured, shares, min(threads, at_once, len(shares))))
-    del shares
-    sizes = [len(part[names[0]]) for part in parts]
-    names += sorted({name for part in parts for name in part}.difference(names))
-
-    def restored(name: str) -> pa.Array:
-        pieces = [part.pop(name) if name in part else _untied(size) for part, size in zip(parts, sizes, strict=True)]
-        return gather(pa.chunked_array(pieces), timeline.places)
-
-    return pa.Table.from_arrays(list(each(restored, names, min(threads, len(names)))), names)
+        results = measure_all(Part(self._lookup, self._timeline, share))
+        return {name: pa.concat_arrays([values]) for name, values in results.items()}
 
 
 def _untied(decisions: int) -> pa.Array:

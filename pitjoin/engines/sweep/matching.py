@@ -24,6 +24,8 @@ BATCH_ROWS = 2**17
 FEW_KEYS = 2**12
 """Up to here the join is quick, and lets DuckDB skip rows and row groups by their keys."""
 INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT", "UINTEGER")
+PLAIN = {*INTEGERS, "VARCHAR", "DATE", "UUID"}
+"""Arrow and DuckDB agree on when two of these are equal."""
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,11 @@ def key_types(database: Database, lookup: Lookup) -> dict[str, str]:
     return {f"key_{index}": types[f"key_{index}"] for index in range(len(lookup.keys))}
 
 
-def matched(database: Database, lookup: Lookup, timeline: Timeline) -> Matched:
+def matched(database: Database, lookup: Lookup, timeline: Timeline, piled: bool) -> Matched:
     facts = f"{facts_in_view(database, lookup, *timeline.span)} AS facts"
     columns = ", ".join(f"facts.{identifier(name)}" for name in columns_read(lookup))
     types, keys = key_types(database, lookup), database.register("sweep.keys", timeline.keys)
-    if timeline.keys.num_rows > FEW_KEYS and set(types.values()) <= {*INTEGERS, "VARCHAR", "DATE", "UUID"}:
+    if (piled or timeline.keys.num_rows > FEW_KEYS) and set(types.values()) <= PLAIN:
         exact = len(types) == 1 and types["key_0"] in INTEGERS
         word = "key_0::BIGINT" if exact else f"hash({typed(types)})"
         if word not in timeline.indexes:
@@ -67,7 +69,7 @@ def matched(database: Database, lookup: Lookup, timeline: Timeline) -> Matched:
 
 def typed(types: Mapping[str, str]) -> str:
     """The keys in their own types, which a trip through Arrow can change."""
-    return ", ".join(f"{key}::{kind}" for key, kind in types.items())
+    return ", ".join(f"{key}::{kind}" for key, kind in types.items()) or "0"
 
 
 def _coded(index: Index, keys: pa.Table, batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from pitjoin.engines.sweep.arrays import Array, gather, view
+from pitjoin.engines.sweep.arrays import Array, gather, view, whole
 from pitjoin.engines.sweep.keeping import kept
 from pitjoin.engines.sweep.kernels import runs
 from pitjoin.engines.sweep.shares import Share
@@ -65,7 +65,8 @@ class Part:
         return counts[:-1]
 
     def _column(self, name: str) -> pa.Array:
-        return gather(self._facts[name], self.sorting.rough)
+        column, order = self._facts[name], self.sorting.rough
+        return whole(column) if order is None else gather(column, order)
 
     @kept
     def _opens(self) -> Array:

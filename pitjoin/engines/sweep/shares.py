@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
@@ -32,22 +33,23 @@ def deal(facts: Matched, timeline: Timeline, room: Room, threads: int, bounded: 
     """Shares that cover every key, in order; and how many of them there is room to measure at once."""
     firsts = timeline.buckets
 
-    def sort(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Array]:
+    def sort(batch: pa.RecordBatch) -> tuple[list[int], pa.RecordBatch, Array]:
         batch = facts.coded(batch)
         order, starts = timeline.by_bucket(view(batch["code"], np.int32))
-        return gathered(batch, order), starts
+        return view(batch["event"])[:1].tolist(), gathered(batch, order), starts
 
     decisions_before, facts_before = timeline.starts[firsts], np.zeros(len(firsts), np.int64)
     dealt, size, threads = [], 0, min(threads, DEALERS)
-    for batch, starts in each(sort, facts.batches, threads, ahead=2 * threads):
-        dealt.append((batch, starts.tolist()))
+    for first, batch, starts in each(sort, facts.batches, threads, ahead=2 * threads):
+        dealt.append((first, batch, starts.tolist()))
         facts_before += starts
         size += batch.get_total_buffer_size()
         if bounded and _at_once(room, decisions_before, facts_before, size) < 1:
             raise NoRoom
+    dealt.sort(key=itemgetter(0))  # a join, or a list of files, can mix up batches that are each in time order
     cuts = cut_every(PART_ROWS, facts_before + decisions_before)
     shares = [
-        Share(int(firsts[a]), int(firsts[b]), pa.Table.from_batches([batch[at[a] : at[b]] for batch, at in dealt]))
+        Share(int(firsts[a]), int(firsts[b]), pa.Table.from_batches([batch[at[a] : at[b]] for _, batch, at in dealt]))
         for a, b in pairwise(cuts.tolist())
     ]
     return shares, max(_at_once(room, decisions_before[cuts], facts_before[cuts], size), 1)

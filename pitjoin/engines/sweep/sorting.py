@@ -11,13 +11,17 @@ from pitjoin.engines.sweep.kernels import dealing
 class Sorting:
     """Where each key's rows came in time order, a counting sort is enough. Otherwise rows are sorted as words."""
 
-    rough: Array
-    """The rows by key, and by time except among those that are very close."""
+    rough: Array | None
+    """The rows by key, and by time except among those that are very close; None if that is how they came."""
 
     def __init__(self, keys: Array, ticks: Array) -> None:
         count = int(keys.max(initial=0)) + 1
         self._words: Array | None = None
-        if np.count_nonzero(ticks[1:] < ticks[:-1]) <= len(ticks) // 64:
+        backward = np.count_nonzero(ticks[1:] < ticks[:-1])
+        if count == 1 and backward == 0:
+            self.rough, self.keys, self.ticks = None, keys, ticks
+            return
+        if backward <= len(ticks) // 64:
             self._arrange(keys, ticks, by_group(keys, count)[0])
             if not ((self.ticks[1:] < self.ticks[:-1]) & (self.keys[1:] == self.keys[:-1])).any():
                 return
@@ -28,7 +32,7 @@ class Sorting:
         """The places in `rough` whose order is in doubt, and for each a rising number shared with its rivals."""
         if self._words is None:
             return equals((self.ticks[1:] == self.ticks[:-1]) & (self.keys[1:] == self.keys[:-1]))
-        leading = self._words >> len(self.rough).bit_length()
+        leading = self._words >> len(self.keys).bit_length()
         return equals(leading[1:] == leading[:-1])
 
     def _arrange(self, keys: Array, ticks: Array, order: Array) -> None:
@@ -59,6 +63,8 @@ def by_group(group_of: Array, groups: int) -> tuple[Array, Array]:
 def in_order(keys: Array, ticks: Array) -> tuple[Array, Array]:
     """The rows by key and exactly by time, and their ticks."""
     sorting = Sorting(keys, ticks)
+    if sorting.rough is None:
+        return np.arange(len(keys)), ticks
     places, rivals = sorting.close()
     exact = places[order_by([rivals, sorting.ticks[places]])]
     sorting.rough[places], sorting.ticks[places] = sorting.rough[exact], sorting.ticks[exact]
@@ -66,8 +72,9 @@ def in_order(keys: Array, ticks: Array) -> tuple[Array, Array]:
 
 
 def cut_every(rows: int, rows_before: Array) -> Array:
-    """Indices of `rows_before`, from its first to its last, that are about so many rows apart."""
-    return np.append(np.flatnonzero(np.diff(rows_before[:-1] // rows, prepend=-1)), len(rows_before) - 1)
+    """Indices of `rows_before`, from its first to its last, about so many rows apart. A longer step stands alone."""
+    passed, large = np.diff(rows_before[:-1] // rows, prepend=-1) > 0, np.diff(rows_before) >= rows
+    return np.append(np.flatnonzero(passed | large), len(rows_before) - 1)
 
 
 def order_by(columns: Sequence[Array]) -> Array:

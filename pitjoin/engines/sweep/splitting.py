@@ -1,6 +1,6 @@
 """Sweeps a lookup that does not fit in memory: a few keys at a time, and a busy key by stretches of decision time."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -11,8 +11,8 @@ import pyarrow as pa
 from pitjoin.engines.protocol import Progress
 from pitjoin.engines.shelf import Shelf, Shelved, stacked
 from pitjoin.engines.streams import facts_in_view, stream
-from pitjoin.engines.sweep.arrays import Array, gather, gathered, to_arrow, view
-from pitjoin.engines.sweep.lookups import sweep
+from pitjoin.engines.sweep.arrays import Array, gathered, to_arrow, view
+from pitjoin.engines.sweep.lookups import Sweep
 from pitjoin.engines.sweep.matching import columns_read, key_types, typed
 from pitjoin.engines.sweep.merging import can_merge, merged, with_helpers
 from pitjoin.engines.sweep.room import Room
@@ -22,10 +22,11 @@ from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.planning.steps import ALWAYS, NEVER, Lookup
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.database import Database
-from pitjoin.storage.threads import each
+from pitjoin.storage.threads import Behind, each
 
 PILES = 64
 MOST_BATCH_ROWS = 2**20
+Finish = Callable[[], pa.Table]
 
 
 class Pile(list[Shelved]):
@@ -46,7 +47,7 @@ class Split:
         self.room = Room.of(database, lookup)
         types = key_types(database, lookup)
         self._keys = list(types)
-        self._pile = f"(hash({typed(types) or 0}) % {PILES})::INTEGER"
+        self._pile = f"(hash({typed(types)}) % {PILES})::INTEGER"
         self._decisions = {number: Pile(database) for number in range(PILES)}
         self._facts = {number: Pile(database) for number in range(PILES)}
 
@@ -56,21 +57,21 @@ class Split:
         self._pile_facts(span)
         results = [Pile(self.database) for _ in bounds[1:]]
         rounds = list(self._rounds())
-        for number, piles in enumerate(rounds, 1):
-            self.progress(f"sweeping part {number} of {len(rounds)}")
-            decisions = [shelved for pile in piles for shelved in self._decisions.pop(pile)]
-            facts = [shelved for pile in piles for shelved in self._facts.pop(pile)]
-            for result in self._by_time(decisions, facts):
-                for chunk, (first, end) in enumerate(pairwise(np.searchsorted(view(result["position"]), bounds))):
-                    results[chunk].put(result[first:end])
-        for start in bounds[:-1]:
-            yield self._in_order(stacked(piece.read() for piece in results.pop(0)), start)
 
-    def _in_order(self, chunk: pa.Table, start: int) -> pa.Table:
-        places, measures = np.empty(len(chunk), np.intp), chunk.drop_columns("position")
-        places[view(chunk["position"]) - start] = np.arange(len(chunk))
-        columns = each(partial(gather, rows=places), measures.columns, self.database.threads)
-        return pa.Table.from_arrays(list(columns), schema=measures.schema)
+        def shelve(finish: Finish, positions: pa.ChunkedArray) -> None:
+            result = finish().append_column("position", positions)
+            for pile, (first, end) in zip(results, pairwise(np.searchsorted(view(positions), bounds)), strict=True):
+                pile.put(result[first:end])
+
+        with Behind(self.database.threads) as behind:
+            for number, piles in enumerate(rounds, 1):
+                self.progress(f"sweeping part {number} of {len(rounds)}")
+                decisions = [shelved for pile in piles for shelved in self._decisions.pop(pile)]
+                facts = [shelved for pile in piles for shelved in self._facts.pop(pile)]
+                for finish, positions in self._by_time(decisions, facts):
+                    behind.start(partial(shelve, finish, positions))
+        chunks_done = ((start, results.pop(0)) for start in bounds[:-1])
+        yield from each(lambda done: _in_order(*done), chunks_done, min(self.database.threads, 2), ahead=2)
 
     def _pile_decisions(self, chunks: Iterable[pa.Table]) -> tuple[list[int], tuple[int, int]]:
         """Returns the position at which each chunk starts, with the end of the last; and the span of their ticks."""
@@ -113,8 +114,10 @@ class Split:
         if piles:
             yield piles
 
-    def _by_time(self, decisions: Sequence[Shelved], facts: Sequence[Shelved]) -> Iterator[pa.Table]:
-        """Results with their `position`, in its order."""
+    def _by_time(
+        self, decisions: Sequence[Shelved], facts: Sequence[Shelved]
+    ) -> Iterator[tuple[Finish, pa.ChunkedArray]]:
+        """For each stretch, what will give its results, and the rising positions of its decisions."""
         lookup, room = self.lookup, self.room
         fits = needed(room, decisions, facts) <= room.size
         crowded = not fits and can_merge(lookup) and busiest(lookup, room, facts) > room.size * 2 // 3
@@ -126,21 +129,29 @@ class Split:
             timeline = Timeline(rows.drop_columns("position"), self.database.threads)
             seen = [piece for piece, (a, b) in zip(facts, reaches, strict=True) if a <= latest and earliest <= b]
             if crowded:
-                results = (self._sweep(with_helpers(lookup), some, timeline) for some in portions(room, seen))
-                result = merged(self.database, lookup, results)
+                results = (self._sweep(with_helpers(lookup), some, timeline).finish() for some in portions(room, seen))
+                yield merged(self.database, lookup, results).slice, rows["position"]
             else:
-                result = self._sweep(lookup, seen, timeline)
-            yield result.append_column("position", rows["position"])
+                yield self._sweep(lookup, seen, timeline).finish, rows["position"]
 
-    def _sweep(self, lookup: Lookup, facts: Sequence[Shelved], timeline: Timeline) -> pa.Table:
+    def _sweep(self, lookup: Lookup, facts: Sequence[Shelved], timeline: Timeline) -> Sweep:
         batches = (batch for piece in facts for batch in piece.read().to_batches())
         relation = self.database.register("sweep.facts", pa.RecordBatchReader.from_batches(self._schema, batches))
-        return sweep(self.database, replace(lookup, facts=f"FROM {relation}"), timeline)
+        return Sweep(self.database, replace(lookup, facts=f"FROM {relation}"), timeline, piled=True)
 
 
 def _between(decisions: pa.Table, earliest: int, latest: int) -> pa.Table:
     ticks = view(decisions["t"])
     return decisions.filter(to_arrow((earliest <= ticks) & (ticks <= latest)))
+
+
+def _in_order(start: int, results: Pile) -> pa.Table:
+    """The results of one chunk, which have every position from `start` on."""
+    chunk = stacked(piece.read() for piece in results)
+    results.clear()
+    places = np.empty(len(chunk), np.intp)
+    places[view(chunk["position"]) - start] = np.arange(len(chunk))
+    return gathered(chunk.drop_columns("position"), places)
 
 
 def _by_position(table: pa.Table) -> pa.Table:

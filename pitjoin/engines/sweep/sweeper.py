@@ -8,11 +8,12 @@ import pyarrow as pa
 from pitjoin.engines.columns import Columns
 from pitjoin.engines.protocol import Progress
 from pitjoin.engines.sweep.kernels.compiling import ANNOUNCE
-from pitjoin.engines.sweep.lookups import sweep
+from pitjoin.engines.sweep.lookups import Sweep
 from pitjoin.engines.sweep.room import NoRoom, Room
 from pitjoin.engines.sweep.splitting import Split
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.planning.steps import Lookup
+from pitjoin.planning.templates import aliased
 from pitjoin.storage.database import Database
 
 TIMELINE_BYTES = 40
@@ -28,15 +29,18 @@ class Sweeper:
         """Adds the lookup's measures to the ledger."""
         announcing = ANNOUNCE.set(self.progress)
         try:
-            if (result := self._in_memory(lookup)) is not None:
-                self.ledger.add(result)
+            if not any(self.ledger.sizes):
+                nothing = aliased({measure.name: f"NULL::{measure.type}" for measure in lookup.measures})
+                self.ledger.add(self.database.arrow(f"SELECT {nothing} LIMIT 0"))
+            elif sweep := self._in_memory(lookup):
+                self.ledger.add(sweep.finish())
             else:
                 self._timelines.clear()
                 self.ledger.add_chunks(Split(self.database, lookup, self.progress).sweep(self._decisions(lookup)))
         finally:
             ANNOUNCE.reset(announcing)
 
-    def _in_memory(self, lookup: Lookup) -> pa.Table | None:
+    def _in_memory(self, lookup: Lookup) -> Sweep | None:
         room, rows = Room.of(self.database, lookup), sum(self.ledger.sizes)
         if room.held(rows, 0) > room.size:
             return None
@@ -45,7 +49,7 @@ class Sweeper:
                 self._timelines.clear()
             self._timelines[lookup.keys] = Timeline(pa.concat_tables(self._decisions(lookup)), self.database.threads)
         with suppress(NoRoom):
-            return sweep(self.database, lookup, self._timelines[lookup.keys], bounded=True)
+            return Sweep(self.database, lookup, self._timelines[lookup.keys])
         return None
 
     def _decisions(self, lookup: Lookup) -> Iterator[pa.Table]:

@@ -17,7 +17,7 @@ SORTED_AT_ONCE = 2**16
 
 
 class Timeline:
-    """Made from a table of `t` and `key_0`...; lookups with the same keys can share one.
+    """Made from one row or more of `t` and `key_0`...; lookups with the same keys can share one.
 
     Each key has a *code*, and neighbouring codes share a *bucket*, the unit of which parts are made.
     """
@@ -25,7 +25,7 @@ class Timeline:
     def __init__(self, decisions: pa.Table, threads: int = 1) -> None:
         keys, ticks = decisions.drop_columns("t"), view(decisions["t"])
         codes, sizes, keyed = _dense(_codes(keys, len(ticks)))
-        self.span = (int(ticks.min()), int(ticks.max())) if len(ticks) else (0, 0)
+        self.span = (int(ticks.min()), int(ticks.max()))
         self.starts: Array = np.append(0, np.cumsum(sizes)).astype(np.int32)
         """The decisions with the code `c` are `starts[c]` up to `starts[c + 1]`. NULL keys come last."""
         self.buckets = _bucket_starts(self.starts)
@@ -81,5 +81,7 @@ def _dense(codes: Array) -> tuple[Array, Array, int]:
 
 
 def _bucket_starts(starts: Array) -> Array:
+    """Buckets hold about as many decisions as each other. A key that would fill two has one to itself."""
     even = np.arange(BUCKETS) * int(starts[-1]) // BUCKETS
-    return np.array([*sorted(set(np.searchsorted(starts, even, side="right") - 1)), len(starts) - 1])
+    codes = np.searchsorted(starts, even, side="right") - 1
+    return np.array(sorted({*codes, *codes[1:][codes[1:] == codes[:-1]] + 1, len(starts) - 1}))
