@@ -1,11 +1,12 @@
 """Runs one lookup in memory, for one decision or more: deals its facts, measures the parts, and orders the results."""
 
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from pitjoin.engines.sweep.arrays import gather, to_arrow
+from pitjoin.engines.sweep.arrays import gather, to_arrow, whole
 from pitjoin.engines.sweep.matching import matched
 from pitjoin.engines.sweep.measures import measure_all
 from pitjoin.engines.sweep.part import Part
@@ -41,9 +42,12 @@ class Sweep:
         sizes = [len(part[names[0]]) for part in parts]
         names += sorted({name for part in parts for name in part}.difference(names))
 
-        def restored(name: str) -> pa.Array:
+        stretches = np.array_split(self._timeline.places, max(min(self._threads // len(names), len(parts)), 1))
+
+        def restored(name: str) -> pa.ChunkedArray:
             pieces = [part.pop(name) if name in part else _untied(n) for part, n in zip(parts, sizes, strict=True)]
-            return gather(pa.chunked_array(pieces), self._timeline.places)
+            column = whole(pa.chunked_array(pieces))
+            return pa.chunked_array(each(partial(gather, column), stretches, len(stretches)))
 
         return pa.Table.from_arrays(list(each(restored, names, min(self._threads, len(names)))), names)
 

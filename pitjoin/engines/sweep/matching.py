@@ -52,18 +52,18 @@ def key_types(database: Database, lookup: Lookup) -> dict[str, str]:
 def matched(database: Database, lookup: Lookup, timeline: Timeline, piled: bool) -> Matched:
     facts = f"{facts_in_view(database, lookup, *timeline.span)} AS facts"
     columns = ", ".join(f"facts.{identifier(name)}" for name in columns_read(lookup))
-    types, keys = key_types(database, lookup), database.register("sweep.keys", timeline.keys)
+    types, keys = key_types(database, lookup), partial(database.register, "sweep.keys", timeline.keys)
     if (piled or timeline.keys.num_rows > FEW_KEYS) and set(types.values()) <= PLAIN:
         exact = len(types) == 1 and types["key_0"] in INTEGERS
         word = "key_0::BIGINT" if exact else f"hash({typed(types)})"
         if word not in timeline.indexes:
-            timeline.indexes[word] = Index(view(database.arrow(f"SELECT {word} FROM {keys}").column(0)), slots=3)
+            timeline.indexes[word] = Index(view(database.arrow(f"SELECT {word} FROM {keys()}").column(0)), slots=3)
         if (index := timeline.indexes[word]).count == timeline.keys.num_rows:  # or else two keys have one hash
             compared = [] if exact else list(types)
             query = f"SELECT {', '.join([word, columns, *compared])} FROM {facts}"
             return Matched(stream(database, query, BATCH_ROWS), partial(_coded, index, timeline.keys.select(compared)))
     matches = " AND ".join(f"facts.{key} = keys.{key}::{kind}" for key, kind in types.items()) or "true"
-    query = f"SELECT keys.code, {columns} FROM {facts} JOIN {keys} AS keys ON {matches}"
+    query = f"SELECT keys.code, {columns} FROM {facts} JOIN {keys()} AS keys ON {matches}"
     return Matched(_joined_as_written(database, query), lambda batch: batch)
 
 

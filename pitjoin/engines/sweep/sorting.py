@@ -15,28 +15,31 @@ class Sorting:
     """The rows by key, and by time except among those that are very close; None if that is how they came."""
 
     def __init__(self, keys: Array, ticks: Array) -> None:
-        count = int(keys.max(initial=0)) + 1
+        count, backward = int(keys.max(initial=0)) + 1, np.count_nonzero(ticks[1:] < ticks[:-1])
+        self.rough, self.keys, self.ticks = None, keys, ticks
         self._words: Array | None = None
-        backward = np.count_nonzero(ticks[1:] < ticks[:-1])
+        self._exact = False
         if count == 1 and backward == 0:
-            self.rough, self.keys, self.ticks = None, keys, ticks
             return
         if backward <= len(ticks) // 64:
             self._arrange(keys, ticks, by_group(keys, count)[0])
-            if not ((self.ticks[1:] < self.ticks[:-1]) & (self.keys[1:] == self.keys[:-1])).any():
+            if self._exact or not ((self.ticks[1:] < self.ticks[:-1]) & (self.keys[1:] == self.keys[:-1])).any():
                 return
         self._words = _sorted_words(keys, (count - 1).bit_length(), ticks)
         self._arrange(keys, ticks, (self._words & ((1 << len(keys).bit_length()) - 1)).view(np.int64))
 
     def close(self) -> tuple[Array, Array]:
         """The places in `rough` whose order is in doubt, and for each a rising number shared with its rivals."""
+        if self._exact:
+            return equals(np.empty(0, bool))
         if self._words is None:
             return equals((self.ticks[1:] == self.ticks[:-1]) & (self.keys[1:] == self.keys[:-1]))
         leading = self._words >> len(self.keys).bit_length()
         return equals(leading[1:] == leading[:-1])
 
     def _arrange(self, keys: Array, ticks: Array, order: Array) -> None:
-        self.rough, self.keys, self.ticks = order, keys.take(order), ticks.take(order)
+        self.rough, self.keys, self.ticks = order, np.empty_like(keys), np.empty_like(ticks)
+        self._exact = dealing.arrange(len(order), order, keys, ticks, self.keys, self.ticks) == 0
 
 
 def _sorted_words(keys: Array, key_bits: int, ticks: Array) -> Array:

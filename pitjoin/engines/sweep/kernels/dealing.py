@@ -48,3 +48,14 @@ def deal(rows: int, group_of: Ints, groups: int, starts: Longs, order: Longs) ->
         group = group_of[row] + 1
         order[starts[group]] = row
         starts[group] += 1
+
+
+@kernel
+def arrange(rows: int, order: Longs, keys: Ints, ticks: Longs, new_keys: Ints, new_ticks: Longs) -> int:
+    """Puts keys and ticks in `order`, and counts the rows that are no later than the row before, with the same key."""
+    for row in range(rows):
+        new_keys[row], new_ticks[row] = keys[order[row]], ticks[order[row]]
+    doubtful = 0
+    for row in range(1, rows):
+        doubtful += (new_keys[row] == new_keys[row - 1]) & (new_ticks[row] <= new_ticks[row - 1])
+    return doubtful
