@@ -159,8 +159,14 @@ class History:
     def arrival(self, row):
         return self.instant(self.fields["arrival_time"], row) if "arrival_time" in self.fields else -math.inf
 
+    def happened(self, row):
+        """A deletion with no event time of its own happens when it arrives."""
+        time = self.instant(self.event, row)
+        with_row = not any(map(self.clocks.get, names_in(self.fields.get("deleted"), self.types)))
+        return self.arrival(row) if time is None and with_row and self.field("deleted", row) else time
+
     def is_there(self, row, t, lag):
-        happened = not self.event or self.before(plus(self.instant(self.event, row), lag), t)
+        happened = not self.event or self.before(plus(self.happened(row), lag), t)
         return happened and self.before(self.arrival(row), t)
 
     def masked(self, row, t, lag):
@@ -201,7 +207,7 @@ class History:
 
     def changes(self):
         """The moments at which a row can first be seen."""
-        times = [(plus(self.instant(self.event, row), self.lag), self.arrival(row)) for row in self.rows]
+        times = [(plus(self.happened(row), self.lag), self.arrival(row)) for row in self.rows]
         return {max(pair) + (not self.fields.get("inclusive")) for pair in times if None not in pair}
 
     def has_tied_versions(self):

@@ -188,6 +188,30 @@ def test_what_may_be_right_is_only_a_warning(code, tmp_path):
     assert finding.code == code
 
 
+def test_a_deletion_needs_no_event_time_but_a_correction_does():
+    fields = {"arrival_time": "seen", "record_id": "id", "deleted": "gone"}
+    events = "id:int k:text t:us seen:us gone:bool v:int; 1 a 1 1 false 1; 2 a 2 2 false 1; 1 null null 2 true null"
+    assert not found("k:text t:us; a 5", events, **fields).findings
+    [finding] = found("k:text t:us; a 5", events + "; 1 a null 3 false 2", **fields).findings
+    assert (finding.code, finding.count) == ("null-time", 1)
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        ({"per": {"way": ["web", "shpo", "post"]}}, ["way = 'shpo'"]),
+        ({"where": "way = 'Web'"}, ["way = 'Web'"]),
+        ({"where": "way = 'post'"}, []),
+    ],
+)
+def test_a_filter_that_no_row_passes_is_questioned(fields, named):
+    tables = {"d": "k:text t:us; a 5", "s": "k:text t:us way:text; a 1 web; a 9 post"}
+    feature = {"kind": "Window", "name": "n", "source": "s", "by": "k", "aggregate": "count", "window": "all"}
+    validation = pj.validate(feature_set(complete({"tables": tables, "features": [feature | fields]}), None))
+    assert validation.ok
+    assert [(f.code, f.message.split("`")[-2]) for f in validation.findings] == [("no-row-matches", n) for n in named]
+
+
 def test_a_later_timestamp_is_noticed_in_a_table_in_memory_too():
     decisions, events, _ = WARNINGS["unmentioned-time"]
     assert [finding.code for finding in found(decisions, events).findings] == ["unmentioned-time"]

@@ -11,6 +11,7 @@ import pytest
 import pitjoin as pj
 from pitjoin.engines import local, sizes
 from pitjoin.engines.shelf import Shelf
+from pitjoin.engines.streams import stream
 from pitjoin.engines.sweep import room, splitting
 from pitjoin.storage.database import Database
 
@@ -193,3 +194,11 @@ def test_row_groups_that_no_decision_can_see_are_not_read(tmp_path, engine, kind
     decisions = pj.Decisions(source=visits, horizon="1d")
     spec = pj.FeatureSet(name="shop", decisions=decisions, allowed_sources=["orders"], features=[spent])
     assert pj.build(spec, engine=engine).to_arrow()["spent"].to_pylist() == [48 + 49]
+
+
+def test_small_row_groups_are_streamed_together_and_in_order(tmp_path):
+    pq.write_table(pa.table({"n": np.arange(1000)}), tmp_path / "t.parquet", row_group_size=30)
+    with Database(threads=2) as database:
+        batches = list(stream(database, f"FROM '{tmp_path}/t.parquet'", 100))
+    assert all(50 <= len(batch) <= 100 for batch in batches)
+    assert pa.Table.from_batches(batches)["n"].to_pylist() == list(range(1000))

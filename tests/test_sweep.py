@@ -201,6 +201,15 @@ def test_every_aggregate_matches_a_plain_loop(database, monkeypatch, kind):
         assert types == database.arrow(f"SELECT {nulls}").schema.types
 
 
+def test_a_fact_must_equal_a_key_and_not_only_share_its_hash(database, monkeypatch):
+    monkeypatch.setattr(matching, "FEW_KEYS", 0)
+    monkeypatch.setattr(matching, "typed", lambda types: "length(key_0)")
+    database.register("facts", pa.table({"key_0": ["a", "b", "cc", "dd", "a"], "event": range(5), "v": range(5)}))
+    lookup = Lookup("lookup", "facts", "FROM facts", ("key_0",), (measure("count", "BIGINT"),), delay=1, closes=False)
+    for keys, counts in ((["a", "ee"], [2, 0]), (["a", "b", "e"], [2, 1, 0])):
+        assert sweep(database, lookup, pa.table({"t": [9] * len(keys), "key_0": keys}))[0].to_pylist() == counts
+
+
 def over(database, values, kind, names, window=None, ticks=(100,)):
     """Aggregates of facts at ticks 0, 1, 2..., as a list of values for each name."""
     database.register("facts", pa.table({"event": range(len(values)), "v": values}))

@@ -14,6 +14,7 @@ CHECKS = (
     results.undated_labels,
     results.overdue_labels,
     keys.no_key_matches,
+    results.no_row_matches,
     sources.missing_times,
     sources.ends_early,
     sources.unmentioned_times,

@@ -1,7 +1,7 @@
 """What every check works with: a plan, its ledger, and ways to count and show the rows at fault."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from itertools import count
@@ -14,6 +14,7 @@ from pitjoin.planning.plan import Plan, ledger_column
 from pitjoin.planning.readings import NAIVE
 from pitjoin.planning.steps import Lookup, Measure
 from pitjoin.planning.templates import fill
+from pitjoin.planning.types import Typed
 from pitjoin.rules.faults import Fault
 from pitjoin.rules.nodes import DECISION_TIME, Node
 from pitjoin.rules.timing import TimedSource
@@ -87,6 +88,11 @@ class Inspection:
 
     def any_decision(self, condition: str, columns: Sequence[str]) -> bool:
         return bool(self.ledger.gather(f"SELECT 1 FROM {LEDGER} WHERE {condition} LIMIT 1", columns))
+
+    def found_any(self, measures: Collection[Measure]) -> bool:
+        """Whether one of these is anything but NULL or 0 for some decision."""
+        signs = (f"{identifier(m.name)} {'<> 0' if Typed('', m.type).is_number else 'IS NOT NULL'}" for m in measures)
+        return self.any_decision(" OR ".join(signs), [measure.name for measure in measures])
 
     def decisions(self, condition: str, columns: Sequence[str], also: Mapping[str, str] | None = None) -> Evidence:
         """The decisions that meet a condition on `columns` of the ledger."""

@@ -3,7 +3,6 @@
 from pitjoin.checks.evidence import Evidence, Found, Inspection, evidence, sampling
 from pitjoin.planning.facts import ALWAYS, NEVER, select_from
 from pitjoin.planning.measures import Measures
-from pitjoin.planning.types import Typed
 from pitjoin.rules.faults import Fault
 from pitjoin.specs.quoting import identifier
 
@@ -43,7 +42,7 @@ def _unfit(key: str, found: Evidence) -> str:
 
 def no_key_matches(inspection: Inspection) -> Found:
     for measures in inspection.plan.measures:
-        if not (measures.lookup.keys and inspection.ledger.rows) or _found_something(inspection, measures):
+        if not (measures.lookup.keys and inspection.ledger.rows) or inspection.found_any(measures.of.values()):
             continue
         if not inspection.reaching(measures, inspection.todays_rows(measures).query({}), ALWAYS, NEVER):
             keys = ", ".join(f"`{key.source.expression.text}`" for key in measures.facts.node.keys)
@@ -52,14 +51,6 @@ def no_key_matches(inspection: Inspection) -> Found:
             yield from (
                 (node, Fault("no-key-matches", says, help, severity="warning")) for node in measures.facts.nodes
             )
-
-
-def _found_something(inspection: Inspection, measures: Measures) -> bool:
-    signs = (
-        f"{identifier(measure.name)} {'<> 0' if Typed('', measure.type).is_number else 'IS NOT NULL'}"
-        for measure in measures.of.values()
-    )
-    return inspection.any_decision(" OR ".join(signs), [measure.name for measure in measures.of.values()])
 
 
 def todays_state(inspection: Inspection) -> Found:

@@ -2,9 +2,12 @@
 
 from pitjoin.checks.evidence import Evidence, Found, Inspection
 from pitjoin.planning.binding import column
-from pitjoin.planning.facts import NEVER
+from pitjoin.planning.facts import NEVER, select_from
 from pitjoin.planning.plan import LABEL, LABEL_TICK
+from pitjoin.planning.templates import all_of
+from pitjoin.rules.english import filtering
 from pitjoin.rules.faults import Fault
+from pitjoin.rules.nodes import Node
 from pitjoin.specs.durations import duration
 from pitjoin.specs.labels import Label
 from pitjoin.specs.quoting import identifier
@@ -32,6 +35,26 @@ def ambiguous_tie(inspection: Inspection) -> Found:
             says = f"meets versions of one record of `{table.name}` that arrived together and differ, on {found}"
             help = f"give `{table.name}` a `tie_break` that puts them in order"
             yield from ((node, found.of(Fault("ambiguous-tie", says, help, (table.name,)))) for node in measures.of)
+
+
+def no_row_matches(inspection: Inspection) -> Found:
+    """A misspelt value in `where` or `per` gives a column of zeros, which looks like a result."""
+    for measures in inspection.plan.measures:
+        table, today = measures.facts.table, inspection.todays_rows(measures)
+        if not (inspection.ledger.rows and inspection.sizes[table]):
+            continue
+        filtered: dict[str, list[Node]] = {}
+        for node in measures.of:
+            if conditions := today.conditions(node):
+                filtered.setdefault(all_of(conditions), []).append(node)
+        for condition, nodes in filtered.items():
+            if inspection.found_any([measures.of[node] for node in nodes]):
+                continue
+            rows = select_from(today.binding, table, today.read, {})
+            if not inspection.runner.gather(f"SELECT 1 FROM ({rows}) WHERE try({condition}) LIMIT 1", table.relation):
+                says = f"finds no row of `{table.name}`{filtering(nodes[0])}"
+                help = "look for a difference in spelling, letter case or spaces"
+                yield from ((node, Fault("no-row-matches", says, help, severity="warning")) for node in nodes)
 
 
 def undated_labels(inspection: Inspection) -> Found:

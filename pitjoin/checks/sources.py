@@ -3,10 +3,10 @@
 from datetime import timedelta
 from math import ceil
 
-from pitjoin.checks.evidence import Arrivals, Found, Inspection, evidence, sampling
+from pitjoin.checks.evidence import Arrivals, Evidence, Found, Inspection, evidence, sampling
 from pitjoin.engines.protocol import LAST_DECISION
 from pitjoin.planning.binding import column
-from pitjoin.planning.facts import select_from
+from pitjoin.planning.facts import dated, select_from
 from pitjoin.planning.templates import all_of, fill
 from pitjoin.planning.ticks import DAY, wall_time
 from pitjoin.planning.types import Typed
@@ -33,17 +33,19 @@ def missing_times(inspection: Inspection) -> Found:
                     inspection.declaration(table),
                     Fault("invalid-expression", f"has -infinity in `{time.text}`", help),
                 )
-            if total := sum(missing for missing, _ in answers):
-                shown = list(binding.columns[table])[:4]
-                stamped = select_from(binding, table, (*shown, *time.columns), {"stamp": clock.sql})
-                rows = f"({stamped}) WHERE stamp IS NULL"
-                samples = inspection.runner.gather(
-                    sampling({name: column(name) for name in shown}, rows), table.relation
-                )
-                found = evidence(total, samples)
+            if any(missing for missing, _ in answers) and (found := _timeless(inspection, table, time)):
                 says = f"has no `{time.text}` on {found}, which no decision will see"
                 help = "fill it in, or give a fallback, as in coalesce(a, b)"
                 yield inspection.declaration(table), found.of(Fault("null-time", says, help, severity="warning"))
+
+
+def _timeless(inspection: Inspection, table: TimedSource, time: Expression) -> Evidence:
+    binding, shown = inspection.plan.binding, list(inspection.plan.binding.columns[table])[:4]
+    stamp = binding.ticks.of(binding.raw(table, time), table.spec)
+    read = (*shown, *columns_of(time, table.tombstone, table.arrival))
+    rows = f"({select_from(binding, table, read, {'stamp': dated(binding, table, stamp)})}) WHERE stamp IS NULL"
+    total = sum(count for (count,) in inspection.runner.gather(f"SELECT count(*) FROM {rows}", table.relation))
+    return evidence(total, inspection.runner.gather(sampling({n: column(n) for n in shown}, rows), table.relation))
 
 
 def ends_early(inspection: Inspection) -> Found:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 from pitjoin.planning.binding import Binding, Render, column
-from pitjoin.planning.facts import ALWAYS, NEVER, loaded
+from pitjoin.planning.facts import ALWAYS, NEVER, dated, loaded
 from pitjoin.planning.readings import Reading
 from pitjoin.planning.templates import aliased, all_of, chained, combined, fill
 from pitjoin.planning.types import Typed
@@ -208,16 +208,21 @@ class DecisionRows:
             return NEVER
         return combined("least", ticks, NEVER) if timing.earliest else combined("greatest", ticks, ALWAYS)
 
-    def _after(self, time: Expression | None, lag: timedelta, extra: int = 0) -> str:
+    def _after(self, time: Expression | None, lag: timedelta) -> str:
+        return f"later({self.tick(time) if time else 'event'}, {self._wait(lag)})"
+
+    def _wait(self, lag: timedelta = ZERO) -> int:
         """Another decision reads this row as history, and so waits for the source's lag as well."""
-        wait = self.ticks.span(max(lag, (self.history and self.table.lag) or ZERO)) + extra
-        return f"later({self.tick(time) if time else 'event'}, {wait})"
+        return self.ticks.span(max(lag, (self.history and self.table.lag) or ZERO))
 
     def _versions(self) -> dict[str, str]:
         if not (self.versioned or self.history):
             return {}
         strict = int(not self.table.spec.inclusive)
-        there = [self._after(self.event, ZERO, strict)]
+        event = self.tick(self.event) if self.event else "event"
+        there = [
+            f"later({dated(self.binding, self.table, event) if self.versioned else event}, {self._wait() + strict})"
+        ]
         arrival = {"arrival": self.tick(self.table.arrival)} if self.table.arrival else {}
         there += [f"later(arrival, {strict})"] * bool(arrival)
         return {

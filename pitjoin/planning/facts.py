@@ -35,6 +35,14 @@ def select_from(
     )
 
 
+def dated(binding: Binding, table: TimedSource, event: str) -> str:
+    """The tick `event`, or for a deletion that has none, the tick of its arrival."""
+    if not (table.tombstone and table.arrival):
+        return event
+    arrival = binding.ticks.of(binding.raw(table, table.arrival), table.spec)
+    return f"coalesce({event}, CASE WHEN {binding.raw(table, table.tombstone).cast('BOOLEAN').sql} THEN {arrival} END)"
+
+
 class Facts:
     """The facts behind some nodes, which share a source, keys, event time and lag."""
 
@@ -179,7 +187,9 @@ class Facts:
             return ALWAYS
         strict = int(not (self.table.spec.inclusive or self.reading.own_instant))
         arrived = [f"later({self.tick(self.table.arrival)}, {strict})"] if self.table.arrival else []
-        return combined("greatest", [self._later(self.table.event), *arrived], ALWAYS)
+        event = self.table.event
+        happened = f"later({dated(self.binding, self.table, self.tick(event))}, {self.wait()})" if event else ALWAYS
+        return combined("greatest", [happened, *arrived], ALWAYS)
 
     def _known(self, name: str) -> str:
         timing = self.table.timing(name)

@@ -111,9 +111,13 @@ def _measure(node: Node, value: str) -> str:
 def _matching(node: Node) -> str:
     pairs = [(key.source.expression.text, key.decision.expression.text) for key in node.keys]
     keys = [f"the same `{theirs}`" if theirs == ours else f"`{theirs}` equal to `{ours}`" for theirs, ours in pairs]
+    return (f" with {' and '.join(keys)}" if keys else "") + filtering(node)
+
+
+def filtering(node: Node) -> str:
     filters = [node.where.text] if node.where else []
     filters += [f"{column.text} = {value!r}" for column, value in node.bucket]
-    return (f" with {' and '.join(keys)}" if keys else "") + (f" where `{' AND '.join(filters)}`" if filters else "")
+    return f" where `{' AND '.join(filters)}`" if filters else ""
 
 
 def _period(node: Node) -> str:

@@ -84,6 +84,11 @@ class TimedSource:
     def optional(self, text: str | None) -> Expression | None:
         return None if text is None else self.parse(text)
 
+    @property
+    def tombstone(self) -> Expression | None:
+        """True on the rows whose arrival stands in for a missing event time. Many logs blank a row that they delete."""
+        return None if any(self.timing(name).after_row for name in columns_of(self.deleted)) else self.deleted
+
     def timing(self, column: str) -> Timing:
         return self.timings.get(column, Timing())
 
