@@ -1,4 +1,4 @@
--- A record is one decision, made on its first version. Its label comes from a later one.
+-- A record is one decision, made on its first version that is not a deletion. Its label comes from a later one.
 WITH records AS (
     SELECT *, min(row) OVER (PARTITION BY $record, CASE WHEN NOT ($identified) THEN row END) AS record FROM timed
 ),
@@ -6,6 +6,7 @@ versions AS (
     SELECT
         $columns,
         row_number() OVER in_order AS version,
+        $deletes AS deletes,
         version = count(*) OVER (PARTITION BY record) AS is_last,
         label IS DISTINCT FROM lag(label, 1, label) OVER in_order AS relabelled,
         coalesce(min(there) OVER (in_order ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING), never()) AS replaced,
@@ -14,11 +15,17 @@ versions AS (
     WINDOW in_order AS (PARTITION BY record ORDER BY $oldest_first, row)
 ),
 labels AS (
-    SELECT *, max(arrival) FILTER (relabelled) OVER (PARTITION BY record) AS last_relabelled FROM versions
+    SELECT
+        *,
+        max(arrival) FILTER (relabelled) OVER whole_record AS last_relabelled,
+        min(version) FILTER (NOT deletes) OVER whole_record AS opening,
+        bool_or(deletes AND there <= t AND t < replaced) OVER whole_record AS erased
+    FROM versions
+    WINDOW whole_record AS (PARTITION BY record)
 )
 SELECT
     first.* EXCLUDE (label, label_clock, there, replaced),
-    labels.label, labels.label_clock, labels.there, labels.replaced, labels.last_relabelled,
+    labels.label, labels.label_clock, labels.there, labels.replaced, labels.last_relabelled, labels.erased,
     first.tied OR labels.tied AS contested
 FROM versions AS first JOIN labels USING (record)
-WHERE first.version = 1 AND $labelled_by
+WHERE first.version = labels.opening AND $labelled_by

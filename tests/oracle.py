@@ -159,11 +159,14 @@ class History:
     def arrival(self, row):
         return self.instant(self.fields["arrival_time"], row) if "arrival_time" in self.fields else -math.inf
 
+    def is_tombstone(self, row):
+        with_row = not any(map(self.clocks.get, names_in(self.fields.get("deleted"), self.types)))
+        return with_row and self.field("deleted", row)
+
     def happened(self, row):
         """A deletion with no event time of its own happens when it arrives."""
         time = self.instant(self.event, row)
-        with_row = not any(map(self.clocks.get, names_in(self.fields.get("deleted"), self.types)))
-        return self.arrival(row) if time is None and with_row and self.field("deleted", row) else time
+        return self.arrival(row) if time is None and self.is_tombstone(row) else time
 
     def is_there(self, row, t, lag):
         happened = not self.event or self.before(plus(self.happened(row), lag), t)
@@ -239,7 +242,8 @@ class Oracle:
         table = self.table
         for row in table.rows:
             t = table.instant(self.decisions.get("time", table.event), row, early=True)
-            first = row is min(table.versions(row), key=lambda version: table.rank(version, version))
+            versions = [version for version in table.versions(row) if not table.is_tombstone(version)]
+            first = row is min(versions, key=lambda version: table.rank(version, version), default=None)
             if first and evaluate(self.decisions.get("where", "true"), table.as_request(row, t)):
                 yield row, t
 

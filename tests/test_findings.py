@@ -212,6 +212,39 @@ def test_a_filter_that_no_row_passes_is_questioned(fields, named):
     assert [(f.code, f.message.split("`")[-2]) for f in validation.findings] == [("no-row-matches", n) for n in named]
 
 
+@pytest.mark.parametrize(("midnights", "codes"), [(19, set()), (20, {"ambiguous-grain"})])
+def test_one_time_of_day_does_not_show_that_many_midnights_are_not_dates(midnights, codes):
+    events = "k:text t:us v:int; b 7 1" + "".join(f"; a {24 * day} 1" for day in range(midnights))
+    assert error_codes(found("k:text t:us; a 60", events).findings) == codes
+
+
+@pytest.mark.parametrize(("until", "codes"), [("2024-12-31", ["source-ends-early"]), ("2024-03-05", [])])
+def test_an_outcome_that_is_observed_past_the_end_of_its_data_is_questioned(until, codes):
+    events = "k:text t:us" + "".join(f"; a {hour}" for hour in range(1, 100))
+    label = {"kind": "Outcome", "name": "y", "source": "s", "by": "k", "aggregate": "count", "window": "30d"}
+    feature = {"kind": "Window", "name": "n", "source": "s", "by": "k", "aggregate": "count", "window": "1d"}
+    case = {"tables": {"d": "k:text t:us; a 99", "s": events}, "features": [feature]}
+    spec = feature_set(complete(case | {"label": label | {"observed_until": until}}), None)
+    assert [finding.code for finding in pj.validate(spec).findings] == codes
+
+
+def changes(rows):
+    table = f"id:int t:us seen:us gone:bool; {rows}"
+    source = {"arrival_time": "seen", "record_id": "id", "deleted": "gone", "with_row": ["id"]}
+    case = {"tables": {"d": table}, "sources": {"d": source}, "features": [{"kind": "Column", "name": "id"}]}
+    return feature_set(complete(case), None)
+
+
+def test_a_first_version_that_arrived_long_after_its_decision_is_questioned():
+    [finding] = pj.validate(changes("1 1 2 false; 1 1 9000 false; 2 1 9000 false")).findings
+    assert (finding.code, finding.severity, finding.count) == ("late-arrivals", "warning", 1)
+
+
+def test_scoring_at_a_time_leaves_out_the_records_deleted_by_then():
+    spec = changes("1 1 1 false; 1 1 5 true; 2 1 1 false; 2 1 30 true; 3 1 1 false; 3 1 4 true; 3 1 6 false")
+    assert pj.build(spec, at="2024-03-01T12:00").to_arrow()["id"].to_pylist() == [2, 3]
+
+
 def test_a_later_timestamp_is_noticed_in_a_table_in_memory_too():
     decisions, events, _ = WARNINGS["unmentioned-time"]
     assert [finding.code for finding in found(decisions, events).findings] == ["unmentioned-time"]

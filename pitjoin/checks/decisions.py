@@ -73,6 +73,12 @@ def _about_times(rows: DecisionRows) -> Iterator[_Question]:
         says = "meets versions of one record that arrived together and differ,"
         fault = Fault("ambiguous-tie", says, "give the source a `tie_break` that puts them in order")
         yield _Question(node, all_of([rows.chosen, "contested"]), fault, columns_of(*rows.table.record))
+    if rows.versioned and not rows.request.scoring:
+        says = "takes a record's first version, though that arrived more than a day and the horizon after the decision,"
+        help = "if the log began after those records did, they hold later values: leave them out with `where`"
+        late = f"arrival > later(t, {rows.ticks.span(max(rows.binding.resolved.horizon, DAY))})"
+        fault = Fault("late-arrivals", says, help, severity="warning")
+        yield _Question(node, all_of([rows.chosen, late]), fault, columns_of(rows.table.arrival))
 
 
 def _about_reads(rows: DecisionRows) -> Iterator[_Question]:
@@ -108,6 +114,8 @@ def _about_midnights(inspection: Inspection) -> Iterator[_Question]:
     for clock, node in readers.items():
         if clock.at and clock.at != rows.time and all_midnight(inspection, rows.table, clock.at, rows.relation):
             known = f"later({rows.tick(clock.at)}, {rows.ticks.span(clock.lag)})"
-            says = f"waits for `{clock.at.text}`, which is always midnight and may stand for whole days; it matters"
+            says = (
+                f"waits for `{clock.at.text}`, which is nearly always midnight and may stand for days; it matters"
+            )
             condition = all_of([rows.chosen, f"{known} <= t", f"t < later({known}, {day - 1})"])
             yield _Question(node, condition, Fault("ambiguous-grain", says, GRAIN_HELP), clock.at.columns)

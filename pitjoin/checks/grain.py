@@ -1,6 +1,7 @@
 """Timestamps that are all midnight may be dates in disguise, and a day's total is not known at its start."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from pitjoin.checks.evidence import Found, Inspection
 from pitjoin.planning.binding import column
@@ -17,19 +18,26 @@ from pitjoin.specs.labels import Label
 GRAIN_HELP = (
     'set grain="day" on the source if a stamp means some time that day, or grain="instant" if it means midnight'
 )
+MOST_STRAYS = 1_000
+MIDNIGHTS_FOR_A_STRAY = 20
+"""A few rows with a time of day do not show that the others are not dates."""
 
 
 def all_midnight(inspection: Inspection, table: TimedSource, time: Expression, relation: str) -> bool:
-    """Whether a clock of unstated grain falls on several days, and only ever at midnight."""
+    """Whether a clock of unstated grain falls on several days, and at midnight on all rows but a few."""
     binding = inspection.plan.binding
     clock = binding.raw(table, time, column)
     if table.spec.grain or stands_for_a_day(clock, table.spec):
         return False
     stamps = select_from(binding, table, time.columns, {"stamp": f"epoch_us({wall_time(clock, table.spec)})"}, relation)
-    if inspection.runner.gather(f"SELECT 1 FROM ({stamps}) WHERE stamp % {DAY // MICROSECOND} <> 0 LIMIT 1", relation):
+    ask, time_of_day = partial(inspection.runner.gather, relation=relation), f"stamp % {DAY // MICROSECOND}"
+    timed = f"FROM ({stamps}) WHERE {time_of_day} <> 0 LIMIT {MOST_STRAYS + 1}"
+    if (strays := sum(count for (count,) in ask(f"SELECT count(*) FROM ({timed})"))) > MOST_STRAYS:
         return False
-    ends = inspection.runner.gather(f"SELECT min(stamp), max(stamp) FROM ({stamps})", relation)
-    return len({stamp for pair in ends for stamp in pair if stamp is not None}) > 1
+    answers = ask(f"SELECT count(*), min(stamp), max(stamp) FROM ({stamps}) WHERE {time_of_day} = 0")
+    if sum(count for count, _, _ in answers) < strays * MIDNIGHTS_FOR_A_STRAY:
+        return False
+    return len({stamp for _, *ends in answers for stamp in ends if stamp is not None}) > 1
 
 
 def scheduled_at_midnight(inspection: Inspection) -> Found:
@@ -50,7 +58,7 @@ def scheduled_at_midnight(inspection: Inspection) -> Found:
             sum(n for (n,) in inspection.runner.gather(size, table.relation, together)) for size in sizes
         )
         if as_instants != as_days:
-            says = f"starts each entity at `{table.event.text}`, which is always midnight and may stand for whole days"
+            says = f"starts each entity at `{table.event.text}`, which is nearly always midnight and may stand for days"
             yield entities, Fault("ambiguous-grain", says, GRAIN_HELP, count=as_instants - as_days)
 
 
@@ -72,7 +80,7 @@ def ambiguous_grain(inspection: Inspection) -> Found:
                 opens = "CASE WHEN shift < 0 THEN stamp + shift WHEN stamp IS NOT NULL THEN later(stamp, shift) END"
                 if found := inspection.reaching(measures, rows, opens, f"later({opens}, {day - 1})", sorted(offsets)):
                     says = (
-                        f"reads `{table.name}`, where `{time.text}` is always midnight and may stand for whole days; "
+                        f"reads `{table.name}`, where `{time.text}` is nearly always midnight and may stand for days; "
                         f"that would change what {found} can see"
                     )
                     yield from ((n, found.of(Fault("ambiguous-grain", says, GRAIN_HELP))) for n in measures.facts.nodes)
@@ -106,8 +114,8 @@ def ambiguous_label_grain(inspection: Inspection) -> Found:
             doubt = {"since": f"later(greatest({known}, {due}), 1)", "until": f"later({known}, {ticks.span(DAY)})"}
             if found := inspection.within(rows.query(doubt, [rows.chosen])):
                 says = (
-                    f"waits for labels until `{clock.at.text}`, which is always midnight and may stand for whole days; "
-                    f"that would change what {found} can see"
+                    f"waits for labels until `{clock.at.text}`, which is nearly always midnight "
+                    f"and may stand for days; that would change what {found} can see"
                 )
                 yield from ((node, found.of(Fault("ambiguous-grain", says, GRAIN_HELP))) for node in means)
 

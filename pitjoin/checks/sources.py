@@ -1,5 +1,6 @@
 """Checks on each source's clocks. Most are answered by Parquet's statistics, or by a glance at the first rows."""
 
+from collections.abc import Iterator
 from datetime import timedelta
 from math import ceil
 
@@ -7,6 +8,7 @@ from pitjoin.checks.evidence import Arrivals, Evidence, Found, Inspection, evide
 from pitjoin.engines.protocol import LAST_DECISION
 from pitjoin.planning.binding import column
 from pitjoin.planning.facts import dated, select_from
+from pitjoin.planning.plan import LABEL
 from pitjoin.planning.templates import all_of, fill
 from pitjoin.planning.ticks import DAY, wall_time
 from pitjoin.planning.types import Typed
@@ -17,6 +19,7 @@ from pitjoin.specs.expressions import Expression
 
 GLANCE = 10_000
 SAMPLE = 100_000
+_CUT_SHORT = "if the extract was cut short, later decisions see stale values and counts of zero"
 
 
 def missing_times(inspection: Inspection) -> Found:
@@ -50,8 +53,7 @@ def _timeless(inspection: Inspection, table: TimedSource, time: Expression) -> E
 
 def ends_early(inspection: Inspection) -> Found:
     binding, ticks = inspection.plan.binding, inspection.plan.binding.ticks
-    ends = inspection.ledger.gather(LAST_DECISION, ["t"])
-    last_decision = max((end for (end,) in ends if end is not None), default=None)
+    last_decision = _last(inspection, LAST_DECISION, "t")
     for table in inspection.lookups:
         if table.event is None or last_decision is None:
             continue
@@ -62,12 +64,27 @@ def ends_early(inspection: Inspection) -> Found:
         times = [time for pair in inspection.runner.gather(query, table.relation) for time in pair if time is not None]
         if not times:
             continue
-        span, gap = max(times) - min(times), last_decision - max(times)
+        span = max(times) - min(times)
         usual = max(span // 10, 2 * span // max(inspection.sizes[table] - 1, 1))
-        if gap > max(usual, ticks.span(max(DAY, binding.resolved.horizon))):
-            says = f"ends {spell(gap // ticks.span(DAY) * DAY)} before the last decision"
-            help = "if the extract was cut short, later decisions see stale values and counts of zero"
-            yield inspection.declaration(table), Fault("source-ends-early", says, help, severity="warning")
+        for needed, what, help in (*_last_outcome(inspection, table), (last_decision, "the last decision", _CUT_SHORT)):
+            if (gap := needed - max(times)) > max(usual, ticks.span(max(DAY, binding.resolved.horizon))):
+                says = f"ends {spell(gap // ticks.span(DAY) * DAY)} before {what}"
+                yield inspection.declaration(table), Fault("source-ends-early", says, help, severity="warning")
+                break
+
+
+def _last_outcome(inspection: Inspection, table: TimedSource) -> Iterator[tuple[int, str, str]]:
+    binding = inspection.plan.binding
+    label = binding.resolved.label
+    if label and label.source is table and label.window and LABEL in inspection.ledger.names:
+        last = _last(inspection, f"{LAST_DECISION} WHERE {LABEL} IS NOT NULL", "t", LABEL)
+        if last is not None:
+            help = "outcomes that the data does not reach count as none: set `observed_until` to where it really ends"
+            yield last + binding.ticks.span(label.window), "the end of the last outcome that counts as observed", help
+
+
+def _last(inspection: Inspection, query: str, *columns: str) -> int | None:
+    return max((tick for (tick,) in inspection.ledger.gather(query, columns) if tick is not None), default=None)
 
 
 def unmentioned_times(inspection: Inspection) -> Found:
@@ -88,7 +105,10 @@ def unmentioned_times(inspection: Inspection) -> Found:
         for name, later in zip(names, zip(*answers, strict=True), strict=False):
             if sum(filter(None, later)) > 0:
                 says = f"has a time `{name}`, usually later than `{table.event.text}`, that no clock mentions"
-                help = f"give Written(at={name!r}) to any column that is written then, or list it in `with_row`"
+                help = (
+                    f"give Written(at={name!r}) to any column that is written then; "
+                    f"if the row stops being true then, declare valid_to={name!r}; or else list it in `with_row`"
+                )
                 yield inspection.declaration(table), Fault("unmentioned-time", says, help, severity="warning")
 
 

@@ -103,10 +103,12 @@ class DecisionRows:
     def chosen(self) -> str:
         """A condition: the row is a decision."""
         where = self.binding.raw(self.table, self.where).cast("BOOLEAN").sql if self.where else None
-        exists = "event <= t" if self.request.at and not self.request.relation else None
+        exists = (
+            ["event <= t", *["NOT erased"] * self.versioned] if self.request.at and not self.request.relation else []
+        )
         only = self.request.only
         return all_of(
-            [where, exists, None if only is None else f"row IN (SELECT unnest({literal(str(list(only)))}::BIGINT[]))"]
+            [where, *exists, None if only is None else f"row IN (SELECT unnest({literal(str(list(only)))}::BIGINT[]))"]
         )
 
     def query(self, columns: Mapping[str, str], conditions: Iterable[str]) -> str:
@@ -240,6 +242,7 @@ class DecisionRows:
             "first_versions",
             columns=aliased(today if self.reading.today else {}, "*"),
             record=", ".join(record),
+            deletes=f"({self.table.tombstone.sql(column)})::BOOLEAN IS TRUE" if self.table.tombstone else "false",
             identified=all_of(f"{part} IS NOT NULL" for part in record),
             contents=", ".join(map(column, self.columns)),
             order=", ".join(["arrival", *tie]),
