@@ -1,5 +1,8 @@
 """A build that has to split and spill gives the same table as one that does not."""
 
+import signal
+import threading
+import traceback
 from contextlib import nullcontext
 from datetime import datetime, timedelta
 
@@ -9,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import pitjoin as pj
-from pitjoin.engines import local, sizes
+from pitjoin.engines import local, shelf, sizes
 from pitjoin.engines.shelf import Shelf
 from pitjoin.engines.streams import stream
 from pitjoin.engines.sweep import room, splitting
@@ -171,7 +174,10 @@ def test_a_full_shelf_holds_no_memory_and_leaves_no_file(rows):
         shelved = Shelf(database).put(pa.table({"n": pa.repeat(7, 1_000_000)}).slice(0, rows))
         assert pa.total_allocated_bytes() - before < 1_000_000
         assert shelved.read()["n"].to_pylist() == [7] * rows
+        running = set(threading.enumerate())
         del shelved
+        for remover in set(threading.enumerate()) - running:
+            remover.join()
         assert not list(database.folder.glob("loaded.*"))
 
 
@@ -194,6 +200,21 @@ def test_row_groups_that_no_decision_can_see_are_not_read(tmp_path, engine, kind
     decisions = pj.Decisions(source=visits, horizon="1d")
     spec = pj.FeatureSet(name="shop", decisions=decisions, allowed_sources=["orders"], features=[spent])
     assert pj.build(spec, engine=engine).to_arrow()["spent"].to_pylist() == [48 + 49]
+
+
+def test_ctrl_c_while_piled_facts_are_read_is_not_taken_for_bad_data(cramp, monkeypatch):
+    real = shelf.Shelf._read
+
+    def interrupted(self, start, end):
+        table = real(self, start, end)
+        if "event" in table.column_names and "<genexpr>" in [frame.name for frame in traceback.extract_stack()[-3:]]:
+            monkeypatch.setattr(shelf.Shelf, "_read", real)
+            signal.raise_signal(signal.SIGINT)
+        return table
+
+    monkeypatch.setattr(shelf.Shelf, "_read", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        cramp(shop(mixed), engine="sweep", threads=1)
 
 
 def test_small_row_groups_are_streamed_together_and_in_order(tmp_path):

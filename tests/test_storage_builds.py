@@ -162,3 +162,17 @@ def test_full_disk_is_a_plain_error_and_leaves_the_old_output(here):
         errors = process.communicate()[1]
     assert "train.parquet: there is no space left" in errors and "Traceback" not in errors
     assert (process.returncode, (here / "train.parquet").read_text(), leftovers(here)) == (2, "old", [])
+
+
+@pytest.mark.parametrize("engine", ["sql", "sweep"])
+def test_a_collation_in_a_duckdb_file_changes_no_value(tmp_path, engine):
+    with duckdb.connect(tmp_path / "shop.duckdb") as connection:
+        connection.execute("""
+            CREATE TABLE t (k VARCHAR COLLATE NOCASE, v VARCHAR COLLATE NOCASE, t TIMESTAMP);
+            INSERT INTO t VALUES ('a', 'x', '2024-01-01 01:00'), ('a', 'X', '2024-01-01 02:00'),
+                ('A', 'y', '2024-01-01 03:00'), ('a', 'z', '2024-01-01 04:00')""")
+    source = pj.Source(name="t", data=tmp_path / "shop.duckdb", event_time="t", lag="0s")
+    seen = pj.Window(name="seen", source=source, by="k", value="v", aggregate="count_distinct", window="1d")
+    decisions = pj.Decisions(source=source, horizon="1h")
+    spec = pj.FeatureSet(name="x", decisions=decisions, allowed_sources=["t"], features=[seen])
+    assert pj.build(spec, engine=engine).to_arrow()["seen"].to_pylist() == [0, 1, 0, 2]

@@ -114,8 +114,6 @@ def _about_midnights(inspection: Inspection) -> Iterator[_Question]:
     for clock, node in readers.items():
         if clock.at and clock.at != rows.time and all_midnight(inspection, rows.table, clock.at, rows.relation):
             known = f"later({rows.tick(clock.at)}, {rows.ticks.span(clock.lag)})"
-            says = (
-                f"waits for `{clock.at.text}`, which is nearly always midnight and may stand for days; it matters"
-            )
+            says = f"waits for `{clock.at.text}`, which is nearly always midnight and may stand for days; it matters"
             condition = all_of([rows.chosen, f"{known} <= t", f"t < later({known}, {day - 1})"])
             yield _Question(node, condition, Fault("ambiguous-grain", says, GRAIN_HELP), clock.at.columns)

@@ -1,8 +1,10 @@
 """Tables that are set aside for later: in memory while there is room, and then on disk."""
 
+import threading
 import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -24,7 +26,7 @@ class Shelf:
 
     def __init__(self, database: Database, room: int = 0) -> None:
         self._path, self._room, self._end = database.folder / database.new_name(), room, 0
-        weakref.finalize(self, self._path.unlink, missing_ok=True)
+        weakref.finalize(self, _remove, self._path).atexit = False
 
     def put(self, table: pa.Table) -> Shelved:
         size = table.nbytes
@@ -41,6 +43,12 @@ class Shelf:
         with pa.OSFile(str(self._path)) as file:
             file.seek(start)
             return pa.ipc.open_stream(file.read_buffer(end - start)).read_all()
+
+
+def _remove(path: Path) -> None:
+    """On another thread: a large file takes a while, and Python would drop a Ctrl-C that came during a finalizer."""
+    if path.exists():
+        threading.Thread(target=path.unlink, args=[True]).start()
 
 
 def stacked(tables: Iterable[pa.Table]) -> pa.Table:

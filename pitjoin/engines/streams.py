@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import duckdb
 import pyarrow as pa
@@ -23,10 +24,12 @@ def facts_in_view(database: Database, lookup: Lookup, earliest: int, latest: int
 def stream(database: Database, query: str, rows: int) -> Generator[pa.RecordBatch, None, None]:
     """Batches of at most `rows`, in order; always at least one. Nothing else may use `database` meanwhile."""
     try:
-        with database.connection.sql(query).to_arrow_reader(rows) as reader:
-            schema, batches = reader.schema, map(_joined, _bundles(reader, rows))
-            yield next(batches, None) or pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)
-            yield from batches
+        with database.waited(lambda: database.connection.sql(query).to_arrow_reader(rows)) as reader:
+            schema, following = reader.schema, partial(next, map(_joined, _bundles(reader, rows)), None)
+            nothing = pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)
+            yield database.waited(following) or nothing
+            while (batch := database.waited(following)) is not None:
+                yield batch
     except OSError as error:  # Arrow passes on only the text of DuckDB's errors
         name = str(error).partition(" Error: ")[0].replace(" ", "").lower() + "exception"
         kinds = {known.lower(): kind for known, kind in vars(duckdb).items()}

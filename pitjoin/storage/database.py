@@ -25,11 +25,7 @@ SETTINGS: dict[str, bool | int | str] = {
     "asof_loop_join_threshold": 0,  # small inputs get the same plan as large ones
 }
 SET_UP = "".join(f"SET GLOBAL {name} = {literal(value)};\n" for name, value in SETTINGS.items())
-_TUNING = """
-SET enable_progress_bar = false;
-SET GLOBAL disable_parquet_prefetching = true;
-SET GLOBAL parquet_metadata_cache = true;
-"""
+_TUNING = "SET enable_progress_bar = false; SET GLOBAL disable_parquet_prefetching = true;"
 _AHEAD = 32 * 10**6
 """Bytes of a streamed result. With room for less than a row group, DuckDB's threads wait for each other."""
 T = TypeVar("T")
@@ -100,21 +96,21 @@ class Database:
         self.rows(sql)
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
-        return self._waited(lambda: self.connection.execute(sql).fetchall())
+        return self.waited(lambda: self.connection.execute(sql).fetchall())
 
     def value(self, sql: str) -> Any:
         """The first value of the first row; None if there is no row."""
         return next((row[0] for row in self.rows(sql)), None)
 
     def arrow(self, sql: str) -> pa.Table:
-        return self._waited(lambda: self.connection.sql(sql).to_arrow_table())
+        return self.waited(lambda: self.connection.sql(sql).to_arrow_table())
 
     def types(self, sql: str) -> dict[str, str]:
         """The columns that a query would give, without running it."""
-        relation = self._waited(lambda: self.connection.sql(sql))
+        relation = self.waited(lambda: self.connection.sql(sql))
         return dict(zip(relation.columns, map(str, relation.types), strict=True))
 
-    def _waited(self, query: Callable[[], T]) -> T:
+    def waited(self, query: Callable[[], T]) -> T:
         """Runs `query` on another thread: on this one, DuckDB can be deaf to Ctrl-C until the query ends."""
         running = self._worker.submit(query)
         try:

@@ -48,8 +48,11 @@ def read_duckdb(request: Request, files: Files) -> Raw:
     schema, table, is_view = tables[request.pick_table(list(tables))]
     sql = ".".join(map(identifier, (catalog, schema, table)))
     alone = f"read_duckdb({sql_paths([path])}, schema_name = {literal(schema)}, table_name = {literal(table)})"
-    columns = list(database.types(f"FROM {sql}"))
-    return Raw(sql, columns, None if is_view else alone, slow=is_view, fingerprint={"table": f"{schema}.{table}"})
+    types = database.types(f"FROM {sql}")
+    # A collation would be lost on the way to some engines and not to others.
+    plain = ", ".join(f"{identifier(n)} COLLATE C AS {identifier(n)}" for n, kind in types.items() if kind == "VARCHAR")
+    sql, alone = (f"(SELECT * REPLACE ({plain}) FROM {rows})" if plain else rows for rows in (sql, alone))
+    return Raw(sql, list(types), None if is_view else alone, slow=is_view, fingerprint={"table": f"{schema}.{table}"})
 
 
 def read_sqlite(request: Request, files: Files) -> Raw:

@@ -21,10 +21,7 @@ class Index:
         self._table = (np.empty_like(words), multiplier, bits, np.full(2**bits, -1, np.int32))
         self.codes: Array = np.empty(len(words), np.int32)
         dealing.index(*self._table, len(words), words, self.codes)
-
-    @property
-    def count(self) -> int:
-        return int(self.codes.max(initial=-1)) + 1
+        self.count = int(self.codes.max(initial=-1)) + 1
 
     def find(self, wanted: Array) -> Array:
         """The number of each, or -1."""

@@ -21,8 +21,8 @@ from pitjoin.storage.threads import each
 class Sweep:
     """Making one reads the facts. `finish` does the rest, and has no need of DuckDB.
 
-    `piled` facts were set aside for these decisions, and are known to fit. With any others, it raises `NoRoom` sooner
-    than pass its share of the memory limit.
+    `piled` facts were set aside for these decisions: they are known to fit, and a join would skip few of them. With any
+    others, it raises `NoRoom` sooner than pass its share of the memory limit.
     """
 
     def __init__(self, database: Database, lookup: Lookup, timeline: Timeline, *, piled: bool = False) -> None:

@@ -34,6 +34,7 @@ def deal(facts: Matched, timeline: Timeline, room: Room, threads: int, bounded: 
     firsts = timeline.buckets
 
     def sort(batch: pa.RecordBatch) -> tuple[list[int], pa.RecordBatch, Array]:
+        """Its first event, if it has one; its rows by bucket; and where each bucket starts."""
         batch = facts.coded(batch)
         order, starts = timeline.by_bucket(view(batch["code"], np.int32))
         return view(batch["event"])[:1].tolist(), gathered(batch, order), starts

@@ -52,7 +52,7 @@ class Split:
         self._facts = {number: Pile(database) for number in range(PILES)}
 
     def sweep(self, chunks: Iterable[pa.Table]) -> Iterator[pa.Table]:
-        """As `sweep` would give for each of `chunks`, none of which may be empty."""
+        """As a `Sweep` would give for each of `chunks`, none of which may be empty."""
         bounds, span = self._pile_decisions(chunks)
         self._pile_facts(span)
         results = [Pile(self.database) for _ in bounds[1:]]
@@ -130,7 +130,7 @@ class Split:
             seen = [piece for piece, (a, b) in zip(facts, reaches, strict=True) if a <= latest and earliest <= b]
             if crowded:
                 results = (self._sweep(with_helpers(lookup), some, timeline).finish() for some in portions(room, seen))
-                yield merged(self.database, lookup, results).slice, rows["position"]
+                yield _finished(merged(self.database, lookup, results)), rows["position"]
             else:
                 yield self._sweep(lookup, seen, timeline).finish, rows["position"]
 
@@ -138,6 +138,10 @@ class Split:
         batches = (batch for piece in facts for batch in piece.read().to_batches())
         relation = self.database.register("sweep.facts", pa.RecordBatchReader.from_batches(self._schema, batches))
         return Sweep(self.database, replace(lookup, facts=f"FROM {relation}"), timeline, piled=True)
+
+
+def _finished(result: pa.Table) -> Finish:
+    return lambda: result
 
 
 def _between(decisions: pa.Table, earliest: int, latest: int) -> pa.Table:
