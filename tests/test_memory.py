@@ -1,7 +1,7 @@
 """A build that has to split and spill gives the same table as one that does not."""
 
 import signal
-import threading
+import time
 import traceback
 from contextlib import nullcontext
 from datetime import datetime, timedelta
@@ -174,10 +174,10 @@ def test_a_full_shelf_holds_no_memory_and_leaves_no_file(rows):
         shelved = Shelf(database).put(pa.table({"n": pa.repeat(7, 1_000_000)}).slice(0, rows))
         assert pa.total_allocated_bytes() - before < 1_000_000
         assert shelved.read()["n"].to_pylist() == [7] * rows
-        running = set(threading.enumerate())
         del shelved
-        for remover in set(threading.enumerate()) - running:
-            remover.join()
+        deadline = time.monotonic() + 30
+        while list(database.folder.glob("loaded.*")) and time.monotonic() < deadline:
+            time.sleep(0.01)
         assert not list(database.folder.glob("loaded.*"))
 
 

@@ -1,10 +1,9 @@
 """Tables that are set aside for later: in memory while there is room, and then on disk."""
 
-import threading
+import _thread
 import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -26,13 +25,14 @@ class Shelf:
 
     def __init__(self, database: Database, room: int = 0) -> None:
         self._path, self._room, self._end = database.folder / database.new_name(), room, 0
-        weakref.finalize(self, _remove, self._path).atexit = False
 
     def put(self, table: pa.Table) -> Shelved:
         size = table.nbytes
         self._room -= size
         if self._room > 0:  # even an empty slice keeps its whole table in memory
             return Shelved(table.num_rows, size, lambda: table)
+        if self._end == 0:  # a bare thread, as removal is slow and Python drops a Ctrl-C that comes in a finalizer
+            weakref.finalize(self, _thread.start_new_thread, self._path.unlink, (True,)).atexit = False
         with pa.OSFile(str(self._path), "ab") as file, pa.ipc.new_stream(file, table.schema) as writer:
             writer.write_table(table)
         start, end = self._end, self._path.stat().st_size
@@ -43,12 +43,6 @@ class Shelf:
         with pa.OSFile(str(self._path)) as file:
             file.seek(start)
             return pa.ipc.open_stream(file.read_buffer(end - start)).read_all()
-
-
-def _remove(path: Path) -> None:
-    """On another thread: a large file takes a while, and Python would drop a Ctrl-C that came during a finalizer."""
-    if path.exists():
-        threading.Thread(target=path.unlink, args=[True]).start()
 
 
 def stacked(tables: Iterable[pa.Table]) -> pa.Table:
