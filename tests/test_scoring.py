@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import pitjoin as pj
+from pitjoin.commands.options import table
 
 ZONE = "America/New_York"
 
@@ -55,3 +56,83 @@ def test_a_schedule_does_not_guess_when_in_the_day_an_entity_came(start, codes):
     decisions = pj.Decisions.every("1d", source=source, by="k", start=start, end="2024-03-04", horizon="1d")
     spec = pj.FeatureSet(name="x", decisions=decisions, allowed_sources=[], features=[])
     assert [finding.code for finding in pj.validate(spec).findings] == codes
+
+
+def trained_on(folder, content, **options):
+    (folder / "train.csv").write_bytes(content.encode(options.get("encoding", "utf-8")))
+    rows = pj.Source(name="rows", data=folder / "train.csv", event_time="t", with_row=["v"], **options)
+    decisions = pj.Decisions(source=rows, horizon="1d")
+    return pj.FeatureSet(name="x", decisions=decisions, allowed_sources=["rows"], features=[pj.Column(name="v")])
+
+
+def saved(folder, text):
+    (folder / "rows.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return folder / "rows.csv"
+
+
+def values(spec, rows):
+    built = pj.build(spec, decisions=rows)
+    assert not built.findings
+    return built.to_arrow()["v"].to_pylist()
+
+
+T = "2024-01-14 10:00"
+TABS, SEMICOLONS = f"t\tv\n{T}\t1.250,50\n", f"t;v\n{T};1.250,50\n"
+COMMA, DAY_FIRST = {"decimal": ","}, {"time_format": {"t": "%d/%m/%Y %H:%M"}}
+
+
+@pytest.mark.parametrize(
+    ("training", "options", "scoring", "value"),
+    [
+        (TABS, COMMA, f"t\tv\n{T}\t2.000\n", 2000),
+        (TABS, {}, f"t\tv\n{T}\t2.000\n", 2000),
+        (TABS, COMMA, f"t\tv\n{T}\t2.5\n", 2.5),
+        (SEMICOLONS, COMMA, f"t;v\n{T};2,125\n", 2.125),
+        (SEMICOLONS, COMMA | {"delimiter": ";"}, f"t,v\n{T},2.5\n", 2.5),
+        (f"t,v\n{T},01067\n", {"text": ["v"]}, f"t,v\n{T},10115\n", "10115"),
+        (f"t,v\n{T},A1\n", {}, f"t,v\n{T},1.50\n", "1.50"),
+        (f"t,v,w\n{T},1,2\n", {"text": ["w"]}, f"t,v\n{T},3\n", 3),
+        (f"t,v\n{T},é\n", {"encoding": "cp1252"}, f"t,v\n{T},é\n".encode("cp1252"), "é"),
+        (f"t,v\n{T},é\n", {"encoding": "cp1252"}, f"t,v\n{T},é\n", "é"),
+        (f"t,v\n{T},é\n", {"encoding": "utf-16"}, f"t,v\n{T},é\n".encode("utf-16"), "é"),
+        (f"t,v\n\nt,v\n{T},1\n", {"skip": 2}, f"t,v\n\nt,v\n{T},3\n", 3),
+        (f"title\nt,v\n{T},1\n", {"skip": 1}, f"t,v\n{T},3\n", 3),
+        (f"t~v\n{T}~1\n", {"delimiter": "~"}, f"t~v\n{T}~3\n", 3),
+        ("t,v\n03/04/2024 10:00,1\n", DAY_FIRST, "t,v\n05/04/2024 10:00,3\n", 3),
+        ("t,v\n03/04/2024 10:00,1\n", DAY_FIRST, f"t,v\n{T},3\n", 3),
+    ],
+)
+def test_a_file_to_score_is_written_like_the_training_file_or_plainly(tmp_path, training, options, scoring, value):
+    spec, rows = trained_on(tmp_path, training, **options), saved(tmp_path, scoring)
+    assert values(spec, rows) == values(spec, table(rows)) == [value]
+    assert pj.skew(rows, spec).columns["v"].served
+    assert pj.build(spec, decisions=tmp_path / "train.csv").to_arrow() == pj.build(spec).to_arrow()
+
+
+@pytest.mark.parametrize("training", [SEMICOLONS, f't,v\n{T},"1,5"\n'])
+def test_a_number_that_either_decimal_mark_reads_is_refused_until_the_file_says_which(tmp_path, training):
+    spec, rows = trained_on(tmp_path, training, **COMMA), saved(tmp_path, f"t,v\n{T},2.125\n")
+    with pytest.raises(pj.PitjoinError, match="decimals or thousands"):
+        pj.build(spec, decisions=rows)
+    assert [values(spec, pj.Data(data=rows, decimal=mark)) for mark in ".,"] == [[2.125], [2125]]
+
+
+def test_epoch_times_are_scored_from_a_file_or_a_frame(tmp_path):
+    spec = trained_on(tmp_path, "t,v\n1705226400,1\n", time_format={"t": "epoch_s"})
+    for rows in (tmp_path / "train.csv", pd.read_csv(tmp_path / "train.csv")):
+        assert pj.build(spec, decisions=rows).to_arrow() == pj.build(spec).to_arrow()
+
+
+def test_the_options_hold_without_the_training_file(tmp_path):
+    spec = trained_on(tmp_path, TABS, **COMMA)
+    (tmp_path / "train.csv").unlink()
+    assert values(spec, saved(tmp_path, f"t\tv\n{T}\t2.000\n")) == [2000]
+
+
+@pytest.mark.parametrize("name", ["log.csv", "log.xlsx"])
+def test_a_served_code_that_looks_like_a_number_stays_text(tmp_path, name):
+    spec = trained_on(tmp_path, f"t,v\n{T},1.50\n", text=["v"])
+    spec = spec.model_copy(update={"features": (*spec.features, pj.Derived(name="longer", value="v || '0'"))})
+    log = pd.DataFrame({"t": [T], "v": ["1.50"], "longer": ["1.500"]})
+    (log.to_csv if name.endswith("csv") else log.to_excel)(tmp_path / name, index=False)
+    assert pj.skew(tmp_path / name, spec).findings == pj.skew(log, spec, train=tmp_path / name).findings == []

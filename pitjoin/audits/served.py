@@ -1,6 +1,10 @@
 """A log of served features, and what the spec says that each of its values should have been."""
 
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import cached_property
+from os import PathLike
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -12,12 +16,18 @@ from pitjoin.audits.encoding import Rows
 from pitjoin.audits.roles import Finished, entities
 from pitjoin.audits.scoring_rows import feature_names, row_for_row
 from pitjoin.builds.building import build
+from pitjoin.builds.built import Built
+from pitjoin.builds.job import started
 from pitjoin.builds.opening import hints
+from pitjoin.builds.resembling import Resembling, text_columns, with_text
 from pitjoin.findings import PitjoinError, errors, unusable
 from pitjoin.rules.nodes import DECISION_TIME, Node
 from pitjoin.rules.resolution import Resolved
+from pitjoin.specs.data import Data
 from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.storage.database import Database
+from pitjoin.storage.files import format_by_name
+from pitjoin.storage.tables import Table
 
 
 class Served:
@@ -28,17 +38,45 @@ class Served:
         needs = hints(self.resolved, self.resolved.timed(spec.decisions.source), scored=True)
         self.inputs = needs.wanted | {DECISION_TIME}
         """The decision table's columns that the spec reads, in lower case."""
+        self._copied = {n.name for n in self.resolved.features if n.kind == "Column" and _is_named_for(n)}
+        self._computed = {name.lower() for name in self.features if name not in self._copied}
         with Database() as database:
-            clocks = (time, DECISION_TIME, *needs.clocks)
-            opened = Finished.open(database, log, "log", clocks, needs.keys, (*self.features, *self.inputs))
+            opened = self._open(database, log, (time, DECISION_TIME, *needs.clocks), needs.keys)
             self.log = opened.read(opened.table.columns)
             self._names = {name.lower(): name for name in self.log.column_names}
             self._time = opened.column(time) if time else self._names.get(DECISION_TIME)
         self.time_names = [name.lower() for name in (DECISION_TIME, self._time, self._spec_time) if name]
         if not self.log.num_rows:
             raise unusable("the log has no rows")
-        self._copied = {n.name for n in self.resolved.features if n.kind == "Column" and _is_named_for(n)}
         self._from_keys = self._rebuilt_from_keys()
+
+    def _open(self, database: Database, log: Any, clocks: Sequence[str | None], keys: Collection[str]) -> Finished:
+        names = self.inputs | {name.lower() for name in self.features}
+
+        def finished(data: Any) -> Finished:
+            return Finished.open(database, data, "log", clocks, keys, names)
+
+        if isinstance(log, Built):
+            return finished(log)
+        trained, text = self._in_training if _lacks_types(log) else (None, [])
+        reader = Resembling(database, self.spec.decisions.source, trained, names, lambda data: finished(data).table)
+        return Finished(database, reader.open(log, text), None)
+
+    def keeping_text(self, data: Any) -> Any:
+        """A table of features, in which those that are text stay so."""
+        if not _lacks_types(data):
+            return data
+        return with_text(data, [name for name in self._in_training[1] if name in self.features])
+
+    @cached_property
+    def _in_training(self) -> tuple[Table | None, list[str]]:
+        """The spec's decision table, if it is at hand, and the features and fields of a request that are text."""
+        source, trained, features = self.spec.decisions.source, None, []
+        with suppress(PitjoinError), started(self.spec) as job:
+            trained = job.tables[job.resolved.timed(source).relation]
+            features = [name for name in self.features if job.binding.types.get(name) == "VARCHAR"]
+        fields = [name for name in text_columns(source, trained) if name.lower() not in self._computed]
+        return trained, [*features, *fields]
 
     def column(self, name: str) -> pa.ChunkedArray | None:
         return self.log[self._names[name.lower()]] if name.lower() in self._names else None
@@ -76,8 +114,7 @@ class Served:
 
     def _requests(self) -> pa.Table:
         """The log as decision rows. A column that is named for a computed feature is not a field of the request."""
-        computed = {name.lower() for name in self.features if name not in self._copied}
-        columns = {name: self.log[spelled] for name, spelled in self._names.items() if name not in computed}
+        columns = {name: self.log[spelled] for name, spelled in self._names.items() if name not in self._computed}
         if self._time and self._spec_time:
             columns[self._spec_time.lower()] = self.log[self._time]
         return pa.table(columns)
@@ -111,6 +148,11 @@ class Served:
         ours, groups = np.flatnonzero(places >= 0), entities(self.table.select(on))
         ours = ours[~np.isin(groups[places[ours]], np.delete(groups, places[ours]))]
         return ours, places[ours]
+
+
+def _lacks_types(data: Any) -> bool:
+    place = data.data if isinstance(data, Data) else data
+    return isinstance(place, str | PathLike) and format_by_name(PurePath(place)) != "parquet"
 
 
 def _is_named_for(node: Node) -> bool:

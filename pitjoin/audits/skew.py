@@ -72,7 +72,9 @@ def _training(served: Served, train: Any, start: Any) -> tuple[pa.Table, Times]:
         table = table.filter(earlier) if earlier.sum() >= FEWEST_EARLIER_ROWS else table
         return table, instants(table, DECISION_TIME)
     with Database() as database:
-        opened = Finished.open(database, train, "train", served.time_names, named=_accounted(served))
+        opened = Finished.open(
+            database, served.keeping_text(train), "train", served.time_names, named=_accounted(served)
+        )
         table = opened.read(opened.table.columns)
     if not table.num_rows:
         raise unusable("the training table has no rows")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any, get_args
@@ -12,6 +13,7 @@ import duckdb
 import pyarrow as pa
 
 from pitjoin.builds.opening import Opener, decision_span, hints, open_sources
+from pitjoin.builds.resembling import Resembling, text_columns
 from pitjoin.builds.scoring import SCORED, Scored, decision_moment
 from pitjoin.checks.book import CHECKS
 from pitjoin.checks.evidence import Arrivals, Inspection
@@ -138,10 +140,7 @@ class Job:
         bare = self._bare = Resolved(self.spec)
         own = bare.timed(self.spec.decisions.source)
         try:
-            scored = None
-            if decisions is not None:
-                scored = hints(bare, own, scored=True).open(self.database, decisions, "decisions", opener=self._opener)
-            tables = self._open_own(own, scored)
+            tables, scored = self._open_own(own, decisions)
             others = [source for source in bare.sources if source is not own]
             remote = trim and not self.spec.decisions.schedule and any(source.spec.is_url for source in others)
             span = decision_span(self.database, bare, scored or tables[own]) if remote else None
@@ -152,17 +151,24 @@ class Job:
             self.database.run(f"CREATE TEMP VIEW {identifier(source.relation)} AS FROM {table.sql}")
         return {source.relation: table for source, table in tables.items()}, scored
 
-    def _open_own(self, own: TimedSource, scored: Table | None) -> dict[TimedSource, Table]:
+    def _open_own(self, own: TimedSource, decisions: Any) -> tuple[dict[TimedSource, Table], Table | None]:
         """Scoring can do without the training rows, unless a feature reads their history."""
+        trained = None
         try:
-            return open_sources(self.database, self._bare, [own], None, self._opener)
+            trained = open_sources(self.database, self._bare, [own], None, self._opener)[own]
         except PitjoinError:
             read = any(
                 node.source is own or node.kind == "TargetMean" for node in self._bare.nodes if node.kind != "source"
             )
-            if scored is None or read:
+            if decisions is None or read:
                 raise
-            return {own: scored}
+        if trained and decisions is None:
+            return {own: trained}, None
+        needs = hints(self._bare, own, scored=True)
+        open_rows = partial(needs.open, self.database, name="decisions", opener=self._opener)
+        reader = Resembling(self.database, own.spec, trained, needs.wanted, open_rows)
+        scored = reader.open(decisions, text_columns(own.spec, trained))
+        return {own: trained or scored}, scored
 
     def _prepare(self, at: date | str | None) -> None:
         """Makes the relations that the decisions are read from."""

@@ -68,7 +68,8 @@ def read_delimited(request: Request, files: Files, *, tidy: bool = False) -> Raw
     sql = f"({' UNION ALL '.join(select(list(run)) for _, run in runs)})"
     parts = {files.shown(path): f"({select([path])})" for path in files.paths}
     marks = request.options.decimal or decimal_marks(samples, layouts[files.paths[0]].delimiter)
-    return Raw(sql, columns, None if tidy else sql, text=chosen, marks=marks, slow=True, parts=parts)
+    form = {"delimiter": layouts[files.paths[0]].delimiter, "decimal": marks}
+    return Raw(sql, columns, None if tidy else sql, text=chosen, marks=marks, slow=True, parts=parts, fingerprint=form)
 
 
 def _select(paths: Sequence[Path], layout: Layout, chosen: Sequence[str], added: dict[str, str], tuning: str) -> str:

@@ -226,7 +226,7 @@ def _typed(request: Request, raw: Raw) -> Table:
 
 def _check_options(request: Request, raw: Raw) -> None:
     for name in (*request.options.time_format, *request.options.text):
-        if name.lower() not in map(str.lower, raw.columns):
+        if name.lower() not in (*map(str.lower, raw.columns), *request.expected):
             raise request.refusal(
                 f"`time_format` or `text` names `{name}`, which {request.options.shown} does not have",
                 nearest(name, raw.columns),
