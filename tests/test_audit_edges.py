@@ -212,3 +212,53 @@ def test_probe_refuses_a_result_whose_ids_repeat_without_a_time(orders):
     spec = shop.spec(orders)
     with pytest.raises(pj.PitjoinError, match="which decision"):
         pj.probe("SELECT customer, lead(amount) OVER (PARTITION BY customer ORDER BY ordered_at) FROM orders", spec)
+
+
+def times_and_lists(orders, zone=None):
+    data = orders.assign(won=1, amount=orders.amount.round(2), note=[f'it\'s, "{n % 3}"' for n in range(len(orders))])
+    source = pj.Source(name="orders", data=data, event_time="ordered_at", lag="0s", timezone=zone)
+    values = {"at": "ordered_at", "day": "ordered_at::DATE", "hour": "ordered_at::TIME"}
+    listed = {"amounts": "amount", "notes": "note", "ids": "order_id", "large": "amount > 50"}
+    features = [pj.Latest(name=name, source=source, by="customer", value=value) for name, value in values.items()]
+    features += [
+        pj.Window(name=name, source=source, by="customer", value=value, aggregate="last3", window="30d")
+        for name, value in listed.items()
+    ]
+    return pj.FeatureSet(
+        name="x",
+        decisions=pj.Decisions(source=source, horizon="1d", keep=["order_id"]),
+        allowed_sources=["orders"],
+        features=features,
+        label=pj.Label(name="y", value="won", known_after="1d"),
+    )
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_times_and_lists_that_pandas_saved_as_text_are_verified(orders, tmp_path, zone):
+    spec, path = times_and_lists(orders, zone), tmp_path / "table.csv"
+    pj.build(spec).to_pandas().to_csv(path, index=False)
+    for table in (path, pd.read_csv(path)):
+        audit = pj.audit(table, spec)
+        assert {name: column.why for name, column in audit.columns.items() if column.verdict != "verified"} == {}
+        assert pj.skew(table, spec).findings == []
+    assert pj.skew(pj.build(spec), spec, train=path).findings == []
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "says"),
+    [
+        ("at", "2020-01-01 00:00:00", "1 value differs"),
+        ("amounts", "[1. 2.]", "1 value differs"),
+        ("at", "soon", "the types differ"),
+        ("at", "2020-01-01 00:00:00+01:00", "the types differ"),
+        ("amounts", "[1. ...]", "the types differ"),
+        ("notes", "['a]", "the types differ"),
+    ],
+)
+def test_text_that_is_wrong_or_does_not_parse_is_not_verified(orders, tmp_path, name, text, says):
+    spec = times_and_lists(orders)
+    pj.build(spec).to_pandas().to_csv(tmp_path / "table.csv", index=False)
+    table = pd.read_csv(tmp_path / "table.csv")
+    table.loc[0, name] = text
+    column = pj.audit(table, spec).columns[name]
+    assert (column.verdict, column.why[: len(says)]) == ("mismatch", says)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from pitjoin.audits.differences import Mask, Places, differs, pair, rounding
 from pitjoin.audits.gaps import Gap, measure_gaps
 from pitjoin.audits.mistakes import mistakes
+from pitjoin.audits.parsing import is_unparsed, parsed
 from pitjoin.audits.verdicts import Audit, Verdict
 from pitjoin.builds.built import Built
 from pitjoin.builds.job import Job, result_table, started
@@ -37,6 +38,7 @@ def audit(
         rebuilt = result_table(plan, ledger)
         ids = [name for name, (node, _) in plan.written.items() if node.kind in ("keep", "time")]
         found, names, strangers = _read(job, table, rebuilt.column_names[:-1], ids, columns or {})
+        found = pa.table({name: parsed(found[name], rebuilt[name].type) for name in names})
         places = pair(found, rebuilt, ids, [name for name in names if name not in ids])
         unpaired = list(_unpaired(found.select(ids), rebuilt.select(ids), places))
         if not np.array_equal(places, np.arange(len(rebuilt))):
@@ -129,6 +131,9 @@ def _verdicts(job: Job, found: pa.Table, rebuilt: pa.Table, ids: Sequence[str], 
     for name, (_, gap) in gaps.items():
         if reading := readings.get(name):
             verdicts[name] = Verdict("leak", f"{reading.name}: it matches {reading.english}", name, reading.name, gap)
+        elif gap.rows and is_unparsed(found[name], rebuilt[name].type):
+            why = f"the types differ: it is text, and not all of it reads as {rebuilt[name].type}"
+            verdicts[name] = Verdict("mismatch", why, name, gap=gap)
         elif gap.rows:
             verdicts[name] = Verdict("mismatch", _how(gap, grossly[name], is_feature=name in features), name, gap=gap)
         elif name in rejected:

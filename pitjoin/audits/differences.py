@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from pitjoin.audits.parsing import TEXT, parsed
+
 TOLERANCE = 1e-9
 SINGLE_TOLERANCE = 1e-6
 """For a column that was stored as 32-bit floats."""
-_TEXT = (pa.string(), pa.large_string())
 
 Mask = NDArray[np.bool_]
 Places = NDArray[np.intp]
@@ -85,6 +86,7 @@ def pair(left: pa.Table, right: pa.Table, on: Sequence[str], then: Sequence[str]
 def _alike(a: pa.ChunkedArray, b: pa.ChunkedArray) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
     """Both in one type, which loses nothing of either unless one is a float."""
     a, b = _plain(a), _plain(b)
+    a, b = parsed(a, b.type), parsed(b, a.type)
     types = (a.type, b.type)
     if a.type == b.type:
         return a, b
@@ -100,7 +102,7 @@ def _alike(a: pa.ChunkedArray, b: pa.ChunkedArray) -> tuple[pa.ChunkedArray, pa.
         return a, b
     else:
         with suppress(pa.ArrowInvalid):
-            if a.type in _TEXT and (pa.types.is_floating(b.type) or pa.types.is_boolean(b.type)):
+            if a.type in TEXT and (pa.types.is_floating(b.type) or pa.types.is_boolean(b.type)):
                 return a.cast(b.type), b
         return _texts(a), _texts(b)
     return a.cast(common, safe=False), b.cast(common, safe=False)

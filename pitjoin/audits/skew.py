@@ -12,6 +12,7 @@ import pyarrow as pa
 from pitjoin.audits.clocks import Times, instants
 from pitjoin.audits.differences import Mask, differs
 from pitjoin.audits.encoding import Floats, Rows, is_category, numbers
+from pitjoin.audits.parsing import parsed
 from pitjoin.audits.roles import Finished
 from pitjoin.audits.served import Served
 from pitjoin.audits.shifts import ROUTINE_MARGIN, Bins, Distance, blank_change, blank_rates, stability
@@ -156,6 +157,7 @@ class _Check:
         if trained is None:
             self._find("not-compared", "is not in the training table", "check `train`", severity="warning")
             return column
+        trained = parsed(trained, values.type)
         return self._against_training(column, _like(values, trained), trained)
 
     def _mismatch(self, values: pa.ChunkedArray) -> Measure | None:
@@ -234,6 +236,7 @@ def _is_empty(values: pa.ChunkedArray) -> bool:
 
 def _like(values: pa.ChunkedArray, other: pa.ChunkedArray) -> pa.ChunkedArray:
     """A text file does not say whether `7` is a number or a name."""
+    values = parsed(values, other.type)
     if is_category(values.type) != is_category(other.type):
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return values.cast(other.type)
