@@ -104,3 +104,43 @@ def test_tables_that_cannot_start_a_spec_leave_no_file(name, says):
     with pytest.raises(pj.PitjoinError, match=says):
         pj.init(name)
     assert not Path("features.py").exists()
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "days"),
+    [
+        ("valid_from", "valid_to", ("2023-01-01", "2024-01-03", "9999-12-31")),
+        ("EffectiveStartDate", "EffectiveEndDate", ("2023-01-01", "2024-01-03", "")),
+        ("effective_from", "effective_to", ("20230101", "20240103", "99991231")),
+        ("effective_date", "expiry_date", ("2023-01-01", "2024-01-03", "")),
+        ("changed_at", "valid_until", ("2023-01-01", "2024-01-03", "")),
+        ("start", "end", ("2023-01-01", "2024-01-03", "")),
+    ],
+)
+def test_the_end_of_a_version_is_its_valid_to(start, end, days):
+    rows = f"7,1,{days[0]},{days[1]}\n7,2,{days[1]},{days[2]}\n"
+    Path("tiers.csv").write_text(f"customer_id,tier,{start},{end}\n{rows}")
+    pj.init("orders.parquet", "tiers.csv")
+    assert f'Written(at="{end}")' not in Path("features.py").read_text()
+    edits = [(r"# (?=pj\.Latest)", ""), *[("# valid_to", "valid_to")] * (end == "end")]
+    written = spec(LAGS, *edits)
+    assert (written.sources[-1].event_time, written.sources[-1].valid_to) == (start, end)
+    assert pj.build(written).to_arrow()["tiers_latest_tier"].to_pylist() == [1, None, 1, 2]
+
+
+def test_a_version_starts_at_its_valid_from_even_if_none_has_ended():
+    Path("tiers.csv").write_text("customer_id,tier,created_at,valid_from,valid_to\n7,1,2020-01-01,2023-01-01,\n")
+    pj.init("orders.parquet", "tiers.csv")
+    tiers = spec().sources[-1]
+    assert (tiers.event_time, tiers.valid_to) == ("valid_from", "valid_to")
+
+
+@pytest.mark.parametrize(
+    ("number", "format"), [(19970101, "%Y%m%d"), (852076800, "epoch_s"), (852076800000, "epoch_ms")]
+)
+def test_a_time_that_is_a_number_gets_its_format(number, format):
+    Path("sales.csv").write_text(f"customer_id,date,wait_time\n{number},{number},12\n")
+    pj.init("sales.csv")
+    written = spec(LAGS, ("lag=", 'grain="instant", lag='))
+    assert written.sources[0].time_format == {"date": format}
+    assert str(pj.build(written).to_arrow()["decision_time"][0]).startswith("1997-01-01")

@@ -3,6 +3,7 @@
 import keyword
 import re
 import unicodedata
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
@@ -10,6 +11,7 @@ from pathlib import PurePath
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pitjoin.findings import PitjoinError
 from pitjoin.specs.data import Data
 from pitjoin.storage.database import Database
 from pitjoin.storage.tables import open_table
@@ -20,6 +22,11 @@ _ID_WORDS = {"id", "key", "uuid", "guid", "sku"}
 _ENTITIES = {"account", "card", "client", "customer", "device", "merchant", "patient", "product", "store", "user"}
 _TIME_WORDS = {"at", "time", "timestamp", "ts", "date", "datetime", "day"}
 _NOT_EVENTS = {"birth", "born", "dob", "due", "end", "ended", "expires", "expiry", "loaded", "modified", "updated"}
+_STARTS = {"from", "since", "start", "started", "starts", "begin"}
+_UNTIL = {"to", "until", "till", "thru", "through"}
+_ENDS = {*_UNTIL, "end", "ended", "ends", "expires", "expiry", "expiration"}
+_VALIDITY = {"valid", "validity", "effective", "eff"}
+_EPOCHS = {"epoch_s": 1, "epoch_ms": 10**3, "epoch_us": 10**6, "epoch_ns": 10**9}
 
 
 def words(name: str) -> list[str]:
@@ -45,6 +52,27 @@ def _is_id(column: str) -> bool:
     return bool(_ID_WORDS.intersection(words(column)[-1:])) or column.lower() in _ENTITIES
 
 
+def _has(column: str, some: set[str]) -> bool:
+    return bool(some.intersection(words(column)))
+
+
+def _is_time(type: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(type) or pa.types.is_date(type))
+
+
+def _time_format(name: str, column: pa.ChunkedArray) -> str | None:
+    """For whole numbers under a time's name: dates like 19970101, or counts since 1970 that fall in 1990 to 2100."""
+    if not (pa.types.is_integer(column.type) and (_TIME_WORDS | _STARTS | _ENDS).intersection(words(name)[-1:])):
+        return None
+    values = column.drop_null().unique().to_pylist()
+    if not values:
+        return None
+    if all(re.fullmatch(r"(19|20|99)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])", str(value)) for value in values):
+        return "%Y%m%d"
+    low, high = min(values), max(values)
+    return next((unit for unit, each in _EPOCHS.items() if low >= 6.3e8 * each and high < 4.1e9 * each), None)
+
+
 @dataclass(frozen=True)
 class Guess:
     """One table, by its first `SAMPLE` rows."""
@@ -58,15 +86,34 @@ class Guess:
     def times(self) -> list[str]:
         """The likeliest event time first: always filled, not named as something else, and the earliest."""
         schema = self.sample.schema
-        typed = [field.name for field in schema if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type)]
+        typed = [field.name for field in schema if _is_time(field.type)]
         named = [name for name in schema.names if _TIME_WORDS.intersection(words(name)[-1:])]
         return sorted(typed, key=self._unlikeliness) or named[:1]
 
-    def _unlikeliness(self, name: str) -> tuple[bool, float, float]:
+    @cached_property
+    def span(self) -> tuple[str, str] | None:
+        """The columns that say from when and until when a row holds. The first may be "", and the second all blank."""
+        times = [field.name for field in self.sample.schema if _is_time(field.type)]
+        blank = [name for name in self.sample.column_names if self.sample[name].null_count == len(self.sample)]
+        ends = [name for name in times if _has(name, _ENDS)]
+        ends += [name for name in blank if _has(name, _ENDS) and _has(name, _VALIDITY | _TIME_WORDS)]
+        starts = [name for name in times if _has(name, _STARTS | _VALIDITY) and name not in ends]
+        pairs = [(start, end) for start in starts for end in ends]
+        pairs += [("", end) for end in ends if _has(end, _UNTIL | _VALIDITY) and set(times) - {end}]
+        return max(pairs, key=lambda pair: len(set(words(pair[0])) & set(words(pair[1]))), default=None)
+
+    @property
+    def is_versioned(self) -> bool:
+        """Whether `span` is named as that of a version. A start and an end may also be those of a trip."""
+        return any(_has(name, _UNTIL | _VALIDITY) for name in self.span or ())
+
+    def _unlikeliness(self, name: str) -> tuple[bool, bool, bool, float, float]:
         column = self.sample[name]
         seconds = column.cast(pa.timestamp("s", getattr(column.type, "tz", None)), safe=False).cast(pa.int64())
         empty = round(column.null_count / max(1, len(column)), 1)
-        return bool(_NOT_EVENTS.intersection(words(name))), empty, pc.mean(seconds).as_py() or 0
+        start, end = self.span or (None, None)
+        other = bool(_NOT_EVENTS.intersection(words(name)))
+        return name == end, self.is_versioned and name != start, other, empty, pc.mean(seconds).as_py() or 0
 
     @cached_property
     def distinct(self) -> dict[str, int]:
@@ -105,7 +152,7 @@ class Guess:
     def measures(self) -> list[str]:
         kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
         numbers = [field.name for field in self.sample.schema if any(kind(field.type) for kind in kinds)]
-        return [name for name in numbers if not _is_id(name) and name not in self.times]
+        return [name for name in numbers if not _is_id(name) and name not in (*self.times, *(self.span or ()))]
 
     def is_unique(self, *columns: str) -> bool:
         return bool(self.sample.group_by(list(columns)).aggregate([]).num_rows == self.sample.num_rows)
@@ -144,5 +191,13 @@ def guess(data: Data, taken: set[str]) -> Guess:
     stems = (part.partition(".")[0] for part in parts if "*" not in part)
     name = fresh(data.table or next(stems, "table"), taken)
     with Database() as database:
-        table = open_table(database, data, name)
-        return Guess(name, data, table.rows, database.arrow(f"FROM {table.sql} LIMIT {SAMPLE}"))
+
+        def read(options: Data) -> Guess:
+            table = open_table(database, options, name)
+            return Guess(name, options, table.rows, database.arrow(f"FROM {table.sql} LIMIT {SAMPLE}"))
+
+        first = read(data)
+        formats = {c: format for c in first.sample.column_names if (format := _time_format(c, first.sample[c]))}
+        with suppress(PitjoinError):  # a later row may show that they are not times
+            return read(data.model_copy(update={"time_format": {**data.time_format, **formats}})) if formats else first
+        return first

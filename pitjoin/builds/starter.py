@@ -144,9 +144,16 @@ def _timing(table: Guess) -> Iterator[str]:
     first, *others = table.times
     yield f"event_time={_python(first)},  # when the thing that a row records happened"
     yield '# lag=...,  # how long after that the row can be read, such as "0s", "15m" or "1d"'
+    if table.span and table.is_versioned:
+        yield f"valid_to={_python(table.span[1])},  # when a row stops being true"
+    elif table.span:
+        yield f"# valid_to={_python(table.span[1])},  # if a row stops being true then, as a price or a contract does"
+    others = [name for name in others if name not in (table.span or ())[1:]]
     if others:
         yield "# There are other times here, so some columns may be filled in after their row is. Say when:"
         yield f'# columns={{"some_column": pj.Written(at={_python(others[0])})}},  # times: {_python(others)}'
+    elif table.span and not table.is_versioned:
+        yield "# If a row is rather something that finishes, like a trip, give `columns` for what is written only then."
     yield f"# with_row={_python(table.identifiers)},  # list every column that is known as soon as its row is"
 
 
