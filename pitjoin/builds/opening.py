@@ -81,12 +81,20 @@ def open_sources(
         try:
             between = _needed(resolved, source, *span) if span else None
             tables[source] = hints(resolved, source).open(database, source.spec, source.name, between, opener)
+            for column in _clock_columns(resolved, source):
+                tables[source].check_clock(source.spec, column)
         except PitjoinError as error:
             place = source.spec.place
             failures += [f if f.file else replace(f, file=place.file, line=place.line) for f in error.findings]
     if failures:
         raise PitjoinError({finding.message: finding for finding in failures}.values())
     return tables
+
+
+def _clock_columns(resolved: Resolved, source: TimedSource) -> list[str]:
+    """Those that something waits for. A decision's own time is its day's first instant, so only `grain` can move it."""
+    nodes = (node for node in resolved.nodes if node.kind != "source" or source.spec.grain)
+    return sorted({name for node in nodes for table, time in node.times() if table is source for name in time.columns})
 
 
 def decision_span(database: Database, resolved: Resolved, rows: Table) -> tuple[datetime, datetime] | None:

@@ -1,9 +1,9 @@
 """JSON Lines, Excel workbooks and Arrow IPC files."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import date, datetime
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -61,24 +61,29 @@ def read_arrow(request: Request, files: Files) -> Raw:
 
 def read_excel(request: Request, files: Files) -> Raw:
     """Cells are typed as in a CSV file, since a sheet's columns have no types of their own."""
-    tables = {}
+    mark = request.options.decimal or "."
+    sheets = {}
     columns: list[str] = []
     for path in files.paths:
-        rows = _sheet(request, files, path)[request.options.skip :]
+        cells = _sheet(request, files, path)[request.options.skip :]
+        rows = [[_cell_text(cell, mark) for cell in row] for row in cells[: headers.TOP_ROWS]]
         top = headers.header_row(rows, request.expected) if request.options.skip is None else 0
         names = headers.column_names(rows[top], request.expected) if rows else []
-        body = [row for row in rows[top + 1 :] if any(map(str.strip, row))]
-        used = {name: at for at, name in enumerate(names) if rows[top][at] or any(row[at] for row in body)}
-        positions = {name: used[name] for name in request.choose([name for name in names if name in used])}
-        tables[path] = pa.table(
-            {name: pa.array([row[at] or None for row in body], pa.string()) for name, at in positions.items()}
-        )
+        body = [row for row in cells[top + 1 :] if any(str(cell).strip() for cell in row)]
+        used = {name: at for at, name in enumerate(names) if rows[top][at] or any(row[at] != "" for row in body)}
+        chosen = request.choose([name for name in names if name in used])
+        sheets[path] = {name: [row[used[name]] for row in body] for name in chosen}
         columns += used
+    kinds = {name: {type(cell) for sheet in sheets.values() for cell in sheet.get(name, ())} for name in columns}
+    tables = {
+        path: pa.table({name: _column_text(cells, kinds[name], mark) for name, cells in sheet.items()})
+        for path, sheet in sheets.items()
+    }
     raw = _stacked(request, files, tables, columns)
-    return replace(raw, text=raw.columns, marks=request.options.decimal or ".")
+    return replace(raw, text=raw.columns, marks=mark)
 
 
-def _sheet(request: Request, files: Files, path: Path) -> list[list[str]]:
+def _sheet(request: Request, files: Files, path: Path) -> Sequence[Sequence[object]]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -87,16 +92,22 @@ def _sheet(request: Request, files: Files, path: Path) -> list[list[str]]:
             names = [name for name in book.sheet_names if request.options.table or sheet(name).height]
             if len(names) > 1 and not request.options.table:
                 names = [name for name in names if _has_expected_names(request, sheet(name))] or names
-            rows = sheet(request.pick_table(names, "sheet")).to_python(skip_empty_area=False)
+            return sheet(request.pick_table(names, "sheet")).to_python(skip_empty_area=False)
     except CalamineError as error:
         raise request.refusal(f"cannot read {files.shown(path)} as a workbook: {reason(error)}") from None
-    return [[_cell_text(cell, request.options.decimal or ".") for cell in row] for row in rows]
 
 
 def _has_expected_names(request: Request, sheet: Any) -> bool:
     """A sheet of notes or charts beside the data has none."""
     top = sheet.to_python(nrows=headers.TOP_ROWS)
     return any(headers.matches(list(map(str, row)), request.expected) for row in top)
+
+
+def _column_text(cells: Sequence[object], kinds: Collection[type], mark: str) -> pa.Array:
+    """`kinds` are those of the whole column. A cell at midnight comes as a date, even among timestamps."""
+    if datetime in kinds:
+        cells = [f"{cell} 00:00:00" if type(cell) is date else cell for cell in cells]
+    return pa.array([_cell_text(cell, mark) or None for cell in cells], pa.string())
 
 
 def _cell_text(cell: object, mark: str) -> str:

@@ -83,13 +83,17 @@ def _option(guess: Guess, format: str) -> str:
 
 
 def _refusal(request: Request, raw: Raw, guess: Guess, value: str, problem: str, help: str) -> PitjoinError:
-    place = request.options.shown
-    for file, sql in (raw.parts or {place: raw.sql}).items():
+    place = place_of(request, raw, guess, value)
+    return request.refusal(f"{place}, column `{guess.column}`: {value!r:.80} {problem}", help)
+
+
+def place_of(request: Request, raw: Raw, guess: Guess, value: str) -> str:
+    """The file and row in which `value` first stands."""
+    for file, sql in (raw.parts or {request.options.shown: raw.sql}).items():
         if guess.column.lower() not in map(str.lower, request.database.types(f"FROM {sql}")):
             continue
         numbered = f"SELECT row_number() OVER () AS position, {guess.text} AS text FROM {sql}"
         same = f"{literal(value)} IN (text, trim(text, {literal(PADDING)}))"
         if row := request.database.value(f"SELECT position FROM ({numbered}) WHERE {same} LIMIT 1"):
-            place = f"{file}, data row {row}"
-            break
-    return request.refusal(f"{place}, column `{guess.column}`: {value!r:.80} {problem}", help)
+            return f"{file}, data row {row}"
+    return request.options.shown

@@ -22,16 +22,20 @@ def read_parquet(request: Request, files: Files) -> Raw:
     stored = {name.lower(): name for schema in schemas.values() for name in schema}
     for path, schema in schemas.items():
         request.check_complete(files.shown(path), schema, stored)
-    for name in stored.values():
-        if len(schemas) > 1 and request.wants(name):
-            _check_agreement(request, files, name, schemas)
+    widened = {}
+    for name in filter(request.wants, stored.values()) if len(schemas) > 1 else ():
+        types = {files.shown(path): _type_of(name, schema) for path, schema in schemas.items()}
+        _check_agreement(request, name, types)
+        places = {type.partition("_")[0]: f"{type} in {file}" for file, type in types.items() if type}
+        if {"DATE", "TIMESTAMP"} <= places.keys():
+            widened[name.lower()] = f"the column `{name}` is {places['DATE']} but {places['TIMESTAMP']}"
     folders = partition_values(files, stored)
     added = {name: typed_list(request, name, list(values.values())) for name, values in folders.items()}
     sql = scan(
         "read_parquet", files.paths, ", can_have_nan = true" + ", union_by_name = true" * (len(schemas) > 1), added
     )
     parts = {files.shown(path): scan("read_parquet", [path], "", {}) for path in files.paths}
-    return Raw(sql, [*stored.values(), *added], sql, untyped=added, parts=parts)
+    return Raw(sql, [*stored.values(), *added], sql, untyped=added, parts=parts, widened_dates=widened)
 
 
 def _one_of_each_schema(request: Request, files: Files) -> list[Path]:
@@ -55,12 +59,12 @@ def _schema(request: Request, path: Path) -> dict[str, str]:
     return types
 
 
-def _check_agreement(request: Request, files: Files, column: str, schemas: Mapping[Path, Mapping[str, str]]) -> None:
+def _type_of(column: str, schema: Mapping[str, str]) -> str | None:
+    return next((type for name, type in schema.items() if name.lower() == column.lower()), None)
+
+
+def _check_agreement(request: Request, column: str, types: Mapping[str, str | None]) -> None:
     """Files may widen a column, or lack it. Anything else would change values in silence."""
-    types = {
-        files.shown(path): next((type for name, type in schema.items() if name.lower() == column.lower()), None)
-        for path, schema in schemas.items()
-    }
     by_family = {_family(type): f"{type} in {file}" for file, type in types.items() if type and type != '"NULL"'}
     whole = all(re.fullmatch(r'.*INT.*|VARCHAR|"NULL"', type) for type in types.values() if type)
     floats = set(types.values()) <= {"FLOAT", "DOUBLE", '"NULL"', None}

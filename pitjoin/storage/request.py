@@ -122,3 +122,5 @@ class Raw:
     parts: Mapping[str, str] = field(default_factory=dict)
     """The rows of each file by its name, for saying where a bad value is."""
     fingerprint: Mapping[str, Any] = field(default_factory=dict)
+    widened_dates: Mapping[str, str] = field(default_factory=dict)
+    """By lower-case column: a clause that says where it held dates, which `sql` gives as timestamps."""

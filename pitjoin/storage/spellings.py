@@ -92,7 +92,8 @@ def _iso_times() -> Iterator[Spelling]:
         if unit:  # 9999-12-31 stands for "never", and nanoseconds reach only to 2262
             tidy, zoned = (f"replace({text}, '9999-12-31', '2261-12-31')" for text in (tidy, zoned))
         time = rf"[T ]\d\d?:\d\d(:\d\d([.,]{fraction})?)?"
-        yield Spelling(f"TIMESTAMP{unit}", f"{_YEAR_FIRST}({time})?", _cast(f"TIMESTAMP{unit}", tidy))
+        for ending in (time, f"({time})?"):
+            yield Spelling(f"TIMESTAMP{unit}", _YEAR_FIRST + ending, _cast(f"TIMESTAMP{unit}", tidy))
         yield Spelling(f"TIMESTAMPTZ{unit}", _YEAR_FIRST + time + ZONE, _cast(f"TIMESTAMPTZ{unit}", zoned))
 
 
@@ -103,6 +104,7 @@ def _local_times(date: str, formats: list[str], convention: str | None) -> Itera
     tidy = f"regexp_replace(replace({tidy}, ' ', ''), '(Z|UTC|GMT)$', '+00')"
     for type, pattern, endings in (
         ("DATE", date, [""]),
+        ("TIMESTAMP", f"({date}){time}", times),
         ("TIMESTAMP", f"({date})({time})?", [*times, ""]),
         ("TIMESTAMPTZ", f"({date}){time}{ZONE}", [f"{ending}%z" for ending in times]),
     ):
@@ -121,6 +123,7 @@ TIMES = (
         None,
     ),
 )
+"""Timestamps come first without plain dates among them, so that a date anywhere in the column is noticed."""
 EPOCHS = {"epoch_s": 10**6, "epoch_ms": 10**3, "epoch_us": 1, "epoch_ns": None}
 """Microseconds in each unit."""
 

@@ -13,6 +13,8 @@ import pyarrow as pa
 from pitjoin.findings import nearest
 from pitjoin.specs.data import Data, Format
 from pitjoin.specs.quoting import identifier
+from pitjoin.specs.sources import Source
+from pitjoin.storage.clocks import Clocks
 from pitjoin.storage.database import Database, is_full_disk, reason
 from pitjoin.storage.files import EXTENSIONS, Files, fingerprint, format_of, is_glob
 from pitjoin.storage.frames import read_frame
@@ -62,6 +64,8 @@ class Table:
     """Keys whose type is only inferred, in lower case. To match one with text, cast it to VARCHAR: `7` was `7`."""
     check_unchanged: Callable[[], None] = field(default=lambda: None, compare=False, repr=False)
     """Raises if the data is no longer what was opened."""
+    check_clock: Callable[[Source, str], None] = field(default=lambda source, column: None, compare=False, repr=False)
+    """Raises if the source must say more about that column before anything can wait for it."""
 
 
 def open_table(
@@ -221,7 +225,8 @@ def _typed(request: Request, raw: Raw) -> Table:
     types = database.types(f"FROM {sql}") if select else types
     rows = database.value(f"SELECT count(*) FROM {sql}")
     described = {"data": request.options.shown, "rows": rows, **raw.fingerprint}
-    return Table(sql, standalone, tuple(raw.columns), types, rows, described, untyped=untyped)
+    clocks = Clocks(request, raw, guesses)
+    return Table(sql, standalone, tuple(raw.columns), types, rows, described, untyped=untyped, check_clock=clocks.check)
 
 
 def _check_options(request: Request, raw: Raw) -> None:

@@ -1,0 +1,111 @@
+"""Values whose meaning a reader could lose: each is read rightly, or refused with the option that settles it."""
+
+from datetime import date, datetime
+
+import openpyxl
+import pandas as pd
+import pytest
+
+import pitjoin as pj
+from pitjoin.storage.tables import read_table
+
+NOON = datetime(2024, 1, 20, 12)
+ASKED = pd.DataFrame({"k": ["a"], "t": [NOON]})
+
+
+def source(name, data, **options):
+    return pj.Source(name=name, data=data, **{"event_time": "t", "lag": "0s", **options})
+
+
+def spec(*events, asked=None, aggregate="sum"):
+    asked = asked or source("asked", ASKED)
+    return pj.FeatureSet(
+        name="totals",
+        decisions=pj.Decisions(source=asked, horizon="1d"),
+        allowed_sources=[table.name for table in (asked, *events)],
+        features=[
+            pj.Window(name=e.name, source=e, by="k", value="v", aggregate=aggregate, window="all") for e in events
+        ],
+    )
+
+
+def seen(data, aggregate="sum", asked=None, **options):
+    """What the one decision sees of `data`."""
+    [value] = pj.build(spec(source("e", data, **options), asked=asked, aggregate=aggregate)).to_arrow()["e"].to_pylist()
+    return value
+
+
+def refusal(data, **options):
+    with pytest.raises(pj.PitjoinError) as caught:
+        seen(data, **options)
+    [finding] = caught.value.findings
+    return finding
+
+
+def csv(path, *times):
+    """Each row's value is a power of two, so that a sum says which rows were seen."""
+    path.write_text("k,t,v\n" + "".join(f"a,{time},{2 ** min(row, 9)}\n" for row, time in enumerate(times)))
+    return path
+
+
+def workbook(path, *rows):
+    book = openpyxl.Workbook()
+    for row in [("k", "t", "v"), *(("a", *row) for row in rows)]:
+        book.active.append(row)
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ("2024-01-19", "2024-01-20", "2024-02-20 10:00"),
+        ("2024-01-19 10:00:00.123456789", "2024-01-20"),
+        ("19.01.2024 10:00", "20.01.2024"),
+        ("19-Jan-2024 10:00", "20-Jan-2024"),
+    ],
+)
+def test_text_clock_with_dates_among_timestamps_needs_a_grain(tmp_path, times):
+    path = csv(tmp_path / "e.csv", *times)
+    finding = refusal(path)
+    assert finding.code == "ambiguous-grain"
+    assert "e.csv, data row" in finding.message
+    assert "is a date among timestamps" in finding.message
+    assert (seen(path, grain="day"), seen(path, grain="instant")) == (1, 3)
+
+
+@pytest.mark.parametrize("time", ["2024-01-19 10:00:00", "2024-01-19T10:00:00.5"])
+def test_date_is_found_far_down_a_folder(tmp_path, time):
+    csv(tmp_path / "a.csv", *[time] * 3000)
+    csv(tmp_path / "b.csv", "2024-01-20")
+    assert "b.csv, data row 1, column `t`: '2024-01-20'" in refusal(tmp_path).message
+
+
+def test_parquet_file_of_dates_beside_one_of_timestamps_needs_a_grain(tmp_path):
+    pd.DataFrame({"k": "a", "t": [date(2024, 1, 19), date(2024, 1, 20)], "v": [1, 2]}).to_parquet(
+        tmp_path / "a.parquet"
+    )
+    pd.DataFrame({"k": "a", "t": [datetime(2024, 2, 20, 10)], "v": [4]}).to_parquet(tmp_path / "b.parquet")
+    assert "`t` is DATE in" in refusal(tmp_path).message
+    assert (seen(tmp_path, grain="day"), seen(tmp_path, grain="instant")) == (1, 3)
+
+
+def test_dates_among_timestamps_are_midnight_where_nothing_waits_for_them(tmp_path):
+    path = csv(tmp_path / "e.csv", "2024-01-19 10:00", "2024-01-20")
+    times = [datetime(2024, 1, 19, 10), datetime(2024, 1, 20)]
+    assert read_table(path, "e", clocks=["t"])["t"].to_pylist() == times
+    built = pj.build(spec(source("e", ASKED.assign(v=1)), asked=source("asked", path)))
+    assert built.to_arrow()["decision_time"].to_pylist() == times
+
+
+def test_each_source_over_one_file_answers_for_its_own_clock(tmp_path):
+    (path := tmp_path / "e.csv").write_text("k,t,u,v\na,2024-01-19 10:00,2024-01-19 11:00,1\na,2024-01-20,,2\n")
+    stated = source("stated", path, grain="instant")
+    built = pj.build(spec(stated, source("other", path, event_time="u"))).to_arrow()
+    assert (built["stated"].to_pylist(), built["other"].to_pylist()) == ([3], [1])
+    with pytest.raises(pj.PitjoinError, match=r"`unstated`: .* is a date among timestamps"):
+        pj.build(spec(stated, source("unstated", path)))
+
+
+def test_midnight_in_a_workbook_is_a_time_like_the_rest(tmp_path):
+    assert seen(workbook(tmp_path / "e.xlsx", (datetime(2024, 1, 19, 10), 1), (datetime(2024, 1, 20), 2))) == 3
