@@ -2,8 +2,11 @@
 
 from datetime import date, datetime
 
+import duckdb
 import openpyxl
 import pandas as pd
+import polars as pl
+import pyarrow.feather
 import pytest
 
 import pitjoin as pj
@@ -109,3 +112,65 @@ def test_each_source_over_one_file_answers_for_its_own_clock(tmp_path):
 
 def test_midnight_in_a_workbook_is_a_time_like_the_rest(tmp_path):
     assert seen(workbook(tmp_path / "e.xlsx", (datetime(2024, 1, 19, 10), 1), (datetime(2024, 1, 20), 2))) == 3
+
+
+def saved(write, name):
+    return lambda frame, folder: write(frame, folder / name) or folder / name
+
+
+ZONED = {
+    "pandas": lambda frame, folder: frame,
+    "nanoseconds": lambda frame, folder: frame.assign(t=frame.t.dt.as_unit("ns")),
+    "objects": lambda frame, folder: frame.astype({"t": object}),
+    "polars": lambda frame, folder: pl.from_pandas(frame),
+    "parquet": saved(pd.DataFrame.to_parquet, "e.parquet"),
+    "polars parquet": saved(lambda frame, path: pl.from_pandas(frame).write_parquet(path), "e.parquet"),
+    "arrow": saved(pyarrow.feather.write_feather, "e.arrow"),
+    "csv": saved(pd.DataFrame.to_csv, "e.csv"),
+}
+
+
+def local(zone, *times):
+    stamps = pd.to_datetime(times, format="ISO8601").tz_localize(zone)
+    return pd.DataFrame({"k": "a", "t": stamps, "v": [2 ** min(row, 9) for row in range(len(times))]})
+
+
+@pytest.mark.parametrize("form", ZONED)
+def test_days_stamped_at_local_midnight_need_their_zone(tmp_path, form):
+    data = ZONED[form](local("Europe/Berlin", "2024-01-19", "2024-01-20", "2024-07-01"), tmp_path)
+    asked = source("asked", ASKED, timezone="Europe/Berlin")
+    for options, cause in (({}, "always at local midnight"), ({"grain": "day"}, "days in UTC")):
+        finding = refusal(data, asked=asked, **options)
+        assert (finding.code, cause in finding.message) == ("ambiguous-grain", True)
+        assert ("`timezone`" if form == "csv" else 'timezone="Europe/Berlin"') in finding.help
+    assert seen(data, asked=asked, grain="day", timezone="Europe/Berlin") == 1
+    assert seen(data, asked=asked, grain="instant") == 3
+
+
+@pytest.mark.parametrize("zone", ["+05:30", "-03:30"])
+@pytest.mark.parametrize("form", ["pandas", "csv"])
+def test_local_midnight_is_seen_at_a_fixed_offset(tmp_path, form, zone):
+    data = ZONED[form](local(zone, "2024-01-19", "2024-01-20", None), tmp_path)
+    assert "local midnight" in refusal(data, asked=source("asked", ASKED, timezone="UTC")).message
+
+
+@pytest.mark.parametrize("form", ["pandas", "csv"])
+def test_other_zoned_times_are_instants(tmp_path, form):
+    asked = source("asked", ASKED, timezone="UTC")
+    late_exception = local("Asia/Tokyo", "2024-01-19", "2024-01-20", *["2024-02-01"] * 3000, "2024-02-01 10:00")
+    assert seen(ZONED[form](late_exception, tmp_path), asked=asked) == 3
+    assert seen(ZONED[form](local("Asia/Tokyo", "2024-01-20", "2024-01-20"), tmp_path), asked=asked) == 3
+    assert seen(ZONED[form](local("UTC", "2024-01-19", "2024-01-20"), tmp_path), asked=asked, grain="day") == 1
+
+
+def test_decisions_at_local_midnight_are_instants_unless_they_are_called_days():
+    mornings, events = local("Europe/Berlin", "2024-01-19", "2024-01-20"), local("UTC", "2024-01-19 10:00")
+    assert pj.build(spec(source("e", events), asked=source("asked", mornings))).to_arrow()["e"].to_pylist() == [0, 1]
+    assert "days in UTC" in refusal(events, asked=source("asked", mornings, grain="day")).message
+
+
+def test_zone_of_a_duckdb_connection_is_not_that_of_its_data():
+    with duckdb.connect() as connection:
+        connection.execute("SET TimeZone = 'Asia/Tokyo'")
+        rows = connection.sql("SELECT 'a' AS k, TIMESTAMPTZ '2024-01-19 20:00:00Z' AS t, 1 AS v")
+        assert seen(rows, asked=source("asked", ASKED, timezone="UTC"), grain="day") == 1

@@ -4,6 +4,7 @@ import sys
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from numbers import Real
 from typing import Any
@@ -25,8 +26,10 @@ def read_frame(request: Request) -> Raw:
         return _from_polars(request, data)
     if _is(data, "pyarrow.dataset", "Dataset"):
         return from_arrow(request, data.to_table(choose_fields(request, data.schema)), data.schema.names)
-    if isinstance(data, pa.Table | pa.RecordBatch) or _is(data, "duckdb", "DuckDBPyRelation"):
+    if isinstance(data, pa.Table | pa.RecordBatch):
         return from_arrow(request, pa.table(data))
+    if _is(data, "duckdb", "DuckDBPyRelation"):
+        return replace(from_arrow(request, pa.table(data)), zones={})  # it names the machine's zone, not the data's
     if isinstance(data, Mapping) and isinstance(data.get("in_memory"), str):
         raise request.refusal("this table was in memory when the spec was saved", "set its `data` to a file or table")
     if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
@@ -45,7 +48,12 @@ def read_frame(request: Request) -> Raw:
 def from_arrow(request: Request, table: pa.Table, columns: Sequence[str] | None = None) -> Raw:
     """`columns` names them all, where `table` holds only those that were chosen."""
     plain = pa.table({name: _plain(table[name]) for name in choose_fields(request, table.schema)})
-    return Raw(request.database.register(request.database.new_name(), plain), columns or table.column_names)
+    sql = request.database.register(request.database.new_name(), plain)
+    return Raw(sql, columns or table.column_names, zones=zones_of(plain.schema))
+
+
+def zones_of(fields: Iterable[pa.Field]) -> dict[str, str]:
+    return {field.name.lower(): field.type.tz for field in fields if getattr(field.type, "tz", None)}
 
 
 def choose_fields(request: Request, schema: pa.Schema) -> list[str]:
@@ -110,8 +118,9 @@ def to_array(request: Request, column: str, values: Any) -> pa.Array:
                 f"{request.options.shown}, column `{column}`: it mixes {' and '.join(examples)} values, as in {shown}",
                 "give the whole column one type",
             )
-        if _is(next(iter(examples.values()), None), "pandas", "Timestamp"):  # as objects they lose their nanoseconds
+        if _is(next(iter(examples.values()), None), "pandas", "Timestamp"):  # as objects they lose nanoseconds
             values = sys.modules["pandas"].to_datetime(list(values), utc="zoned time" in examples)
+            values = values.tz_convert(examples["zoned time"].tzinfo) if "zoned time" in examples else values
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError) as error:

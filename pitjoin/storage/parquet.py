@@ -1,10 +1,14 @@
 """Parquet files, read in place. Opening them reads only their footers."""
 
 import re
-from collections.abc import Mapping
+from base64 import b64decode
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import pyarrow as pa
+
 from pitjoin.storage.files import Files, sql_paths
+from pitjoin.storage.frames import zones_of
 from pitjoin.storage.partitions import partition_values, scan, typed_list
 from pitjoin.storage.request import Raw, Request
 
@@ -35,7 +39,19 @@ def read_parquet(request: Request, files: Files) -> Raw:
         "read_parquet", files.paths, ", can_have_nan = true" + ", union_by_name = true" * (len(schemas) > 1), added
     )
     parts = {files.shown(path): scan("read_parquet", [path], "", {}) for path in files.paths}
-    return Raw(sql, [*stored.values(), *added], sql, untyped=added, parts=parts, widened_dates=widened)
+    zones = zones_of(_arrow_fields(request, list(schemas)))
+    return Raw(sql, [*stored.values(), *added], sql, untyped=added, parts=parts, widened_dates=widened, zones=zones)
+
+
+def _arrow_fields(request: Request, paths: Sequence[Path]) -> list[pa.Field]:
+    """pandas, Polars and Arrow leave their own types in the footer, which say more than Parquet's."""
+    saved = request.database.rows(
+        f"SELECT value FROM parquet_kv_metadata({sql_paths(paths)}) WHERE key = 'ARROW:schema'"
+    )
+    try:
+        return [field for (text,) in saved for field in pa.ipc.read_schema(pa.py_buffer(b64decode(text)))]
+    except (pa.ArrowException, OSError, ValueError):  # the rows can be read without them
+        return []
 
 
 def _one_of_each_schema(request: Request, files: Files) -> list[Path]:

@@ -225,7 +225,7 @@ def _typed(request: Request, raw: Raw) -> Table:
     types = database.types(f"FROM {sql}") if select else types
     rows = database.value(f"SELECT count(*) FROM {sql}")
     described = {"data": request.options.shown, "rows": rows, **raw.fingerprint}
-    clocks = Clocks(request, raw, guesses)
+    clocks = Clocks(request, raw, guesses, sql)
     return Table(sql, standalone, tuple(raw.columns), types, rows, described, untyped=untyped, check_clock=clocks.check)
 
 
