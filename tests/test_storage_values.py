@@ -1,6 +1,6 @@
 """Values whose meaning a reader could lose: each is read rightly, or refused with the option that settles it."""
 
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
 
 import duckdb
 import openpyxl
@@ -47,7 +47,7 @@ def refusal(data, **options):
 
 def csv(path, *times):
     """Each row's value is a power of two, so that a sum says which rows were seen."""
-    path.write_text("k,t,v\n" + "".join(f"a,{time},{2 ** min(row, 9)}\n" for row, time in enumerate(times)))
+    path.write_text("k,t,v\n" + "".join(f"a,{stamp},{2 ** min(row, 9)}\n" for row, stamp in enumerate(times)))
     return path
 
 
@@ -77,9 +77,9 @@ def test_text_clock_with_dates_among_timestamps_needs_a_grain(tmp_path, times):
     assert (seen(path, grain="day"), seen(path, grain="instant")) == (1, 3)
 
 
-@pytest.mark.parametrize("time", ["2024-01-19 10:00:00", "2024-01-19T10:00:00.5"])
-def test_date_is_found_far_down_a_folder(tmp_path, time):
-    csv(tmp_path / "a.csv", *[time] * 3000)
+@pytest.mark.parametrize("stamp", ["2024-01-19 10:00:00", "2024-01-19T10:00:00.5"])
+def test_date_is_found_far_down_a_folder(tmp_path, stamp):
+    csv(tmp_path / "a.csv", *[stamp] * 3000)
     csv(tmp_path / "b.csv", "2024-01-20")
     assert "b.csv, data row 1, column `t`: '2024-01-20'" in refusal(tmp_path).message
 
@@ -174,3 +174,46 @@ def test_zone_of_a_duckdb_connection_is_not_that_of_its_data():
         connection.execute("SET TimeZone = 'Asia/Tokyo'")
         rows = connection.sql("SELECT 'a' AS k, TIMESTAMPTZ '2024-01-19 20:00:00Z' AS t, 1 AS v")
         assert seen(rows, asked=source("asked", ASKED, timezone="UTC"), grain="day") == 1
+
+
+EARLY, LATER = datetime(2024, 1, 18, 1), datetime(2024, 1, 19, 1, 2, 3)
+
+
+@pytest.mark.parametrize("error", ["#REF!", "#DIV/0!"])
+def test_broken_formula_is_refused_where_it_is_read(tmp_path, error):
+    path = workbook(tmp_path / "e.xlsx", (EARLY, 2), (LATER, error))
+    assert f"e.xlsx, data row 2, column `v`: the cell holds the error {error}" in refusal(path).message
+    assert seen(path, "min", text=["v"]) == error
+    assert read_table(path, "e")["v"].to_pylist() == ["2", error]
+
+
+def test_cell_that_is_not_available_is_null(tmp_path):
+    assert seen(workbook(tmp_path / "e.xlsx", (EARLY, 2), (LATER, "#N/A"))) == 2
+
+
+def test_duration_cells_are_seconds(tmp_path):
+    spans = [timedelta(hours=30), timedelta(seconds=1.5), time(3), 0.5, None]
+    path = workbook(tmp_path / "e.xlsx", *((EARLY, span) for span in spans))
+    assert read_table(path, "e")["v"].to_pylist() == [108000, 1.5, 10800, 43200, None]
+    assert seen(path, "max") == 108000
+
+
+@pytest.mark.parametrize(
+    ("cell", "text", "format", "meant"),
+    [
+        (LATER, "15/01/2024 10:00", "%d/%m/%Y %H:%M", datetime(2024, 1, 15, 10)),
+        (LATER, "15/01/24", "%d/%m/%y", datetime(2024, 1, 15)),
+        (date(2024, 1, 2), "2024-03-01", "%Y-%d-%m", date(2024, 1, 3)),
+        (LATER, 45306.5, "excel_days", datetime(2024, 1, 15, 12)),
+    ],
+)
+def test_time_format_reads_the_text_among_date_cells(tmp_path, cell, text, format, meant):
+    path = workbook(tmp_path / "e.xlsx", (cell, 1), (text, 2))
+    assert read_table(pj.Data(data=path, time_format={"t": format}), "e")["t"].to_pylist() == [cell, meant]
+
+
+@pytest.mark.parametrize(("text", "format"), [("20/01/24", "%d/%m/%y"), ("20240120", "%Y%m%d")])
+def test_text_date_among_timestamp_cells_needs_a_grain(tmp_path, text, format):
+    path = workbook(tmp_path / "e.xlsx", (LATER, 1), (text, 2))
+    assert refusal(path, time_format={"t": format}).code == "ambiguous-grain"
+    assert seen(path, time_format={"t": format}, grain="day") == 1

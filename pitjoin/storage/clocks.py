@@ -30,7 +30,7 @@ class Clocks:
     def check(self, source: Source, column: str) -> None:
         """Refuses a clock whose values would count from before their day is over."""
         guess = next((guess for guess in self.guesses if guess.column.lower() == column.lower()), None)
-        if source.grain is None and (mixture := self._mixture(column, guess)):
+        if source.grain is None and (mixture := self.raw.widened_dates.get(column.lower()) or self._mixture(guess)):
             help = 'set grain="day" on the source if every value means some time that day, '
             help += 'or grain="instant" if a date means its midnight'
             raise _ambiguous(source, f"{mixture}, so a date would count from the start of its day", help)
@@ -41,10 +41,10 @@ class Clocks:
         elif guess and guess.leaders and guess.leaders[0].type.startswith("TIMESTAMPTZ"):
             self._check_offsets(source, guess)
 
-    def _mixture(self, column: str, guess: Guess | None) -> str | None:
+    def _mixture(self, guess: Guess | None) -> str | None:
         """Where a plain date stands among timestamps, if one does."""
         if not (guess and guess.leaders and guess.leaders[0].type.startswith("TIMESTAMP")):
-            return self.raw.widened_dates.get(column.lower())
+            return None
         dates = (value for value in guess.values if ":" not in value)
         if date := next((v for v in dates if any(s.type == "DATE" and s.matches(v) for s in TIMES)), None):
             place = place_of(self.request, self.raw, guess, date)

@@ -1,18 +1,13 @@
-"""JSON Lines, Excel workbooks and Arrow IPC files."""
+"""JSON Lines and Arrow IPC files."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import date, datetime
-from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
 from pitjoin.specs.quoting import identifier, literal
-from pitjoin.storage import headers
-from pitjoin.storage.database import reason
 from pitjoin.storage.files import Files
 from pitjoin.storage.frames import choose_fields, from_arrow
 from pitjoin.storage.partitions import partition_values, scan, text_list
@@ -56,69 +51,10 @@ def read_arrow(request: Request, files: Files) -> Raw:
             fields = [schema.get_field_index(name) for name in choose_fields(request, schema)]
             tables[path] = open_ipc(file, options=pa.ipc.IpcReadOptions(included_fields=fields)).read_all()
         columns += schema.names
-    return _stacked(request, files, tables, columns)
+    return stacked(request, files, tables, columns)
 
 
-def read_excel(request: Request, files: Files) -> Raw:
-    """Cells are typed as in a CSV file, since a sheet's columns have no types of their own."""
-    mark = request.options.decimal or "."
-    sheets = {}
-    columns: list[str] = []
-    for path in files.paths:
-        cells = _sheet(request, files, path)[request.options.skip :]
-        rows = [[_cell_text(cell, mark) for cell in row] for row in cells[: headers.TOP_ROWS]]
-        top = headers.header_row(rows, request.expected) if request.options.skip is None else 0
-        names = headers.column_names(rows[top], request.expected) if rows else []
-        body = [row for row in cells[top + 1 :] if any(str(cell).strip() for cell in row)]
-        used = {name: at for at, name in enumerate(names) if rows[top][at] or any(row[at] != "" for row in body)}
-        chosen = request.choose([name for name in names if name in used])
-        sheets[path] = {name: [row[used[name]] for row in body] for name in chosen}
-        columns += used
-    kinds = {name: {type(cell) for sheet in sheets.values() for cell in sheet.get(name, ())} for name in columns}
-    tables = {
-        path: pa.table({name: _column_text(cells, kinds[name], mark) for name, cells in sheet.items()})
-        for path, sheet in sheets.items()
-    }
-    raw = _stacked(request, files, tables, columns)
-    return replace(raw, text=raw.columns, marks=mark)
-
-
-def _sheet(request: Request, files: Files, path: Path) -> Sequence[Sequence[object]]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        with CalamineWorkbook.from_path(path) as book:
-            sheet = cache(partial(book.get_sheet_by_name, load_merged_cells=False))
-            names = [name for name in book.sheet_names if request.options.table or sheet(name).height]
-            if len(names) > 1 and not request.options.table:
-                names = [name for name in names if _has_expected_names(request, sheet(name))] or names
-            return sheet(request.pick_table(names, "sheet")).to_python(skip_empty_area=False)
-    except CalamineError as error:
-        raise request.refusal(f"cannot read {files.shown(path)} as a workbook: {reason(error)}") from None
-
-
-def _has_expected_names(request: Request, sheet: Any) -> bool:
-    """A sheet of notes or charts beside the data has none."""
-    top = sheet.to_python(nrows=headers.TOP_ROWS)
-    return any(headers.matches(list(map(str, row)), request.expected) for row in top)
-
-
-def _column_text(cells: Sequence[object], kinds: Collection[type], mark: str) -> pa.Array:
-    """`kinds` are those of the whole column. A cell at midnight comes as a date, even among timestamps."""
-    if datetime in kinds:
-        cells = [f"{cell} 00:00:00" if type(cell) is date else cell for cell in cells]
-    return pa.array([_cell_text(cell, mark) or None for cell in cells], pa.string())
-
-
-def _cell_text(cell: object, mark: str) -> str:
-    if isinstance(cell, float):
-        return repr(cell).removesuffix(".0").replace(".", mark)
-    if isinstance(cell, datetime):
-        return cell.isoformat(" ")
-    return str(cell).lower() if isinstance(cell, bool) else str(cell)
-
-
-def _stacked(request: Request, files: Files, tables: Mapping[Path, pa.Table], columns: Sequence[str]) -> Raw:
+def stacked(request: Request, files: Files, tables: Mapping[Path, pa.Table], columns: Sequence[str]) -> Raw:
     folders = partition_values(files, columns)
     parts = []
     for path, table in tables.items():

@@ -37,12 +37,11 @@ class Guess:
         """With no decimal `marks`, the column can only hold times."""
         if not request.wants(column):
             return cls(column, spellings.TIMES, idle=True)
-        formats = {name.lower(): format for name, format in request.options.time_format.items()}
-        if format := formats.get(column.lower()):
+        if format := request.time_format(column):
             return cls(column, [spellings.stated(format)], clock=True)
         if column.lower() in request.clocks:
             return cls(column, spellings.TIMES, clock=True)
-        if column.lower() in {name.lower() for name in request.options.text}:
+        if request.keeps_text(column):
             return cls(column, [], exact=True)
         if column.lower() in request.keys:
             return cls(column, (*(spellings.KEYS if marks else ()), *spellings.TIMES), exact=True)

@@ -53,9 +53,8 @@ def _ambiguous(request: Request, raw: Raw, guess: Guess) -> PitjoinError:
 
 def _not_a_time(request: Request, raw: Raw, guess: Guess) -> PitjoinError:
     value, first = guess.culprit, guess.values[0]
-    formats = {name.lower(): format for name, format in request.options.time_format.items()}
     problem, help = "is not a date or time", f"correct it, or give its format, as in {_option(guess, '%d/%m/%Y %H:%M')}"
-    if format := formats.get(guess.column.lower()):
+    if format := request.time_format(guess.column):
         problem, help = f"is not a time in the format {format}", "correct the value, or the column's `time_format`"
     elif value == first and re.fullmatch(r"-?[\d.]+(e\+?\d+)?", value):
         problem = "is a number, not a time"

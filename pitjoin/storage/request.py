@@ -11,6 +11,7 @@ from typing import Any
 from pitjoin.findings import PitjoinError, unusable
 from pitjoin.specs.data import Data
 from pitjoin.storage.database import Database
+from pitjoin.storage.spellings import Spelling
 
 Range = tuple[datetime | None, datetime | None]
 
@@ -35,6 +36,16 @@ class Request:
 
     def wants(self, column: str) -> bool:
         return self.wanted is None or column.lower() in self.expected
+
+    def needs(self, column: str) -> bool:
+        """Whether the column is known to be read, and is not just loaded with all the rest."""
+        return column.lower() in (self.wanted or frozenset()) | self.keys | self.clocks
+
+    def time_format(self, column: str) -> str | None:
+        return {name.lower(): format for name, format in self.options.time_format.items()}.get(column.lower())
+
+    def keeps_text(self, column: str) -> bool:
+        return column.lower() in map(str.lower, self.options.text)
 
     def choose(self, columns: Sequence[str], times: Collection[str] = ()) -> list[str]:
         """The columns to load: one at least, so that there are rows to count.
@@ -122,6 +133,8 @@ class Raw:
     parts: Mapping[str, str] = field(default_factory=dict)
     """The rows of each file by its name, for saying where a bad value is."""
     fingerprint: Mapping[str, Any] = field(default_factory=dict)
+    spellings: Mapping[str, Spelling] = field(default_factory=dict)
+    """The `text` columns whose spelling the reader knows."""
     widened_dates: Mapping[str, str] = field(default_factory=dict)
     """By lower-case column: a clause that says where it held dates, which `sql` gives as timestamps."""
     zones: Mapping[str, str] = field(default_factory=dict)

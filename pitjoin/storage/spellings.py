@@ -11,6 +11,8 @@ MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", 
 PADDING = " \t\u00a0"
 VALUE = "\0"
 """Stands for the text in a spelling's SQL; no literal can hold it."""
+CELL = "date cell "
+"""Tells a workbook's real date from text, which a `time_format` such as `%Y-%d-%m` would read otherwise."""
 
 
 @dataclass(frozen=True)
@@ -149,6 +151,16 @@ def stated(format: str) -> Spelling:
     type = "TIMESTAMP" if re.search("%-?[HIMSTXcfgnzZ]", format) else "DATE"
     type += "TZ" * bool(re.search("%[zZ]", format)) + "_NS" * ("%n" in format)
     return Spelling(type, ".*", f"CASE WHEN year({time}) >= 100 THEN {time}::{type} END")  # %Y reads 24 as the year 24
+
+
+def beside_cells(written: Spelling, *, timed: bool) -> Spelling:
+    """Also reads a workbook's date cells, which follow `CELL`. They have no zone, so zoned text admits none."""
+    if "TZ" in written.type:
+        return written
+    type = "TIMESTAMP" if timed and written.type == "DATE" else written.type
+    cell = _cast(type, f"substr({VALUE}, {len(CELL) + 1})")
+    sql = f"CASE WHEN starts_with({VALUE}, {literal(CELL)}) THEN {cell} ELSE ({written.sql})::{type} END"
+    return Spelling(type, f"{CELL}.*|{written.pattern}", sql)
 
 
 def same_shape(spelling: Spelling, example: str) -> str | None:

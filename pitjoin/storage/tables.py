@@ -26,7 +26,7 @@ READERS: dict[Format, str] = {
     "parquet": "parquet.read_parquet",
     "csv": "delimited.read_delimited",
     "json": "documents.read_json",
-    "excel": "documents.read_excel",
+    "excel": "workbooks.read_excel",
     "arrow": "documents.read_arrow",
     "duckdb": "databases.read_duckdb",
     "sqlite": "databases.read_sqlite",
@@ -239,6 +239,8 @@ def _check_options(request: Request, raw: Raw) -> None:
 
 
 def _guess(request: Request, raw: Raw, name: str, type: str) -> Guess | None:
+    if name in raw.spellings and request.wants(name):
+        return Guess(name, [raw.spellings[name]], clock=True)
     if name in raw.text:
         return Guess.start(request, name, raw.marks)
     if not request.wants(name) or type.startswith((*_TIMES, '"NULL"')):
