@@ -217,3 +217,43 @@ def test_text_date_among_timestamp_cells_needs_a_grain(tmp_path, text, format):
     path = workbook(tmp_path / "e.xlsx", (LATER, 1), (text, 2))
     assert refusal(path, time_format={"t": format}).code == "ambiguous-grain"
     assert seen(path, time_format={"t": format}, grain="day") == 1
+
+
+MONTHS = pd.PeriodIndex(["2024-02", None], freq="M")
+
+
+@pytest.mark.parametrize(
+    ("values", "read"),
+    [
+        (MONTHS, ["2024-02", None]),
+        (pd.Categorical(MONTHS), ["2024-02", None]),
+        (pd.cut([1, 99], [0, 5, 10]), ["(0, 5]", None]),
+        (pd.arrays.SparseArray([0, 2**60 + 1]), [0, 2**60 + 1]),
+        (pd.arrays.SparseArray([1.5, float("nan")]), [1.5, None]),
+        (pd.arrays.SparseArray([True, False]), [True, False]),
+    ],
+)
+def test_pandas_types_give_the_values_that_pandas_shows(values, read):
+    for table in (pd.DataFrame({"v": values}), {"v": values}):
+        assert read_table(table, "e")["v"].to_pylist() == read
+
+
+def test_ordered_categories_compare_as_text():
+    ranks = pd.Categorical(["low", "high"], ["low", "high"], ordered=True)
+    assert seen(pd.DataFrame({"k": "a", "t": [EARLY, LATER], "v": ranks}), "max") == "low"
+
+
+def test_only_days_among_periods_are_a_clock():
+    days, hours = (
+        pd.DataFrame({"k": "a", "t": pd.period_range(end=NOON, periods=2, freq=f), "v": [1, 2]}) for f in "Dh"
+    )
+    assert seen(days) == 1
+    assert ".dt.end_time" in refusal(hours).help
+    assert seen(hours.assign(t=hours.t.dt.end_time)) == 1
+
+
+@pytest.mark.parametrize("form", ["parquet", "arrow"])
+def test_saved_periods_are_not_read_as_their_ordinals(tmp_path, form):
+    frame = pd.DataFrame({"k": "a", "t": [EARLY, LATER], "v": 1, "month": MONTHS})
+    assert seen(ZONED[form](frame, tmp_path)) == 2
+    assert "column `v`: it holds pandas periods" in refusal(ZONED[form](frame.assign(v=MONTHS), tmp_path)).message

@@ -11,6 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from pitjoin.findings import PitjoinError
 from pitjoin.storage.database import reason
 from pitjoin.storage.request import Raw, Request
 
@@ -47,9 +48,25 @@ def read_frame(request: Request) -> Raw:
 
 def from_arrow(request: Request, table: pa.Table, columns: Sequence[str] | None = None) -> Raw:
     """`columns` names them all, where `table` holds only those that were chosen."""
+    check_not_periods(request, table.schema)
     plain = pa.table({name: _plain(table[name]) for name in choose_fields(request, table.schema)})
     sql = request.database.register(request.database.new_name(), plain)
     return Raw(sql, columns or table.column_names, zones=zones_of(plain.schema))
+
+
+def check_not_periods(request: Request, fields: Iterable[pa.Field]) -> None:
+    """Arrow and Parquet hold a pandas Period as its ordinal, which would pass for a number."""
+    for field in fields:
+        saved = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode(errors="replace")
+        if getattr(field.type, "extension_name", saved) == "pandas.period" and request.needs(field.name):
+            raise _period_refusal(request, field.name)
+
+
+def _period_refusal(request: Request, column: str) -> PitjoinError:
+    return request.refusal(
+        f"{request.options.shown}, column `{column}`: it holds pandas periods",
+        "convert it first: .dt.end_time gives the time when each is over, and .astype(str) its label",
+    )
 
 
 def zones_of(fields: Iterable[pa.Field]) -> dict[str, str]:
@@ -110,6 +127,7 @@ def _from_polars(request: Request, frame: Any) -> Raw:
 
 def to_array(request: Request, column: str, values: Any) -> pa.Array:
     """Arrow takes a column's type from its first value, and cuts the rest to fit; a mixed column is refused here."""
+    values = _unwrapped(request, column, values)
     if getattr(values, "dtype", None) == "object" or isinstance(values, list | tuple):
         examples = _kinds(values)
         if len(examples) > 1:
@@ -125,6 +143,22 @@ def to_array(request: Request, column: str, values: Any) -> pa.Array:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError) as error:
         raise request.refusal(f"{request.options.shown}, column `{column}`: {reason(error)}") from None
+
+
+def _unwrapped(request: Request, column: str, values: Any) -> Any:
+    """pandas' sparse columns as dense ones, and its periods and intervals as their labels."""
+    type = getattr(values, "dtype", None)
+    if _is(type, "pandas", "SparseDtype"):
+        return values.to_numpy()
+    if _is(type, "pandas", "CategoricalDtype"):
+        type = values.dtype.categories.dtype
+        if _is(type, "pandas", "IntervalDtype"):  # with astype, one gap would turn every (0, 5] into (0.0, 5.0]
+            return sys.modules["pandas"].Categorical(values).rename_categories(str)
+    if not _is(type, "pandas", "PeriodDtype"):
+        return values
+    if column.lower() in request.clocks and str(type) != "period[D]":
+        raise _period_refusal(request, column)  # its label is when it starts
+    return values.astype("string")
 
 
 def _kinds(values: Iterable[Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from pitjoin.storage.files import Files, sql_paths
-from pitjoin.storage.frames import zones_of
+from pitjoin.storage.frames import check_not_periods, zones_of
 from pitjoin.storage.partitions import partition_values, scan, typed_list
 from pitjoin.storage.request import Raw, Request
 
@@ -39,7 +39,9 @@ def read_parquet(request: Request, files: Files) -> Raw:
         "read_parquet", files.paths, ", can_have_nan = true" + ", union_by_name = true" * (len(schemas) > 1), added
     )
     parts = {files.shown(path): scan("read_parquet", [path], "", {}) for path in files.paths}
-    zones = zones_of(_arrow_fields(request, list(schemas)))
+    fields = _arrow_fields(request, list(schemas))
+    check_not_periods(request, fields)
+    zones = zones_of(fields)
     return Raw(sql, [*stored.values(), *added], sql, untyped=added, parts=parts, widened_dates=widened, zones=zones)
 
 
