@@ -44,7 +44,9 @@ def audit(
         if not np.array_equal(places, np.arange(len(rebuilt))):
             found, rebuilt = found.filter(places >= 0), rebuilt.take(places[places >= 0])
         ignored = _ignored(ignore, [*names.values(), *strangers, *plan.written])
-        judged = [name for name in names if name not in ids and not ignored & {name.lower(), names[name].lower()}]
+        by_spec_name = ignored.difference(map(str.lower, (*names.values(), *strangers)))
+        ignored |= {theirs.lower() for name, theirs in names.items() if name.lower() in by_spec_name}
+        judged = [name for name in names if name not in ids and names[name].lower() not in ignored]
         verdicts = _verdicts(job, found.select(judged), rebuilt, ids, complete=bool((places >= 0).all()))
         job.database.check_unchanged()
     by_column = {names[name]: verdict for name, verdict in verdicts.items()}

@@ -29,17 +29,20 @@ def floats(column: pa.ChunkedArray) -> NDArray[np.float64]:
 
 
 def rounding(column: pa.ChunkedArray) -> float:
-    """How far its values may have moved, if they all look rounded to two or more decimal places; otherwise 0."""
+    """How far its values may have moved, if they all look rounded to two or more places or to 32 bits; otherwise 0."""
     values = floats(column) if is_number(column.type) else np.empty(0)
     values = values[np.isfinite(values)]
+    with np.errstate(over="ignore"):
+        error = 1e-7 if np.array_equal(values, values.astype(np.float32)) and (values % 1).any() else 1e-15
     glance_then_all = (values[:100], values)
-    places = next((n for n in range(11) if all(np.allclose(v, v.round(n), 1e-15, 0) for v in glance_then_all)), 0)
-    return 0.5 * 10.0**-places if places >= 2 else 0.0
+    places = next((n for n in range(11) if all(np.allclose(v, v.round(n), error, 0) for v in glance_then_all)), 0)
+    slack = 0.5 * 10.0**-places if places >= 2 else 0.0
+    return slack + error * float(np.abs(values).max()) if error > TOLERANCE else slack
 
 
-def differs(a: pa.ChunkedArray, b: pa.ChunkedArray, slack: float = 0.0) -> Mask:
+def differs(a: pa.ChunkedArray, b: pa.ChunkedArray, slack: float = 0.0, *, single: bool = False) -> Mask:
     """For each row, whether the values disagree. NULL and NaN agree with each other, and with nothing else."""
-    single = pa.float32() in (a.type, b.type)
+    single = single or pa.float32() in (a.type, b.type)
     a, b = _alike(a, b)
     if pa.types.is_floating(a.type):
         x, y = floats(a), floats(b)
@@ -53,7 +56,13 @@ def differs(a: pa.ChunkedArray, b: pa.ChunkedArray, slack: float = 0.0) -> Mask:
         with np.errstate(invalid="ignore", over="ignore"):
             close = np.abs(x - y) - (SINGLE_TOLERANCE if single else TOLERANCE) * np.abs(y) <= floor + slack
         return unequal & ~close
-    if pa.types.is_nested(a.type):
+    if all(pa.types.is_list(side.type) and pa.types.is_floating(side.type.value_type) for side in (a, b)):
+        wrong = differs(pc.list_value_length(a), pc.list_value_length(b))
+        rows = np.flatnonzero(~wrong)
+        a, b = (pa.chunked_array([side.take(rows).combine_chunks()]) for side in (a, b))
+        items = differs(pc.list_flatten(a), pc.list_flatten(b), slack, single=single)
+        return wrong | np.isin(np.arange(len(wrong)), rows[pc.list_parent_indices(a).to_numpy()[items]])
+    if pa.types.is_nested(a.type) or pa.types.is_interval(a.type):
         return np.array([x != y for x, y in zip(a.to_pylist(), b.to_pylist(), strict=True)], np.bool_)
     unlike = pc.coalesce(pc.not_equal(a, b), pc.not_equal(a.is_null(), b.is_null()))
     return np.asarray(unlike.to_numpy(zero_copy_only=False), np.bool_)

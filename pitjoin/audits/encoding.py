@@ -58,8 +58,11 @@ def hashes(column: pa.ChunkedArray) -> Floats:
 
 
 def matrix(table: pa.Table, names: Sequence[str]) -> Floats:
-    """One row for each of the table's, and one column for each name."""
+    """One row for each of the table's, and one column for each name. An infinity is put just past the rest."""
     columns = np.empty((len(names), table.num_rows))
     for place, name in enumerate(names):
         columns[place] = numbers(table[name])
+        if pa.types.is_floating(table[name].type) and np.isinf(given := floats(table[name])).any():
+            beyond = np.abs(given[np.isfinite(given)]).max(initial=0) + 1
+            columns[place] = np.clip(given, -beyond, beyond)
     return columns.T

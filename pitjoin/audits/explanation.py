@@ -125,6 +125,8 @@ def _choose(job: Job, table: pa.Table, row: int | Row) -> int:
         f"{name} IS NULL" if value == "NULL" else f"{name} = TRY_CAST({value} AS {types[name]})"
         for name, value in wanted.items()
     )
+    whole = (name for name, value in wanted.items() if value != "NULL" and types[name].endswith(("INT", "INTEGER")))
+    same = all_of([same, *(f"TRY_CAST({wanted[name]} AS DOUBLE) % 1 = 0" for name in whole)])  # a cast would round
     found = job.database.rows(
         f"SELECT place FROM (SELECT *, row_number() OVER () - 1 AS place FROM {ids}) WHERE {same}"
     )

@@ -55,11 +55,12 @@ class Model:
 
 
 def _trees(target: Target, columns: int) -> list[Any]:
+    rarest = np.unique(target.values, return_counts=True)[1].min() if target.classes else len(target.values)
     trees = (HistGradientBoostingClassifier if target.classes else HistGradientBoostingRegressor)(
         max_iter=50,
         max_leaf_nodes=12,
         max_bins=127,
-        min_samples_leaf=int(np.clip(len(target.values) // 10, 2, 40)),
+        min_samples_leaf=int(np.clip(min(len(target.values) // 10, rarest // 2), 2, 40)),
         l2_regularization=1.0,
         early_stopping=False,
         random_state=0,

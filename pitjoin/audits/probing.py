@@ -16,7 +16,7 @@ from pitjoin.audits.probe_samples import exposed, sample
 from pitjoin.audits.rewinding import Rewinder
 from pitjoin.builds.job import Job, started
 from pitjoin.findings import Finding, PitjoinError, unusable
-from pitjoin.planning.plan import LABEL_TICK, Plan
+from pitjoin.planning.plan import LABEL, LABEL_TICK, Plan
 from pitjoin.rules.nodes import DECISION_TIME, LABEL_KNOWN_AT
 from pitjoin.rules.timing import columns_of
 from pitjoin.specs.feature_set import FeatureSet, checked
@@ -46,7 +46,8 @@ def probe(
     ) as job:
         plan, ledger = job.run_checked(leaks=True)
         columns = [column for node, column in plan.written.values() if node.kind in ("keep", "time")]
-        decisions = pa.concat_tables(ledger.parts(["row", "t", *columns, *[LABEL_TICK] * (LABEL_TICK in ledger.names)]))
+        columns += [name for name in (LABEL, LABEL_TICK) if name in ledger.names]
+        decisions = pa.concat_tables(ledger.parts(["row", "t", *columns]))
         bench = _Bench(job, plan, decisions, code, set(map(str.lower, [ignore] if isinstance(ignore, str) else ignore)))
         for row in bench.sample(samples):
             bench.try_decision(row)
@@ -176,9 +177,19 @@ class _Bench:
         by_index = INDEX in self.on
         tables = {"decisions": Input(self.ids.take(made), self.positions[made] if by_index else None)}
         for name, each in self.rewinders.items():
-            table, positions = each.at(t, own if each is self.late else None, disguise=disguise)
+            table, positions = each.at(
+                t, own if each is self.late else None, disguise=disguise, unlike=self._unlike(row)
+            )
             tables[name] = Input(table, positions if by_index else None, each.source.spec.data)
         return tables
+
+    def _unlike(self, row: int) -> int | None:
+        """The position of a decision with another label."""
+        if LABEL not in self.decisions.column_names:
+            return None
+        labels = self.decisions[LABEL]
+        others = differs(labels, labels.take(np.full(len(labels), row))) & labels.is_valid().to_numpy()
+        return int(self.positions[others.argmax()]) if others.any() else None
 
     def _matures(self) -> Any:
         if not (self.job.resolved.label_has_clock and LABEL_TICK in self.decisions.column_names):

@@ -48,10 +48,11 @@ class Rewinder:
         self.there: Ticks = ticks["there"].to_numpy()
         self.known: dict[str, Ticks] = {name: ticks[clock].to_numpy() for name, clock in facts.clock_of.items()}
 
-    def at(self, t: int, own: int | None, *, disguise: bool) -> tuple[pa.Table, Places]:
+    def at(self, t: int, own: int | None, *, disguise: bool, unlike: int | None) -> tuple[pa.Table, Places]:
         """The rows that were there at `t`, and their positions. The decision's `own` row always is.
 
         With `disguise`, a label that is not yet known gets a wrong value, not NULL, so that code which reads it runs.
+        `unlike` is a row with another label than the own row's.
         """
         there, columns = self.there <= t, dict(zip(self.whole.column_names, self.whole.columns, strict=True))
         known = {name: ticks <= t for name, ticks in self.known.items()}
@@ -63,7 +64,7 @@ class Rewinder:
             matured[own] = False
             known = dict.fromkeys(self.labels, matured) | known
         for name, passed in known.items():
-            instead = _other_values(columns[name]) if disguise and name in self.labels else None
+            instead = _other_values(columns[name], own, unlike) if disguise and name in self.labels else None
             columns[name] = pc.if_else(passed, columns[name], instead)
         return pa.table(columns).filter(there), np.flatnonzero(there)
 
@@ -88,12 +89,18 @@ class Rewinder:
         return [name for name in late or columns if name not in times]
 
 
-def _other_values(column: pa.ChunkedArray) -> pa.Array:
-    """Each value swapped for the one half-way round the column's sorted values. A time is only put off."""
+def _other_values(column: pa.ChunkedArray, own: int | None, unlike: int | None) -> pa.Array:
+    """Each value swapped for the one half-way round the column's sorted values. A time is only put off.
+
+    That would seldom change a rare label, so the `own` row takes its value from `unlike`.
+    """
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return pc.add(column, pa.scalar(timedelta(days=400), pa.duration("s"))).cast(column.type)
     values = pc.drop_null(pc.unique(column)).sort()
     if len(values) == 0:
         return column
     places = pc.index_in(column, values).to_numpy(zero_copy_only=False)
-    return values.take(pa.array((places + len(values) // 2) % len(values), pa.int64(), from_pandas=True))
+    others = (places + len(values) // 2) % len(values)
+    if own is not None and unlike is not None and column[unlike].is_valid and places[unlike] != places[own]:
+        others[own] = places[unlike]
+    return values.take(pa.array(others, pa.int64(), from_pandas=True))

@@ -1,6 +1,6 @@
 """A finished table, and the part that each of its columns plays."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -68,12 +68,13 @@ class Finished:
         """The column that the user names, or else the one in that role."""
         return self.column(name) if name else next(iter(self.playing(role)), None)
 
-    def read(self, names: Iterable[str | None], rows: Rows | None = None) -> pa.Table:
-        return pa.concat_tables(self.parts(names, np.arange(self.table.rows) if rows is None else rows))
+    def read(self, names: Iterable[str | None], rows: Rows | None = None, in_seconds: Container[str] = ()) -> pa.Table:
+        return pa.concat_tables(self.parts(names, np.arange(self.table.rows) if rows is None else rows, in_seconds))
 
-    def parts(self, names: Iterable[str | None], rows: Rows) -> Iterator[pa.Table]:
+    def parts(self, names: Iterable[str | None], rows: Rows, in_seconds: Container[str] = ()) -> Iterator[pa.Table]:
         """The rows at these ascending positions, in one part or more. The rest are never all in memory."""
-        columns = [identifier(name) for name in dict.fromkeys(names) if name]
+        quoted = {name: identifier(name) for name in names if name}
+        columns = [f"epoch({sql}) AS {sql}" if name in in_seconds else sql for name, sql in quoted.items()]
         relation = self.database.connection.sql(f"SELECT {', '.join(columns)} FROM {self.table.sql}")
         with relation.to_arrow_reader(max(BATCH_CELLS // len(columns), 2_048)) as batches:
             yield batches.schema.empty_table()

@@ -42,7 +42,8 @@ class Served:
         self._computed = {name.lower() for name in self.features if name not in self._copied}
         with Database() as database:
             opened = self._open(database, log, (time, DECISION_TIME, *needs.clocks), needs.keys)
-            self.log = opened.read(opened.table.columns)
+            spans = [name for name, kind in opened.table.types.items() if kind == "INTERVAL"]
+            self.log = opened.read(opened.table.columns, in_seconds=[n for n in spans if n.lower() in self._computed])
             self._names = {name.lower(): name for name in self.log.column_names}
             self._time = opened.column(time) if time else self._names.get(DECISION_TIME)
         self.time_names = [name.lower() for name in (DECISION_TIME, self._time, self._spec_time) if name]
@@ -103,6 +104,16 @@ class Served:
         ours, theirs = self._pairs
         return ours, self.table[name].take(theirs) if len(ours) else pa.chunked_array([], pa.null())
 
+    @property
+    def has_ids(self) -> bool:
+        keep = self.spec.decisions.keep
+        return bool(keep) and all(self.column(name) is not None for name in keep)
+
+    @cached_property
+    def rounds_requests(self) -> bool:
+        """Whether the rebuild starts from a field that was logged as a 32-bit float."""
+        return any(field.type == pa.float32() and field.name in self.inputs for field in self._requests().schema)
+
     def is_copied(self, name: str) -> bool:
         """A field of the request: from the log alone, it could only be compared with itself."""
         return name in self._copied
@@ -137,9 +148,9 @@ class Served:
     @cached_property
     def _pairs(self) -> tuple[Rows, Rows]:
         """Rows of the log, and of the table. Decisions with equal kept values and time pair only if all are logged."""
-        kept = {name: self.column(name) for name in self.spec.decisions.keep}
-        if not kept or any(column is None for column in kept.values()):
+        if not self.has_ids:
             return np.zeros(0, np.intp), np.zeros(0, np.intp)
+        kept = {name: self.column(name) for name in self.spec.decisions.keep}
         if is_zoned(self.times.type) != is_zoned(self.table[DECISION_TIME].type):
             raise mixed_zones("the log's time", "the spec's decision time")
         on, served = [*kept, DECISION_TIME], {name: self.column(name) for name in self.features}

@@ -38,9 +38,13 @@ class Singles:
         return float(np.mean([max(self._readings(orders, groupings, outcome)) for outcome in self.outcomes]))
 
     def floor(self, rows: Floats, categories: list[bool]) -> float:
-        """The best score among shuffled copies of the columns: at least one copy of each."""
+        """The best score among shuffled copies of the columns: at least one copy of each.
+
+        Row numbers count as a column too, since they and the ids are held to the same floor.
+        """
         random = np.random.default_rng(0)
-        columns = islice(cycle(zip(rows.T, categories, strict=True)), max(SHUFFLES, len(categories)))
+        every = [*zip(rows.T, categories, strict=True), (np.arange(len(rows), dtype=float), False)]
+        columns = islice(cycle(every), max(SHUFFLES, len(every)))
         return max(self.score(random.permutation(values), category) for values, category in columns)
 
     def _readings(self, orders: list[Floats], groupings: list[Rows], outcome: Floats) -> Iterator[float]:

@@ -166,10 +166,13 @@ class _Check:
             help = "log each request's keys and time, or the spec's `keep` columns and `decision_time`"
             severity = "error" if missed > self.limits.mismatch * len(values) else "warning"
             self._find("not-compared", f"cannot be rebuilt for {missed:,} rows", help, severity=severity, count=missed)
+        elif not len(rows) and self.served.has_ids:
+            help = "log the `keep` values and the time exactly as the spec's decision table has them"
+            self._find("not-compared", "has no row that pairs with a decision", help, severity="warning", count=missed)
         if not len(rows):
             return None
         values = _like(values.take(rows), expected)
-        wrong = differs(values, expected)
+        wrong = differs(values, expected, single=self.served.rounds_requests)
         periods, count = self.calendar.served[rows], len(self.calendar.starts)
         sizes, wrongs = (np.bincount(periods, weights, count) for weights in (None, wrong))
         rates = np.divide(wrongs, sizes, out=np.full(count, np.nan), where=sizes > 0)

@@ -58,7 +58,8 @@ class TimeSplit(BaseCrossValidator):  # type: ignore[misc]
             if time is None:
                 raise unusable("the table does not say when each row was decided", "name that column with `time`")
             label = finished.chosen(label, "label")
-            known_at = finished.chosen(known_at, "label_known_at") if known_at or known_after is None else None
+            latest = np.maximum if known_at else np.fmax  # `known_after` answers for what the manifest leaves blank
+            known_at = finished.chosen(known_at, "label_known_at")
             columns = finished.read([time, known_at, label, *finished.columns(group)])
             self._entities = entities(columns.select(finished.columns(group))) if group else None
         self._table, self._fingerprint, self._time = table, finished.table.fingerprint, time
@@ -66,7 +67,7 @@ class TimeSplit(BaseCrossValidator):  # type: ignore[misc]
         self._labels = numbers(columns[label]) if label else None
         self._clocks = clocks = Clocks.of(columns, time, known_at)
         if known_after is not None:
-            self._clocks = replace(clocks, known=np.maximum(clocks.known, clocks.decided + _span(known_after)))
+            self._clocks = replace(clocks, known=latest(clocks.known, clocks.decided + _span(known_after)))
         self._gap = _span(gap)
         self._starts = None if at is None else _starts(at, columns[time].type)
         self._check_clocks(label, stated=bool(known_at or known_after is not None or (finished.manifest and not label)))
@@ -138,8 +139,13 @@ class TimeSplit(BaseCrossValidator):  # type: ignore[misc]
             None if y is None or self._labels is None or np.ndim(y) != 1 else numbers(pa.chunked_array([pa.array(y)]))
         )
         renumbered = index is not None and index.equals(pd.RangeIndex(count))
-        if found.min(initial=0) >= 0 and (not renumbered or (rows is None and self._has_labels(found, given))):
-            rows = found
+        if found.min(initial=0) >= 0:
+            if not renumbered or (rows is None and self._has_labels(found, given)):
+                rows = found
+            elif rows is not None and count == len(everything) and not np.array_equal(rows, found):
+                # X's index may be its own, or a reset one: only the labels can say.
+                fitting = [each for each in (rows, found) if self._has_labels(each, given)]
+                rows = fitting[0] if len(fitting) == 1 else None
         if rows is None or (not self._has_labels(rows, given) and self._has_labels(rows, given, np.sort)):
             raise unusable(
                 f"the {count:,} rows to split cannot be matched with the table's {len(everything):,}",

@@ -107,4 +107,6 @@ def _are_classes(levels: Floats, counts: Rows, estimator: Any) -> bool:
         return True
     if hasattr(estimator, "__sklearn_tags__") and (is_classifier(estimator) or is_regressor(estimator)):
         return bool(is_classifier(estimator))
-    return len(levels) <= MOST_NUMBERED_CLASSES and not np.any(levels % 1) and bool(counts.min() >= FOLDS)
+    common = counts[counts >= FOLDS]
+    mostly_common = len(common) >= 2 and bool(common.sum() >= 0.99 * counts.sum())
+    return len(levels) <= MOST_NUMBERED_CLASSES and not np.any(levels % 1) and mostly_common

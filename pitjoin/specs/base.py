@@ -34,7 +34,9 @@ def _caller() -> Place:
 
 
 class Spec(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True, ser_json_inf_nan="constants"
+    )
     _place: Place = PrivateAttr(default_factory=_caller)
 
     @property
