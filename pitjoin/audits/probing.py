@@ -174,12 +174,10 @@ class _Bench:
     def _tables_at(self, row: int, *, disguise: bool) -> Tables:
         t, own = int(self.ticks[row]), int(self.positions[row])
         made = np.flatnonzero((self.ticks < t) | (self.positions == own))
-        by_index = INDEX in self.on
+        by_index, unlike = INDEX in self.on, self._unlike(row) if disguise and self.late else None
         tables = {"decisions": Input(self.ids.take(made), self.positions[made] if by_index else None)}
         for name, each in self.rewinders.items():
-            table, positions = each.at(
-                t, own if each is self.late else None, disguise=disguise, unlike=self._unlike(row)
-            )
+            table, positions = each.at(t, own if each is self.late else None, disguise=disguise, unlike=unlike)
             tables[name] = Input(table, positions if by_index else None, each.source.spec.data)
         return tables
 

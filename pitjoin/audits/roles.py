@@ -10,6 +10,7 @@ import pyarrow as pa
 from pitjoin.audits.encoding import Rows, hashes
 from pitjoin.builds.built import Built
 from pitjoin.findings import nearest, unusable
+from pitjoin.planning.types import Typed
 from pitjoin.specs.data import Data
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.database import Database
@@ -74,7 +75,10 @@ class Finished:
     def parts(self, names: Iterable[str | None], rows: Rows, in_seconds: Container[str] = ()) -> Iterator[pa.Table]:
         """The rows at these ascending positions, in one part or more. The rest are never all in memory."""
         quoted = {name: identifier(name) for name in names if name}
-        columns = [f"epoch({sql}) AS {sql}" if name in in_seconds else sql for name, sql in quoted.items()]
+        columns = [
+            f"{Typed(sql, self.table.types[name]).in_seconds().sql} AS {sql}" if name in in_seconds else sql
+            for name, sql in quoted.items()
+        ]
         relation = self.database.connection.sql(f"SELECT {', '.join(columns)} FROM {self.table.sql}")
         with relation.to_arrow_reader(max(BATCH_CELLS // len(columns), 2_048)) as batches:
             yield batches.schema.empty_table()

@@ -42,8 +42,8 @@ class Served:
         self._computed = {name.lower() for name in self.features if name not in self._copied}
         with Database() as database:
             opened = self._open(database, log, (time, DECISION_TIME, *needs.clocks), needs.keys)
-            spans = [name for name, kind in opened.table.types.items() if kind == "INTERVAL"]
-            self.log = opened.read(opened.table.columns, in_seconds=[n for n in spans if n.lower() in self._computed])
+            computed = [name for name in opened.table.types if name.lower() in self._computed]
+            self.log = opened.read(opened.table.columns, in_seconds=computed)
             self._names = {name.lower(): name for name in self.log.column_names}
             self._time = opened.column(time) if time else self._names.get(DECISION_TIME)
         self.time_names = [name.lower() for name in (DECISION_TIME, self._time, self._spec_time) if name]

@@ -40,13 +40,13 @@ def ambiguous_tie(inspection: Inspection) -> Found:
 def no_row_matches(inspection: Inspection) -> Found:
     """A misspelt value in `where` or `per` gives a column of zeros, which looks like a result."""
     for measures in inspection.plan.measures:
-        table, today = measures.facts.table, inspection.todays_rows(measures)
-        if not (inspection.ledger.rows and inspection.sizes[table]):
+        table, asking = measures.facts.table, [node for node in measures.of if node.where or node.bucket]
+        if not (asking and inspection.ledger.rows and inspection.sizes[table]):
             continue
+        today = inspection.todays_rows(measures)
         filtered: dict[str, list[Node]] = {}
-        for node in measures.of:
-            if conditions := today.conditions(node):
-                filtered.setdefault(all_of(conditions), []).append(node)
+        for node in asking:
+            filtered.setdefault(all_of(today.conditions(node)), []).append(node)
         for condition, nodes in filtered.items():
             if inspection.found_any([measures.of[node] for node in nodes]):
                 continue

@@ -107,7 +107,7 @@ class LocalLedger:
 
         def joined() -> pa.Table:
             ((earliest, latest),) = self.database.rows(f"SELECT min(t), max(t) FROM {LEDGER}")
-            facts = facts_in_view(self.database, lookup, earliest or 0, latest or 0)
+            facts = facts_in_view(lookup, earliest or 0, latest or 0)
             query = lookup_query(lookup, f"(SELECT {columns} FROM {LEDGER})", facts, ties=True)
             return self.database.arrow(f"{query}\nORDER BY row").drop_columns("row")
 

@@ -1,7 +1,6 @@
 """Reading a query's rows as they come, so that they are never all in memory."""
 
 from collections.abc import Generator, Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 
 import duckdb
@@ -14,11 +13,9 @@ from pitjoin.storage.database import Database
 BUNDLE_BYTES = 2**24
 
 
-def facts_in_view(database: Database, lookup: Lookup, earliest: int, latest: int) -> str:
+def facts_in_view(lookup: Lookup, earliest: int, latest: int) -> str:
     """What goes after FROM to read no more facts than decisions in this span need."""
-    stamped = "stamp" in database.types(lookup.facts)  # facts that were set aside have no stamps
-    filters = in_view(lookup if stamped else replace(lookup, stamps=None), earliest, latest)
-    return f"(FROM (\n{lookup.facts}\n) WHERE {filters})"
+    return f"(FROM (\n{lookup.facts}\n) WHERE {in_view(lookup, earliest, latest)})"
 
 
 def stream(database: Database, query: str, rows: int) -> Generator[pa.RecordBatch, None, None]:

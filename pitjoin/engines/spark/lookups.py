@@ -36,7 +36,7 @@ def decisions_query(lookup: Lookup) -> str:
 
 def facts_query(database: Database, lookup: Lookup, span: tuple[int, int]) -> str:
     columns = (name for name in database.types(lookup.facts) if name not in (*_unsent(lookup), "stamp"))
-    return f"SELECT {', '.join(map(identifier, columns))} FROM {facts_in_view(database, lookup, *span)}"
+    return f"SELECT {', '.join(map(identifier, columns))} FROM {facts_in_view(lookup, *span)}"
 
 
 def _unsent(lookup: Lookup) -> dict[str, str]:

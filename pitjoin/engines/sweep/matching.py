@@ -50,7 +50,7 @@ def key_types(database: Database, lookup: Lookup) -> dict[str, str]:
 
 
 def matched(database: Database, lookup: Lookup, timeline: Timeline, piled: bool) -> Matched:
-    facts = f"{facts_in_view(database, lookup, *timeline.span)} AS facts"
+    facts = f"{facts_in_view(lookup, *timeline.span)} AS facts"
     columns = ", ".join(f"facts.{identifier(name)}" for name in columns_read(lookup))
     types, keys = key_types(database, lookup), partial(database.register, "sweep.keys", timeline.keys)
     if (piled or timeline.keys.num_rows > FEW_KEYS) and set(types.values()) <= PLAIN:

@@ -87,7 +87,7 @@ class Split:
 
     def _pile_facts(self, span: tuple[int, int]) -> None:
         columns = ", ".join(map(identifier, (*self._keys, *columns_read(self.lookup))))
-        query = f"SELECT {columns}, {self._pile} AS pile FROM {facts_in_view(self.database, self.lookup, *span)}"
+        query = f"SELECT {columns}, {self._pile} AS pile FROM {facts_in_view(self.lookup, *span)}"
         for batch in stream(self.database, query, min(MOST_BATCH_ROWS, max(self.room.size // 1024, 1))):
             facts = pa.Table.from_batches([batch]).drop_columns("pile")
             self._deal(facts, view(batch["pile"], np.int32), self._facts)
@@ -137,7 +137,7 @@ class Split:
     def _sweep(self, lookup: Lookup, facts: Sequence[Shelved], timeline: Timeline) -> Sweep:
         batches = (batch for piece in facts for batch in piece.read().to_batches())
         relation = self.database.register("sweep.facts", pa.RecordBatchReader.from_batches(self._schema, batches))
-        return Sweep(self.database, replace(lookup, facts=f"FROM {relation}"), timeline, piled=True)
+        return Sweep(self.database, replace(lookup, facts=f"FROM {relation}", stamps=None), timeline, piled=True)
 
 
 def _finished(result: pa.Table) -> Finish:
