@@ -4,20 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pitjoin.audits.auditing import audit as audit
-    from pitjoin.audits.comparison import Comparison as Comparison
-    from pitjoin.audits.comparison import compare as compare
-    from pitjoin.audits.explanation import Explanation as Explanation
-    from pitjoin.audits.explanation import explain as explain
-    from pitjoin.audits.probe_report import Probe as Probe
-    from pitjoin.audits.probing import probe as probe
-    from pitjoin.audits.screening import screen as screen
-    from pitjoin.audits.skew import skew as skew
-    from pitjoin.audits.skew_report import Skew as Skew
-    from pitjoin.audits.splits import TimeSplit as TimeSplit
-    from pitjoin.audits.suspects import Screen as Screen
-    from pitjoin.audits.transformer import FeatureTransformer as FeatureTransformer
-    from pitjoin.audits.verdicts import Audit as Audit
+    from pitjoin.audits.evaluation.screening import screen as screen
+    from pitjoin.audits.evaluation.splits import TimeSplit as TimeSplit
+    from pitjoin.audits.evaluation.suspects import Screen as Screen
+    from pitjoin.audits.evaluation.transformer import FeatureTransformer as FeatureTransformer
+    from pitjoin.audits.leakage.auditing import audit as audit
+    from pitjoin.audits.leakage.comparison import Comparison as Comparison
+    from pitjoin.audits.leakage.comparison import compare as compare
+    from pitjoin.audits.leakage.explanation import Explanation as Explanation
+    from pitjoin.audits.leakage.explanation import explain as explain
+    from pitjoin.audits.leakage.verdicts import Audit as Audit
+    from pitjoin.audits.monitoring.skew import skew as skew
+    from pitjoin.audits.monitoring.skew_report import Skew as Skew
+    from pitjoin.audits.probe.probing import probe as probe
+    from pitjoin.audits.probe.report import Probe as Probe
     from pitjoin.builds.assertion import assert_valid as assert_valid
     from pitjoin.builds.building import build as build
     from pitjoin.builds.built import Built as Built
@@ -25,11 +25,11 @@ if TYPE_CHECKING:
     from pitjoin.builds.description import Description as Description
     from pitjoin.builds.description import describe as describe
     from pitjoin.builds.script import to_sql as to_sql
-    from pitjoin.builds.starter import init as init
     from pitjoin.builds.validation import Validation as Validation
     from pitjoin.builds.validation import validate as validate
     from pitjoin.findings import Finding as Finding
     from pitjoin.findings import PitjoinError as PitjoinError
+    from pitjoin.scaffold.scaffolding import init as init
     from pitjoin.specs.data import Data as Data
     from pitjoin.specs.decisions import Decisions as Decisions
     from pitjoin.specs.feature_set import FeatureSet as FeatureSet
@@ -47,24 +47,24 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that a command pays only for what it runs.
 _NAMES = {
-    "audits.auditing": ("audit",),
-    "audits.comparison": ("Comparison", "compare"),
-    "audits.explanation": ("Explanation", "explain"),
-    "audits.probe_report": ("Probe",),
-    "audits.probing": ("probe",),
-    "audits.verdicts": ("Audit",),
+    "audits.leakage.auditing": ("audit",),
+    "audits.leakage.comparison": ("Comparison", "compare"),
+    "audits.leakage.explanation": ("Explanation", "explain"),
+    "audits.probe.report": ("Probe",),
+    "audits.probe.probing": ("probe",),
+    "audits.leakage.verdicts": ("Audit",),
     "builds.description": ("Description", "describe"),
-    "audits.screening": ("screen",),
-    "audits.skew": ("skew",),
-    "audits.skew_report": ("Skew",),
-    "audits.splits": ("TimeSplit",),
-    "audits.suspects": ("Screen",),
-    "audits.transformer": ("FeatureTransformer",),
+    "audits.evaluation.screening": ("screen",),
+    "audits.monitoring.skew": ("skew",),
+    "audits.monitoring.skew_report": ("Skew",),
+    "audits.evaluation.splits": ("TimeSplit",),
+    "audits.evaluation.suspects": ("Screen",),
+    "audits.evaluation.transformer": ("FeatureTransformer",),
     "builds.assertion": ("assert_valid",),
     "builds.building": ("build",),
     "builds.built": ("Built", "load"),
     "builds.script": ("to_sql",),
-    "builds.starter": ("init",),
+    "scaffold.scaffolding": ("init",),
     "builds.validation": ("Validation", "validate"),
     "findings": ("Finding", "PitjoinError"),
     "specs.data": ("Data",),

@@ -3,16 +3,60 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from enum import StrEnum
 from typing import Any, Literal
 
-UNUSABLE = "unusable-input"
+
+class Code(StrEnum):
+    """Every kind of finding. Each is equal to its text, and has a row in docs/findings.md."""
+
+    LAG_EXCEEDS_HORIZON = "lag-exceeds-horizon"
+    MISSING_LAG = "missing-lag"
+    AFTER_OUTCOME = "after-outcome"
+    LABEL_AS_FEATURE = "label-as-feature"
+    NEVER_KNOWN = "never-known"
+    DECIDED_ON_FUTURE = "decided-on-future"
+    HISTORY_LOST = "history-lost"
+    EMPTY_WINDOW = "empty-window"
+    AMBIGUOUS_GRAIN = "ambiguous-grain"
+    SOURCE_NOT_ALLOWED = "source-not-allowed"
+    UNSAFE_EXPRESSION = "unsafe-expression"
+    INVALID_EXPRESSION = "invalid-expression"
+    UNKNOWN_COLUMN = "unknown-column"
+    DUPLICATE_NAME = "duplicate-name"
+    CYCLE = "cycle"
+    KEY_TYPE_MISMATCH = "key-type-mismatch"
+    MIXED_TIME_ZONES = "mixed-time-zones"
+    AMBIGUOUS_TIE = "ambiguous-tie"
+    MISSING_DECISION_TIME = "missing-decision-time"
+    UNPAIRED_ROWS = "unpaired-rows"
+    ROW_NEEDS_FUTURE = "row-needs-future"
+    PROBE_FAILED = "probe-failed"
+    UNUSABLE_INPUT = "unusable-input"
+    SOURCE_ENDS_EARLY = "source-ends-early"
+    NO_KEY_MATCHES = "no-key-matches"
+    NO_ROW_MATCHES = "no-row-matches"
+    LATE_ARRIVALS = "late-arrivals"
+    UNMENTIONED_TIME = "unmentioned-time"
+    COLUMN_TYPE = "column-type"
+    NULL_TIME = "null-time"
+    SERVED_BLANKS = "served-blanks"
+    SERVED_SHIFT = "served-shift"
+    NOT_COMPARED = "not-compared"
+    SERVED_MISMATCH = "served-mismatch"
+    NOT_SERVED = "not-served"
+    OPTIMISTIC_VALIDATION = "optimistic-validation"
+    ID_PREDICTS_LABEL = "id-predicts-label"
+    SUSPECT_COLUMN = "suspect-column"
+
+    __repr__ = str.__repr__
 
 
 @dataclass(frozen=True)
 class Finding:
     """One thing that is wrong (an error) or worth a look (a warning), and what to do about it."""
 
-    code: str
+    code: Code
     message: str
     help: str
     severity: Literal["error", "warning"] = "error"
@@ -50,7 +94,7 @@ class PitjoinError(Exception):
 
 def unusable(message: str, help: str = "") -> PitjoinError:
     """The error for input that cannot be used at all, as against a spec that is read and rejected."""
-    return PitjoinError([Finding(UNUSABLE, message, help)])
+    return PitjoinError([Finding(Code.UNUSABLE_INPUT, message, help)])
 
 
 def errors(findings: Iterable[Finding]) -> list[Finding]:

@@ -1,8 +1,8 @@
 -- Each earlier label with the decision's key, and why it does or does not count at that decision.
 SELECT
     CASE
-        WHEN opens > $t THEN 'not yet known'
-        WHEN closes <= $t THEN 'corrected'
+        WHEN visible_from > $t THEN 'not yet known'
+        WHEN visible_until <= $t THEN 'corrected'
         WHEN event < $oldest THEN 'too old'
         ELSE 'used'
     END AS reason,

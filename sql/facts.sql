@@ -1,4 +1,4 @@
--- A fact is visible to the decisions with its key and opens <= t < closes.
+-- A fact is visible to the decisions with its key and visible_from <= t < visible_until.
 SELECT
     $columns
 FROM $rows

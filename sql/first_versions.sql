@@ -26,6 +26,6 @@ labels AS (
 SELECT
     first.* EXCLUDE (label, label_clock, there, replaced),
     labels.label, labels.label_clock, labels.there, labels.replaced, labels.last_relabelled, labels.erased,
-    first.tied OR labels.tied AS contested
+    first.tied OR labels.tied AS tied_versions
 FROM versions AS first JOIN labels USING (record)
 WHERE first.version = labels.opening AND $labelled_by

@@ -2,4 +2,4 @@
 SELECT
     $columns
 FROM $history
-WHERE label IS NOT NULL AND opens < closes AND $conditions
+WHERE label IS NOT NULL AND visible_from < visible_until AND $conditions

@@ -1,6 +1,5 @@
 """The manual's examples run, and it leaves nothing public out."""
 
-import ast
 import re
 import shutil
 from pathlib import Path
@@ -9,6 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 import pitjoin as pj
+from pitjoin.findings import Code
 from pitjoin.specs.aggregates import AGGREGATES
 
 ROOT = Path(__file__).parents[1]
@@ -40,13 +40,7 @@ def test_every_public_name_field_and_aggregate_is_documented():
 
 
 def test_every_finding_code_is_documented():
-    modules = [path for path in (ROOT / "pitjoin").rglob("*.py") if path.parent.name in ("rules", "checks", "audits")]
-    modules += [ROOT / "pitjoin/findings.py", *(ROOT / "pitjoin/planning").glob("*.py")]
-    calls = [node for path in modules for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))]
-    texts = {node.value for node in calls if isinstance(node, ast.Constant) and isinstance(node.value, str)}
-    codes = {text for text in texts if re.fullmatch(r"[a-z]+(-[a-z]+)+", text)} - {"as-of", "time-ordered"}
-    assert "lag-exceeds-horizon" in codes
-    assert sorted(code for code in codes if f"| `{code}`" not in MANUAL) == []
+    assert [code for code in Code if f"| `{code}`" not in MANUAL] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

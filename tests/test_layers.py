@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-STAGES = "findings specs rules planning storage engines checks reports builds audits demos commands".split()  # noqa: SIM905
+STAGES = (  # noqa: SIM905
+    "findings specs rules planning storage engines checks reports builds audits scaffold demos commands"
+).split()
 MODULES = [path.relative_to(ROOT) for path in sorted((ROOT / "pitjoin").rglob("*.py"))]
 
 

@@ -18,9 +18,9 @@ from pitjoin.builds.manifest import manifest
 from pitjoin.engines.protocol import Progress
 from pitjoin.engines.spark.session import session_for
 from pitjoin.specs.feature_set import FeatureSet
-from pitjoin.storage.manifest import as_metadata
-from pitjoin.storage.row_groups import write_parquet
-from pitjoin.storage.writing import check_parquet_name, replacing
+from pitjoin.storage.output.manifest import as_metadata
+from pitjoin.storage.output.row_groups import write_parquet
+from pitjoin.storage.output.writing import check_parquet_name, replacing
 
 
 def build(

@@ -16,13 +16,13 @@ from pyspark.sql import SparkSession
 from pitjoin.builds.built import Built, read_built
 from pitjoin.builds.job import Job, macros
 from pitjoin.builds.manifest import manifest
-from pitjoin.checks.book import CHECKS
 from pitjoin.checks.evidence import Inspection
+from pitjoin.checks.registry import CHECKS
 from pitjoin.engines.protocol import Progress, Rows
 from pitjoin.engines.spark.cluster import Cluster
 from pitjoin.engines.spark.relations import POSITION
 from pitjoin.engines.spark.results import Result
-from pitjoin.engines.spark.runner import TO_SCORE, SparkLedger, SparkRunner
+from pitjoin.engines.spark.runner import TO_SCORE, SparkRunner, SparkSpine
 from pitjoin.engines.spark.sources import Sources
 from pitjoin.engines.spark.tasks import Workshop
 from pitjoin.planning.schedules import calendar
@@ -30,12 +30,12 @@ from pitjoin.rules.faults import Fault
 from pitjoin.rules.nodes import DECISION_TIME, Node
 from pitjoin.specs.feature_set import FeatureSet, checked
 from pitjoin.specs.quoting import identifier
-from pitjoin.storage.database import Database
-from pitjoin.storage.folders import replacing_folder, synced
-from pitjoin.storage.limits import thread_count
-from pitjoin.storage.manifest import IN_FOLDER, as_metadata
-from pitjoin.storage.row_groups import write_parquet
-from pitjoin.storage.tables import Table
+from pitjoin.storage.output.folders import replacing_folder, synced
+from pitjoin.storage.output.manifest import IN_FOLDER, as_metadata
+from pitjoin.storage.output.row_groups import write_parquet
+from pitjoin.storage.readers.tables import Table
+from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.runtime.limits import thread_count
 
 TASK_MEMORY = "1GB"
 
@@ -127,8 +127,8 @@ def build_on(job: SparkJob, path: str | os.PathLike[str] | None, began: float) -
 
 
 def _result(job: SparkJob, folder: Path | None) -> tuple[Result, dict[str, Any]]:
-    plan, ledger = job.run_checked()
+    plan, spine = job.run_checked()
     job.runner.progress("writing" if folder else "counting")
-    result = Result(job.runner.cluster, cast(SparkLedger, ledger).relation, plan.program, folder)
+    result = Result(job.runner.cluster, cast(SparkSpine, spine).relation, plan.program, folder)
     job.database.check_unchanged()
     return result, manifest(job, result.schema, result.rows, result.filled)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pitjoin.reports.blocks import Block, Grid, Paragraph
 from pitjoin.reports.report import Report
-from pitjoin.rules.english import described
+from pitjoin.rules.descriptions import described
 from pitjoin.rules.resolution import Resolved
 from pitjoin.specs.feature_set import FeatureSet
 

@@ -13,29 +13,29 @@ import duckdb
 import pyarrow as pa
 
 from pitjoin.builds.opening import Opener, decision_span, hints, open_sources
-from pitjoin.builds.resembling import Resembling, text_columns
-from pitjoin.builds.scoring import SCORED, Scored, decision_moment
-from pitjoin.checks.book import CHECKS
+from pitjoin.builds.scoring.options import Resembling, text_columns
+from pitjoin.builds.scoring.rows import SCORED, Scored, decision_moment
 from pitjoin.checks.evidence import Arrivals, Inspection
+from pitjoin.checks.registry import CHECKS
 from pitjoin.engines.local import Engine, LocalRunner
-from pitjoin.engines.protocol import Ledger, Progress, Rows, Runner
-from pitjoin.findings import Finding, PitjoinError, errors, nearest, unusable
+from pitjoin.engines.protocol import Progress, Rows, Runner, Spine
+from pitjoin.findings import Code, Finding, PitjoinError, errors, nearest, unusable
 from pitjoin.planning.binding import Binding
 from pitjoin.planning.decision_rows import DecisionRows, Request
-from pitjoin.planning.fitting import fit, moment_misfits
 from pitjoin.planning.plan import Plan
 from pitjoin.planning.readings import AS_OF, Reading
 from pitjoin.planning.schedules import calendar
 from pitjoin.planning.templates import fill
-from pitjoin.rules.book import apply_rules
+from pitjoin.planning.typecheck import fit, moment_misfits
 from pitjoin.rules.faults import LEAKS, Fault
 from pitjoin.rules.nodes import Node
+from pitjoin.rules.registry import apply_rules
 from pitjoin.rules.resolution import SCHEDULE, Resolved
 from pitjoin.rules.timing import TimedSource, columns_of
 from pitjoin.specs.feature_set import FeatureSet, checked
 from pitjoin.specs.quoting import identifier
-from pitjoin.storage.database import Database, reason
-from pitjoin.storage.tables import Table, open_table
+from pitjoin.storage.readers.tables import Table, open_table
+from pitjoin.storage.runtime.database import Database, reason
 
 _FAILS_ON_DATA = (duckdb.DataError, duckdb.InvalidInputException, duckdb.BinderException, duckdb.NotSupportedError)
 
@@ -94,14 +94,14 @@ class Job:
     def plan(self, nodes: Iterable[Node] | None = None, reading: Reading = AS_OF) -> Plan:
         return Plan(self.nodes if nodes is None else nodes, self.binding, reading, self.request)
 
-    def run_checked(self, *, leaks: bool = False) -> tuple[Plan, Ledger]:
+    def run_checked(self, *, leaks: bool = False) -> tuple[Plan, Spine]:
         """Computes every column and runs every check. Raises on any error, or with `leaks`, on any but those."""
         result = self.attempt()
         if result is None or any(not (leaks and finding.code in LEAKS) for finding in errors(self.findings)):
             raise PitjoinError(self.findings)
         return result
 
-    def attempt(self) -> tuple[Plan, Ledger] | None:
+    def attempt(self) -> tuple[Plan, Spine] | None:
         """None if the decisions themselves cannot be worked out."""
         while self.runnable:
             plan = self.plan()
@@ -114,7 +114,7 @@ class Job:
                     raise
             else:
                 self.arrivals = inspection.arrivals
-                return plan, inspection.ledger
+                return plan, inspection.spine
         return None
 
     def _inspect(self, inspection: Inspection) -> list[tuple[Node, Fault]]:
@@ -130,7 +130,7 @@ class Job:
                 help = (
                     "guard the expression with TRY(...) or CASE; for a sum too large for BIGINT, cast to DECIMAL(38,0)"
                 )
-                fault = Fault("invalid-expression", f"fails on the data: {reason(error)}", help)
+                fault = Fault(Code.INVALID_EXPRESSION, f"fails on the data: {reason(error)}", help)
                 culprits = nodes or [node for node in self.resolved.decisions if node.kind != "keep"][-1:]
                 self.faults.add((node, fault) for node in culprits)
                 return True
@@ -203,7 +203,9 @@ class Job:
             faults = list(scored.faults(self._ask_scored, rows, node))
             if node.kind == "time" and not self.request.at and set(columns_of(node.value)) - set(scored.names):
                 advice = "add it, or give `at`, one time for every row"
-                faults = [replace(f, help=f"{advice}; {f.help}") if f.code == "unknown-column" else f for f in faults]
+                faults = [
+                    replace(f, help=f"{advice}; {f.help}") if f.code == Code.UNKNOWN_COLUMN else f for f in faults
+                ]
             if faults and node.kind == "Label":
                 self._unscored.add(node)
             else:
@@ -261,15 +263,15 @@ def macros(spec: FeatureSet) -> str:
     return "\n".join([fill("macros"), *[fill("clock_changes")] * zoned])
 
 
-def result_parts(plan: Plan, ledger: Ledger) -> Iterator[pa.Table]:
+def result_parts(plan: Plan, spine: Spine) -> Iterator[pa.Table]:
     program = plan.program
     names = [name for name, _ in program.outputs]
     columns = [column for _, column in program.outputs]
-    for part in ledger.parts([*columns, *filter(None, [program.required])]):
-        if program.required:
-            part = part.filter(part.column(len(columns)).is_valid())
+    for part in spine.parts([*columns, *program.required]):
+        for index in range(len(columns), part.num_columns):
+            part = part.filter(part.column(index).is_valid())
         yield pa.Table.from_arrays(part.columns[: len(columns)], names)
 
 
-def result_table(plan: Plan, ledger: Ledger) -> pa.Table:
-    return pa.concat_tables(result_parts(plan, ledger))
+def result_table(plan: Plan, spine: Spine) -> pa.Table:
+    return pa.concat_tables(result_parts(plan, spine))

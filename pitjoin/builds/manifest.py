@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from pitjoin import __version__
 from pitjoin.builds.job import Job
-from pitjoin.rules.english import described
-from pitjoin.storage.manifest import FORMAT
+from pitjoin.rules.descriptions import described
+from pitjoin.storage.output.manifest import FORMAT
 
 _LIBRARIES = ("duckdb", "pyarrow", "pydantic", "numpy", "pyspark")
 

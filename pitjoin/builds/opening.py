@@ -13,9 +13,9 @@ from pitjoin.rules.resolution import Resolved
 from pitjoin.rules.timing import TimedSource
 from pitjoin.specs.expressions import Expression
 from pitjoin.specs.quoting import identifier
-from pitjoin.storage.database import Database
-from pitjoin.storage.request import Range
-from pitjoin.storage.tables import Table, open_table
+from pitjoin.storage.readers.request import Range
+from pitjoin.storage.readers.tables import Table, open_table
+from pitjoin.storage.runtime.database import Database
 
 _EPOCH = datetime(1970, 1, 1)
 Opener = Callable[..., Table]

@@ -4,7 +4,7 @@ from pitjoin.builds.job import macros, started
 from pitjoin.planning.script import as_query
 from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.specs.quoting import identifier
-from pitjoin.storage.database import SET_UP
+from pitjoin.storage.runtime.database import SET_UP
 
 
 def to_sql(spec: FeatureSet) -> str:

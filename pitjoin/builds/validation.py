@@ -9,9 +9,9 @@ from pitjoin.findings import Finding, PitjoinError, errors
 from pitjoin.reports.blocks import Block, Findings, Grid, Paragraph
 from pitjoin.reports.report import Report
 from pitjoin.reports.timing import timing_blocks, who_writes
-from pitjoin.rules.book import apply_rules
-from pitjoin.rules.english import described
+from pitjoin.rules.descriptions import described
 from pitjoin.rules.faults import Faults
+from pitjoin.rules.registry import apply_rules
 from pitjoin.rules.resolution import Resolved
 from pitjoin.specs.durations import rounded
 from pitjoin.specs.feature_set import FeatureSet, checked

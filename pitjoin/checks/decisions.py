@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from pitjoin.checks.evidence import Evidence, Found, Inspection, evidence, sampling
 from pitjoin.checks.grain import GRAIN_HELP, all_midnight
+from pitjoin.findings import Code
 from pitjoin.planning.binding import column
 from pitjoin.planning.decision_rows import DecisionRows
 from pitjoin.planning.templates import all_of
@@ -40,7 +41,7 @@ def decision_rows(inspection: Inspection) -> Found:
     totals = dict(zip(flags.values(), map(sum, zip(*answers, strict=True)), strict=False))
     for question in questions:
         total = totals.get(question.condition, 0)
-        if total and (not question.of_all or total == inspection.ledger.rows):
+        if total and (not question.of_all or total == inspection.spine.rows):
             found = _evidence(inspection, question, total)
             says = question.fault.says + ("" if question.of_all else f" on {found}")
             yield question.node, found.of(replace(question.fault, says=says))
@@ -57,27 +58,29 @@ def _evidence(inspection: Inspection, question: _Question, total: int) -> Eviden
 
 def _about_times(rows: DecisionRows) -> Iterator[_Question]:
     node, event = rows.binding.resolved.decisions[0], columns_of(rows.event)
-    fault = Fault("missing-decision-time", "is NULL or infinite", "fill it in, or leave those rows out with `where`")
+    fault = Fault(Code.MISSING_DECISION_TIME, "is NULL or infinite", "fill it in, or leave those rows out with `where`")
     yield _Question(node, all_of([rows.chosen, "t IS NULL"]), fault, columns_of(rows.time))
     if rows.ticks.nanoseconds:
         says = "is outside 1678 to 2261, the years that can be compared with nanosecond times,"
-        fault = Fault("missing-decision-time", says, "leave those rows out with `where`")
+        fault = Fault(Code.MISSING_DECISION_TIME, says, "leave those rows out with `where`")
         yield _Question(node, all_of([rows.chosen, f"abs(t) >= {_FURTHEST_NANOSECOND}"]), fault, columns_of(rows.time))
     if rows.event and rows.event != rows.time:
         says = f"is before the row's own event time, `{rows.event.text}`,"
         fault = Fault(
-            "decided-on-future", says, "a row cannot be decided before it exists: decide later, or filter with `where`"
+            Code.DECIDED_ON_FUTURE,
+            says,
+            "a row cannot be decided before it exists: decide later, or filter with `where`",
         )
         yield _Question(node, all_of([rows.chosen, "t IS NOT NULL", "(event <= t) IS NOT TRUE"]), fault, event)
     if rows.versioned:
         says = "meets versions of one record that arrived together and differ,"
-        fault = Fault("ambiguous-tie", says, "give the source a `tie_break` that puts them in order")
-        yield _Question(node, all_of([rows.chosen, "contested"]), fault, columns_of(*rows.table.record))
+        fault = Fault(Code.AMBIGUOUS_TIE, says, "give the source a `tie_break` that puts them in order")
+        yield _Question(node, all_of([rows.chosen, "tied_versions"]), fault, columns_of(*rows.table.record))
     if rows.versioned and not rows.request.scoring:
         says = "takes a record's first version, though that arrived more than a day and the horizon after the decision,"
         help = "if the log began after those records did, they hold later values: leave them out with `where`"
         late = f"arrival > later(t, {rows.ticks.span(max(rows.binding.resolved.horizon, DAY))})"
-        fault = Fault("late-arrivals", says, help, severity="warning")
+        fault = Fault(Code.LATE_ARRIVALS, says, help, severity="warning")
         yield _Question(node, all_of([rows.chosen, late]), fault, columns_of(rows.table.arrival))
 
 
@@ -93,11 +96,11 @@ def _about_reads(rows: DecisionRows) -> Iterator[_Question]:
             if node.kind in ("time", "where"):
                 says = f"reads `{read.column}`, which is not yet written at the decision"
                 help = "choose and time the decisions only by what is known when they are made"
-                yield _Question(node, unknown, Fault("decided-on-future", says, help, (str(read),)), shown)
+                yield _Question(node, unknown, Fault(Code.DECIDED_ON_FUTURE, says, help, (str(read),)), shown)
             elif not rows.request.scoring:
                 says = f"reads `{read.column}`, which is written after the decision on every row"
                 yield _Question(
-                    node, unknown, Fault("never-known", says, READ_EARLIER, (str(read),)), shown, of_all=True
+                    node, unknown, Fault(Code.NEVER_KNOWN, says, READ_EARLIER, (str(read),)), shown, of_all=True
                 )
 
 
@@ -116,4 +119,4 @@ def _about_midnights(inspection: Inspection) -> Iterator[_Question]:
             known = f"later({rows.tick(clock.at)}, {rows.ticks.span(clock.lag)})"
             says = f"waits for `{clock.at.text}`, which is nearly always midnight and may stand for days; it matters"
             condition = all_of([rows.chosen, f"{known} <= t", f"t < later({known}, {day - 1})"])
-            yield _Question(node, condition, Fault("ambiguous-grain", says, GRAIN_HELP), clock.at.columns)
+            yield _Question(node, condition, Fault(Code.AMBIGUOUS_GRAIN, says, GRAIN_HELP), clock.at.columns)

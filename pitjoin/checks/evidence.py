@@ -1,4 +1,4 @@
-"""What every check works with: a plan, its ledger, and ways to count and show the rows at fault."""
+"""What every check works with: a plan, its spine, and ways to count and show the rows at fault."""
 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -7,10 +7,10 @@ from datetime import timedelta
 from itertools import count
 from typing import Any
 
-from pitjoin.engines.protocol import LEDGER, Ledger, Rows, Runner
+from pitjoin.engines.protocol import SPINE, Rows, Runner, Spine
 from pitjoin.planning.facts import Facts
 from pitjoin.planning.measures import COUNT, Measures
-from pitjoin.planning.plan import Plan, ledger_column
+from pitjoin.planning.plan import Plan, spine_column
 from pitjoin.planning.readings import NAIVE
 from pitjoin.planning.steps import Lookup, Measure
 from pitjoin.planning.templates import fill
@@ -67,7 +67,7 @@ class Arrivals:
 class Inspection:
     plan: Plan
     runner: Runner
-    ledger: Ledger
+    spine: Spine
     sizes: Mapping[TimedSource, int]
     arrivals: list[Arrivals] = field(default_factory=list)
     _numbers: Iterator[int] = field(default_factory=count)
@@ -87,7 +87,7 @@ class Inspection:
         return Facts([replace(node, kind="Window") for node in measures.facts.nodes], self.plan.binding, NAIVE)
 
     def any_decision(self, condition: str, columns: Sequence[str]) -> bool:
-        return bool(self.ledger.gather(f"SELECT 1 FROM {LEDGER} WHERE {condition} LIMIT 1", columns))
+        return bool(self.spine.gather(f"SELECT 1 FROM {SPINE} WHERE {condition} LIMIT 1", columns))
 
     def found_any(self, measures: Collection[Measure]) -> bool:
         """Whether one of these is anything but NULL or 0 for some decision."""
@@ -95,32 +95,39 @@ class Inspection:
         return self.any_decision(" OR ".join(signs), [measure.name for measure in measures])
 
     def decisions(self, condition: str, columns: Sequence[str], also: Mapping[str, str] | None = None) -> Evidence:
-        """The decisions that meet a condition on `columns` of the ledger."""
-        rows = f"{LEDGER} WHERE {condition}"
-        if not (total := sum(n for (n,) in self.ledger.gather(f"SELECT count(*) FROM {rows}", columns))):
+        """The decisions that meet a condition on `columns` of the spine."""
+        rows = f"{SPINE} WHERE {condition}"
+        if not (total := sum(n for (n,) in self.spine.gather(f"SELECT count(*) FROM {rows}", columns))):
             return Evidence()
-        kept = {node.name: ledger_column(node) for node in self.plan.rows.nodes if node.kind == "keep"}
+        kept = {node.name: spine_column(node) for node in self.plan.rows.nodes if node.kind == "keep"}
         shown = {**kept, DECISION_TIME: DECISION_TIME, **(also or {})}
         query = sampling({name: identifier(column) for name, column in shown.items()}, rows)
-        return evidence(total, self.ledger.gather(query, [*columns, *shown.values()]))
+        return evidence(total, self.spine.gather(query, [*columns, *shown.values()]))
 
     def reaching(
-        self, measures: Measures, rows: str, opens: str, closes: str, offsets: Sequence[int] = (0,)
+        self, measures: Measures, rows: str, visible_from: str, visible_until: str, offsets: Sequence[int] = (0,)
     ) -> Evidence:
-        """The decisions with the key of one of `rows` and `opens <= t < closes`, for any `shift` among `offsets`."""
+        """The decisions that have the key of one of `rows` and lie in its interval, for any `shift` in `offsets`."""
         lookup, name = measures.lookup, f"check.{next(self._numbers)}"
         keys = "".join(f"key_{index}, " for index in range(len(lookup.keys)))
-        facts = fill("reach", keys=keys, opens=opens, closes=closes, rows=rows, offsets=str(list(offsets)))
+        facts = fill(
+            "reach",
+            keys=keys,
+            visible_from=visible_from,
+            visible_until=visible_until,
+            rows=rows,
+            offsets=str(list(offsets)),
+        )
         counted = (Measure(name, COUNT, None, "BIGINT"),)
-        self.ledger.apply(Lookup(name, lookup.source, facts, lookup.keys, counted, record=lookup.record))
+        self.spine.apply(Lookup(name, lookup.source, facts, lookup.keys, counted, record=lookup.record))
         return self.decisions(f"{identifier(name)} > 0", [name], dict(self._key_names(measures)))
 
     def within(self, rows: str) -> Evidence:
         """The decisions with `since <= t < until` for any of `rows`, which come from the decision table."""
         table, name = self.plan.rows, f"check.{next(self._numbers)}"
-        facts = fill("reach", keys="", opens="since", closes="until", rows=rows, offsets="[0]")
+        facts = fill("reach", keys="", visible_from="since", visible_until="until", rows=rows, offsets="[0]")
         counted = (Measure(name, COUNT, None, "BIGINT"),)
-        self.ledger.apply(Lookup(name, table.relation, facts, (), counted, record=table.record))
+        self.spine.apply(Lookup(name, table.relation, facts, (), counted, record=table.record))
         return self.decisions(f"{identifier(name)} > 0", [name])
 
     def _key_names(self, measures: Measures) -> Iterator[tuple[str, str]]:

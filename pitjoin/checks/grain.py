@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from pitjoin.checks.evidence import Found, Inspection
+from pitjoin.findings import Code
 from pitjoin.planning.binding import column
 from pitjoin.planning.facts import Facts, select_from
 from pitjoin.planning.schedules import calendar
@@ -59,7 +60,7 @@ def scheduled_at_midnight(inspection: Inspection) -> Found:
         )
         if as_instants != as_days:
             says = f"starts each entity at `{table.event.text}`, which is nearly always midnight and may stand for days"
-            yield entities, Fault("ambiguous-grain", says, GRAIN_HELP, count=as_instants - as_days)
+            yield entities, Fault(Code.AMBIGUOUS_GRAIN, says, GRAIN_HELP, count=as_instants - as_days)
 
 
 def ambiguous_grain(inspection: Inspection) -> Found:
@@ -77,13 +78,19 @@ def ambiguous_grain(inspection: Inspection) -> Found:
                     continue
                 today = inspection.todays_rows(measures)
                 rows = today.query({"stamp": today.tick(time)})
-                opens = "CASE WHEN shift < 0 THEN stamp + shift WHEN stamp IS NOT NULL THEN later(stamp, shift) END"
-                if found := inspection.reaching(measures, rows, opens, f"later({opens}, {day - 1})", sorted(offsets)):
+                visible_from = (
+                    "CASE WHEN shift < 0 THEN stamp + shift WHEN stamp IS NOT NULL THEN later(stamp, shift) END"
+                )
+                if found := inspection.reaching(
+                    measures, rows, visible_from, f"later({visible_from}, {day - 1})", sorted(offsets)
+                ):
                     says = (
                         f"reads `{table.name}`, where `{time.text}` is nearly always midnight and may stand for days; "
                         f"that would change what {found} can see"
                     )
-                    yield from ((n, found.of(Fault("ambiguous-grain", says, GRAIN_HELP))) for n in measures.facts.nodes)
+                    yield from (
+                        (n, found.of(Fault(Code.AMBIGUOUS_GRAIN, says, GRAIN_HELP))) for n in measures.facts.nodes
+                    )
 
 
 def dates_among_timestamps(inspection: Inspection) -> Found:
@@ -97,7 +104,7 @@ def dates_among_timestamps(inspection: Inspection) -> Found:
             if mixed and not (table.spec.grain or stands_for_a_day(binding.raw(table, time), table.spec)):
                 says = f"waits for `{time.text}`, where the date `{dates[0]}` may count as its first instant"
                 help = f'write `{dates[0]} + INTERVAL 1 DAY` for the end of that day, and set grain="instant"'
-                yield node, Fault("ambiguous-grain", says, help)
+                yield node, Fault(Code.AMBIGUOUS_GRAIN, says, help)
 
 
 def ambiguous_label_grain(inspection: Inspection) -> Found:
@@ -117,7 +124,7 @@ def ambiguous_label_grain(inspection: Inspection) -> Found:
                     f"waits for labels until `{clock.at.text}`, which is nearly always midnight "
                     f"and may stand for days; that would change what {found} can see"
                 )
-                yield from ((node, found.of(Fault("ambiguous-grain", says, GRAIN_HELP))) for node in means)
+                yield from ((node, found.of(Fault(Code.AMBIGUOUS_GRAIN, says, GRAIN_HELP))) for node in means)
 
 
 def _edges(facts: Facts) -> Iterator[tuple[Expression, int]]:

@@ -1,6 +1,7 @@
 """Checks on how a source's keys meet the decisions'."""
 
 from pitjoin.checks.evidence import Evidence, Found, Inspection, evidence, sampling
+from pitjoin.findings import Code
 from pitjoin.planning.facts import ALWAYS, NEVER, select_from
 from pitjoin.planning.measures import Measures
 from pitjoin.rules.faults import Fault
@@ -19,7 +20,7 @@ def unfit_float_keys(inspection: Inspection) -> Found:
     for name, (node, term) in inspection.plan.unfit_keys.items():
         if found := inspection.decisions(f"{identifier(name)} IS NOT NULL", [name], {term.expression.text: name}):
             says = _unfit(term.expression.text, found)
-            yield node, found.of(Fault("key-type-mismatch", says, _FLOAT_HELP))
+            yield node, found.of(Fault(Code.KEY_TYPE_MISMATCH, says, _FLOAT_HELP))
     for measures in inspection.plan.measures:
         node, table = measures.facts.node, measures.facts.table
         for key in node.keys:
@@ -32,7 +33,7 @@ def unfit_float_keys(inspection: Inspection) -> Found:
                     )
                     says = _unfit(f"{table.name}.{expression.text}", found)
                     yield from (
-                        (n, found.of(Fault("key-type-mismatch", says, _FLOAT_HELP))) for n in measures.facts.nodes
+                        (n, found.of(Fault(Code.KEY_TYPE_MISMATCH, says, _FLOAT_HELP))) for n in measures.facts.nodes
                     )
 
 
@@ -42,14 +43,14 @@ def _unfit(key: str, found: Evidence) -> str:
 
 def no_key_matches(inspection: Inspection) -> Found:
     for measures in inspection.plan.measures:
-        if not (measures.lookup.keys and inspection.ledger.rows) or inspection.found_any(measures.of.values()):
+        if not (measures.lookup.keys and inspection.spine.rows) or inspection.found_any(measures.of.values()):
             continue
         if not inspection.reaching(measures, inspection.todays_rows(measures).query({}), ALWAYS, NEVER):
             keys = ", ".join(f"`{key.source.expression.text}`" for key in measures.facts.node.keys)
             says = f"finds no row of `{measures.facts.table.name}` with any decision's {keys}"
             help = "look for a difference in letter case, spaces or leading zeros, or for the wrong column"
             yield from (
-                (node, Fault("no-key-matches", says, help, severity="warning")) for node in measures.facts.nodes
+                (node, Fault(Code.NO_KEY_MATCHES, says, help, severity="warning")) for node in measures.facts.nodes
             )
 
 
@@ -69,7 +70,9 @@ def todays_state(inspection: Inspection) -> Found:
                 f"one row for each key, dated after the decision on {found}"
             )
             help = "if rows are updated in place, read a log of the changes; if they are not, set overwritten=False"
-            yield from ((n, found.of(Fault("history-lost", says, help, (table.name,)))) for n in measures.facts.nodes)
+            yield from (
+                (n, found.of(Fault(Code.HISTORY_LOST, says, help, (table.name,)))) for n in measures.facts.nodes
+            )
 
 
 def _one_row_each(inspection: Inspection, measures: Measures) -> bool:

@@ -1,11 +1,12 @@
 """Checks on what a run computed."""
 
 from pitjoin.checks.evidence import Evidence, Found, Inspection
+from pitjoin.findings import Code
 from pitjoin.planning.binding import column
 from pitjoin.planning.facts import NEVER, select_from
 from pitjoin.planning.plan import LABEL, LABEL_TICK
 from pitjoin.planning.templates import all_of
-from pitjoin.rules.english import filtering
+from pitjoin.rules.descriptions import filtering
 from pitjoin.rules.faults import Fault
 from pitjoin.rules.nodes import Node
 from pitjoin.specs.durations import duration
@@ -14,7 +15,7 @@ from pitjoin.specs.quoting import identifier
 
 
 def ambiguous_tie(inspection: Inspection) -> Found:
-    names = set(inspection.ledger.names)
+    names = set(inspection.spine.names)
     for measures in inspection.plan.measures:
         table = measures.facts.table
         keys = {
@@ -29,19 +30,19 @@ def ambiguous_tie(inspection: Inspection) -> Found:
                 found := inspection.decisions(identifier(measure.tied), [measure.tied], keys)
             ):
                 says = f"meets rows of `{table.name}` with the same key and time but different values, on {found}"
-                yield node, found.of(Fault("ambiguous-tie", says, help, (table.name,)))
-        name = measures.contested.name if measures.contested else None
+                yield node, found.of(Fault(Code.AMBIGUOUS_TIE, says, help, (table.name,)))
+        name = measures.tied_versions.name if measures.tied_versions else None
         if name and (found := inspection.decisions(f"{identifier(name)} > 0", [name], keys)):
             says = f"meets versions of one record of `{table.name}` that arrived together and differ, on {found}"
             help = f"give `{table.name}` a `tie_break` that puts them in order"
-            yield from ((node, found.of(Fault("ambiguous-tie", says, help, (table.name,)))) for node in measures.of)
+            yield from ((node, found.of(Fault(Code.AMBIGUOUS_TIE, says, help, (table.name,)))) for node in measures.of)
 
 
 def no_row_matches(inspection: Inspection) -> Found:
     """A misspelt value in `where` or `per` gives a column of zeros, which looks like a result."""
     for measures in inspection.plan.measures:
         table, asking = measures.facts.table, [node for node in measures.of if node.where or node.bucket]
-        if not (asking and inspection.ledger.rows and inspection.sizes[table]):
+        if not (asking and inspection.spine.rows and inspection.sizes[table]):
             continue
         today = inspection.todays_rows(measures)
         filtered: dict[str, list[Node]] = {}
@@ -54,17 +55,17 @@ def no_row_matches(inspection: Inspection) -> Found:
             if not inspection.runner.gather(f"SELECT 1 FROM ({rows}) WHERE try({condition}) LIMIT 1", table.relation):
                 says = f"finds no row of `{table.name}`{filtering(nodes[0])}"
                 help = "look for a difference in spelling, letter case or spaces"
-                yield from ((node, Fault("no-row-matches", says, help, severity="warning")) for node in nodes)
+                yield from ((node, Fault(Code.NO_ROW_MATCHES, says, help, severity="warning")) for node in nodes)
 
 
 def undated_labels(inspection: Inspection) -> Found:
     means = [node for node in inspection.plan.rows.nodes if node.kind == "TargetMean"]
-    if means and LABEL_TICK in inspection.ledger.names and inspection.plan.binding.resolved.label_has_clock:
+    if means and LABEL_TICK in inspection.spine.names and inspection.plan.binding.resolved.label_has_clock:
         condition = f"{LABEL} IS NOT NULL AND {identifier(LABEL_TICK)} = {NEVER}"
         if found := inspection.decisions(condition, [LABEL, LABEL_TICK]):
             says = f"averages earlier labels, but on {found} the label has a value and no time at which it was known"
             help = "give the label `known_after`: leaving those rows out would tell the model which outcome they had"
-            yield from ((node, found.of(Fault("missing-lag", says, help))) for node in means)
+            yield from ((node, found.of(Fault(Code.MISSING_LAG, says, help))) for node in means)
 
 
 def overdue_labels(inspection: Inspection) -> Found:
@@ -85,4 +86,4 @@ def overdue_labels(inspection: Inspection) -> Found:
                 f"and has a value with no time on {Evidence(undated)}, so a missing label would give its value away"
             )
             help = "lengthen `known_after` to cover them, or make the label from the time at which the outcome happens"
-            yield from ((node, Fault("missing-lag", says, help, count=overdue)) for node in means)
+            yield from ((node, Fault(Code.MISSING_LAG, says, help, count=overdue)) for node in means)

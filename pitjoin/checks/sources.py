@@ -6,6 +6,7 @@ from math import ceil
 
 from pitjoin.checks.evidence import Arrivals, Evidence, Found, Inspection, evidence, sampling
 from pitjoin.engines.protocol import LAST_DECISION
+from pitjoin.findings import Code
 from pitjoin.planning.binding import column
 from pitjoin.planning.facts import dated, select_from
 from pitjoin.planning.plan import LABEL
@@ -34,12 +35,12 @@ def missing_times(inspection: Inspection) -> Found:
                 help = f"give those rows a real time, as in greatest({time.text}, '1900-01-01')"
                 yield (
                     inspection.declaration(table),
-                    Fault("invalid-expression", f"has -infinity in `{time.text}`", help),
+                    Fault(Code.INVALID_EXPRESSION, f"has -infinity in `{time.text}`", help),
                 )
             if any(missing for missing, _ in answers) and (found := _timeless(inspection, table, time)):
                 says = f"has no `{time.text}` on {found}, which no decision will see"
                 help = "fill it in, or give a fallback, as in coalesce(a, b)"
-                yield inspection.declaration(table), found.of(Fault("null-time", says, help, severity="warning"))
+                yield inspection.declaration(table), found.of(Fault(Code.NULL_TIME, says, help, severity="warning"))
 
 
 def _timeless(inspection: Inspection, table: TimedSource, time: Expression) -> Evidence:
@@ -69,14 +70,14 @@ def ends_early(inspection: Inspection) -> Found:
         for needed, what, help in (*_last_outcome(inspection, table), (last_decision, "the last decision", _CUT_SHORT)):
             if (gap := needed - max(times)) > max(usual, ticks.span(max(DAY, binding.resolved.horizon))):
                 says = f"ends {spell(gap // ticks.span(DAY) * DAY)} before {what}"
-                yield inspection.declaration(table), Fault("source-ends-early", says, help, severity="warning")
+                yield inspection.declaration(table), Fault(Code.SOURCE_ENDS_EARLY, says, help, severity="warning")
                 break
 
 
 def _last_outcome(inspection: Inspection, table: TimedSource) -> Iterator[tuple[int, str, str]]:
     binding = inspection.plan.binding
     label = binding.resolved.label
-    if label and label.source is table and label.window and LABEL in inspection.ledger.names:
+    if label and label.source is table and label.window and LABEL in inspection.spine.names:
         last = _last(inspection, f"{LAST_DECISION} WHERE {LABEL} IS NOT NULL", "t", LABEL)
         if last is not None:
             help = "outcomes that the data does not reach count as none: set `observed_until` to where it really ends"
@@ -84,7 +85,7 @@ def _last_outcome(inspection: Inspection, table: TimedSource) -> Iterator[tuple[
 
 
 def _last(inspection: Inspection, query: str, *columns: str) -> int | None:
-    return max((tick for (tick,) in inspection.ledger.gather(query, columns) if tick is not None), default=None)
+    return max((tick for (tick,) in inspection.spine.gather(query, columns) if tick is not None), default=None)
 
 
 def unmentioned_times(inspection: Inspection) -> Found:
@@ -109,7 +110,7 @@ def unmentioned_times(inspection: Inspection) -> Found:
                     f"give Written(at={name!r}) to any column that is written then; "
                     f"if the row stops being true then, declare valid_to={name!r}; or else list it in `with_row`"
                 )
-                yield inspection.declaration(table), Fault("unmentioned-time", says, help, severity="warning")
+                yield inspection.declaration(table), Fault(Code.UNMENTIONED_TIME, says, help, severity="warning")
 
 
 def late_arrivals(inspection: Inspection) -> Found:
@@ -128,7 +129,7 @@ def late_arrivals(inspection: Inspection) -> Found:
                 "each row still waits for its own arrival; for a lag that the horizon can rely on, declare "
                 f'lag="{rounded(max(arrivals.p99, declared))}" (99% of rows) or lag="{rounded(arrivals.worst)}" (all)'
             )
-            yield inspection.declaration(table), Fault("late-arrivals", says, help, severity="warning")
+            yield inspection.declaration(table), Fault(Code.LATE_ARRIVALS, says, help, severity="warning")
 
 
 def _arrivals(

@@ -9,7 +9,7 @@ from pathlib import Path
 from traceback import walk_tb
 from typing import TYPE_CHECKING
 
-from pitjoin.findings import UNUSABLE, Finding, PitjoinError, nearest
+from pitjoin.findings import Code, Finding, PitjoinError, nearest
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
@@ -45,17 +45,19 @@ def as_findings(error: BaseException) -> list[Finding]:
         case ValidationError():
             findings = [_invalid(error.title, details) for details in _distinct(error.errors())]
         case SyntaxError() if error.filename and Path(error.filename).is_file():
-            findings = [Finding(UNUSABLE, f"SyntaxError: {error.msg}", "", file=error.filename, line=error.lineno)]
+            findings = [
+                Finding(Code.UNUSABLE_INPUT, f"SyntaxError: {error.msg}", "", file=error.filename, line=error.lineno)
+            ]
         case SystemExit():
             advice = 'put what should run only as a script under `if __name__ == "__main__":`'
-            findings = [Finding(UNUSABLE, "the file exits while it is being loaded", advice)]
+            findings = [Finding(Code.UNUSABLE_INPUT, "the file exits while it is being loaded", advice)]
         case AttributeError(name=str(name)) if error.obj is sys.modules["pitjoin"]:
-            findings = [Finding(UNUSABLE, f"pitjoin has no `{name}`", nearest(name, dir(error.obj)))]
+            findings = [Finding(Code.UNUSABLE_INPUT, f"pitjoin has no `{name}`", nearest(name, dir(error.obj)))]
         case OSError() if error.strerror and error.filename:
-            findings = [Finding(UNUSABLE, f"{error.filename}: {error.strerror}", "")]
+            findings = [Finding(Code.UNUSABLE_INPUT, f"{error.filename}: {error.strerror}", "")]
         case _:
             advice = "" if file else "set PITJOIN_TRACEBACK=1 to see where this came from"
-            findings = [Finding(UNUSABLE, f"{type(error).__name__}: {error}".removesuffix(": "), advice)]
+            findings = [Finding(Code.UNUSABLE_INPUT, f"{type(error).__name__}: {error}".removesuffix(": "), advice)]
     return [finding if finding.file else replace(finding, file=file, line=line) for finding in findings]
 
 
@@ -89,23 +91,27 @@ def _distinct(errors: list["ErrorDetails"]) -> list["ErrorDetails"]:
 def _invalid(model: str, details: "ErrorDetails") -> Finding:
     field = _field(details)
     if details["type"] == "missing":
-        return Finding(UNUSABLE, f"{model} needs `{field}`", "")
+        return Finding(Code.UNUSABLE_INPUT, f"{model} needs `{field}`", "")
     if details["type"] == "extra_forbidden":
         known = getattr(getattr(sys.modules["pitjoin"], model, None), "model_fields", ())
         return Finding(
-            UNUSABLE, f"{model} has no field `{field}`", nearest(field, known) if known and "." not in field else ""
+            Code.UNUSABLE_INPUT,
+            f"{model} has no field `{field}`",
+            nearest(field, known) if known and "." not in field else "",
         )
     if details["type"] in ("union_tag_not_found", "union_tag_invalid", "model_attributes_type"):
         kinds = (
             "a `Label` or an `Outcome`" if field == "label" else "a feature, such as a `Column`, `Latest` or `Window`"
         )
         return Finding(
-            UNUSABLE,
+            Code.UNUSABLE_INPUT,
             f"{model} `{field}` must be {kinds}",
             "in JSON, its `kind` says which" * (details["type"] != "model_attributes_type"),
         )
     if details["type"] == "model_type":
         kind = details["ctx"]["class_name"]
-        return Finding(UNUSABLE, f"{model} `{field}` must be a `{kind}`", f"pass the result of pj.{kind}(...)")
+        return Finding(
+            Code.UNUSABLE_INPUT, f"{model} `{field}` must be a `{kind}`", f"pass the result of pj.{kind}(...)"
+        )
     message = details["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    return Finding(UNUSABLE, f"{model} `{field}`: {message}" if field else f"{model}: {message}", "")
+    return Finding(Code.UNUSABLE_INPUT, f"{model} `{field}`: {message}" if field else f"{model}: {message}", "")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NoReturn, TextIO
 
 import typer
 
-from pitjoin.findings import UNUSABLE, Finding
+from pitjoin.findings import Code, Finding
 
 if TYPE_CHECKING:
     from pitjoin.reports.report import Report
@@ -60,7 +60,7 @@ def refuse(findings: Sequence[Finding], as_json: bool) -> int:
 
 
 def _status(findings: Sequence[Finding]) -> int:
-    return 2 if any(finding.code == UNUSABLE for finding in findings) else 1
+    return 2 if any(finding.code == Code.UNUSABLE_INPUT for finding in findings) else 1
 
 
 def _write(text: str, stream: TextIO) -> None:

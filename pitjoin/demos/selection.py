@@ -9,7 +9,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 import pitjoin as pj
-from pitjoin.audits.scores import forward_score
+from pitjoin.audits.evaluation.scores import forward_score
 from pitjoin.demos.story import SEED, Figures, Story, spread_over
 
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from pitjoin.audits.comparison import Comparison
+from pitjoin.audits.leakage.comparison import Comparison
 from pitjoin.findings import Finding
 from pitjoin.reports.blocks import Block, Findings, Grid, Paragraph
 from pitjoin.reports.report import Report

@@ -7,7 +7,7 @@ from os.path import lexists
 from pathlib import Path
 
 import pitjoin as pj
-from pitjoin.storage.writing import replacing
+from pitjoin.storage.output.writing import replacing
 
 
 def lay_out(files: Mapping[str, bytes]) -> Path:

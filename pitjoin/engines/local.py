@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Literal
 import pyarrow as pa
 
 from pitjoin.engines.columns import Columns
-from pitjoin.engines.protocol import LEDGER, Progress, Rows
+from pitjoin.engines.protocol import SPINE, Progress, Rows
 from pitjoin.engines.shelf import Shelf
-from pitjoin.engines.sizes import LEDGER_SHARE, chunk_rows
+from pitjoin.engines.sizes import SPINE_SHARE, chunk_rows
 from pitjoin.engines.streams import facts_in_view, stream
 from pitjoin.planning.queries import lookup_query
-from pitjoin.planning.steps import History, Lookup, Program, Projection, Step
+from pitjoin.planning.steps import Lookup, Program, Projection, Publish, Step, Subprogram, View
 from pitjoin.planning.templates import aliased, fill
 from pitjoin.specs.quoting import identifier
-from pitjoin.storage.database import Database
-from pitjoin.storage.threads import Behind
+from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.runtime.threads import Behind
 
 if TYPE_CHECKING:
     from pitjoin.engines.sweep import Sweeper
@@ -35,27 +35,39 @@ class LocalRunner:
         self.database, self.engine, self.progress = database, engine, progress
         self.used: set[str] = set()
         """The engines that ran a lookup."""
+        self._created: dict[str, str] = {}
 
     def define(self, relation: str, query: str) -> None:
         self.database.run(f"CREATE OR REPLACE TABLE {identifier(relation)} AS {query}")
 
-    def run(self, program: Program) -> "LocalLedger":
-        ledger = LocalLedger(self, program)
+    def create(self, view: View) -> None:
+        name, kind = identifier(view.name), "TABLE" if view.materialized else "VIEW"
+        if known := self._created.get(view.name):
+            self.database.run(f"DROP {known} {name}")
+        self._created.pop(view.name, None)
+        self.database.run(f"CREATE TEMP {kind} {name} AS {view.sql}")
+        self._created[view.name] = kind
+
+    def run(self, program: Program) -> "LocalSpine":
+        spine = LocalSpine(self, program)
         for number, step in enumerate(program.steps, 1):
             self.progress(f"step {number} of {len(program.steps)}")
-            ledger.apply(step)
-        return ledger
+            spine.apply(step)
+        return spine
 
     def gather(self, query: str, relation: str, together: Sequence[str] = ()) -> Rows:
         return self.database.rows(query)
 
 
-class LocalLedger:
+class LocalSpine:
     def __init__(self, runner: LocalRunner, program: Program) -> None:
         self.runner, self.database = runner, runner.database
+        self.subprograms: dict[str, LocalSpine] = {}
+        for step in program.prelude:
+            self.apply(step)
         limit = self.database.memory_limit
         batches = stream(self.database, program.decisions, chunk_rows(program, limit))
-        shelf = Shelf(self.database, int(limit * LEDGER_SHARE))
+        shelf = Shelf(self.database, int(limit * SPINE_SHARE))
         with Behind(self.database.threads) as behind:
             if self._will_sweep(program):
                 behind.start(partial(import_module, "pitjoin.engines.sweep"))
@@ -70,10 +82,15 @@ class LocalLedger:
         return self._columns.names
 
     def apply(self, step: Step) -> None:
-        if isinstance(step, History):
-            self.runner.run(step.program).publish(step.name)
+        if isinstance(step, Subprogram):
+            self.subprograms[step.name] = self.runner.run(step.program)
+            self.subprograms[step.name].publish(step.name, self.subprograms[step.name].names)
+        elif isinstance(step, View):
+            self.runner.create(step)
+        elif isinstance(step, Publish):
+            self.publish(step.name, step.columns)
         elif isinstance(step, Projection):
-            self._add(f"SELECT {aliased(step.columns)} FROM {LEDGER}", step.reads)
+            self._add(f"SELECT {aliased(step.columns)} FROM {SPINE}", step.reads)
         else:
             engine = self._engine(step)
             self.runner.used.add(engine)
@@ -85,17 +102,17 @@ class LocalLedger:
     def parts(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         return self._columns.chunks(columns)
 
-    def publish(self, relation: str) -> None:
-        """Makes the whole ledger a table of DuckDB's."""
+    def publish(self, relation: str, columns: Sequence[str]) -> None:
+        """Makes these columns a table of DuckDB's."""
         table = identifier(relation)
-        for number, _ in enumerate(self._each_chunk(self.names)):
+        for number, _ in enumerate(self._each_chunk(columns)):
             into = f"INSERT INTO {table}" if number else f"CREATE OR REPLACE TABLE {table} AS"
-            self.database.run(f"{into} FROM {LEDGER}")
+            self.database.run(f"{into} FROM {SPINE}")
 
     def _each_chunk(self, columns: Sequence[str]) -> Iterator[None]:
-        """Makes each chunk in turn the relation `ledger`."""
+        """Makes each chunk in turn the relation `spine`."""
         for chunk in self.parts(list(dict.fromkeys(columns))):
-            self.database.register(LEDGER, chunk)
+            self.database.register(SPINE, chunk)
             yield
 
     def _add(self, query: str, reads: Sequence[str]) -> None:
@@ -106,9 +123,9 @@ class LocalLedger:
         columns = aliased({name: identifier(name) for name in reads}, "row_number() OVER () AS row")
 
         def joined() -> pa.Table:
-            ((earliest, latest),) = self.database.rows(f"SELECT min(t), max(t) FROM {LEDGER}")
+            ((earliest, latest),) = self.database.rows(f"SELECT min(t), max(t) FROM {SPINE}")
             facts = facts_in_view(lookup, earliest or 0, latest or 0)
-            query = lookup_query(lookup, f"(SELECT {columns} FROM {LEDGER})", facts, ties=True)
+            query = lookup_query(lookup, f"(SELECT {columns} FROM {SPINE})", facts, ties=True)
             return self.database.arrow(f"{query}\nORDER BY row").drop_columns("row")
 
         self._columns.add_chunks(joined() for _ in self._each_chunk(reads))

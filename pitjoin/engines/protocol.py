@@ -1,6 +1,6 @@
 """What builds and checks need of whatever runs a program, on one machine or many."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import pyarrow as pa
@@ -9,12 +9,12 @@ from pitjoin.planning.steps import Program, Step
 
 Progress = Callable[[str], None]
 Rows = list[tuple[Any, ...]]
-LEDGER = "ledger"
-LAST_DECISION = f"SELECT max(t) FROM {LEDGER}"
+SPINE = "spine"
+LAST_DECISION = f"SELECT max(t) FROM {SPINE}"
 """Every build gathers this, so an engine may ask it ahead of time."""
 
 
-class Ledger(Protocol):
+class Spine(Protocol):
     """One row for each decision, and the columns computed so far."""
 
     @property
@@ -23,11 +23,15 @@ class Ledger(Protocol):
     @property
     def names(self) -> Sequence[str]: ...
 
+    @property
+    def subprograms(self) -> Mapping[str, "Spine"]:
+        """The finished spine of each `Subprogram` among the steps, by its name."""
+
     def apply(self, step: Step) -> None:
         """Adds the step's columns."""
 
     def gather(self, query: str, columns: Sequence[str]) -> Rows:
-        """Runs a query over `columns` of each piece of the relation `ledger`, and joins the answers end to end."""
+        """Runs a query over `columns` of each piece of the relation `spine`, and joins the answers end to end."""
 
     def parts(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         """These columns, in order, in one piece or more."""
@@ -37,7 +41,7 @@ class Runner(Protocol):
     def define(self, relation: str, query: str) -> None:
         """Names the rows of a query over the sources."""
 
-    def run(self, program: Program) -> Ledger: ...
+    def run(self, program: Program) -> Spine: ...
 
     def gather(self, query: str, relation: str, together: Sequence[str] = ()) -> Rows:
         """Runs a query over each piece of one relation, and joins the answers end to end.

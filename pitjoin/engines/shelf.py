@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from pitjoin.storage.database import Database
+from pitjoin.storage.runtime.database import Database
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from pitjoin.planning.steps import Lookup, Measure, Program, Projection
 
-LEDGER_SHARE = 0.2
+SPINE_SHARE = 0.2
 SWEEP_SHARE = 0.4
 MOST_CHUNK_ROWS = 2**20
 
@@ -14,7 +14,7 @@ def width(measure: Measure) -> int:
 
 
 def chunk_rows(program: Program, memory_limit: int) -> int:
-    """How many rows of the ledger are worked on, and written, at once."""
+    """How many rows of the spine are worked on, and written, at once."""
     measured = sum(width(measure) for step in program.steps if isinstance(step, Lookup) for measure in step.measures)
     projected = sum(8 * len(step.columns) for step in program.steps if isinstance(step, Projection))
     row = 64 + max(measured + projected, 8 * len(program.outputs))

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from pitjoin.planning.queries import in_view
 from pitjoin.planning.steps import Lookup
-from pitjoin.storage.database import Database
+from pitjoin.storage.runtime.database import Database
 
 BUNDLE_BYTES = 2**24
 

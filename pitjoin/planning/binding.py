@@ -1,23 +1,16 @@
 """Turns a node's expressions into typed SQL."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
-import duckdb
-
-from pitjoin.planning.templates import aliased
+from pitjoin.findings import Code
+from pitjoin.planning.scalars import Describe, Render, Scalars, TypeCheckError
 from pitjoin.planning.ticks import Ticks
 from pitjoin.planning.types import Typed, key_type
-from pitjoin.rules.faults import Fault
 from pitjoin.rules.nodes import DECISION_TIME, Key, Node, Term
 from pitjoin.rules.resolution import SCHEDULE, Resolved
 from pitjoin.rules.timing import TimedSource
-from pitjoin.specs.expressions import ONLY, ORDER, Expression
+from pitjoin.specs.expressions import Expression
 from pitjoin.specs.quoting import identifier
-
-Render = Callable[[str], str]
-Describe = Callable[[str], Mapping[str, str]]
-CONVERT = "convert one of them in the expression, as in CAST(x AS DOUBLE)"
-_LOCAL = "say whose calendar is meant: timezone('Europe/Paris', x) turns the zoned time x into a local one"
 
 
 def column(name: str) -> str:
@@ -26,13 +19,8 @@ def column(name: str) -> str:
 
 
 def feature(name: str) -> str:
-    """The ledger column of a feature."""
+    """The spine column of a feature."""
     return name if name == DECISION_TIME else f"feature.{name}"
-
-
-class MisfitError(Exception):
-    def __init__(self, says: str, help: str, code: str = "invalid-expression") -> None:
-        self.fault = Fault(code, says, help)
 
 
 class Binding:
@@ -46,12 +34,11 @@ class Binding:
         describe: Describe,
     ) -> None:
         """`untyped` holds the keys, in lower case, that came from text and only look like numbers."""
-        self.resolved, self.columns, self._untyped, self._describe = resolved, dict(columns), untyped, describe
+        self.resolved, self.columns, self._untyped, self.scalars = resolved, dict(columns), untyped, Scalars(describe)
         self.types: dict[str, str] = {}
         """The type of each feature, and of `decision_time`."""
         self.position = "row_number() OVER () - 1"
         """A row's place in the table `source`. An engine that reads tables in pieces has its own."""
-        self._bound: dict[str, str] = {}
         self.ticks = Ticks(nanoseconds=False, zoned=False)
 
     def together(self, table: TimedSource, parts: Iterable[Expression]) -> tuple[str, ...]:
@@ -60,10 +47,10 @@ class Binding:
         return tuple(part.sql(lambda name: Typed(identifier(name), types[name]).without_nan().sql) for part in parts)
 
     def raw(self, table: TimedSource, expression: Expression, render: Render = column) -> Typed:
-        return self._typed(expression, self.columns[table], render)
+        return self.scalars.typed(expression, self.columns[table], render, table.spec.timezone)
 
     def value(self, table: TimedSource, expression: Expression, render: Render = column) -> Typed:
-        """An expression as it is stored in the ledger."""
+        """An expression as it is stored in the spine."""
         value = self.raw(table, expression, render).portable().in_zone(table.spec.timezone)
         return value if expression.column else value.without_nan()
 
@@ -85,7 +72,7 @@ class Binding:
             f"to `{key.decision.expression.text}` ({ours.type})"
         )
         help = 'give both one type, in the data or in the key, as in by={"id": "CAST(id AS VARCHAR)"}'
-        raise MisfitError(says, help, "key-type-mismatch")
+        raise TypeCheckError(says, help, Code.KEY_TYPE_MISMATCH)
 
     def measured(self, node: Node, render: Render = column) -> Typed | None:
         """What a lookup's aggregate is taken of."""
@@ -96,11 +83,16 @@ class Binding:
             return value if node.kind == "Latest" else value.in_seconds()
         if not (value := value.as_number()).is_number:
             says = f"takes the {node.aggregate.name} of `{node.value.text}`, which is {value.type}, not a number"
-            raise MisfitError(says, "convert it in `value`, as in CAST(x AS DOUBLE)")
+            raise TypeCheckError(says, "convert it in `value`, as in CAST(x AS DOUBLE)")
         return value
 
     def derived(self, node: Node) -> Typed:
-        value = self._typed(node.expression, self.types, lambda name: identifier(feature(name))).portable()
+        value = self.scalars.typed(
+            node.expression,
+            self.types,
+            lambda name: identifier(feature(name)),
+            self.resolved.spec.decisions.source.timezone,
+        ).portable()
         finite = Typed(f"CASE WHEN isfinite({value.sql}) THEN {value.sql} END", value.type)
         return finite if value.family == "float" else value
 
@@ -128,8 +120,8 @@ class Binding:
             return value
         value = value.in_seconds()
         if (constant := value.constant(default)) is None:
-            raise MisfitError(f"is {value.type}, but its default is {default!r}", "give a default of the same kind")
-        type = self._bind(f"coalesce(x, {constant})", {"x": value.type}, repr(default))
+            raise TypeCheckError(f"is {value.type}, but its default is {default!r}", "give a default of the same kind")
+        type = self.scalars.type_of(f"coalesce(x, {constant})", {"x": value.type}, repr(default))
         return Typed(f"coalesce({value.sql}, {constant})", type)
 
     def _was_text(self, table: TimedSource, term: Term) -> bool:
@@ -141,28 +133,3 @@ class Binding:
         if table.relation == SCHEDULE:
             table = self.resolved.timed(self.resolved.spec.decisions.source)
         return bool(expression and expression.column and expression.column.lower() in self._untyped.get(table, ()))
-
-    def _typed(self, expression: Expression, types: Mapping[str, str], render: Render) -> Typed:
-        if expression.column:
-            return Typed(render(expression.column), types[expression.column])
-        gaps = {ONLY: "BOOLEAN", ORDER: "BIGINT", **{name: types[name] for name in expression.columns}}
-        aliases = {name: f"c{index}" for index, name in enumerate(gaps)}
-
-        def widened(spell: Render) -> str:
-            return expression.sql(lambda name: Typed(spell(name), gaps[name]).roomy().sql)
-
-        constants = dict(zip(aliases.values(), gaps.values(), strict=True))
-        return Typed(widened(render), self._bind(widened(aliases.__getitem__), constants, expression.text))
-
-    def _bind(self, sql: str, types: Mapping[str, str], text: str) -> str:
-        query = f"SELECT {sql} AS x FROM (SELECT {aliased({name: f'NULL::{type}' for name, type in types.items()})})"
-        if query not in self._bound:
-            try:
-                self._bound[query] = self._describe(query)["x"]
-            except duckdb.Error as error:
-                why = str(error).splitlines()[0].split("Error: ", 1)[-1]
-                if "without an explicit time zone" in why:
-                    says = f"mixes a zoned time with a date or a naive time, in `{text}`"
-                    raise MisfitError(says, _LOCAL, "mixed-time-zones") from None
-                raise MisfitError(f"cannot compute `{text}`: {why}", CONVERT) from None
-        return self._bound[query]

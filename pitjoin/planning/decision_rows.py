@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
 
-from pitjoin.planning.binding import Binding, Render, column
+from pitjoin.planning.binding import Binding, column
 from pitjoin.planning.facts import ALWAYS, NEVER, dated, loaded
 from pitjoin.planning.readings import Reading
+from pitjoin.planning.scalars import Render
 from pitjoin.planning.templates import aliased, all_of, chained, combined, fill
 from pitjoin.planning.types import Typed
 from pitjoin.rules.nodes import Node

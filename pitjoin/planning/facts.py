@@ -6,7 +6,7 @@ from functools import cached_property
 
 from pitjoin.planning.binding import Binding, column
 from pitjoin.planning.readings import Reading
-from pitjoin.planning.steps import Stamps
+from pitjoin.planning.steps import PushdownBounds
 from pitjoin.planning.templates import aliased, all_of, chained, combined, fill
 from pitjoin.planning.ticks import DAY, stands_for_a_day
 from pitjoin.planning.types import Typed
@@ -83,12 +83,12 @@ class Facts:
 
     @property
     def delay(self) -> int | None:
-        """The wait from `event` to `opens`, where that is all there is to a fact's interval."""
-        irregular = self.table.arrival or self.closes or self.node.event != self.table.event or self.reading.future
+        """The wait from `event` to `visible_from`, where that is all there is to a fact's interval."""
+        irregular = self.table.arrival or self.expires or self.node.event != self.table.event or self.reading.future
         return None if irregular else self.wait() if self.node.event else 0
 
     @property
-    def closes(self) -> bool:
+    def expires(self) -> bool:
         return bool(self.table.record or self.clocks or self.ends or self.node.is_label)
 
     @property
@@ -106,7 +106,7 @@ class Facts:
         tie = {"tie": self.binding.value(self.table, self.table.tie, self.stood).sql} if self.table.tie else {}
         return {"arrival": '"arrival"', **tie} if self.table.arrival else tie
 
-    def stamps(self, windows: Sequence[int | None]) -> Stamps | None:
+    def stamps(self, windows: Sequence[int | None]) -> PushdownBounds | None:
         """None unless the event time is simply a column. A zone and a whole day can each move its tick by a day."""
         node, source = self.node, self.table.spec
         if not (node.event and node.event.column and self.reading.windows):
@@ -114,9 +114,9 @@ class Facts:
         moved = source.timezone or stands_for_a_day(self.binding.raw(self.table, node.event), source)
         second, slack = self.ticks.span(timedelta(seconds=1)), self.ticks.span(3 * DAY) if moved else 0
         if node.is_label:
-            return Stamps(second, slack, self.ticks.span(node.window or ZERO) + slack)
+            return PushdownBounds(second, slack, self.ticks.span(node.window or ZERO) + slack)
         before = None if None in windows else max(window or 0 for window in windows) + slack
-        return Stamps(second, before, None if self.reading.future else slack)
+        return PushdownBounds(second, before, None if self.reading.future else slack)
 
     def holds(self, condition: Expression) -> str:
         return self.binding.raw(self.table, condition, self.stood).cast("BOOLEAN").sql
@@ -133,15 +133,26 @@ class Facts:
         steps = self.rows()
         if self.clocks:
             steps["states"] = self._states(list(steps)[-1])
-        opens, closes = self.interval()
+        visible_from, visible_until = self.interval()
         event = f"coalesce({self.event}, {ALWAYS})" if not self.reading.windows else self.event
         sound = [f"{name} IS NOT NULL" for name in (*self.keys, "event")]
         live = f"{self.holds(self.table.deleted)} IS NOT TRUE" if self.table.deleted else None
         facts = fill(
             "facts",
-            columns=aliased({**self.keys, "event": event, "opens": opens, "closes": closes, **self.order, **values}),
+            columns=aliased(
+                {
+                    **self.keys,
+                    "event": event,
+                    "visible_from": visible_from,
+                    "visible_until": visible_until,
+                    **self.order,
+                    **values,
+                }
+            ),
             rows=list(steps)[-1],
-            conditions=all_of([*sound, "opens < closes" if self.delay is None else None, live, *conditions]),
+            conditions=all_of(
+                [*sound, "visible_from < visible_until" if self.delay is None else None, live, *conditions]
+            ),
         )
         # Reading the source again is quicker than holding all of its rows.
         hints = {"timed": "timed AS NOT MATERIALIZED"} if self.table.record else {}
@@ -215,23 +226,23 @@ class Facts:
         )
 
     def interval(self) -> tuple[str, str]:
-        opens = ["since" if self.clocks else "there"]
-        closes = ["until"] * bool(self.clocks) + ["replaced"] * bool(self.table.record) + ["gone"] * self.ends
+        visible_from = ["since" if self.clocks else "there"]
+        visible_until = ["until"] * bool(self.clocks) + ["replaced"] * bool(self.table.record) + ["gone"] * self.ends
         if not self.reading.future:
             if self.reading.today:
-                opens.append(self._later(self.table.event))
+                visible_from.append(self._later(self.table.event))
             if self.node.event != self.table.event:
-                opens.append(f"later({self.event}, {self.wait()})")
-        interval = combined("greatest", opens, ALWAYS), combined("least", closes, NEVER)
+                visible_from.append(f"later({self.event}, {self.wait()})")
+        interval = combined("greatest", visible_from, ALWAYS), combined("least", visible_until, NEVER)
         return self._looking_ahead(*interval) if self.node.is_label else interval
 
-    def _looking_ahead(self, opens: str, closes: str) -> tuple[str, str]:
+    def _looking_ahead(self, visible_from: str, visible_until: str) -> tuple[str, str]:
         """An outcome sees the rows of [t, t + window), as they stand when it matures."""
         window, matures = self.ticks.span(self.node.window or ZERO), self.ticks.span(maturity(self.node))
         after = f"later({self.event}, {int(not self.table.spec.inclusive)})"
         return (
-            f"greatest(earlier({after}, {window}), earlier({opens}, {matures}))",
-            f"least({after}, earlier({closes}, {matures}))",
+            f"greatest(earlier({after}, {window}), earlier({visible_from}, {matures}))",
+            f"least({after}, earlier({visible_until}, {matures}))",
         )
 
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from pitjoin.planning.binding import column, feature
 from pitjoin.planning.facts import Facts
-from pitjoin.planning.steps import Lookup, Measure
+from pitjoin.planning.steps import Bounds, Lookup, Measure
 from pitjoin.planning.templates import all_of
 from pitjoin.planning.types import Typed
 from pitjoin.rules.nodes import Node
@@ -23,24 +23,24 @@ class Measures:
         conditions = [facts.conditions(node) for node in facts.nodes]
         self._common = [condition for condition in conditions[0] if all(condition in other for other in conditions)]
         self.finishing: dict[str, str] = {}
-        """The ledger columns that are not simply a measure, with the SQL that makes them from one."""
+        """The spine columns that are not simply a measure, with the SQL that makes them from one."""
         self.of = {node: self._measure(node) for node in facts.nodes}
-        self.contested = self._contested(name) if facts.table.record else None
+        self.tied_versions = self._contested(name) if facts.table.record else None
         """Counts the visible versions that neither arrival nor `tie_break` could put in order."""
-        stamps = facts.stamps([measure.window for measure in self.of.values()])
+        stamps = facts.stamps([measure.bounds.reach for measure in self.of.values()])
         stamp = {"stamp": facts.node.event.sql(column)} if stamps and facts.node.event else {}
         self.lookup = Lookup(
             name=name,
             source=facts.table.relation,
             facts=facts.query({name: sql for sql, name in self._values.items()} | stamp, self._common),
             keys=keys,
-            measures=(*self.of.values(), *filter(None, [self.contested])),
+            measures=(*self.of.values(), *filter(None, [self.tied_versions])),
             order=("event", *facts.order),
             delay=facts.delay,
             record=facts.binding.together(facts.table, facts.table.record),
-            closes=facts.closes,
-            lasts=self._lasts(),
-            stamps=stamps,
+            expires=facts.expires,
+            max_lifetime=self._lasts(),
+            pushdown_bounds=stamps,
         )
 
     def _measure(self, node: Node) -> Measure:
@@ -53,7 +53,7 @@ class Measures:
             aggregate=aggregate,
             value=value,
             type="BIGINT" if aggregate.takes == "time" else binding.result(node),
-            window=ticks.span(node.window or timedelta()) if windowed else None,
+            bounds=Bounds(ticks.span(node.window or timedelta()) if windowed else None),
             half_life=ticks.span(node.half_life) if node.half_life else None,
         )
         result = raw = Typed(identifier(measure.name), measure.type)
@@ -102,9 +102,11 @@ class Measures:
         return facts.ticks.span(max(window or timedelta() for window in windows)) + 1
 
     def _contested(self, lookup: str) -> Measure:
-        windows = [measure.window for measure in self.of.values()]
+        windows = [measure.bounds.reach for measure in self.of.values()]
         longest = None if None in windows else max(window or 0 for window in windows)
-        return Measure(f"contested.{lookup}", COUNT, self._value("true", ["contested"]), "BIGINT", longest)
+        return Measure(
+            f"tied_versions.{lookup}", COUNT, self._value("true", ["tied_versions"]), "BIGINT", Bounds(longest)
+        )
 
     def _value(self, sql: str, conditions: list[str] | None = None) -> str:
         sql = f"CASE WHEN {all_of(conditions)} THEN {sql} END" if conditions else sql

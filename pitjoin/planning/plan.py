@@ -8,7 +8,7 @@ from pitjoin.planning.decision_rows import DecisionRows, Request
 from pitjoin.planning.facts import ALWAYS, NEVER, Facts, maturity, shared_by
 from pitjoin.planning.measures import COUNT, Measures
 from pitjoin.planning.readings import AS_OF, HINDSIGHT, Reading
-from pitjoin.planning.steps import History, Lookup, Measure, Program, Projection, Step
+from pitjoin.planning.steps import Bounds, Lookup, Measure, Program, Projection, Step, Subprogram
 from pitjoin.planning.templates import aliased, all_of, combined, fill
 from pitjoin.planning.types import Typed
 from pitjoin.rules.nodes import DECISION_TIME, LABEL_KNOWN_AT, Node, Term
@@ -44,7 +44,7 @@ class Plan:
         """For each `TargetMean`, the lookup of the labels with its own key."""
         self._fields = {"row": '"row"', "t": '"t"', DECISION_TIME: self._decision_time()}
         self.unfit_keys: dict[str, tuple[Node, Term]] = {}
-        """Ledger columns that hold each float key which cannot stand for an integer."""
+        """Spine columns that hold each float key which cannot stand for an integer."""
         self._keys: dict[str, str] = {}
         self._steps: list[Step] = []
         for layer in resolved.layers:
@@ -56,7 +56,7 @@ class Plan:
             self._fields |= {name: identifier(name) for name in ("there", "replaced")}
             self._fields["label_until"] = "label_until" if self.rows.label_has_states else NEVER
         self.written = {} if self.history else self._outputs(in_order)
-        """The node behind each column of the result, and its ledger column."""
+        """The node behind each column of the result, and its spine column."""
         label = resolved.spec.label
         self.program = Program(
             source=self.rows.relation,
@@ -64,9 +64,9 @@ class Plan:
             steps=tuple(self._steps),
             outputs=tuple((name, column) for name, (_, column) in self.written.items()),
             record=self.rows.record,
-            required=LABEL
+            required=(LABEL,)
             if label and label.drop_unknown and resolved.label in self.nodes and not request.scoring
-            else None,
+            else (),
         )
 
     def _decision_time(self) -> str:
@@ -78,7 +78,7 @@ class Plan:
         derived = {}
         for node in layer:
             if node.kind in ("Column", "keep"):
-                self._fields[ledger_column(node)] = self.rows.field(node).sql
+                self._fields[spine_column(node)] = self.rows.field(node).sql
             elif node.kind == "Derived":
                 derived[feature(node.name)] = self.binding.defaulted(node, self.binding.derived(node)).sql
             elif node.kind in ("Latest", "Window", "Outcome"):
@@ -97,7 +97,7 @@ class Plan:
             self._steps.append(Projection(tuple(columns.items()), tuple(dict.fromkeys(("t", *reads)))))
 
     def _key(self, node: Node, term: Term, type: str) -> str:
-        """The ledger column that holds the decisions' side of a key."""
+        """The spine column that holds the decisions' side of a key."""
         value = self.binding.term(node.row, term, self.rows.stood(node))
         if (sql := value.as_key(type)) not in self._keys:
             name = self._keys[sql] = f"key.{len(self._keys)}"
@@ -154,18 +154,26 @@ class Plan:
         features = [resolved.by_name[k.source.expression.columns[0]] for k in node.keys if k.source.is_feature]
         history = Plan([*features, *filter(None, [resolved.label])], self.binding, self.reading, Request(), node)
         relation = f"history_{len(self._steps)}_{len(self.nodes)}"
-        self._steps.append(History(relation, history.program))
+        self._steps.append(Subprogram(relation, history.program))
         window = ticks.span(node.window) if node.window is not None and self.reading.windows else None
-        closes = history.rows.versioned or history.rows.label_has_states
-        lasts = None if window is None or self.reading.future else window + 1
+        visible_until = history.rows.versioned or history.rows.label_has_states
+        max_lifetime = None if window is None or self.reading.future else window + 1
         totals = []
         for scope, theirs, ours in (("own", history.history_keys, self._keys_of(node)), ("all", [], ())):
             measures = tuple(
-                Measure(f"{scope}.{aggregate.name}.{node.name}", aggregate, "value_0", type, window)
+                Measure(f"{scope}.{aggregate.name}.{node.name}", aggregate, "value_0", type, Bounds(window))
                 for aggregate, type in ((COUNT, "BIGINT"), (AGGREGATES["sum"], "DOUBLE"))
             )
             facts = self._label_facts(node, relation, theirs)
-            lookup = Lookup(f"lookup_{len(self._steps)}", relation, facts, ours, measures, closes=closes, lasts=lasts)
+            lookup = Lookup(
+                f"lookup_{len(self._steps)}",
+                relation,
+                facts,
+                ours,
+                measures,
+                expires=visible_until,
+                max_lifetime=max_lifetime,
+            )
             self._steps.append(lookup)
             self.label_lookups.setdefault(node, lookup)
             totals += [measure.name for measure in measures]
@@ -178,21 +186,26 @@ class Plan:
 
     def _label_facts(self, node: Node, history: str, keys: Sequence[str]) -> str:
         wait = self.binding.ticks.span(node.lag if self.reading.lags else ZERO) + (not self.reading.own_instant)
-        opens = f"greatest(later(greatest({identifier(LABEL_TICK)}, t), {wait}), there)"
+        visible_from = f"greatest(later(greatest({identifier(LABEL_TICK)}, t), {wait}), there)"
         if self.reading.today:
-            opens = ALWAYS if self.reading.future else f"later(t, {wait})"
+            visible_from = ALWAYS if self.reading.future else f"later(t, {wait})"
         columns = {f"key_{index}": identifier(key) for index, key in enumerate(keys)}
         conditions = [*(f"{key} IS NOT NULL" for key in columns), f"replaced = {NEVER}" if self.reading.today else None]
-        closes = f"least(replaced, later(label_until, {wait}))"
-        columns |= {"event": "t", "opens": opens, "closes": closes, "value_0": "CAST(label AS DOUBLE)"}
+        visible_until = f"least(replaced, later(label_until, {wait}))"
+        columns |= {
+            "event": "t",
+            "visible_from": visible_from,
+            "visible_until": visible_until,
+            "value_0": "CAST(label AS DOUBLE)",
+        }
         return fill("label_facts", columns=aliased(columns), history=identifier(history), conditions=all_of(conditions))
 
     def _outputs(self, nodes: Sequence[Node]) -> dict[str, tuple[Node, str]]:
         resolved = self.binding.resolved
-        written = {node.name: (node, ledger_column(node)) for node in nodes if node.kind == "keep"}
+        written = {node.name: (node, spine_column(node)) for node in nodes if node.kind == "keep"}
         written[DECISION_TIME] = resolved.decisions[0], DECISION_TIME
         shown = (node for node in nodes if node.is_label or (node.feature and not node.feature.hidden))
-        written |= {node.name: (node, ledger_column(node)) for node in shown}
+        written |= {node.name: (node, spine_column(node)) for node in shown}
         for name, (node, source) in list(written.items()):
             value = Typed(identifier(source), self.binding.types[name] if node.feature else self.binding.result(node))
             if value.in_seconds() != value:
@@ -205,5 +218,5 @@ class Plan:
         return written
 
 
-def ledger_column(node: Node) -> str:
+def spine_column(node: Node) -> str:
     return LABEL if node.is_label else f"keep.{node.name}" if node.kind == "keep" else feature(node.name)

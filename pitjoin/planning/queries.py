@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from pitjoin.planning.steps import ALWAYS, NEVER, Lookup, Measure, Stamps
+from pitjoin.planning.steps import ALWAYS, NEVER, Lookup, Measure, PushdownBounds
 from pitjoin.planning.templates import aliased, all_of, fill, indented, substitute
 from pitjoin.planning.types import Typed
 from pitjoin.specs.quoting import identifier, literal
@@ -17,15 +17,15 @@ def lookup_query(lookup: Lookup, decisions: str, facts: str, *, ties: bool) -> s
     matches = [f"decisions.{identifier(key)} = facts.key_{index}" for index, key in enumerate(lookup.keys)]
     if lookup.is_as_of_join:
         return _as_of_join(lookup, decisions, facts, matches, ties)
-    windows = [measure.window for measure in lookup.measures]
+    windows = [measure.bounds.reach for measure in lookup.measures]
     longest = None if None in windows else max(window or 0 for window in windows)
-    if not lookup.closes and all(m.window is None and m.aggregate.kernel in _RUNNING for m in lookup.measures):
+    if not lookup.expires and all(m.bounds.reach is None and m.aggregate.kernel in _RUNNING for m in lookup.measures):
         return _running(lookup, decisions, facts, ties)
-    if lasts := lookup.lasts:
+    if max_lifetime := lookup.max_lifetime:
         # Matching on the period as well keeps a busy key's facts from meeting all of its decisions.
-        facts = f"(SELECT *, opens // {lasts} + unnest([0, 1]) AS period FROM {facts})"
-        matches.append(f"decisions.t // {lasts} = facts.period")
-    visible = ["facts.opens <= decisions.t", "decisions.t < facts.closes" if lookup.closes else None]
+        facts = f"(SELECT *, visible_from // {max_lifetime} + unnest([0, 1]) AS period FROM {facts})"
+        matches.append(f"decisions.t // {max_lifetime} = facts.period")
+    visible = ["facts.visible_from <= decisions.t", "decisions.t < facts.visible_until" if lookup.expires else None]
     newest = {
         _newest(measure): f"max(event) FILTER ({_counts(measure, longest)}) OVER (PARTITION BY row)"
         for measure in lookup.measures
@@ -45,20 +45,20 @@ def lookup_query(lookup: Lookup, decisions: str, facts: str, *, ties: bool) -> s
 
 def in_view(lookup: Lookup, earliest: int, latest: int) -> str:
     """A filter that keeps every fact that matters to decisions in this span."""
-    terms = [f"closes > {earliest}"] if lookup.delay is None and lookup.closes else []
-    if lookup.stamps:
-        return all_of([*terms, *_stamped_between(lookup.stamps, earliest, latest)])
+    terms = [f"visible_until > {earliest}"] if lookup.delay is None and lookup.expires else []
+    if lookup.pushdown_bounds:
+        return all_of([*terms, *_stamped_between(lookup.pushdown_bounds, earliest, latest)])
     if lookup.delay is None:
-        terms.append(f"opens <= {latest}")
+        terms.append(f"visible_from <= {latest}")
     else:
         terms.append(f"event <= {max(min(latest - lookup.delay, NEVER), ALWAYS)}")
-    windows = [measure.window for measure in lookup.measures if measure.window is not None]
+    windows = [measure.bounds.reach for measure in lookup.measures if measure.bounds.reach is not None]
     if len(windows) == len(lookup.measures):
         terms.append(f"event >= {max(earliest - max(windows), ALWAYS)}")
     return all_of(terms)
 
 
-def _stamped_between(stamps: Stamps, earliest: int, latest: int) -> list[str]:
+def _stamped_between(stamps: PushdownBounds, earliest: int, latest: int) -> list[str]:
     """Filters on `stamp` that keep every fact that decisions in this span can see. Text takes the column's own type."""
     low = None if stamps.before is None else (earliest - stamps.before) // stamps.second
     high = None if stamps.after is None else (latest + stamps.after) // stamps.second + 1
@@ -70,13 +70,13 @@ def _stamped_between(stamps: Stamps, earliest: int, latest: int) -> list[str]:
 
 
 def _as_of_join(lookup: Lookup, decisions: str, facts: str, matches: list[str], ties: bool) -> str:
-    moment = ", ".join([*(f"key_{index}" for index in range(len(lookup.keys))), "event", "opens"])
+    moment = ", ".join([*(f"key_{index}" for index in range(len(lookup.keys))), "event", "visible_from"])
     measures, values = {}, {}
     for measure in lookup.measures:
         for name, sql in _columns(measure, "true", lookup, ties).items():
             measures[name], value = sql, f"facts.{identifier(name)}"
-            fresh = f"CASE WHEN facts.event >= earlier(decisions.t, {measure.window}) THEN {value} END"
-            values[name] = value if measure.window is None else fresh
+            fresh = f"CASE WHEN facts.event >= earlier(decisions.t, {measure.bounds.reach}) THEN {value} END"
+            values[name] = value if measure.bounds.reach is None else fresh
     return fill(
         "latest",
         values=aliased(values, "decisions.row"),
@@ -84,7 +84,7 @@ def _as_of_join(lookup: Lookup, decisions: str, facts: str, matches: list[str], 
         moment=moment,
         decisions=decisions,
         facts=facts,
-        conditions=all_of([*matches, "decisions.t >= facts.opens"]),
+        conditions=all_of([*matches, "decisions.t >= facts.visible_from"]),
     )
 
 
@@ -123,12 +123,15 @@ def _counts(measure: Measure, longest: int | None) -> str:
     """A condition: this fact counts toward the measure."""
     present = "event" if measure.value is None or measure.aggregate.name == "latest" else measure.value
     return all_of(
-        [f"{present} IS NOT NULL", None if measure.window == longest else f"event >= earlier(t, {measure.window})"]
+        [
+            f"{present} IS NOT NULL",
+            None if measure.bounds.reach == longest else f"event >= earlier(t, {measure.bounds.reach})",
+        ]
     )
 
 
 def _newest(measure: Measure) -> str:
-    return f"newest_{measure.value}_{measure.window}"
+    return f"newest_{measure.value}_{measure.bounds.reach}"
 
 
 def _columns(measure: Measure, counts: str, lookup: Lookup, ties: bool, over: str = "") -> dict[str, str]:

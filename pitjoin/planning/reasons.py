@@ -48,7 +48,7 @@ def reasons_query(facts: Facts, node: Node, t: int, shown: tuple[str, ...]) -> s
 
 
 def _reasons(facts: Facts, node: Node, same_key: str, deleted: str) -> list[tuple[str, str]]:
-    table, (opens, closes) = facts.table, facts.interval()
+    table, (visible_from, visible_until) = facts.table, facts.interval()
     replaced = "replaced < never()" if node.is_label else "replaced <= t"
     value = facts.binding.measured(node, facts.stood)
     unwritten = [f"{facts.clock_of[name]} > t" for name in columns_of(node.value) if name in facts.clock_of]
@@ -57,9 +57,9 @@ def _reasons(facts: Facts, node: Node, same_key: str, deleted: str) -> list[tupl
         ("there > t", "not yet known"),
         (table.record and f"{replaced} AND NOT coalesce(record_deleted, false)", "corrected"),
         (table.record and f"{replaced} OR {deleted}", "deleted"),
-        (node.is_label and f"NOT ({opens} <= t AND t < {closes})", "outside the window"),
-        (f"{opens} > t OR ({same_key}) IS NOT TRUE OR {facts.event} IS NULL", "not yet known"),
-        (f"{closes} <= t", "ended"),
+        (node.is_label and f"NOT ({visible_from} <= t AND t < {visible_until})", "outside the window"),
+        (f"{visible_from} > t OR ({same_key}) IS NOT TRUE OR {facts.event} IS NULL", "not yet known"),
+        (f"{visible_until} <= t", "ended"),
         (node.window and not node.is_label and f"{facts.event} < t - {facts.ticks.span(node.window)}", "too old"),
         (f"({all_of(facts.conditions(node))}) IS NOT TRUE", "filtered"),
         (value and skips_null and unwritten and f"{value.sql} IS NULL AND ({' OR '.join(unwritten)})", "not yet known"),

@@ -1,10 +1,10 @@
 """A compiled spec: the steps that an engine runs.
 
 Times are *ticks*: BIGINT micro- or nanoseconds since 1970, in one unit for the whole program. Steps add columns to the
-*ledger*, which has one row for each decision, in order, and starts with `row` (its position) and `t` (its tick).
+*spine*, which has one row for each decision, in order, and starts with `row` (its position) and `t` (its tick).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pitjoin.specs.aggregates import Aggregate
 
@@ -15,27 +15,54 @@ ALWAYS = -NEVER
 
 
 @dataclass(frozen=True)
+class Bounds:
+    """Which of its visible facts a decision takes, by event time. Every bound that is set must hold.
+
+    `start` and `end` name spine columns of ticks, never NULL. They mostly rise with the decision's tick, but a short
+    month or a clock change can make a later decision's edge earlier.
+    """
+
+    reach: int | None = None
+    """`event >= t - reach`. Beside `start`, it removes no fact that `start` keeps, and only tells how far to read."""
+    start: str | None = None
+    """`event >= start`."""
+    end: str | None = None
+    """`event < end`. Decay counts from here, if it is set, and otherwise from `t`."""
+    rows: int | None = None
+    """Of the facts that the edges and the measure's `where` leave, the newest this many, NULL values included."""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The spine columns that it reads."""
+        return tuple(name for name in (self.start, self.end) if name)
+
+
+@dataclass(frozen=True)
 class Measure:
-    """An aggregate of the facts that are visible at `t` and have `event >= t - window`."""
+    """An aggregate of the facts that are visible to a decision, meet `where`, and lie within `bounds`."""
 
     name: str
-    """The ledger column that it fills."""
+    """The spine column that it fills."""
     aggregate: Aggregate
     value: str | None
     """A column of the facts, in which NaN is already NULL; None to count rows."""
     type: str
     """The DuckDB type of the result."""
-    window: int | None = None
+    bounds: Bounds = field(default_factory=Bounds)
     half_life: int | None = None
+    where: str | None = None
+    """A BOOLEAN column of the facts. A fact in which it is false or NULL does not exist for this measure."""
+    weight: str | None = None
+    """A numeric column of the facts, by whose sum a `top` aggregate ranks values."""
 
     @property
     def tied(self) -> str:
-        """A ledger column that an ordered measure may add: true where the order of equal facts decided its value."""
+        """A spine column that a measure may add: true where the order of equal facts decided its value."""
         return f"tied.{self.name}"
 
 
 @dataclass(frozen=True)
-class Stamps:
+class PushdownBounds:
     """Bounds the facts' column `stamp`, which is the source's own column behind `event`.
 
     DuckDB skips row groups by a filter on that column, and not by one on its ticks.
@@ -50,40 +77,57 @@ class Stamps:
 
 @dataclass(frozen=True)
 class Lookup:
-    """Measures of one set of facts. A fact is visible to the decisions with its key and `opens <= t < closes`."""
+    """Measures of one set of facts. A decision sees the facts with its key and `visible_from <= t < visible_until`."""
 
     name: str
     source: str
     """The relation that `facts` reads. It can do so piece by piece, if the versions of a record stay together."""
     facts: str
-    """A query with the columns `key_0`..., `event`, `opens`, `closes`, the rest of `order`, and the measures' values.
+    """A query for `key_0`..., `event`, `visible_from`, `visible_until`, the rest of `order`, and the measures' columns.
 
-    No key or tick is NULL, and `opens < closes`. Any tick may be as far out as ALWAYS or NEVER.
+    No key or tick is NULL, and `visible_from < visible_until`. Any tick may be as far out as ALWAYS or NEVER.
     """
     keys: tuple[str, ...]
-    """The ledger columns that match `key_0`..., in the same types. A NULL matches nothing; no keys match everything."""
+    """The spine columns that match `key_0`..., in the same types. A NULL matches nothing; no keys match everything."""
     measures: tuple[Measure, ...]
     order: tuple[str, ...] = ("event",)
     """Oldest to newest, NULLs first: `event`, then `arrival` (a tick) and `tie` (any type) if the source has them."""
     delay: int | None = None
-    """Set where every fact opens at `event + delay` and never closes, so that an engine need not read those columns."""
+    """Set where every fact is visible from `event + delay` for ever, so that an engine need not read its interval."""
+    expires: bool = True
+    """False where `visible_until` is NEVER on every fact."""
     record: tuple[str, ...] = ()
     """SQL over `source` that tells its records apart, if it has versions."""
-    closes: bool = True
-    """False where `closes` is NEVER on every fact."""
-    lasts: int | None = None
-    """Where it is known: no fact counts toward any measure for longer than this after it opens."""
-    stamps: Stamps | None = None
+    max_lifetime: int | None = None
+    """Where it is known: no fact counts toward any measure for longer than this after it becomes visible."""
+    pushdown_bounds: PushdownBounds | None = None
+    at: str = "t"
+    """The spine column that is this lookup's `t`, never NULL. An outcome, say, is looked up when it is due."""
+    static: bool = False
+    """Whether every fact is visible to every decision with its key, and no measure has an edge: a plain join."""
+    ticks_per_day: int = 86_400 * 10**6
+
+    @property
+    def reach(self) -> int | None:
+        """How far before `t` the oldest fact that any measure takes can be; None for any distance."""
+        reaches = [measure.bounds.reach for measure in self.measures]
+        return None if None in reaches else max(reach for reach in reaches if reach is not None)
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The spine columns that it needs."""
+        edges = (name for measure in self.measures for name in measure.bounds.columns)
+        return tuple(dict.fromkeys((self.at, *self.keys, *edges)))
 
     @property
     def is_as_of_join(self) -> bool:
-        """Where facts open in the order of their events and never close, the newest is the last to have opened."""
+        """Where facts appear in the order of their events and stay, the newest is the last to have appeared."""
         return self.delay is not None and all(measure.aggregate.name == "latest" for measure in self.measures)
 
 
 @dataclass(frozen=True)
 class Projection:
-    """Ledger columns computed from earlier ones."""
+    """Spine columns computed from earlier ones."""
 
     columns: tuple[tuple[str, str], ...]
     """Name and SQL."""
@@ -91,14 +135,51 @@ class Projection:
 
 
 @dataclass(frozen=True)
-class History:
-    """The finished ledger of another program, as a relation for later lookups to read."""
+class Input:
+    """A relation that a `View` reads, and how an engine that works in pieces may cut it."""
+
+    relation: str
+    together: tuple[str, ...] = ()
+    """SQL over the relation. Rows that agree on it are in one piece, with those of the other inputs that agree too."""
+    whole: bool = False
+    """Whether each piece needs all of its rows. Such a relation is small, and may repeat rows."""
+
+
+@dataclass(frozen=True)
+class View:
+    """A named query over sources and earlier relations. Its rows are those that it gives on each piece of them."""
+
+    name: str
+    query: str
+    inputs: tuple[Input, ...]
+    materialized: bool = False
+    """Whether it is worth computing once, where it is read more often."""
+    order: tuple[str, ...] = ()
+    """Columns that put its rows in order and number them, if it is to be a decision table."""
+
+    @property
+    def sql(self) -> str:
+        return f"{self.query}\nORDER BY {', '.join(self.order)}" if self.order else self.query
+
+
+@dataclass(frozen=True)
+class Subprogram:
+    """The finished spine of another program, as a relation for later steps to read."""
 
     name: str
     program: "Program"
 
 
-Step = Lookup | Projection | History
+@dataclass(frozen=True)
+class Publish:
+    """Some columns of the spine so far, as a relation for later steps to read."""
+
+    name: str
+    columns: tuple[str, ...]
+
+
+Relation = View | Subprogram
+Step = Lookup | Projection | Publish | Relation
 
 
 @dataclass(frozen=True)
@@ -106,11 +187,16 @@ class Program:
     source: str
     """The relation that `decisions` reads."""
     decisions: str
-    """The query that starts the ledger. `row` rises, but skips the rows that are not decisions."""
+    """The query that starts the spine. `row` rises, but skips the rows that are not decisions.
+
+    In a `Subprogram`, `row` only spreads the work: it may repeat, and the order of rows does not matter.
+    """
     steps: tuple[Step, ...]
     outputs: tuple[tuple[str, str], ...] = ()
-    """Each column of the result, and the ledger column that it is."""
+    """Each column of the result, and the spine column that it is."""
     record: tuple[str, ...] = ()
     """SQL over `source` that tells its records apart, if it has versions."""
-    required: str | None = None
-    """A ledger column; rows where it is NULL are left out of the result."""
+    required: tuple[str, ...] = ()
+    """Spine columns; rows where any is NULL are left out of the result."""
+    prelude: tuple[Relation, ...] = ()
+    """The relations that are made first, in order. Subprograms can read them too."""

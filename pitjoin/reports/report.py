@@ -41,7 +41,7 @@ class Report(ABC):
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
         """One page that needs no other file and runs no script. With `path`, it is also written there."""
         from pitjoin.reports.page import as_html
-        from pitjoin.storage.writing import replacing
+        from pitjoin.storage.output.writing import replacing
 
         page = as_html(self.title, self.ok, self.blocks(), whole=True)
         if path is not None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from io import StringIO
 
-from pitjoin.findings import Finding
+from pitjoin.findings import Code, Finding
 from pitjoin.reports.blocks import Block, Findings, Grid, Heading, Paragraph
 from pitjoin.reports.values import is_figure, located, printable, shown
 
@@ -30,7 +30,7 @@ def _paragraphs(findings: Iterable[Finding]) -> Iterator[str]:
     """One missing lag rejects every feature that reads its source, so those findings share a paragraph."""
     groups: dict[object, list[Finding]] = {}
     for index, finding in enumerate(findings):
-        shares = finding.code == "missing-lag" and finding.line and not finding.samples
+        shares = finding.code == Code.MISSING_LAG and finding.line and not finding.samples
         groups.setdefault((finding.file, finding.help) if shares else index, []).append(finding)
     for first, *others in groups.values():
         also = [f"  also, at line {other.line}: {other.message}" for other in others]

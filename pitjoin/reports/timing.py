@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from pitjoin.reports.blocks import Block, Grid, Span, Timeline
-from pitjoin.rules.english import when_written
+from pitjoin.rules.descriptions import when_written
 from pitjoin.rules.nodes import Node
 from pitjoin.rules.resolution import Resolved
 

@@ -5,14 +5,21 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, Literal
 
-from pitjoin.findings import Finding
+from pitjoin.findings import Code, Finding
 from pitjoin.rules.nodes import Node
 from pitjoin.rules.resolution import Resolved
 from pitjoin.specs.durations import ZERO
 
 LEAKS = frozenset(
-    {"lag-exceeds-horizon", "missing-lag", "after-outcome", "label-as-feature", "never-known", "decided-on-future"}
-    | {"history-lost", "empty-window", "ambiguous-grain"}
+    {
+        Code.LAG_EXCEEDS_HORIZON,
+        Code.MISSING_LAG,
+        Code.AFTER_OUTCOME,
+        Code.LABEL_AS_FEATURE,
+        Code.NEVER_KNOWN,
+        Code.DECIDED_ON_FUTURE,
+    }
+    | {Code.HISTORY_LOST, Code.EMPTY_WINDOW, Code.AMBIGUOUS_GRAIN}
 )
 """Errors that leave a spec computable, so that `compare`, `audit` and `explain` can show what they cost."""
 _LONGEST_PATH = 12
@@ -20,7 +27,7 @@ _LONGEST_PATH = 12
 
 @dataclass(frozen=True)
 class Fault:
-    code: str
+    code: Code
     says: str
     """The message, less its subject."""
     help: str

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pitjoin.findings import nearest
+from pitjoin.findings import Code, nearest
 from pitjoin.rules.faults import Fault
 from pitjoin.rules.nodes import DECISION_TIME, LABEL_KNOWN_AT, Node
 from pitjoin.rules.resolution import SCHEDULE, Resolved
@@ -35,7 +35,7 @@ def unsafe_expression(resolved: Resolved) -> Found:
         for expression in [node.value] if node.kind == "Derived" else [e for _, e in expressions(node)]:
             if expression and expression.unsafe:
                 help = "an expression sees one row at a time; use a Window to aggregate and a Latest to look up"
-                yield node, Fault("unsafe-expression", f"has an expression with {expression.unsafe}", help)
+                yield node, Fault(Code.UNSAFE_EXPRESSION, f"has an expression with {expression.unsafe}", help)
 
 
 def unknown_column(resolved: Resolved) -> Found:
@@ -64,7 +64,7 @@ def _advice(name: str, expression: Expression, options: list[str]) -> str:
 
 def _unknown(name: str, expression: Expression, what: str, help: str) -> Fault:
     nor = f", nor an expression ({expression.unparsed})" if expression.unparsed else ""
-    return Fault("unknown-column", f"reads `{name:.200}`, which is not {what}{nor}", help)
+    return Fault(Code.UNKNOWN_COLUMN, f"reads `{name:.200}`, which is not {what}{nor}", help)
 
 
 def duplicate_name(resolved: Resolved) -> Found:
@@ -73,13 +73,13 @@ def duplicate_name(resolved: Resolved) -> Found:
         if node.feature or node.is_label or node.kind == "keep":
             if other := taken.get(node.name.lower()):
                 help = "rename one of them; letter case does not tell names apart"
-                yield node, Fault("duplicate-name", f"makes a column `{node.name}`, and so does {other}", help)
+                yield node, Fault(Code.DUPLICATE_NAME, f"makes a column `{node.name}`, and so does {other}", help)
             taken.setdefault(node.name.lower(), node.title + (f" on line {node.place.line}" if node.place.line else ""))
     tables: dict[str, object] = {}
     for node in resolved.declarations:
         if tables.setdefault(node.name.lower(), node.table.spec.identity) != node.table.spec.identity:
             help = "give each table its own name, so that `allowed_sources` can tell them apart"
-            yield node, Fault("duplicate-name", "has the name of another source, over other data", help)
+            yield node, Fault(Code.DUPLICATE_NAME, "has the name of another source, over other data", help)
 
 
 def cycle(resolved: Resolved) -> Found:
@@ -92,7 +92,7 @@ def cycle(resolved: Resolved) -> Found:
             step = next(below for below in resolved.under(step) if below not in ordered)
         names = tuple(below.name for below in (*path, step))
         says = "is built on itself" if step is node else "builds on features that are built on each other"
-        yield node, Fault("cycle", says, "break the loop: one of these must not read the next", names[1:])
+        yield node, Fault(Code.CYCLE, says, "break the loop: one of these must not read the next", names[1:])
 
 
 def source_not_allowed(resolved: Resolved) -> Found:
@@ -107,7 +107,7 @@ def source_not_allowed(resolved: Resolved) -> Found:
                 whose = "its own" if off_own else "the set's"
                 says = f"reads `{table.name}`, which is not in {whose} `allowed_sources`"
                 help = f"remove the feature, or list `{table.name}` if this decision may use it"
-                yield node, Fault("source-not-allowed", says, help, _way_to(table, node, resolved))
+                yield node, Fault(Code.SOURCE_NOT_ALLOWED, says, help, _way_to(table, node, resolved))
 
 
 def _way_to(table: TimedSource, node: Node, resolved: Resolved) -> tuple[str, ...]:
@@ -122,14 +122,14 @@ def incomplete_history(resolved: Resolved) -> Found:
         table = node.table
         if table.record and not table.arrival:
             help = "set `arrival_time` to the column that says when each version was written"
-            yield node, Fault("missing-lag", "has versions, but does not say when each arrived", help)
+            yield node, Fault(Code.MISSING_LAG, "has versions, but does not say when each arrived", help)
         if table.arrival and not table.end_is_dated:
             help = (
                 f"add columns={{{table.spec.valid_to!r}: pj.Written(at=...)}}, with when the end was recorded; "
                 "pj.Written() says that it arrives with the row"
             )
-            yield node, Fault("missing-lag", "has rows that arrive late, so their `valid_to` may too", help)
+            yield node, Fault(Code.MISSING_LAG, "has rows that arrive late, so their `valid_to` may too", help)
         for name in columns_of(*table.record, table.tie) if table.record else ():
             if table.timing(name).after_row:
                 help = "tell versions apart by columns that are known with the row"
-                yield node, Fault("never-known", f"orders its versions by `{name}`, which is written later", help)
+                yield node, Fault(Code.NEVER_KNOWN, f"orders its versions by `{name}`, which is written later", help)

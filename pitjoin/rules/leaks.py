@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
+from pitjoin.findings import Code
 from pitjoin.rules.faults import Fault
 from pitjoin.rules.form import Found
 from pitjoin.rules.nodes import Node, Read
@@ -37,7 +38,7 @@ def lag_exceeds_horizon(resolved: Resolved) -> Found:
         if lag > resolved.horizon:
             says = f"is known {spell(lag)} after its event, but the horizon is {spell(resolved.horizon)}"
             help = f"{READ_EARLIER}; it would take a horizon of {spell(lag)}"
-            yield node, Fault("lag-exceeds-horizon", says, help, path, lag=lag)
+            yield node, Fault(Code.LAG_EXCEEDS_HORIZON, says, help, path, lag=lag)
 
 
 def missing_lag(resolved: Resolved) -> Found:
@@ -46,11 +47,11 @@ def missing_lag(resolved: Resolved) -> Found:
             continue
         if node.event and source.lag is None and node.own_lag is None:
             help = f'set `lag` on `{source.name}`: how long after its event a row can be read ("0s" if at once)'
-            yield node, Fault("missing-lag", f"reads `{source.name}`, which has no availability lag", help)
+            yield node, Fault(Code.MISSING_LAG, f"reads `{source.name}`, which has no availability lag", help)
         timed = node.window is not None or node.half_life or (node.aggregate and node.aggregate.takes == "time")
         if timed and not node.event:
             help = 'give the feature an `event_time` and a `lag`, or read all of the table (window="all")'
-            yield node, Fault("missing-lag", f"needs an event time, and `{source.name}` is static", help)
+            yield node, Fault(Code.MISSING_LAG, f"needs an event time, and `{source.name}` is static", help)
 
 
 def untimed_column(resolved: Resolved) -> Found:
@@ -73,14 +74,14 @@ def untimed_column(resolved: Resolved) -> Found:
                 f"add {read.column!r} to `with_row` if it is there from the start; "
                 f"otherwise give its clock, as in columns={{{read.column!r}: pj.Written(at=...)}}"
             )
-            yield node, Fault("missing-lag", says, help, (str(read),))
+            yield node, Fault(Code.MISSING_LAG, says, help, (str(read),))
 
 
 def untimed_label(resolved: Resolved) -> Found:
     for node in resolved.features:
         if node.kind == "TargetMean" and not resolved.label_has_clock:
             help = "give the label `known_after`, or give the columns that it reads a `Written` clock"
-            yield node, Fault("missing-lag", "averages earlier labels, but nothing says when a label is known", help)
+            yield node, Fault(Code.MISSING_LAG, "averages earlier labels, but nothing says when a label is known", help)
 
 
 def after_outcome(resolved: Resolved) -> Found:
@@ -88,7 +89,7 @@ def after_outcome(resolved: Resolved) -> Found:
         if read.timing.undatable or (read.on_row and read.timing.after_outcome):
             says = f"reads `{read.column}`, which is written because of the outcome"
             help = READ_EARLIER if read.on_row else "give the column's `Written` an `at`, to read it from earlier rows"
-            yield node, Fault("after-outcome", says, help, (str(read),))
+            yield node, Fault(Code.AFTER_OUTCOME, says, help, (str(read),))
 
 
 def label_as_feature(resolved: Resolved) -> Found:
@@ -106,7 +107,7 @@ def label_as_feature(resolved: Resolved) -> Found:
         if read.column.lower() in columns and not implicit and not (stated and settles_later):
             says = f"reads `{read.column}`, which the label `{label.name}` is made from"
             help = "remove it, or state when each of the label's columns is written, with `Written(at=...)`"
-            yield node, Fault("label-as-feature", says, help, (str(read),))
+            yield node, Fault(Code.LABEL_AS_FEATURE, says, help, (str(read),))
 
 
 def history_lost(resolved: Resolved) -> Found:
@@ -114,15 +115,15 @@ def history_lost(resolved: Resolved) -> Found:
     for node in (*resolved.decisions, *resolved.features):
         if node.kind not in ("Derived", "keep", "where") and node.table.overwritten:
             says = f"reads `{node.table.name}`, whose rows are updated in place"
-            yield node, Fault("history-lost", says, help, (node.table.name,))
+            yield node, Fault(Code.HISTORY_LOST, says, help, (node.table.name,))
     for node, read in (*_inputs(resolved), *_averaged(resolved)):
         table = read.source
         if node.kind == "TargetMean" and table is not node.table and table.overwritten:
             says = f"averages outcomes from `{table.name}`, whose rows are updated in place"
-            yield node, Fault("history-lost", says, help, (table.name,))
+            yield node, Fault(Code.HISTORY_LOST, says, help, (table.name,))
         for name in dict.fromkeys((read.column, *columns_of(*table.clock_times([read.column])))):
             if table.timing(name).overwritten:
-                yield node, Fault("history-lost", f"reads `{name}`, which is updated in place", help, (str(read),))
+                yield node, Fault(Code.HISTORY_LOST, f"reads `{name}`, which is updated in place", help, (str(read),))
 
 
 def never_known(resolved: Resolved) -> Found:
@@ -136,7 +137,7 @@ def never_known(resolved: Resolved) -> Found:
         else:
             why = _out_of_reach(node, read)
         if why:
-            code = "decided-on-future" if node.kind in ("time", "where") else "never-known"
+            code = Code.DECIDED_ON_FUTURE if node.kind in ("time", "where") else Code.NEVER_KNOWN
             yield node, Fault(code, f"reads `{read.column}`, which {why}", READ_EARLIER, (str(read),))
 
 
@@ -177,4 +178,4 @@ def empty_window(resolved: Resolved) -> Found:
             wait = max(wait, _label_delay(resolved))
         if node.window is not None and _no_room(node, wait):
             says = f"looks back {spell(node.window)}, but nothing is known until {spell(wait)} after its event"
-            yield node, Fault("empty-window", says, f"look back further than {spell(wait)}")
+            yield node, Fault(Code.EMPTY_WINDOW, says, f"look back further than {spell(wait)}")

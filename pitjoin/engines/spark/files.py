@@ -11,10 +11,10 @@ from pitjoin.engines.spark.tasks import Piece
 from pitjoin.findings import unusable
 from pitjoin.planning.templates import aliased
 from pitjoin.specs.quoting import identifier, literal
-from pitjoin.storage.files import Files, sql_paths
-from pitjoin.storage.partitions import partition_values, scan, typed_list
-from pitjoin.storage.request import Request
-from pitjoin.storage.tables import Table
+from pitjoin.storage.readers.files import Files, sql_paths
+from pitjoin.storage.readers.partitions import partition_values, scan, typed_list
+from pitjoin.storage.readers.request import Request
+from pitjoin.storage.readers.tables import Table
 
 _ROW = "file_row_number"
 

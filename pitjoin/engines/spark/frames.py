@@ -22,8 +22,8 @@ from pitjoin.engines.spark.tasks import ROWS, Piece, Sent, opened, packed, unpac
 from pitjoin.findings import unusable
 from pitjoin.planning.templates import aliased
 from pitjoin.specs.quoting import identifier
-from pitjoin.storage.folders import parts_in
-from pitjoin.storage.manifest import IN_FOLDER
+from pitjoin.storage.output.folders import parts_in
+from pitjoin.storage.output.manifest import IN_FOLDER
 
 _ROW_BYTES = 64
 """A piece of wider rows has fewer."""

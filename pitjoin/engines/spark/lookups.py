@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from pitjoin.engines.local import LocalRunner
-from pitjoin.engines.protocol import LEDGER
+from pitjoin.engines.protocol import SPINE
 from pitjoin.engines.spark.relations import sample_of
 from pitjoin.engines.spark.routes import Routes, interval, key_names
 from pitjoin.engines.spark.tasks import ROWS, Piece, Sent, dealt
@@ -16,7 +16,7 @@ from pitjoin.engines.sweep.arrays import to_arrow, view
 from pitjoin.planning.steps import ALWAYS, NEVER, Lookup, Program, Projection
 from pitjoin.planning.templates import aliased
 from pitjoin.specs.quoting import identifier
-from pitjoin.storage.database import Database
+from pitjoin.storage.runtime.database import Database
 
 _FACTS = "facts"
 
@@ -31,7 +31,7 @@ def ties_of(lookup: Lookup) -> list[str]:
 
 def decisions_query(lookup: Lookup) -> str:
     keys = dict(zip(key_names(lookup), map(identifier, lookup.keys), strict=True))
-    return f"SELECT {aliased(keys, 'row', 't')} FROM {LEDGER}"
+    return f"SELECT {aliased(keys, 'row', 't')} FROM {SPINE}"
 
 
 def facts_query(database: Database, lookup: Lookup, span: tuple[int, int]) -> str:
@@ -77,38 +77,40 @@ def send_facts(lookups: Sequence[Routed], piece: Piece) -> Sent:
             yield each.first + part, _FACTS, rows
 
 
-def measure(lookups: Sequence[Routed], ledger_rows: int, piece: Piece) -> Sent:
-    """`ledger_rows` is how many positions each piece of the ledger covers."""
+def measure(lookups: Sequence[Routed], spine_rows: int, piece: Piece) -> Sent:
+    """`spine_rows` is how many positions each piece of the spine covers."""
     if ROWS in piece.tables:
         lookup = next(each.lookup for each in lookups if piece.number in each.pieces)
         for result in _measured(lookup, piece):
-            for home, rows in dealt(result, view(result["row"]) // ledger_rows):
+            for home, rows in dealt(result, view(result["row"]) // spine_rows):
                 yield home, lookup.name, rows
 
 
 def _measured(lookup: Lookup, piece: Piece) -> Iterator[pa.Table]:
     decisions, facts = (piece.database.register(f"part.{slot}", piece.tables[slot]) for slot in (ROWS, _FACTS))
     query = f"SELECT {aliased(_unsent(lookup), '*')} FROM {facts}"
-    step = replace(lookup, source=f"part.{_FACTS}", facts=query, keys=tuple(key_names(lookup)), record=(), stamps=None)
+    step = replace(
+        lookup, source=f"part.{_FACTS}", facts=query, keys=tuple(key_names(lookup)), record=(), pushdown_bounds=None
+    )
     program = Program(f"part.{ROWS}", f"FROM {decisions}", (step,))
-    ledger = LocalRunner(piece.database, "auto", lambda stage: None).run(program)
+    spine = LocalRunner(piece.database, "auto", lambda stage: None).run(program)
     names = ["row", *filled_by(lookup)]
-    for result in ledger.parts([name for name in names if name in ledger.names]):
+    for result in spine.parts([name for name in names if name in spine.names]):
         untied = to_arrow(np.zeros(len(result), bool))
         yield pa.table({name: result[name] if name in result.column_names else untied for name in names})
 
 
 def assemble(projections: Sequence[Projection], piece: Piece) -> Sent:
-    """One piece of the ledger, with the results that have come for it, and what is computed from those."""
-    ledger, *results = (
+    """One piece of the spine, with the results that have come for it, and what is computed from those."""
+    spine, *results = (
         _in_order(table) for _, table in sorted(piece.tables.items(), key=lambda slot: (slot[0] != ROWS, slot[0]))
     )
     for result in results:
-        ledger = _beside(ledger, result.drop_columns("row"))
+        spine = _beside(spine, result.drop_columns("row"))
     for step in projections:
-        rows = piece.database.register(LEDGER, ledger.select(step.reads))
-        ledger = _beside(ledger, piece.database.arrow(f"SELECT {aliased(step.columns)} FROM {rows}"))
-    yield piece.number, ROWS, ledger
+        rows = piece.database.register(SPINE, spine.select(step.reads))
+        spine = _beside(spine, piece.database.arrow(f"SELECT {aliased(step.columns)} FROM {rows}"))
+    yield piece.number, ROWS, spine
 
 
 def _in_order(table: pa.Table) -> pa.Table:

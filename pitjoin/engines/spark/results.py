@@ -1,11 +1,12 @@
 """The finished table: counted where it lies, and written by the executors as one Parquet file for each piece."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from uuid import uuid4
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 
 from pitjoin.engines.spark.cluster import Cluster
@@ -14,14 +15,14 @@ from pitjoin.engines.spark.relations import Relation, ask
 from pitjoin.engines.spark.tasks import ROWS, Piece, opened, unpacked
 from pitjoin.findings import unusable
 from pitjoin.planning.steps import Program
-from pitjoin.storage.folders import part_name, synced
-from pitjoin.storage.row_groups import write_parquet
+from pitjoin.storage.output.folders import part_name, synced
+from pitjoin.storage.output.row_groups import write_parquet
 
 
 class Result:
-    def __init__(self, cluster: Cluster, ledger: Relation, program: Program, folder: Path | None) -> None:
-        self._cluster, self._ledger, self._finish = cluster, ledger, partial(_finished, program)
-        (tallies,) = ask(cluster, [(ledger, partial(_write, program, folder))])
+    def __init__(self, cluster: Cluster, spine: Relation, program: Program, folder: Path | None) -> None:
+        self._cluster, self._spine, self._finish = cluster, spine, partial(_finished, program)
+        (tallies,) = ask(cluster, [(spine, partial(_write, program, folder))])
         self.schema = tallies[0].schema
         self.rows = sum(tally.rows for tally in tallies.values())
         self.filled = {name: sum(tally.filled[name] for tally in tallies.values()) for name in self.schema.names}
@@ -30,14 +31,14 @@ class Result:
 
     def outlive_the_job(self) -> None:
         """It then stays on the executors until the session ends, or its cache is cleared."""
-        self._cluster.kept = [frame for frame in self._cluster.kept if frame is not self._ledger.frame]
+        self._cluster.kept = [frame for frame in self._cluster.kept if frame is not self._spine.frame]
 
     def to_arrow(self) -> pa.Table:
-        ledger = unpacked(opened(self._cluster.collect([self._ledger.frame]).to_batches()))[ROWS]
-        return self._finish(ledger)
+        spine = unpacked(opened(self._cluster.collect([self._spine.frame]).to_batches()))[ROWS]
+        return self._finish(spine)
 
     def to_spark(self) -> DataFrame:
-        return to_frame(self._ledger.frame, self._finish, self.schema)
+        return to_frame(self._spine.frame, self._finish, self.schema)
 
 
 _SHARED = "write to a folder that every executor has under the same path, or use to_spark().write"
@@ -50,9 +51,10 @@ class _Tally:
     filled: dict[str, int]
 
 
-def _finished(program: Program, ledger: pa.Table) -> pa.Table:
-    table = pa.table({name: ledger[column] for name, column in program.outputs})
-    return table.filter(ledger[program.required].is_valid()) if program.required else table
+def _finished(program: Program, spine: pa.Table) -> pa.Table:
+    table = pa.table({name: spine[column] for name, column in program.outputs})
+    known = [spine[name].is_valid() for name in program.required]
+    return table.filter(reduce(pc.and_, known)) if known else table
 
 
 def _write(program: Program, folder: Path | None, piece: Piece) -> _Tally:

@@ -16,7 +16,7 @@ from pitjoin.engines.sweep.arrays import Array, to_arrow, view
 from pitjoin.engines.sweep.room import Room
 from pitjoin.engines.sweep.stretches import needed, stretches
 from pitjoin.planning.steps import ALWAYS, NEVER, Lookup
-from pitjoin.storage.database import Database
+from pitjoin.storage.runtime.database import Database
 
 
 def key_names(lookup: Lookup) -> list[str]:
@@ -82,18 +82,18 @@ class Routes:
 
 
 def interval(lookup: Lookup) -> dict[str, str]:
-    """A fact's `opens` and `closes`, which are not sent where they go without saying."""
+    """A fact's `visible_from` and `visible_until`, which are not sent where they go without saying."""
     if lookup.delay is None:
-        return {"opens": "opens", "closes": "closes" if lookup.closes else "never()"}
-    return {"opens": f"later(event, {lookup.delay})", "closes": "never()"}
+        return {"visible_from": "visible_from", "visible_until": "visible_until" if lookup.expires else "never()"}
+    return {"visible_from": f"later(event, {lookup.delay})", "visible_until": "never()"}
 
 
 def _seen(lookup: Lookup) -> str:
     """The first and last tick at which a fact counts toward some measure."""
-    opens, closes = interval(lookup).values()
-    windows = [measure.window for measure in lookup.measures if measure.window is not None]
+    visible_from, visible_until = interval(lookup).values()
+    windows = [measure.bounds.reach for measure in lookup.measures if measure.bounds.reach is not None]
     too_old = f"later(event, {max(windows)})" if len(windows) == len(lookup.measures) else NEVER
-    return f"{opens}, least({closes} - 1, {too_old})"
+    return f"{visible_from}, least({visible_until} - 1, {too_old})"
 
 
 def _shelved(table: pa.Table) -> list[Shelved]:

@@ -1,4 +1,4 @@
-"""A program as Spark jobs. Piece n of the ledger holds the decisions from one range of positions, in order."""
+"""A program as Spark jobs. Piece n of the spine holds the decisions from one range of positions, in order."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -9,7 +9,7 @@ from typing import TypeVar
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from pitjoin.engines.protocol import LAST_DECISION, LEDGER, Progress, Rows
+from pitjoin.engines.protocol import LAST_DECISION, SPINE, Progress, Rows
 from pitjoin.engines.sizes import SWEEP_SHARE, chunk_rows
 from pitjoin.engines.spark.cluster import Cluster
 from pitjoin.engines.spark.lookups import (
@@ -26,9 +26,9 @@ from pitjoin.engines.spark.lookups import (
 from pitjoin.engines.spark.relations import POSITION, Question, Relation, ask, joined, rows_of, sample_of, table_of
 from pitjoin.engines.spark.routes import Routes
 from pitjoin.engines.sweep.room import Room
-from pitjoin.planning.steps import History, Lookup, Program, Projection, Step
+from pitjoin.planning.steps import Lookup, Program, Projection, Step, Subprogram
 from pitjoin.specs.quoting import identifier
-from pitjoin.storage.database import Database
+from pitjoin.storage.runtime.database import Database
 
 T = TypeVar("T")
 TO_SCORE = "rows to score"
@@ -72,9 +72,9 @@ class SparkRunner:
         query = f"SELECT * FROM ({query}) POSITIONAL JOIN ({positions})"
         self.relations[relation] = self.relations[TO_SCORE].selected(relation, query)
 
-    def run(self, program: Program) -> "SparkLedger":
-        ledger_rows = min(chunk_rows(program, self.database.memory_limit), self.sizes.rows)
-        return SparkLedger(self, self._finished(program, ledger_rows), ledger_rows, program.steps)
+    def run(self, program: Program) -> "SparkSpine":
+        spine_rows = min(chunk_rows(program, self.database.memory_limit), self.sizes.rows)
+        return SparkSpine(self, self._finished(program, spine_rows), spine_rows, program.steps)
 
     def gather(self, query: str, relation: str, together: Sequence[str] = ()) -> Rows:
         return self.answer(self.relation(relation, together), query)
@@ -111,54 +111,52 @@ class SparkRunner:
             self._grouped[key] = relation.grouped(self.cluster, together, self.sizes.pieces(relation.rows))
         return self._grouped[relation, tuple(together)] if together else relation
 
-    def _finished(self, program: Program, ledger_rows: int) -> Relation:
+    def _finished(self, program: Program, spine_rows: int) -> Relation:
         source = self.relation(program.source, program.record)
-        pieces = -(-source.rows // ledger_rows) or 1
-        ledger = source.selected(LEDGER, program.decisions).dealt(self.cluster, f"row // {ledger_rows}", pieces)
-        in_order = self._assembled(ledger, ledger.frame, []) if program.record else ledger.kept(self.cluster)
-        return self.extended(in_order, ledger_rows, program.steps)
+        pieces = -(-source.rows // spine_rows) or 1
+        spine = source.selected(SPINE, program.decisions).dealt(self.cluster, f"row // {spine_rows}", pieces)
+        in_order = self._assembled(spine, spine.frame, []) if program.record else spine.kept(self.cluster)
+        return self.extended(in_order, spine_rows, program.steps)
 
-    def _assembled(self, ledger: Relation, parcels: DataFrame, projections: Sequence[Projection]) -> Relation:
-        return replace(ledger, frame=self.cluster.mapped(parcels, partial(assemble, projections))).kept(self.cluster)
+    def _assembled(self, spine: Relation, parcels: DataFrame, projections: Sequence[Projection]) -> Relation:
+        return replace(spine, frame=self.cluster.mapped(parcels, partial(assemble, projections))).kept(self.cluster)
 
-    def extended(self, ledger: Relation, ledger_rows: int, steps: Sequence[Step]) -> Relation:
+    def extended(self, spine: Relation, spine_rows: int, steps: Sequence[Step]) -> Relation:
         """Lookups that do not wait for one another share their shuffles."""
         for step in steps:
-            if isinstance(step, History):
-                self.relations[step.name] = self._finished(step.program, ledger_rows).selected(
-                    step.name, f"FROM {LEDGER}"
+            if isinstance(step, Subprogram):
+                self.relations[step.name] = self._finished(step.program, spine_rows).selected(
+                    step.name, f"FROM {SPINE}"
                 )
         for lookups, projections in _waves(steps):
             if lookups or projections:
-                frame = self._with_results(ledger, ledger_rows, lookups) if lookups else ledger.frame
-                ledger = self._assembled(ledger, frame, projections)
-        return ledger
+                frame = self._with_results(spine, spine_rows, lookups) if lookups else spine.frame
+                spine = self._assembled(spine, frame, projections)
+        return spine
 
-    def _with_results(self, ledger: Relation, ledger_rows: int, lookups: Sequence[Lookup]) -> DataFrame:
+    def _with_results(self, spine: Relation, spine_rows: int, lookups: Sequence[Lookup]) -> DataFrame:
         routed: list[Routed] = []
         by_source: dict[Relation, list[Routed]] = {}
-        for lookup, routes in zip(lookups, self._routes(ledger, lookups), strict=True):
+        for lookup, routes in zip(lookups, self._routes(spine, lookups), strict=True):
             routed.append(Routed(lookup, routes, routed[-1].pieces.stop if routed else 0))
             by_source.setdefault(self.relation(lookup.source, lookup.record), []).append(routed[-1])
         facts = [source.mapped(self.cluster, partial(send_facts, own)) for source, own in by_source.items()]
-        decisions = ledger.mapped(self.cluster, partial(send_decisions, routed))
+        decisions = spine.mapped(self.cluster, partial(send_decisions, routed))
         parts = self.cluster.shuffled([decisions, *facts], routed[-1].pieces.stop)
-        results = self.cluster.mapped(parts, partial(measure, routed, ledger_rows))
-        return self.cluster.shuffled([ledger.frame, results], ledger.pieces)
+        results = self.cluster.mapped(parts, partial(measure, routed, spine_rows))
+        return self.cluster.shuffled([spine.frame, results], spine.pieces)
 
-    def _routes(self, ledger: Relation, lookups: Sequence[Lookup]) -> list[Routes]:
+    def _routes(self, spine: Relation, lookups: Sequence[Lookup]) -> list[Routes]:
         """A small lookup is one part. The others are planned on a sample of their keys."""
         sources = {lookup.name: self.relation(lookup.source, lookup.record) for lookup in lookups}
-        large = [lookup for lookup in lookups if sources[lookup.name].rows + 8 * ledger.rows > self.sizes.rows]
+        large = [lookup for lookup in lookups if sources[lookup.name].rows + 8 * spine.rows > self.sizes.rows]
         if not large:
             return [Routes()] * len(lookups)
         self.progress("sampling the keys")
         share = min(SAMPLE / self.sizes.rows, 1)
-        questions: list[tuple[Relation, Question]] = [
-            (ledger, partial(rows_of, f"SELECT min(t), max(t) FROM {LEDGER}"))
-        ]
+        questions: list[tuple[Relation, Question]] = [(spine, partial(rows_of, f"SELECT min(t), max(t) FROM {SPINE}"))]
         for lookup in large:
-            questions.append((ledger, partial(sample_of, decisions_query(lookup), share)))
+            questions.append((spine, partial(sample_of, decisions_query(lookup), share)))
             questions.append((sources[lookup.name], partial(sample_facts, lookup, share)))
         ends, *answers = ask(self.cluster, questions)
         ticks = [tick for pair in joined(ends.values()) for tick in pair if tick is not None] or [0]
@@ -171,15 +169,16 @@ class SparkRunner:
         return [routes.get(lookup.name, Routes()) for lookup in lookups]
 
 
-class SparkLedger:
-    def __init__(self, runner: SparkRunner, relation: Relation, ledger_rows: int, steps: Sequence[Step]) -> None:
-        self.runner, self.relation, self._ledger_rows = runner, relation, ledger_rows
+class SparkSpine:
+    def __init__(self, runner: SparkRunner, relation: Relation, spine_rows: int, steps: Sequence[Step]) -> None:
+        self.runner, self.relation, self._spine_rows = runner, relation, spine_rows
+        self.subprograms: dict[str, SparkSpine] = {}
         self._later: list[Step] = []
         self._extended: dict[tuple[Step, ...], Relation] = {(): relation}
         ties = [name for step in steps if isinstance(step, Lookup) for name in ties_of(step)]
         counting = ", ".join(["count(*)", *(f"bool_or({identifier(name)})" for name in ties)])
         runner.progress("computing the features")
-        queries = f"SELECT {counting} FROM {LEDGER}", f"SELECT column_name FROM (DESCRIBE {LEDGER})", LAST_DECISION
+        queries = f"SELECT {counting} FROM {SPINE}", f"SELECT column_name FROM (DESCRIBE {SPINE})", LAST_DECISION
         counts, described, _ = runner.together([partial(runner.answer, relation, query) for query in queries])
         sizes, *tied = zip(*counts, strict=True)
         untied = {name for name, flags in zip(ties, tied, strict=True) if not any(flags)}
@@ -195,18 +194,18 @@ class SparkLedger:
         return self.runner.answer(self._having(columns), query)
 
     def parts(self, columns: Sequence[str]) -> Iterator[pa.Table]:
-        query = f"SELECT {', '.join(map(identifier, columns))} FROM {LEDGER}"
+        query = f"SELECT {', '.join(map(identifier, columns))} FROM {SPINE}"
         yield from ask(self.runner.cluster, [(self._having(columns), partial(table_of, query))])[0].values()
 
     def _having(self, columns: Sequence[str]) -> Relation:
         steps = tuple(step for step in self._later if not set(_made_by(step)).isdisjoint(columns))
         if steps not in self._extended:
-            self._extended[steps] = self.runner.extended(self.relation, self._ledger_rows, steps)
+            self._extended[steps] = self.runner.extended(self.relation, self._spine_rows, steps)
         return self._extended[steps]
 
 
 def _made_by(step: Step) -> list[str]:
-    if isinstance(step, History):
+    if not isinstance(step, Lookup | Projection):
         return []
     return filled_by(step) if isinstance(step, Lookup) else [name for name, _ in step.columns]
 
@@ -216,7 +215,7 @@ def _waves(steps: Sequence[Step]) -> list[tuple[list[Lookup], list[Projection]]]
     waves: list[tuple[list[Lookup], list[Projection]]] = [([], [])]
     made: dict[str, int] = {}
     for step in steps:
-        if isinstance(step, History):
+        if not isinstance(step, Lookup | Projection):
             continue
         reads = step.keys if isinstance(step, Lookup) else step.reads
         wave = max((made.get(name, 0) for name in reads), default=0) + isinstance(step, Lookup)

@@ -21,10 +21,10 @@ from pitjoin.findings import PitjoinError
 from pitjoin.planning.types import Typed
 from pitjoin.specs.data import Data
 from pitjoin.specs.quoting import identifier
-from pitjoin.storage.database import Database
-from pitjoin.storage.files import Files, format_by_name
-from pitjoin.storage.request import Range, Request
-from pitjoin.storage.tables import Table, open_table
+from pitjoin.storage.readers.files import Files, format_by_name
+from pitjoin.storage.readers.request import Range, Request
+from pitjoin.storage.readers.tables import Table, open_table
+from pitjoin.storage.runtime.database import Database
 
 CATALOG = "catalog://"
 MOST_SENT = 2**30

@@ -19,7 +19,7 @@ import pyarrow as pa
 import pitjoin
 from pitjoin.engines.sweep.arrays import Array, to_arrow
 from pitjoin.findings import PitjoinError, unusable
-from pitjoin.storage.database import Database
+from pitjoin.storage.runtime.database import Database
 
 PARCELS = pa.schema({"piece": pa.int64(), "slot": pa.string(), "rank": pa.int64(), "bytes": pa.binary()})
 """A piece's parcels for one slot are one table, in the order of their ranks however Spark delivers them."""

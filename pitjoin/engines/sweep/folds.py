@@ -59,7 +59,7 @@ FORMULAS: dict[str, Callable[[Moments], Array]] = {
 def moments(part: Part, measure: Measure) -> pa.Array:
     aggregate = measure.aggregate
     if aggregate.gives == "count" or measure.value is None:
-        return to_arrow(part.counts(measure.window, measure.value))
+        return to_arrow(part.counts(measure.bounds.reach, measure.value))
     values = part.values(measure.value)
     if aggregate.gives == "total":
         return _total(part, measure, values)
@@ -70,8 +70,8 @@ def moments(part: Part, measure: Measure) -> pa.Array:
 
 def decay(part: Part, measure: Measure) -> pa.Array:
     numbers, half_life = part.values(str(measure.value)).numbers, float(measure.half_life or 0)
-    key = ("decay", measure.value, measure.window, half_life)
-    n, total, weight, newest = part.once(key, lambda: _fold(part, measure.window, numbers, half_life))[:4]
+    key = ("decay", measure.value, measure.bounds.reach, half_life)
+    n, total, weight, newest = part.once(key, lambda: _fold(part, measure.bounds.reach, numbers, half_life))[:4]
     if measure.aggregate.name == "decayed_mean":
         return floats(total / weight)
     seen = np.flatnonzero(n)
@@ -134,7 +134,7 @@ def _wide_total(part: Part, measure: Measure, values: Values) -> tuple[Array, Ar
         if place < limbs.shape[1]:
             limb = limbs[:, place].astype(np.int16 if place == limbs.shape[1] - 1 else np.uint16)
             numbers = np.where(True if values.valid is None else values.valid, limb, np.nan)
-            carry += Moments(*_fold(part, measure.window, numbers)).total.astype(np.int64)
+            carry += Moments(*_fold(part, measure.bounds.reach, numbers)).total.astype(np.int64)
         digits[:, place] = carry
         carry >>= LIMB_BITS
     low, high = digits.view(np.int64).T
@@ -143,9 +143,11 @@ def _wide_total(part: Part, measure: Measure, values: Values) -> tuple[Array, Ar
 
 def _moments(part: Part, measure: Measure, numbers: Array) -> Moments:
     """`numbers` must live as long as the part, which remembers the result by their identity."""
-    key = ("moments", id(numbers), measure.window)
-    folded = part.once(key, lambda: Moments(*_fold(part, measure.window, numbers)))
-    part.counted[measure.window, None if part.values(str(measure.value)).valid is None else measure.value] = folded.n
+    key = ("moments", id(numbers), measure.bounds.reach)
+    folded = part.once(key, lambda: Moments(*_fold(part, measure.bounds.reach, numbers)))
+    part.counted[measure.bounds.reach, None if part.values(str(measure.value)).valid is None else measure.value] = (
+        folded.n
+    )
     return folded
 
 

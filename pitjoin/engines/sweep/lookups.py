@@ -14,8 +14,8 @@ from pitjoin.engines.sweep.room import Room
 from pitjoin.engines.sweep.shares import Share, deal
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.planning.steps import Lookup
-from pitjoin.storage.database import Database
-from pitjoin.storage.threads import each
+from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.runtime.threads import each
 
 
 class Sweep:

@@ -18,7 +18,7 @@ from pitjoin.engines.sweep.index import Index
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.planning.steps import Lookup
 from pitjoin.specs.quoting import identifier
-from pitjoin.storage.database import Database
+from pitjoin.storage.runtime.database import Database
 
 BATCH_ROWS = 2**17
 FEW_KEYS = 2**12
@@ -38,7 +38,7 @@ class Matched:
 def columns_read(lookup: Lookup) -> list[str]:
     names = ["event"]
     if lookup.delay is None:
-        names += ["opens", "closes"] if lookup.closes else ["opens"]
+        names += ["visible_from", "visible_until"] if lookup.expires else ["visible_from"]
     if any(measure.aggregate.ordered for measure in lookup.measures):
         names += lookup.order
     return list(dict.fromkeys(names + [measure.value for measure in lookup.measures if measure.value]))

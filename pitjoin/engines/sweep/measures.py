@@ -19,7 +19,7 @@ KERNELS: dict[str | None, Callable[[Part, Measure], pa.Array]] = {
 
 
 def measure_all(part: Part) -> dict[str, pa.Array]:
-    """Ledger columns for the part's decisions. Counts go last, since a fold may find them on its way."""
+    """Spine columns for the part's decisions. Counts go last, since a fold may find them on its way."""
     columns: dict[str, pa.Array] = {}
     with np.errstate(all="ignore"):
         for measure in sorted(part.lookup.measures, key=lambda measure: measure.aggregate.gives == "count"):

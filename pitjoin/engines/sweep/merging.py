@@ -11,7 +11,7 @@ from pitjoin.planning.steps import Lookup, Measure
 from pitjoin.planning.templates import aliased
 from pitjoin.specs.aggregates import AGGREGATES
 from pitjoin.specs.quoting import identifier
-from pitjoin.storage.database import Database
+from pitjoin.storage.runtime.database import Database
 
 # $a and $b are the two results; the other holes are the helpers of each.
 _EITHER = "CASE WHEN $count_a = 0 THEN $b WHEN $count_b = 0 THEN $a {} END"
@@ -65,7 +65,9 @@ def _helpers(measure: Measure) -> dict[str, Measure]:
     value = "event" if measure.aggregate.ordered else measure.value
     types = {"count": "BIGINT", "mean": "DOUBLE", "max": "BIGINT"}
     return {
-        name: Measure(f"helper.{name}.{value}.{measure.window}", AGGREGATES[name], value, types[name], measure.window)
+        name: Measure(
+            f"helper.{name}.{value}.{measure.bounds.reach}", AGGREGATES[name], value, types[name], measure.bounds
+        )
         for name in MERGES[measure.aggregate.name][1]
     }
 

@@ -71,13 +71,13 @@ class Part:
     @kept
     def _opens(self) -> Array:
         if self.lookup.delay is None:
-            return self._first_from(view(self._column("opens")))
+            return self._first_from(view(self._column("visible_from")))
         return self._first_from(self.event, self.lookup.delay)
 
     @kept
     def _closes(self) -> Array | None:
-        closes = self.lookup.delay is None and self.lookup.closes
-        return self._first_from(view(self._column("closes"))) if closes else None
+        visible_until = self.lookup.delay is None and self.lookup.expires
+        return self._first_from(view(self._column("visible_until"))) if visible_until else None
 
     def _ends(self, window: int | None) -> Array:
         if window is None:

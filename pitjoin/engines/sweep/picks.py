@@ -25,13 +25,13 @@ class Order:
 
 def pick(part: Part, measure: Measure) -> dict[str, pa.Array]:
     if measure.value is None:
-        seen = part.counts(measure.window, None) > 0
+        seen = part.counts(measure.bounds.reach, None) > 0
         return {measure.name: to_arrow(seen, seen)}
     values, order = part.values(measure.value), part.once("order", lambda: _exact_order(part))
     skipped = None if measure.aggregate.name == "latest" or values.valid is None else measure.value
-    key = ("slots", measure.aggregate, measure.window, skipped)
+    key = ("slots", measure.aggregate, measure.bounds.reach, skipped)
     offsets = part.once(key, lambda: _offsets(part, measure, skipped))
-    paint = partial(_slots, part, measure, part.runs(measure.window, skipped), offsets)
+    paint = partial(_slots, part, measure, part.runs(measure.bounds.reach, skipped), offsets)
     columns = {}
     ranks = values.at(order.facts[order.tied]).ranks if len(order.tied) else order.tied
     if ((ranks[1:] != ranks[:-1]) & (order.groups[1:] == order.groups[:-1])).any():
@@ -66,7 +66,7 @@ def _offsets(part: Part, measure: Measure, skipped: str | None) -> Array:
     """Decision `i` has the slots from `offsets[i]` up to `offsets[i + 1]`."""
     if measure.aggregate.gives != "list":
         return np.arange(len(part.t) + 1)
-    lengths = np.minimum(part.counts(measure.window, skipped), int(measure.aggregate.parameter or 1))
+    lengths = np.minimum(part.counts(measure.bounds.reach, skipped), int(measure.aggregate.parameter or 1))
     return np.append(0, np.cumsum(lengths))
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pitjoin.engines.sizes import SWEEP_SHARE, width
 from pitjoin.planning.steps import Lookup
-from pitjoin.storage.database import Database
+from pitjoin.storage.runtime.database import Database
 
 
 class NoRoom(Exception):
@@ -25,8 +25,8 @@ class Room:
     @staticmethod
     def of(database: Database, lookup: Lookup) -> "Room":
         tallied = {"distinct", "quantile", "mode"}
-        views = {(measure.value, measure.window) for measure in lookup.measures}
-        tallies = {(m.value, m.window) for m in lookup.measures if m.aggregate.kernel in tallied}
+        views = {(measure.value, measure.bounds.reach) for measure in lookup.measures}
+        tallies = {(m.value, m.bounds.reach) for m in lookup.measures if m.aggregate.kernel in tallied}
         return Room(
             size=int(database.memory_limit * SWEEP_SHARE),
             result=sum(width(measure) for measure in lookup.measures),

@@ -12,7 +12,7 @@ from pitjoin.engines.sweep.matching import Matched
 from pitjoin.engines.sweep.room import NoRoom, Room
 from pitjoin.engines.sweep.sorting import cut_every
 from pitjoin.engines.sweep.timeline import Timeline
-from pitjoin.storage.threads import each
+from pitjoin.storage.runtime.threads import each
 
 PART_ROWS = 2**17
 """Facts plus decisions. A part is larger only if one bucket is."""

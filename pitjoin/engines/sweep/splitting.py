@@ -21,8 +21,8 @@ from pitjoin.engines.sweep.stretches import busiest, needed, portions, reach, st
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.planning.steps import ALWAYS, NEVER, Lookup
 from pitjoin.specs.quoting import identifier
-from pitjoin.storage.database import Database
-from pitjoin.storage.threads import Behind, each
+from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.runtime.threads import Behind, each
 
 PILES = 64
 MOST_BATCH_ROWS = 2**20
@@ -137,7 +137,9 @@ class Split:
     def _sweep(self, lookup: Lookup, facts: Sequence[Shelved], timeline: Timeline) -> Sweep:
         batches = (batch for piece in facts for batch in piece.read().to_batches())
         relation = self.database.register("sweep.facts", pa.RecordBatchReader.from_batches(self._schema, batches))
-        return Sweep(self.database, replace(lookup, facts=f"FROM {relation}", stamps=None), timeline, piled=True)
+        return Sweep(
+            self.database, replace(lookup, facts=f"FROM {relation}", pushdown_bounds=None), timeline, piled=True
+        )
 
 
 def _finished(result: pa.Table) -> Finish:

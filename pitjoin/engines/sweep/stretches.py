@@ -33,10 +33,10 @@ def stretches(
     (ticks,) = _sample(decisions, ["t"])
     cuts, repeats = np.unique(ticks, return_counts=True)
     for_decisions = np.cumsum(repeats) * (needed(room, decisions, []) / len(ticks))
-    opens, closes = _intervals(lookup, facts)
-    each_fact = needed(room, [], facts) / max(len(opens), 1)
-    opened = for_decisions + each_fact * np.searchsorted(np.sort(opens), cuts, side="right")
-    closed = np.append(0, for_decisions[:-1]) + each_fact * np.searchsorted(np.sort(closes), cuts, side="right")
+    visible_from, visible_until = _intervals(lookup, facts)
+    each_fact = needed(room, [], facts) / max(len(visible_from), 1)
+    opened = for_decisions + each_fact * np.searchsorted(np.sort(visible_from), cuts, side="right")
+    closed = np.append(0, for_decisions[:-1]) + each_fact * np.searchsorted(np.sort(visible_until), cuts, side="right")
     first, earliest = 0, ALWAYS
     while first < len(cuts):
         allowed = max(room.size, 1.5 * (opened[first] - closed[first]))
@@ -48,9 +48,9 @@ def stretches(
 
 def busiest(lookup: Lookup, room: Room, facts: Sequence[Shelved]) -> float:
     """About the memory for the most facts that are in view at any one instant."""
-    opens, closes = map(np.sort, _intervals(lookup, facts))
-    in_view = np.arange(1, len(opens) + 1) - np.searchsorted(closes, opens)
-    return needed(room, [], facts) * int(in_view.max(initial=0)) / max(len(opens), 1)
+    visible_from, visible_until = map(np.sort, _intervals(lookup, facts))
+    in_view = np.arange(1, len(visible_from) + 1) - np.searchsorted(visible_until, visible_from)
+    return needed(room, [], facts) * int(in_view.max(initial=0)) / max(len(visible_from), 1)
 
 
 def portions(room: Room, facts: Sequence[Shelved]) -> Iterator[list[Shelved]]:
@@ -69,18 +69,22 @@ def portions(room: Room, facts: Sequence[Shelved]) -> Iterator[list[Shelved]]:
 
 def reach(lookup: Lookup, facts: pa.Table) -> tuple[int, int]:
     """No decision outside these two ticks sees any of the facts."""
-    event, windows = view(facts["event"]), [measure.window for measure in lookup.measures]
-    first = int(view(facts["opens"]).min()) if lookup.delay is None else int(event.min()) + lookup.delay
+    event, windows = view(facts["event"]), [measure.bounds.reach for measure in lookup.measures]
+    first = int(view(facts["visible_from"]).min()) if lookup.delay is None else int(event.min()) + lookup.delay
     return first, NEVER if None in windows else int(event.max()) + max(window or 0 for window in windows)
 
 
 def _intervals(lookup: Lookup, facts: Sequence[Shelved]) -> tuple[Array, Array]:
     """Roughly when each of a sample of the facts comes into the longest window, and when it leaves."""
-    names = ["event"] if lookup.delay is not None else ["event", "opens", "closes"][: 2 + lookup.closes]
+    names = ["event"] if lookup.delay is not None else ["event", "visible_from", "visible_until"][: 2 + lookup.expires]
     columns = dict(zip(names, (ticks.astype(float) for ticks in _sample(facts, names)), strict=True))
-    longest = max(np.inf if measure.window is None else float(measure.window) for measure in lookup.measures)
-    opens = columns.get("opens", columns["event"] + float(lookup.delay or 0))
-    return opens, np.maximum(opens, np.minimum(columns["event"] + longest, columns.get("closes", np.inf)))
+    longest = max(
+        np.inf if measure.bounds.reach is None else float(measure.bounds.reach) for measure in lookup.measures
+    )
+    visible_from = columns.get("visible_from", columns["event"] + float(lookup.delay or 0))
+    return visible_from, np.maximum(
+        visible_from, np.minimum(columns["event"] + longest, columns.get("visible_until", np.inf))
+    )
 
 
 def _sample(tables: Sequence[Shelved], names: Sequence[str]) -> list[Array]:

@@ -1,4 +1,4 @@
-"""Sweeps the lookups of one ledger, within the memory limit."""
+"""Sweeps the lookups of one spine, within the memory limit."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,34 +14,34 @@ from pitjoin.engines.sweep.splitting import Split
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.planning.steps import Lookup
 from pitjoin.planning.templates import aliased
-from pitjoin.storage.database import Database
+from pitjoin.storage.runtime.database import Database
 
 TIMELINE_BYTES = 40
 """For each decision, at most."""
 
 
 class Sweeper:
-    def __init__(self, database: Database, ledger: Columns, progress: Progress) -> None:
-        self.database, self.ledger, self.progress = database, ledger, progress
+    def __init__(self, database: Database, spine: Columns, progress: Progress) -> None:
+        self.database, self.spine, self.progress = database, spine, progress
         self._timelines: dict[tuple[str, ...], Timeline] = {}
 
     def add(self, lookup: Lookup) -> None:
-        """Adds the lookup's measures to the ledger."""
+        """Adds the lookup's measures to the spine."""
         announcing = ANNOUNCE.set(self.progress)
         try:
-            if not any(self.ledger.sizes):
+            if not any(self.spine.sizes):
                 nothing = aliased({measure.name: f"NULL::{measure.type}" for measure in lookup.measures})
-                self.ledger.add(self.database.arrow(f"SELECT {nothing} LIMIT 0"))
+                self.spine.add(self.database.arrow(f"SELECT {nothing} LIMIT 0"))
             elif sweep := self._in_memory(lookup):
-                self.ledger.add(sweep.finish())
+                self.spine.add(sweep.finish())
             else:
                 self._timelines.clear()
-                self.ledger.add_chunks(Split(self.database, lookup, self.progress).sweep(self._decisions(lookup)))
+                self.spine.add_chunks(Split(self.database, lookup, self.progress).sweep(self._decisions(lookup)))
         finally:
             ANNOUNCE.reset(announcing)
 
     def _in_memory(self, lookup: Lookup) -> Sweep | None:
-        room, rows = Room.of(self.database, lookup), sum(self.ledger.sizes)
+        room, rows = Room.of(self.database, lookup), sum(self.spine.sizes)
         if room.held(rows, 0) > room.size:
             return None
         if lookup.keys not in self._timelines:
@@ -54,4 +54,4 @@ class Sweeper:
 
     def _decisions(self, lookup: Lookup) -> Iterator[pa.Table]:
         names = ["t", *(f"key_{index}" for index in range(len(lookup.keys)))]
-        return (chunk.rename_columns(names) for chunk in self.ledger.chunks(["t", *lookup.keys]))
+        return (chunk.rename_columns(names) for chunk in self.spine.chunks(["t", *lookup.keys]))

@@ -14,7 +14,7 @@ Changes = tuple[int, Array, Array, Array, Array]
 
 def distinct(part: Part, measure: Measure) -> pa.Array:
     codes = part.values(str(measure.value)).codes
-    low, high = part.runs(measure.window)
+    low, high = part.runs(measure.bounds.reach)
     arrivals = part.once("arrivals", lambda: _by_decision(part, low))
     counts = np.zeros(len(part.t) + 1, np.int64)
     reach = np.zeros(codes.max(initial=0) + 1, np.int32)
@@ -45,10 +45,10 @@ def mode(part: Part, measure: Measure) -> pa.Array:
 
 def _changes(part: Part, measure: Measure) -> Changes:
     def compute() -> Changes:
-        runs, ranks = part.runs(measure.window, measure.value), part.values(str(measure.value)).ranks
+        runs, ranks = part.runs(measure.bounds.reach, measure.value), part.values(str(measure.value)).ranks
         return len(part.t), *_grouped(part, ranks, runs.low, runs), *_grouped(part, ranks, runs.high, runs)
 
-    return part.once(("changes", measure.value, measure.window), compute)
+    return part.once(("changes", measure.value, measure.bounds.reach), compute)
 
 
 def _by_decision(part: Part, low: Array) -> Array:

@@ -10,7 +10,7 @@ from pitjoin.engines.sweep.arrays import Array, to_arrow, view, whole
 from pitjoin.engines.sweep.index import Index
 from pitjoin.engines.sweep.sorting import by_group, cut_every, in_order
 from pitjoin.engines.sweep.values import Values
-from pitjoin.storage.threads import each
+from pitjoin.storage.runtime.threads import each
 
 BUCKETS = 256
 SORTED_AT_ONCE = 2**16

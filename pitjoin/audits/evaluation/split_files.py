@@ -1,0 +1,85 @@
+"""The two sides of a cut, as files."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from pitjoin.audits.tables.encoding import Rows
+from pitjoin.audits.tables.roles import Finished
+from pitjoin.findings import unusable
+from pitjoin.reports.blocks import Block, Grid, Paragraph
+from pitjoin.reports.report import Report
+from pitjoin.storage.output.manifest import as_metadata
+from pitjoin.storage.output.row_groups import write_parquet
+from pitjoin.storage.output.writing import check_parquet_name, replacing
+
+
+@dataclass(frozen=True, repr=False)
+class SplitFiles(Report):
+    """Where each of the table's rows went."""
+
+    cut: datetime
+    """The first instant of the test period; in UTC for zoned times."""
+    train: Path
+    test: Path
+    train_rows: int
+    test_rows: int
+    purged: int
+    """Decided before the cut, but not settled in time to train on."""
+    shared_entity: int
+    unlabelled: int
+
+    @property
+    def title(self) -> str:
+        return f"Split at {self.cut}"
+
+    def blocks(self) -> Iterator[Block]:
+        rows = [
+            (f"train: {self.train}", self.train_rows),
+            (f"test: {self.test}", self.test_rows),
+            ("left out: label not known before the cut or gap", self.purged),
+            ("left out: to keep each entity on one side", self.shared_entity),
+            ("left out: no label", self.unlabelled),
+        ]
+        yield Paragraph("Every training label was known before the first test decision.")
+        yield Grid("Rows", ("where", "rows"), [(where, f"{count:,}") for where, count in rows if count])
+
+    def summary(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+def write_sides(table: Finished, files: SplitFiles, train: Rows, test: Rows) -> None:
+    """Neither file is replaced until both are written."""
+    if os.path.realpath(files.train.expanduser()) == os.path.realpath(files.test.expanduser()):
+        raise unusable(f"{files.train} is named for both the training and the test rows", "give two files")
+    for path in (files.train, files.test):
+        check_parquet_name(path)
+    inputs = table.table.inputs
+    with replacing(files.train, inputs) as earlier, replacing(files.test, inputs) as later:
+        _write_side(table, earlier, train, {"side": "train", "cut": str(files.cut)})
+        _write_side(table, later, test, {"side": "test", "cut": str(files.cut)})
+        table.database.check_unchanged()
+
+
+def _write_side(table: Finished, path: Path, rows: Rows, split: Mapping[str, str]) -> None:
+    """The manifest is the table's own, with its counts made true of this side."""
+    parts, filled = table.parts(table.table.columns, rows), Counter[str]()
+
+    def counted() -> Iterator[pa.Table]:
+        for part in filter(len, parts):
+            filled.update({name: len(part) - part[name].null_count for name in part.column_names})
+            yield part
+
+    def metadata() -> Mapping[str, str]:
+        if not table.manifest:
+            return {}
+        columns = [column | {"filled": filled[column["name"]]} for column in table.manifest["columns"]]
+        return as_metadata({**table.manifest, "rows": len(rows), "columns": columns, "split": split})
+
+    write_parquet(path, next(parts).schema, counted(), metadata, table.database.threads)

@@ -1,0 +1,1 @@
+"""`compare`, `explain` and `audit`: values held against what was known at each decision."""

@@ -1,0 +1,1 @@
+"""`skew`: whether served features match those that a model was trained on."""

@@ -1,0 +1,94 @@
+"""How far one column's values have moved from those it was trained on, beyond what chance explains."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.stats import chi2, norm
+
+from pitjoin.audits.tables.encoding import Floats, Rows
+
+BINS = 10
+MOST_CATEGORIES = 20
+CHANCE = 1e-4
+"""How often sampling alone may pass for a shift, for one column in one period."""
+
+FEWEST_PERIODS = 5
+ROUTINE_QUANTILE = 0.95
+ROUTINE_MARGIN = 1.5
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Training's deciles, or its commonest values and one bin for all others. Bin 0 holds the blanks."""
+
+    edges: Floats
+    category: bool
+
+    @classmethod
+    def of(cls, values: Floats, category: bool) -> Self:
+        values = values[~np.isnan(values)]
+        if category:
+            levels, counts = np.unique(values, return_counts=True)
+            common = np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]
+            return cls(np.sort(levels[common[counts[common] >= len(values) / 100]]), category)
+        shares = np.linspace(0, 1, BINS + 1)[1:-1]
+        return cls(np.unique(np.quantile(values, shares, method="nearest")) if len(values) else values, category)
+
+    def counts(self, values: Floats, periods: Rows) -> Floats:
+        """One row for each period, one column for each bin. A value on an edge has that edge's bin to itself."""
+        below, through = (np.searchsorted(self.edges, values, side) for side in ("left", "right"))
+        places = np.where(through > below, through, 0) if self.category else below + through
+        width = 2 * len(self.edges) + 2
+        cells = periods * width + np.where(np.isnan(values), 0, places + 1)
+        return np.bincount(cells, minlength=(periods.max(initial=0) + 1) * width).reshape(-1, width).astype(float)
+
+
+@dataclass(frozen=True)
+class Distance:
+    """For each period: a distance from training, and how much of it sampling could account for."""
+
+    value: Floats
+    noise: Floats
+
+    def beyond(self, limit: float | Floats) -> Rows:
+        return np.flatnonzero(self.value > limit + self.noise)
+
+    @property
+    def routine(self) -> float:
+        """Of training's own periods: how far a period may stray with no harm, as one weekday differs from the rest."""
+        if len(self.value) < FEWEST_PERIODS:
+            return 0
+        # Never the worst period, which is often the first, before any window has filled.
+        strays = np.maximum(self.value - self.noise, 0)
+        return ROUTINE_MARGIN * float(np.quantile(strays, ROUTINE_QUANTILE, method="lower"))
+
+
+def stability(counts: Floats, training: Floats) -> Distance:
+    """The population stability index of the filled values. It is 0 where either side has none."""
+    counts, training = counts[:, 1:], training[1:]
+    sizes, size = counts.sum(axis=1), training.sum()
+    pooled = (counts + training) / np.maximum(sizes + size, 1)[:, None]
+    used = np.maximum(np.count_nonzero(pooled, axis=1), 1)
+    # Half a row for each bin in use, spread as both sides are, keeps an empty bin from counting as infinitely far.
+    half = used[:, None] / 2
+    ours, theirs = ((side + half * pooled) / (side.sum(axis=-1, keepdims=True) + half) for side in (counts, training))
+    ratio = np.divide(ours, theirs, out=np.ones_like(ours), where=pooled > 0)
+    index = np.where(sizes * size > 0, ((ours - theirs) * np.log(ratio)).sum(axis=1), 0)
+    return Distance(index, chi2.isf(CHANCE, np.maximum(used - 1, 1)) * _variance(sizes, size))
+
+
+def blank_rates(counts: Floats) -> Floats:
+    return np.asarray(counts[..., 0] / np.maximum(counts.sum(axis=-1), 1))
+
+
+def blank_change(counts: Floats, training: Floats) -> Distance:
+    """The change in the share of blanks, up or down."""
+    sizes, size, pooled = counts.sum(axis=1), training.sum(), blank_rates(counts + training)
+    spread = np.sqrt(pooled * (1 - pooled) * _variance(sizes, size))
+    change = np.where(sizes * size > 0, abs(blank_rates(counts) - blank_rates(training)), 0)
+    return Distance(change, norm.isf(CHANCE / 2) * spread)
+
+
+def _variance(sizes: Floats, size: float) -> Floats:
+    return 1 / np.maximum(sizes, 1) + 1 / max(size, 1)

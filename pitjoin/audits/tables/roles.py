@@ -1,0 +1,102 @@
+"""A finished table, and the part that each of its columns plays."""
+
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from pitjoin.audits.tables.encoding import Rows, hashes
+from pitjoin.builds.built import Built
+from pitjoin.findings import nearest, unusable
+from pitjoin.planning.types import Typed
+from pitjoin.specs.data import Data
+from pitjoin.specs.quoting import identifier
+from pitjoin.storage.output.manifest import read_manifest
+from pitjoin.storage.readers.tables import Table, open_table
+from pitjoin.storage.runtime.database import Database
+
+BATCH_CELLS = 8_000_000
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A table that someone has built, with its manifest if pitjoin did."""
+
+    database: Database
+    table: Table
+    manifest: Mapping[str, Any] | None
+
+    @classmethod
+    def open(
+        cls,
+        database: Database,
+        data: Any,
+        name: str,
+        clocks: Iterable[str | None] = (),
+        keys: Collection[str] = (),
+        named: Iterable[str | Sequence[str] | None] = (),
+    ) -> Self:
+        """`named` are the other columns that the caller will ask for, each as `columns` takes them."""
+        if isinstance(data, Built):
+            if data.path and read_manifest(data.path) == data.manifest:
+                return cls(database, open_table(database, Data(data=data.path, format="parquet"), name), data.manifest)
+            return cls(database, open_table(database, data.to_arrow(), name), data.manifest)
+        times = [clock.lower() for clock in clocks if clock]
+        others = [column for names in named for column in _listed(names)]
+        table = open_table(database, data, name, keys=keys, clocks=times, named=others)
+        return cls(database, table, read_manifest(table.files[0]) if table.files else None)
+
+    def playing(self, role: str) -> list[str]:
+        """The columns to which the manifest gives `role`."""
+        described = self.manifest["columns"] if self.manifest else []
+        return [
+            column["name"] for column in described if column["role"] == role and column["name"] in self.table.columns
+        ]
+
+    def column(self, name: str) -> str:
+        """`name` as the table spells it."""
+        for spelled in self.table.columns:
+            if spelled.lower() == name.lower():
+                return spelled
+        raise unusable(f"the table has no column `{name}`", nearest(name, self.table.columns))
+
+    def columns(self, names: str | Sequence[str] | None) -> list[str]:
+        return [self.column(name) for name in _listed(names)]
+
+    def chosen(self, name: str | None, role: str) -> str | None:
+        """The column that the user names, or else the one in that role."""
+        return self.column(name) if name else next(iter(self.playing(role)), None)
+
+    def read(self, names: Iterable[str | None], rows: Rows | None = None, in_seconds: Container[str] = ()) -> pa.Table:
+        return pa.concat_tables(self.parts(names, np.arange(self.table.rows) if rows is None else rows, in_seconds))
+
+    def parts(self, names: Iterable[str | None], rows: Rows, in_seconds: Container[str] = ()) -> Iterator[pa.Table]:
+        """The rows at these ascending positions, in one part or more. The rest are never all in memory."""
+        quoted = {name: identifier(name) for name in names if name}
+        columns = [
+            f"{Typed(sql, self.table.types[name]).in_seconds().sql} AS {sql}" if name in in_seconds else sql
+            for name, sql in quoted.items()
+        ]
+        relation = self.database.connection.sql(f"SELECT {', '.join(columns)} FROM {self.table.sql}")
+        with relation.to_arrow_reader(max(BATCH_CELLS // len(columns), 2_048)) as batches:
+            yield batches.schema.empty_table()
+            start = 0
+            for batch in batches:
+                first, last = np.searchsorted(rows, [start, start + len(batch)])
+                yield pa.table(batch if last - first == len(batch) else batch.take(rows[first:last] - start))
+                start += len(batch)
+
+
+def _listed(names: str | Sequence[str] | None) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names or ()
+
+
+def entities(table: pa.Table) -> Rows:
+    """A number for each distinct row, in an order that says nothing of it. A row with a NULL is an entity alone."""
+    codes = np.zeros(table.num_rows, np.intp)
+    for column in table.columns:
+        levels, own = np.unique(hashes(column), return_inverse=True, equal_nan=False)
+        codes = np.unique(codes * len(levels) + own, return_inverse=True)[1]
+    return codes

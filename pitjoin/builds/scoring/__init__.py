@@ -1,0 +1,1 @@
+"""Features for rows other than the spec's own decisions."""

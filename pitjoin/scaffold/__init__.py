@@ -1,0 +1,1 @@
+"""`init`: writes a first spec for a user's own tables."""

@@ -1,0 +1,1 @@
+"""Writing tables and their manifests, whole or not at all."""

@@ -1,0 +1,83 @@
+"""A table that is a folder of Parquet files, in the order of their names. It is written whole or not at all."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from uuid import uuid4
+
+from pitjoin.findings import unusable
+from pitjoin.storage.output.manifest import IN_FOLDER
+from pitjoin.storage.output.writing import would_be_read, write_failure
+from pitjoin.storage.runtime.scratch import scratch_folder
+
+_PART = re.compile(r"part-[0-9]{7}\.parquet")
+
+
+def part_name(number: int) -> str:
+    return f"part-{number:07}.parquet"
+
+
+def parts_in(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.iterdir() if _PART.fullmatch(file.name))
+
+
+def synced(path: Path) -> Path:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+    return path
+
+
+@contextmanager
+def replacing_folder(path: str | os.PathLike[str], inputs: Iterable[Path]) -> Iterator[Path]:
+    """Gives an empty folder, which takes the place of `path` if the block ends without an error."""
+    if "://" in str(path):
+        raise unusable("the output must be a path, not a URL", "leave out the path, and write with to_spark().write")
+    with ExitStack() as cleanup:
+        try:
+            target = Path(os.path.realpath(Path(path).expanduser()))
+            _check_apart(path, target, inputs)
+            _check_replaceable(path, target)
+            temporary = cleanup.enter_context(scratch_folder(target.parent)) / "table"
+            temporary.mkdir()
+            yield temporary
+            _check_replaceable(path, target)
+            _swap(temporary, target)
+        except OSError as error:
+            raise write_failure(path, error) from None
+
+
+def _check_apart(path: str | os.PathLike[str], target: Path, inputs: Iterable[Path]) -> None:
+    for place in inputs:
+        if place.resolve().is_relative_to(target):
+            raise unusable(f"the output {path} is, or holds, one of the inputs", "choose another output")
+        if not place.is_file() and would_be_read(target / part_name(0), place):
+            raise unusable(f"the output {path} would be read as part of the input {place}", "write it elsewhere")
+
+
+def _check_replaceable(path: str | os.PathLike[str], target: Path) -> None:
+    if target.exists() and not (os.access(target, os.W_OK) and (target.is_file() or target.is_dir())):
+        raise unusable(f"cannot write {path}: it is read-only, or a device", "choose another output")
+    if target.is_dir():
+        ours = {target / IN_FOLDER, *parts_in(target)} if (target / IN_FOLDER).exists() else set()
+        if others := set(target.iterdir()) - ours:
+            says = f"cannot write {path}: it holds {min(others).name}, which pitjoin did not write"
+            raise unusable(says, "choose another output, or empty that folder")
+
+
+def _swap(temporary: Path, target: Path) -> None:
+    """Folders cannot be replaced in one step. The old one waits beside the target, where no clean-up would take it."""
+    previous = target.with_name(f".{target.name[:100]}.previous-{uuid4().hex[:8]}")
+    try:
+        if target.exists():
+            target.rename(previous)
+        temporary.rename(target)
+    finally:
+        if previous.exists() and not target.exists():
+            previous.rename(target)
+    if previous.is_dir():
+        shutil.rmtree(previous, ignore_errors=True)
+    else:
+        previous.unlink(missing_ok=True)

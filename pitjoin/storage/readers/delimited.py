@@ -1,0 +1,183 @@
+"""CSV and its kin. DuckDB reads every field as text and guesses nothing: its guesses drop rows and round values."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import groupby, islice, zip_longest
+from pathlib import Path
+
+import pyarrow as pa
+
+from pitjoin.specs.quoting import identifier, literal
+from pitjoin.storage.readers.files import Files
+from pitjoin.storage.readers.partitions import partition_values, scan, text_list
+from pitjoin.storage.readers.request import Raw, Request
+from pitjoin.storage.text import formats as spellings
+from pitjoin.storage.text import headers
+
+DELIMITERS = ",;\t|"
+LONGEST_ROW = 2_000_000
+_SAMPLE_LINES = 200
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    skip: int
+    """Lines above the header."""
+    names: tuple[str, ...]
+    padded: bool
+    """Whether a space follows each delimiter."""
+    line_end: str = "\r\n"
+    odd_top: bool = False
+    """Whether DuckDB would miscount the lines down to the header, and lose rows without a word."""
+
+
+def read_delimited(request: Request, files: Files, *, tidy: bool = False) -> Raw:
+    """With `tidy`, Python reads each file first: it takes more forms than DuckDB, and says where a fault is."""
+    layouts = {}
+    samples: list[Sequence[str]] = []
+    for path in files.paths:
+        layouts[path], sample = _layout(request, files, path)
+        samples += sample[:_SAMPLE_LINES] if len(samples) < 10 * _SAMPLE_LINES else []
+    every = {name.lower(): name for layout in reversed(layouts.values()) for name in layout.names}
+    folders = partition_values(files, every)
+    columns = [*every.values(), *folders]
+    first = zip(layouts[files.paths[0]].names, zip_longest(*samples[:_SAMPLE_LINES], fillvalue=""), strict=False)
+    times = [name for name, cells in first if re.fullmatch(spellings.LIKE_A_DATE, next(filter(None, cells), ""))]
+    chosen = request.choose(columns, times)
+    for path, layout in layouts.items():
+        request.check_distinct(layout.names, filter(request.wants, chosen))
+        request.check_complete(files.shown(path), layout.names, every)
+    tidy = tidy or not is_utf8(request) or any(layout.padded or layout.odd_top for layout in layouts.values())
+    sources = {path: (path, layout) for path, layout in layouts.items()}
+    if tidy:
+        sources = {path: _tidy_copy(request, files, path, layout) for path, layout in layouts.items()}
+
+    # With a buffer that is no multiple of 16 bytes, DuckDB's threads lose rows between them.
+    buffer = LONGEST_ROW * min(max(request.database.memory_limit // request.database.threads // 32_000_000, 1), 16)
+    tuning = f"buffer_size = {buffer}, max_line_size = {LONGEST_ROW}" + ", parallel = false" * tidy
+
+    def select(paths: Sequence[Path]) -> str:
+        added = {name: text_list([values[path] for path in paths]) for name, values in folders.items()}
+        return _select([sources[path][0] for path in paths], sources[paths[0]][1], chosen, added, tuning)
+
+    runs = groupby(files.paths, key=lambda path: (sources[path][1], path.suffix))
+    sql = f"({' UNION ALL '.join(select(list(run)) for _, run in runs)})"
+    parts = {files.shown(path): f"({select([path])})" for path in files.paths}
+    marks = request.options.decimal or decimal_marks(samples, layouts[files.paths[0]].delimiter)
+    form = {"delimiter": layouts[files.paths[0]].delimiter, "decimal": marks}
+    return Raw(sql, columns, None if tidy else sql, text=chosen, marks=marks, slow=True, parts=parts, fingerprint=form)
+
+
+def _select(paths: Sequence[Path], layout: Layout, chosen: Sequence[str], added: dict[str, str], tuning: str) -> str:
+    """The `chosen` columns, without the rows that have nothing in any column."""
+    fields = [f"field.{position}" for position in range(len(layout.names))]
+    options = (
+        f", auto_detect = false, header = true, skip = {layout.skip}, delim = {literal(layout.delimiter)}"
+        f", new_line = {layout.line_end!r}, quote = '\"', escape = '\"'"
+        f", {tuning}"
+        f""", columns = {{{", ".join(f"'{field}': 'VARCHAR'" for field in fields)}}}"""
+    )
+    held = {
+        name.lower(): identifier(field) for name, field in zip([*layout.names, *added], [*fields, *added], strict=True)
+    }
+    columns = ", ".join(f"{held.get(name.lower(), 'NULL::VARCHAR')} AS {identifier(name)}" for name in chosen)
+    written = " OR ".join(f"{identifier(field)} IS NOT NULL" for field in fields)
+    return f"SELECT {columns} FROM {scan('read_csv', paths, options, added)} WHERE {written}"
+
+
+def is_utf8(request: Request) -> bool:
+    return request.options.encoding.lower().replace("_", "-") in ("utf-8", "utf8", "utf-8-sig")
+
+
+@contextmanager
+def open_text(request: Request, files: Files, path: Path) -> Iterator[io.TextIOWrapper]:
+    encoding = "utf-8-sig" if is_utf8(request) else request.options.encoding
+    try:
+        with io.TextIOWrapper(pa.input_stream(path), encoding, newline="") as text:
+            yield text
+    except UnicodeError:
+        raise request.refusal(
+            f"{files.shown(path)} is not {request.options.encoding} text",
+            'give its encoding: Excel on Windows saves encoding="cp1252", or "utf-16" as Unicode Text',
+        ) from None
+
+
+def _layout(request: Request, files: Files, path: Path) -> tuple[Layout, headers.Rows]:
+    """How a file is laid out, and its first rows of data."""
+    skip = request.options.skip or 0
+    with open_text(request, files, path) as text:
+        above, lines = list(islice(text, skip)), list(islice(text, _SAMPLE_LINES))
+        if any("\0" in line for line in lines[:1]):
+            raise UnicodeError
+    if not any(line.strip() for line in lines):
+        raise request.refusal(f"{files.shown(path)} is empty", "a table needs a header, even if it has no rows")
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
+    try:
+        trials = [_trial(request, lines, delimiter) for delimiter in request.options.delimiter or DELIMITERS]
+    except csv.Error as error:
+        raise request.refusal(f"{files.shown(path)}: {error}", "look for a quote that is never closed") from None
+    _, layout, rows = max(trials, key=lambda trial: trial[0])
+    title = above + lines[: layout.skip]
+    odd = any('"' in line or _line_end(line) != layout.line_end for line in title) or (title and not title[0].strip())
+    return replace(layout, skip=len(title), odd_top=bool(odd)), rows
+
+
+def _line_end(line: str) -> str:
+    return line[len(line.rstrip("\r\n")) :] or "\n"
+
+
+def _trial(request: Request, lines: Sequence[str], delimiter: str) -> tuple[tuple[float, ...], Layout, headers.Rows]:
+    """How well `delimiter` fits, and what it gives."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
+    top = headers.header_row(rows, request.expected) if request.options.skip is None else 0
+    skip, header, body = ends[top - 1] if top else 0, rows[top], [row for row in rows[top + 1 :] if any(row)]
+    _, *written = next(csv.reader(lines[skip:], delimiter=delimiter)) or [""]
+    padded = bool(written) and all(cell.startswith(" ") for cell in written)
+    width = max((at for row in rows[top:] for at, cell in enumerate(row[: len(header)], 1) if cell.strip()), default=1)
+    names = tuple(headers.column_names(header[:width], request.expected))
+    layout = Layout(delimiter, skip, names, padded, _line_end(lines[ends[top] - 1]))
+    even = sum(len(row) == len(header) for row in body) / len(body) if body else 1
+    splits = len(header) > 1 and (even > 0 or top == 0)
+    return (headers.matches(header, request.expected), splits, even, -top, len(header)), layout, body
+
+
+def decimal_marks(rows: headers.Rows, delimiter: str) -> str:
+    """The marks that a file may use, going by the columns that leave no doubt."""
+    doubles = [spelling for spelling in spellings.numbers(".,") if spelling.type == "DOUBLE"]
+    seen: set[str | None] = set()
+    for column in zip(*(row for row in rows if len(row) == len(rows[0])), strict=True):
+        values = {cell.strip() for cell in column} - set(spellings.MISSING)
+        fitting = [spelling.convention for spelling in doubles if all(map(spelling.matches, values))]
+        seen.update(fitting if len(fitting) == 1 else ())
+    if delimiter != ";" and not any("," in cell for row in rows for cell in row):
+        return "."  # 192.168.100.200 is no number
+    if "." in seen and delimiter == ",":
+        return "."
+    return str(seen.pop()) if len(seen) == 1 else ".," + ";" * (delimiter == ";")
+
+
+def _tidy_copy(request: Request, files: Files, path: Path, layout: Layout) -> tuple[Path, Layout]:
+    copy = request.database.folder / request.database.new_name()
+    with open_text(request, files, path) as text, copy.open("w", encoding="utf-8", newline="") as output:
+        lines = islice(text, layout.skip, None)
+        reader = csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=layout.padded, strict=True)
+        write, width, line = csv.writer(output).writerow, len(layout.names), layout.skip + 1
+        try:
+            for row in reader:
+                if len(row) >= width and not any(row[width:]) and any(map(str.strip, row)):
+                    write(row[:width])
+                elif any(map(str.strip, row)):
+                    raise csv.Error(f"it has {len(row)} fields, but the header has {width}")
+                line = layout.skip + reader.line_num + 1
+        except csv.Error as error:
+            raise request.refusal(
+                f"{files.shown(path)}, line {line}: {error}",
+                "correct the row; a field that holds the delimiter, a quote or a line break goes in double quotes",
+            ) from None
+    return copy, Layout(",", 0, layout.names, padded=False)

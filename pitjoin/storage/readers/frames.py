@@ -1,0 +1,197 @@
+"""Tables in memory: pandas, Polars, Arrow, and anything else that gives an Arrow stream."""
+
+import sys
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from numbers import Real
+from typing import Any
+
+import pyarrow as pa
+
+from pitjoin.findings import PitjoinError
+from pitjoin.storage.readers.request import Raw, Request
+from pitjoin.storage.runtime.database import reason
+
+_STREAMS: dict[int, tuple[object, pa.Table | None]] = {}
+"""What each stream gave, since it gives it only once."""
+
+
+def read_frame(request: Request) -> Raw:
+    data = request.options.data
+    if _is(data, "pandas", "DataFrame"):
+        return _from_pandas(request, data)
+    if _is(data, "polars", "DataFrame") or _is(data, "polars", "LazyFrame"):
+        return _from_polars(request, data)
+    if _is(data, "pyarrow.dataset", "Dataset"):
+        return from_arrow(request, data.to_table(choose_fields(request, data.schema)), data.schema.names)
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return from_arrow(request, pa.table(data))
+    if _is(data, "duckdb", "DuckDBPyRelation"):
+        return replace(from_arrow(request, pa.table(data)), zones={})  # it names the machine's zone, not the data's
+    if isinstance(data, Mapping) and isinstance(data.get("in_memory"), str):
+        raise request.refusal("this table was in memory when the spec was saved", "set its `data` to a file or table")
+    if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
+        names = dict.fromkeys(name for row in data for name in row)
+        return _from_columns(request, {name: [row.get(name) for row in data] for name in names})
+    if isinstance(data, Mapping):
+        return _from_columns(request, data)
+    if hasattr(data, "__arrow_c_stream__") and not _is(data, "pandas", "Series"):
+        return from_arrow(request, _drained(request, data))
+    raise request.refusal(
+        f"a {type(data).__name__} is not a table",
+        "give a path, a URL, a list of dicts, or a pandas, Polars or Arrow table",
+    )
+
+
+def from_arrow(request: Request, table: pa.Table, columns: Sequence[str] | None = None) -> Raw:
+    """`columns` names them all, where `table` holds only those that were chosen."""
+    check_not_periods(request, table.schema)
+    plain = pa.table({name: _plain(table[name]) for name in choose_fields(request, table.schema)})
+    sql = request.database.register(request.database.new_name(), plain)
+    return Raw(sql, columns or table.column_names, zones=zones_of(plain.schema))
+
+
+def check_not_periods(request: Request, fields: Iterable[pa.Field]) -> None:
+    """Arrow and Parquet hold a pandas Period as its ordinal, which would pass for a number."""
+    for field in fields:
+        saved = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode(errors="replace")
+        if getattr(field.type, "extension_name", saved) == "pandas.period" and request.needs(field.name):
+            raise _period_refusal(request, field.name)
+
+
+def _period_refusal(request: Request, column: str) -> PitjoinError:
+    return request.refusal(
+        f"{request.options.shown}, column `{column}`: it holds pandas periods",
+        "convert it first: .dt.end_time gives the time when each is over, and .astype(str) its label",
+    )
+
+
+def zones_of(fields: Iterable[pa.Field]) -> dict[str, str]:
+    return {field.name.lower(): field.type.tz for field in fields if getattr(field.type, "tz", None)}
+
+
+def choose_fields(request: Request, schema: pa.Schema) -> list[str]:
+    times = [field.name for field in schema if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type)]
+    return request.choose(schema.names, times)
+
+
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The same values in a type that DuckDB can filter, and that sorts by value."""
+    if pa.types.is_dictionary(column.type):
+        return _plain(column.cast(column.type.value_type))
+    wider = {pa.float16(): pa.float32(), pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    return column.cast(wider[column.type]) if column.type in wider else column
+
+
+def _is(data: object, module: str, kind: str) -> bool:
+    """A library that is not imported made no table."""
+    return module in sys.modules and isinstance(data, getattr(sys.modules[module], kind))
+
+
+def _from_columns(request: Request, data: Mapping[Any, Any]) -> Raw:
+    columns = {str(name): values for name, values in data.items()}
+    for name, values in columns.items():
+        if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+            raise request.refusal(f"`{name}` is one value, not a column", "give one row as a list of one dict: [{...}]")
+    arrays = {name: to_array(request, name, columns[name]) for name in request.choose(list(columns))}
+    return from_arrow(request, pa.table(arrays), list(columns))
+
+
+def _from_pandas(request: Request, frame: Any) -> Raw:
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    names = [str(name) for name in (*levels, *frame.columns)]
+    arrays = {}
+    for name in request.choose(names, [str(name) for name, type in frame.dtypes.items() if type.kind == "M"]):
+        position = names.index(name) - len(levels)
+        values = frame.iloc[:, position] if position >= 0 else frame.index.get_level_values(levels[position])
+        arrays[name] = to_array(request, name, values)
+    return from_arrow(request, pa.table(arrays), names)
+
+
+def _from_polars(request: Request, frame: Any) -> Raw:
+    polars = sys.modules["polars"]
+    try:
+        schema = frame.collect_schema()
+        times = [name for name, type in schema.items() if type in (polars.Datetime, polars.Date)]
+        chosen = [polars.nth(schema.names().index(name)) for name in request.choose(schema.names(), times)]
+        if objects := [name for name, type in schema.items() if type == polars.Object and request.wants(name)]:
+            raise request.refusal(f"the column `{objects[0]}` holds Python objects", "give it a Polars type")
+        narrow = frame.lazy().select(chosen).cast({polars.Int128: polars.Decimal(38, 0)}).collect()
+    except polars.exceptions.PolarsError as error:
+        raise request.refusal(f"Polars could not give the table: {reason(error)}") from None
+    return from_arrow(request, narrow.to_arrow(), schema.names())
+
+
+def to_array(request: Request, column: str, values: Any) -> pa.Array:
+    """Arrow takes a column's type from its first value, and cuts the rest to fit; a mixed column is refused here."""
+    values = _unwrapped(request, column, values)
+    if getattr(values, "dtype", None) == "object" or isinstance(values, list | tuple):
+        examples = _kinds(values)
+        if len(examples) > 1:
+            shown = " and ".join(f"{value!r:.70}" for value in list(examples.values())[:2])
+            raise request.refusal(
+                f"{request.options.shown}, column `{column}`: it mixes {' and '.join(examples)} values, as in {shown}",
+                "give the whole column one type",
+            )
+        if _is(next(iter(examples.values()), None), "pandas", "Timestamp"):  # as objects they lose nanoseconds
+            values = sys.modules["pandas"].to_datetime(list(values), utc="zoned time" in examples)
+            values = values.tz_convert(examples["zoned time"].tzinfo) if "zoned time" in examples else values
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError) as error:
+        raise request.refusal(f"{request.options.shown}, column `{column}`: {reason(error)}") from None
+
+
+def _unwrapped(request: Request, column: str, values: Any) -> Any:
+    """pandas' sparse columns as dense ones, and its periods and intervals as their labels."""
+    type = getattr(values, "dtype", None)
+    if _is(type, "pandas", "SparseDtype"):
+        return values.to_numpy()
+    if _is(type, "pandas", "CategoricalDtype"):
+        type = values.dtype.categories.dtype
+        if _is(type, "pandas", "IntervalDtype"):  # with astype, one gap would turn every (0, 5] into (0.0, 5.0]
+            return sys.modules["pandas"].Categorical(values).rename_categories(str)
+    if not _is(type, "pandas", "PeriodDtype"):
+        return values
+    if column.lower() in request.clocks and str(type) != "period[D]":
+        raise _period_refusal(request, column)  # its label is when it starts
+    return values.astype("string")
+
+
+def _kinds(values: Iterable[Any]) -> dict[str, Any]:
+    """An example of each kind of value that is not missing."""
+    examples = {
+        (type(value), getattr(value, "tzinfo", None) is None): value
+        for value in values
+        if not (isinstance(value, float) and value != value)
+    }
+    return {
+        _kind(value): value
+        for (kind, _), value in examples.items()
+        if kind.__name__ not in ("NoneType", "NAType", "NaTType")
+    }
+
+
+def _kind(value: object) -> str:
+    if isinstance(value, datetime):
+        return "zoned time" if value.tzinfo else "naive time"
+    if isinstance(value, Real) and not isinstance(value, bool):
+        return "number"
+    name = type(value).__name__.rstrip("_")
+    return {"str": "text", "tuple": "list", "ndarray": "list"}.get(name, name)
+
+
+def _drained(request: Request, stream: Any) -> pa.Table:
+    if id(stream) not in _STREAMS:
+        owner = stream  # kept alive, so that its id is not used again, unless we can hear of its end
+        with suppress(TypeError):
+            owner = weakref.finalize(stream, _STREAMS.pop, id(stream), None)
+        _STREAMS[id(stream)] = owner, None
+        _STREAMS[id(stream)] = owner, pa.RecordBatchReader.from_stream(stream).read_all()
+    _, table = _STREAMS[id(stream)]
+    if table is None:
+        raise request.refusal("the stream broke off when it was first read, and its rows are gone", "open a new one")
+    return table

@@ -1,0 +1,141 @@
+"""What a reader is asked for, and what it hands back."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from importlib import import_module
+from typing import Any
+
+from pitjoin.findings import PitjoinError, unusable
+from pitjoin.specs.data import Data
+from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.text.formats import Spelling
+
+Range = tuple[datetime | None, datetime | None]
+
+
+@dataclass(frozen=True)
+class Request:
+    """One table to open. The names in its hints are in lower case, and some may not be columns."""
+
+    database: Database
+    options: Data
+    name: str
+    wanted: frozenset[str] | None
+    keys: frozenset[str]
+    clocks: frozenset[str]
+    between: Mapping[str, Range]
+    named: frozenset[str] = frozenset()
+
+    @property
+    def expected(self) -> frozenset[str]:
+        """Every name that the caller hopes to find."""
+        return (self.wanted or frozenset()) | self.keys | self.clocks | self.named
+
+    def wants(self, column: str) -> bool:
+        return self.wanted is None or column.lower() in self.expected
+
+    def needs(self, column: str) -> bool:
+        """Whether the column is known to be read, and is not just loaded with all the rest."""
+        return column.lower() in (self.wanted or frozenset()) | self.keys | self.clocks
+
+    def time_format(self, column: str) -> str | None:
+        return {name.lower(): format for name, format in self.options.time_format.items()}.get(column.lower())
+
+    def keeps_text(self, column: str) -> bool:
+        return column.lower() in map(str.lower, self.options.text)
+
+    def choose(self, columns: Sequence[str], times: Collection[str] = ()) -> list[str]:
+        """The columns to load: one at least, so that there are rows to count.
+
+        `times` come too, wanted or not: a timestamp that no clock mentions is worth a warning.
+        """
+        counts = Counter(column.lower() for column in columns)
+        chosen = [name for name in columns if self.wants(name) or (name in times and counts[name.lower()] == 1)]
+        chosen = chosen or list(columns[:1])
+        if not chosen:
+            raise self.refusal(f"{self.options.shown} has no columns")
+        self.check_distinct(columns, chosen)
+        return chosen
+
+    def check_distinct(self, columns: Sequence[str], chosen: Iterable[str]) -> None:
+        counts = Counter(column.lower() for column in columns)
+        for name in chosen:
+            if counts[name.lower()] > 1:
+                alike = " and ".join(f"`{column}`" for column in columns if column.lower() == name.lower())
+                raise self.refusal(
+                    f"{self.options.shown} has the columns {alike}",
+                    "rename one: names match regardless of letter case",
+                )
+
+    def pick_table(self, names: Sequence[str], kind: str = "table") -> str:
+        """The one of `names` that the `table` option means; it can be left out where there is no choice."""
+        asked = self.options.table
+        matches = [name for name in names if asked in (None, name)]
+        if asked and not matches:
+            matches = [name for name in names if asked.lower() in (name.lower(), name.lower().partition(".")[2])]
+        if len(matches) == 1:
+            return matches[0]
+        problem = f"has {len(matches)} {kind}s" if matches else f"has no {kind}"
+        listed = ", ".join(f"`{name}`" for name in (matches or names)[:20])
+        raise self.refusal(
+            f"{self.options.shown} {problem}" + (f" called `{asked}`" if asked else ""),
+            f"give `table=` one of {listed}" if listed else "",
+        )
+
+    def check_complete(self, file: str, own: Iterable[str], every: Iterable[str]) -> None:
+        """One of several files may lack a column, but not a key or clock: its rows would count for nothing."""
+        if lacking := (self.keys | self.clocks) & {name.lower() for name in every} - {name.lower() for name in own}:
+            raise self.refusal(f"{file} has no column `{min(lacking)}`", "add it, or leave the file out with a glob")
+
+    def bounds(self, column: str) -> dict[str, datetime]:
+        """What the column must be `>=` and `<=`, with room for any zone and for a date's whole day."""
+        bounds: dict[str, datetime] = {}
+        for sign, time, room in zip((">=", "<="), self.between.get(column.lower(), ()), (-2, 2), strict=False):
+            with suppress(OverflowError):
+                bounds |= {sign: time.replace(tzinfo=None, microsecond=0) + timedelta(days=room)} if time else {}
+        return bounds
+
+    def extra(self, module: str, extra: str) -> Any:
+        try:
+            return import_module(module)
+        except ImportError:
+            needs = f"reading {self.options.shown} needs the `{extra}` extra"
+            raise self.refusal(needs, f'in a clone of pitjoin, run: pip install ".[{extra}]"') from None
+
+    def changed(self) -> PitjoinError:
+        return self.refusal(f"{self.options.shown} changed while it was being read", "run again once it is written")
+
+    def refusal(self, message: str, help: str = "") -> PitjoinError:
+        return unusable(f"`{self.name}`: {message}", help)
+
+
+@dataclass(frozen=True)
+class Raw:
+    """A table as its format gives it, before text is typed."""
+
+    sql: str
+    """What goes after FROM."""
+    columns: Sequence[str]
+    """Every column, including those that `sql` leaves out."""
+    standalone: str | None = None
+    text: Collection[str] = ()
+    """Columns whose format has no types: they may hold numbers, truth values or times."""
+    strings: Collection[str] = ()
+    """Columns whose format has numbers but no times: they may hold times."""
+    marks: str = "."
+    """The decimal marks that `text` may use; `;` among them where a point is no likelier than a comma."""
+    slow: bool = False
+    """Whether `sql` costs too much to read more than once."""
+    untyped: Collection[str] = ()
+    parts: Mapping[str, str] = field(default_factory=dict)
+    """The rows of each file by its name, for saying where a bad value is."""
+    fingerprint: Mapping[str, Any] = field(default_factory=dict)
+    spellings: Mapping[str, Spelling] = field(default_factory=dict)
+    """The `text` columns whose spelling the reader knows."""
+    widened_dates: Mapping[str, str] = field(default_factory=dict)
+    """By lower-case column: a clause that says where it held dates, which `sql` gives as timestamps."""
+    zones: Mapping[str, str] = field(default_factory=dict)
+    """By lower-case column: the zone that its type names, which DuckDB does not keep."""

@@ -1,0 +1,273 @@
+"""Any table that a user can point to, as a relation that DuckDB can read."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from pitjoin.findings import nearest
+from pitjoin.specs.data import Data, Format
+from pitjoin.specs.quoting import identifier
+from pitjoin.specs.sources import Source
+from pitjoin.storage.readers.files import EXTENSIONS, Files, fingerprint, format_of, is_glob
+from pitjoin.storage.readers.frames import read_frame
+from pitjoin.storage.readers.request import Range, Raw, Request
+from pitjoin.storage.runtime.database import Database, is_full_disk, reason
+from pitjoin.storage.text.clocks import Clocks
+from pitjoin.storage.text.guesses import Guess
+from pitjoin.storage.text.inference import load_typed
+
+READERS: dict[Format, str] = {
+    "parquet": "parquet.read_parquet",
+    "csv": "delimited.read_delimited",
+    "json": "documents.read_json",
+    "excel": "workbooks.read_excel",
+    "arrow": "documents.read_arrow",
+    "duckdb": "databases.read_duckdb",
+    "sqlite": "databases.read_sqlite",
+}
+"""Each takes a `Request` and its `Files`, and gives a `Raw`. It is imported when a file needs it."""
+_TIMES = ("DATE", "TIMESTAMP")
+_PORTABLE_TYPES = {
+    "ENUM": "VARCHAR",  # sorts by the order of its categories
+    "UUID": "VARCHAR",
+    "JSON": "VARCHAR",
+    "HUGEINT": "DECIMAL(38,0)",  # is written to Parquet as a float
+    "UHUGEINT": "DECIMAL(38,0)",
+    "TIMESTAMP_S": "TIMESTAMP",
+    "TIMESTAMP_MS": "TIMESTAMP",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    sql: str
+    """What goes after FROM. It can be read many times, and gives its rows in the same order each time."""
+    standalone: str | None
+    """The same for any other DuckDB connection; None if DuckDB cannot read the data by itself."""
+    columns: tuple[str, ...]
+    """Every column, including those that were not loaded."""
+    types: Mapping[str, str]
+    """The DuckDB type of each loaded column."""
+    rows: int
+    fingerprint: Mapping[str, Any]
+    """What was read, as JSON, with no secret in it."""
+    files: tuple[Path, ...] = ()
+    inputs: tuple[Path, ...] = ()
+    """For `replacing`: the files, and the folder or glob that found them."""
+    untyped: frozenset[str] = frozenset()
+    """Keys whose type is only inferred, in lower case. To match one with text, cast it to VARCHAR: `7` was `7`."""
+    check_unchanged: Callable[[], None] = field(default=lambda: None, compare=False, repr=False)
+    """Raises if the data is no longer what was opened."""
+    check_clock: Callable[[Source, str], None] = field(default=lambda source, column: None, compare=False, repr=False)
+    """Raises if the source must say more about that column before anything can wait for it."""
+
+
+def open_table(
+    database: Database,
+    data: Any,
+    name: str,
+    *,
+    wanted: Collection[str] | None = None,
+    keys: Collection[str] = (),
+    clocks: Collection[str] = (),
+    between: Mapping[str, Range] | None = None,
+    named: Collection[str] = (),
+) -> Table:
+    """Opens a `Data`, a `Source`, or anything that their `data` takes; `name` is for messages.
+
+    The hints hold lower-case names, some of which may not be columns. Only `wanted` columns need be loaded. `keys`
+    keep every letter, and `clocks` become dates or timestamps. A server or remote file may leave out the rows in which
+    a column of `between` is outside its range; either end may be None, and a day or two is added to both for zones.
+    A header such as `Event Time` takes its name from any hint, or from `named`, which does nothing else.
+    """
+    options = data if isinstance(data, Data) else Data(data=data)
+    hints = None if wanted is None else frozenset(wanted), frozenset(keys), frozenset(clocks)
+    request = Request(database, options, name, *hints, between or {}, frozenset(map(str.lower, named)))
+    settings = repr([getattr(options, option) for option in Data.model_fields if option != "data"])
+    asked = hints, request.named, frozenset(request.between.items())
+    same = options.data if options.is_url else options.identity, settings, asked
+    if same not in database.opened:
+        with _explained(request):
+            database.opened[same] = _open(request), options  # holding `options` keeps an object's id its own
+    table: Table = database.opened[same][0]
+    return table
+
+
+def read_table(data: Any, name: str, *, keys: Collection[str] = (), clocks: Collection[str] = ()) -> pa.Table:
+    """The whole of a table, in memory."""
+    with Database() as database:
+        table = database.arrow(f"FROM {open_table(database, data, name, keys=keys, clocks=clocks).sql}")
+        database.check_unchanged()
+        return table
+
+
+def _open(request: Request) -> Table:
+    options = request.options
+    if not isinstance(options.data, str):
+        return _digested(request, _typed(request, read_frame(request)))
+    if options.is_url:
+        return _open_url(request)
+    folder = Path(options.data).expanduser().absolute()
+    if options.format == "delta" or (folder / "_delta_log").is_dir():
+        from pitjoin.storage.readers.remote import read_delta
+
+        return replace(_typed(request, read_delta(request)), inputs=(folder,))
+    return _open_local(request)
+
+
+def _digested(request: Request, table: Table) -> Table:
+    """With no file to stand for it, a table's fingerprint comes from the values that were loaded, in any order."""
+    digest = request.database.value(f"SELECT sum(hash(*COLUMNS(*))) FROM {table.sql}") or 0
+    return replace(table, fingerprint={**table.fingerprint, "digest": f"{digest % 2**64:016x}"})
+
+
+def _open_url(request: Request) -> Table:
+    from pitjoin.storage.readers.databases import read_postgres
+    from pitjoin.storage.readers.remote import Bucket, copy_files, read_delta
+
+    scheme = request.options.data.partition("://")[0].lower()
+    if scheme.partition("+")[0] in ("postgresql", "postgres"):
+        return _digested(request, _typed(request, read_postgres(request)))
+    if scheme not in ("s3", "s3a"):
+        raise request.refusal(f"cannot read {request.options.shown}", "a URL starts with postgresql:// or s3://")
+    bucket = Bucket.at(request)
+    if request.options.format == "delta" or bucket.is_delta:
+        return _typed(request, read_delta(request, bucket))
+    copies, columns, stamps = copy_files(request, bucket)
+    table = _read_files(request, copies, columns)
+    return replace(table, standalone=None, fingerprint={**table.fingerprint, **fingerprint(stamps)})
+
+
+def _open_local(request: Request) -> Table:
+    place, any_extension = request.options.data, request.options.format is not None
+    path = Path(place).expanduser().absolute()
+    files = Files.find(place, any_extension=any_extension)
+    if not files.paths:
+        raise _not_found(request, path)
+    stamps = files.stamps()
+
+    def check_unchanged() -> None:
+        with suppress(OSError):
+            if Files.find(str(path), any_extension=any_extension).stamps() == stamps:
+                return
+        raise request.changed()
+
+    request.database.watches.append(check_unchanged)
+    table = _read_files(request, files)
+    return replace(
+        table,
+        fingerprint={**table.fingerprint, **fingerprint(stamps)},
+        files=files.paths,
+        inputs=tuple(dict.fromkeys((path, *files.paths))),
+        check_unchanged=check_unchanged,
+    )
+
+
+def _not_found(request: Request, path: Path) -> Exception:
+    shown = request.options.shown
+    if path.is_dir() or is_glob(path.name):
+        return request.refusal(f"there is no data file in {shown}" if path.is_dir() else f"no file matches {shown}")
+    if path.exists():
+        return request.refusal(f"{shown} is a pipe or device, which cannot be read twice", "save it to a file")
+    beside = [file.name for file in path.parent.iterdir()] if path.parent.is_dir() else []
+    help = nearest(path.name, beside)
+    return request.refusal(f"there is no file {shown}", help if help.startswith("did") else "check the path")
+
+
+def _read_files(request: Request, files: Files, columns: Collection[str] = ()) -> Table:
+    formats = {request.options.format or format_of(path): files.shown(path) for path in files.paths}
+    if None in formats:
+        raise request.refusal(
+            f"cannot tell what kind of file {formats[None]} is", f"give `format=` one of {', '.join(EXTENSIONS)}"
+        )
+    (format, _), *others = formats.items()
+    if others or format is None:
+        raise request.refusal(
+            f"{' and '.join(formats.values())} are different kinds of file", "choose one kind with a glob, like *.csv"
+        )
+    if request.options.table and format not in ("excel", "duckdb", "sqlite"):
+        raise request.refusal(f"{request.options.shown} is not a database or workbook", "leave out `table`")
+    module, function = READERS[format].split(".")
+    read = getattr(import_module(f"pitjoin.storage.readers.{module}"), function)
+    try:
+        table = _typed(request, read(request, files))
+    except (duckdb.InvalidInputException, duckdb.NotImplementedException):
+        if format != "csv":
+            raise
+        table = _typed(request, read(request, files, tidy=True))
+    return replace(table, columns=tuple(dict.fromkeys((*columns, *table.columns))))
+
+
+def _typed(request: Request, raw: Raw) -> Table:
+    """Types the text of `raw`, and replaces the types that would not survive the way to the output."""
+    database = request.database
+    _check_options(request, raw)
+    types = database.types(f"FROM {raw.sql}")
+    guesses = [guess for name, type in types.items() if (guess := _guess(request, raw, name, type))]
+    columns = {name: _portable(request, name, type) for name, type in types.items()}
+    sql, select = raw.sql, None
+    if guesses or raw.slow:
+        times = [name for name, type in types.items() if type.startswith(_TIMES) or name in raw.text]
+        chosen = {name: columns[name] for name in request.choose(list(types), times)}
+        sql, select = load_typed(request, raw, chosen, guesses)
+    elif any(sql != identifier(name) for name, sql in columns.items()):
+        select = ", ".join(f"{sql} AS {identifier(name)}" for name, sql in columns.items())
+        sql = f"(SELECT {select} FROM {raw.sql})"
+    standalone = f"(SELECT {select}\nFROM {raw.standalone})" if select and raw.standalone else raw.standalone
+    blank = [name for name, type in types.items() if type == '"NULL"']
+    untyped = request.keys & {name.lower() for name in (*raw.text, *raw.strings, *raw.untyped, *blank)}
+    types = database.types(f"FROM {sql}") if select else types
+    rows = database.value(f"SELECT count(*) FROM {sql}")
+    described = {"data": request.options.shown, "rows": rows, **raw.fingerprint}
+    clocks = Clocks(request, raw, guesses, sql)
+    return Table(sql, standalone, tuple(raw.columns), types, rows, described, untyped=untyped, check_clock=clocks.check)
+
+
+def _check_options(request: Request, raw: Raw) -> None:
+    for name in (*request.options.time_format, *request.options.text):
+        if name.lower() not in (*map(str.lower, raw.columns), *request.expected):
+            raise request.refusal(
+                f"`time_format` or `text` names `{name}`, which {request.options.shown} does not have",
+                nearest(name, raw.columns),
+            )
+
+
+def _guess(request: Request, raw: Raw, name: str, type: str) -> Guess | None:
+    if name in raw.spellings and request.wants(name):
+        return Guess(name, [raw.spellings[name]], clock=True)
+    if name in raw.text:
+        return Guess.start(request, name, raw.marks)
+    if not request.wants(name) or type.startswith((*_TIMES, '"NULL"')):
+        return None
+    is_time = name.lower() in request.clocks or name.lower() in map(str.lower, request.options.time_format)
+    return Guess.start(request, name, None) if is_time or name in raw.strings else None
+
+
+def _portable(request: Request, name: str, type: str) -> str:
+    better = _PORTABLE_TYPES.get(type.partition("(")[0]) if not type.endswith("]") else None
+    if type == '"NULL"':
+        better = (
+            "TIMESTAMP" if name.lower() in request.clocks else "BIGINT" if name.lower() in request.keys else "DOUBLE"
+        )
+    return identifier(name) + (f"::{better}" if better else "")
+
+
+@contextmanager
+def _explained(request: Request) -> Iterator[None]:
+    """Says which table a library was reading when it failed."""
+    try:
+        yield
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
+        if is_full_disk(error) or isinstance(error, duckdb.OutOfMemoryException):
+            raise
+        options = request.options
+        cause = options.without_secrets(reason(error))
+        broken = any(sign in cause for sign in ("magic bytes", "too small", "Truncated", "Not an Arrow file"))
+        help = "the file is cut off or of another kind: write it again, or give its `format`" if broken else ""
+        raise request.refusal(f"cannot read {options.shown}: {cause}", help) from None

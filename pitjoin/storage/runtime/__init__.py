@@ -1,0 +1,1 @@
+"""What a job runs in: its DuckDB connection, threads, memory limit and temporary folder."""

@@ -1,0 +1,158 @@
+"""A private DuckDB connection, set up so that nothing about the machine changes a result."""
+
+import errno
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from itertools import count
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import duckdb
+import pyarrow as pa
+
+from pitjoin.findings import Finding, PitjoinError, unusable
+from pitjoin.specs.quoting import identifier, literal
+from pitjoin.storage.runtime.limits import memory_bytes, thread_count
+from pitjoin.storage.runtime.scratch import scratch_folder
+
+SETTINGS: dict[str, bool | int | str] = {
+    "TimeZone": "UTC",
+    "Calendar": "gregorian",
+    "parquet_can_have_nan": True,  # statistics written by Arrow and Polars hide NaN
+    "disable_timestamptz_casts": True,  # naive beside zoned is an error, not a guess
+    "asof_loop_join_threshold": 0,  # small inputs get the same plan as large ones
+}
+SET_UP = "".join(f"SET GLOBAL {name} = {literal(value)};\n" for name, value in SETTINGS.items())
+_TUNING = "SET enable_progress_bar = false; SET GLOBAL disable_parquet_prefetching = true;"
+_AHEAD = 32 * 10**6
+"""Bytes of a streamed result. With room for less than a row group, DuckDB's threads wait for each other."""
+T = TypeVar("T")
+_ELSEWHERE = "free some space, or set TMPDIR to another folder"
+
+
+class Database:
+    """One connection and one scratch folder; leaving the `with` block removes both.
+
+    An error of DuckDB's that nobody caught inside the block leaves it as a `PitjoinError`.
+    """
+
+    def __init__(self, memory_limit: int | str | None = None, threads: int | None = None) -> None:
+        self.memory_limit = memory_bytes(memory_limit)
+        """Bytes for the whole job. DuckDB keeps to a third of it, and spills to `folder`."""
+        self.threads = thread_count(threads)
+        self.opened: dict[object, Any] = {}
+        """What has been read already, for when several sources share their data."""
+        self.watches: list[Callable[[], None]] = []
+        self.warnings: list[Finding] = []
+        """About the tables that were opened. They also join an error of DuckDB's, which they often explain."""
+        self._numbers = count()
+        with ExitStack() as cleanup:
+            try:
+                self.folder = cleanup.enter_context(scratch_folder(Path(tempfile.gettempdir())))
+            except OSError as error:
+                raise unusable(f"cannot make a temporary folder: {error.strerror}", _ELSEWHERE) from None
+            self.connection = cleanup.enter_context(self._connect())
+            self._worker = cleanup.enter_context(ThreadPoolExecutor(1))
+            self.run(SET_UP + _TUNING + f"SET max_streaming_buffer_size = '{min(self.memory_limit // 50, _AHEAD)}B'")
+            self._cleanup = cleanup.pop_all()
+
+    def _connect(self) -> duckdb.DuckDBPyConnection:
+        return duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "python_enable_replacements": False,
+                "temp_directory": str(self.folder / "spill"),
+                "memory_limit": f"{self.memory_limit // 3}B",
+                "threads": self.threads,
+            }
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._cleanup.close()
+        self.opened.clear()
+        if _is_interrupt(error):
+            raise KeyboardInterrupt from None
+        if isinstance(error, duckdb.Error | PitjoinError):
+            self.check_unchanged()  # a file that was rewritten under a query makes it fail in any number of ways
+        if isinstance(error, duckdb.OutOfMemoryException | MemoryError):
+            raise unusable(f"ran out of memory: {reason(error)}", "raise `memory_limit`, or lower `threads`") from None
+        if error and is_full_disk(error):
+            raise unusable(f"there is no space left for temporary files in {self.folder.parent}", _ELSEWHERE) from None
+        if isinstance(error, duckdb.Error):
+            raise PitjoinError([*unusable(reason(error)).findings, *self.warnings]) from error
+
+    def check_unchanged(self) -> None:
+        """Raises if any table that was opened here has changed since."""
+        for watch in self.watches:
+            watch()
+
+    def run(self, sql: str) -> None:
+        self.rows(sql)
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        return self.waited(lambda: self.connection.execute(sql).fetchall())
+
+    def value(self, sql: str) -> Any:
+        """The first value of the first row; None if there is no row."""
+        return next((row[0] for row in self.rows(sql)), None)
+
+    def arrow(self, sql: str) -> pa.Table:
+        return self.waited(lambda: self.connection.sql(sql).to_arrow_table())
+
+    def types(self, sql: str) -> dict[str, str]:
+        """The columns that a query would give, without running it."""
+        relation = self.waited(lambda: self.connection.sql(sql))
+        return dict(zip(relation.columns, map(str, relation.types), strict=True))
+
+    def waited(self, query: Callable[[], T]) -> T:
+        """Runs `query` on another thread: on this one, DuckDB can be deaf to Ctrl-C until the query ends."""
+        running = self._worker.submit(query)
+        try:
+            return running.result()
+        finally:
+            while not running.done():
+                self.connection.interrupt()
+                wait([running], timeout=0.05)
+
+    def register(self, name: str, table: pa.Table) -> str:
+        """Makes `table` readable, in place of any other of that name, and returns what goes after FROM."""
+        self.connection.register(name, table)
+        return identifier(name)
+
+    def new_name(self) -> str:
+        """A name that no table here, and no file in `folder`, has yet."""
+        return f"loaded.{next(self._numbers)}"
+
+    def load(self, query: str) -> str:
+        """Stores the rows of `query`, in order, and returns what goes after FROM."""
+        name = identifier(self.new_name())
+        self.run(f"CREATE TABLE {name} AS {query}")
+        return name
+
+    def load_stream(self, stream: pa.RecordBatchReader) -> str:
+        return self.load(f"FROM {self.register(self.new_name(), stream)}")
+
+
+def reason(error: BaseException) -> str:
+    """The first line of a library's message, which is the part that does not quote our own SQL."""
+    return str(error).strip().partition("\n")[0].split(" Error: ", 1)[-1][:400] or type(error).__name__
+
+
+def is_full_disk(error: BaseException) -> bool:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return True
+    signs = ("No space left on device", "Disk quota exceeded", "File too large")
+    return isinstance(error, OSError | duckdb.Error) and any(sign in str(error) for sign in signs)
+
+
+def _is_interrupt(error: BaseException | None) -> bool:
+    """Where `connection` is used directly, DuckDB reports Ctrl-C as a failed query."""
+    return isinstance(error, duckdb.InterruptException) or (
+        isinstance(error, RuntimeError) and str(error) == "Query interrupted"
+    )

@@ -1,0 +1,1 @@
+"""Giving types to columns that were saved as text."""

@@ -1,0 +1,225 @@
+"""A build that has to split and spill gives the same table as one that does not."""
+
+import signal
+import time
+import traceback
+from contextlib import nullcontext
+from datetime import datetime, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import pitjoin as pj
+from pitjoin.engines import local, shelf, sizes
+from pitjoin.engines.shelf import Shelf
+from pitjoin.engines.streams import stream
+from pitjoin.engines.sweep import room, splitting
+from pitjoin.storage.runtime.database import Database
+
+HOUR = 3_600_000_000
+AGGREGATES = ["count", "sum", "mean", "min", "std", "skew", "count_distinct", "median", "mode", "first", "last3"]
+
+
+def stamps(micros):
+    return pa.array(micros + 17, pa.timestamp("us"))
+
+
+def shop(features, events=3000, decisions=400, **clocks):
+    """Half of the rows have one key, and a few decisions have none."""
+    rng = np.random.default_rng(5)
+
+    def users(rows):
+        return np.where(rng.random(rows) < 0.5, 0, rng.integers(40, size=rows))
+
+    at = rng.permutation(events) * HOUR
+    table = {
+        "user": users(events),
+        "at": stamps(at),
+        "arrived": stamps(at + rng.permutation(events) * 60_000_000),
+        "record": rng.integers(events, size=events),
+        "amount": pa.array(rng.integers(100, size=events) / 4, mask=rng.random(events) < 0.1),
+        "cents": rng.integers(2**50, size=events),
+        "item": rng.choice(["tea", "jam", "oil"], events),
+    }
+    visits = {
+        "user": pa.array(users(decisions), mask=rng.random(decisions) < 0.05),
+        "at": stamps(rng.integers(events, size=decisions) * HOUR),
+        "bought": rng.random(decisions) < 0.3,
+    }
+    orders = pj.Source(name="orders", data=pa.table(table), event_time="at", lag="1h", **clocks)
+    source = pj.Source(name="visits", data=pa.table(visits), event_time="at", lag="0s")
+    return pj.FeatureSet(
+        name="shop",
+        decisions=pj.Decisions(source=source, horizon="1d", keep=["user"]),
+        allowed_sources=["orders", "visits"],
+        features=features(orders),
+        label=pj.Label(name="label", value="bought", known_after="1d"),
+    )
+
+
+def mixed(orders):
+    return [
+        pj.Window(name="spent", source=orders, by="user", value="amount", aggregate=AGGREGATES, window=["5d", "all"]),
+        pj.Window(name="cents", source=orders, by=[], value="cents", aggregate=["sum", "since_last"], window="9d"),
+        pj.Latest(name="item", source=orders, by="user"),
+        pj.Window(name="liked", source=orders, by="item", value="amount", aggregate="mean", window="3d"),
+        pj.Derived(name="share", value="spent_sum_5d / spent_sum_all"),
+        pj.TargetMean(name="rate", by="user"),
+    ]
+
+
+@pytest.fixture
+def cramp(monkeypatch):
+    """Leaves the sweep about 200 kB and the spine 20 kB, in chunks of 150 rows."""
+
+    def cramped(spec, **options):
+        with monkeypatch.context() as patch:
+            patch.setattr(room, "SWEEP_SHARE", 2e-4)
+            patch.setattr(local, "SPINE_SHARE", 2e-5)
+            patch.setattr(sizes, "MOST_CHUNK_ROWS", 150)
+            patch.setattr(splitting, "PILES", 8)
+            return pj.build(spec, memory_limit="1GB", **options).to_arrow()
+
+    return cramped
+
+
+def assert_same(table, expected):
+    assert table.schema == expected.schema
+    for name in expected.column_names:
+        wanted = expected[name].to_pylist()
+        close = pa.types.is_floating(expected[name].type)
+        assert table[name].to_pylist() == (pytest.approx(wanted, abs=1e-9) if close else wanted), name
+
+
+@pytest.mark.parametrize("clocks", [{}, {"arrival_time": "arrived", "record_id": "record"}], ids=["plain", "versions"])
+def test_the_limit_and_the_threads_change_no_value(cramp, clocks):
+    spec, stages = shop(mixed, **clocks), []
+    expected = pj.build(spec, engine="sql").to_arrow()
+    assert_same(cramp(spec, engine="sweep", threads=3, progress=stages.append), expected)
+    assert any(stage.startswith("sweeping part 2") for stage in stages)
+    assert_same(pj.build(spec, engine="sweep", threads=1).to_arrow(), expected)
+
+
+def lifetime(orders):
+    odd = "CASE amount WHEN 0 THEN 'inf'::DOUBLE WHEN 1 THEN '-inf'::DOUBLE ELSE amount END"
+    simple = ["count", "sum", "mean", "min", "max", "std", "var", "since_first", "since_last"]
+    shared = {"source": orders, "by": "user", "window": ["20h", "all"]}
+    return [
+        *(pj.Window(name=f"v{n}", value=v, aggregate=simple, **shared) for n, v in enumerate(["amount", odd])),
+        pj.Window(name="money", value="cents::DECIMAL(20,2)", aggregate=["sum", "max"], **shared),
+        pj.Window(name="rows", aggregate="count", **shared),
+        pj.Window(name="worn", value="amount", aggregate="decayed_sum", half_life="2d", **shared),
+        pj.Latest(name="item", source=orders, by="user", indicator=True),
+        pj.Latest(name="amount", source=orders, by="user", max_age="3h"),
+    ]
+
+
+def test_a_window_too_large_for_memory_is_swept_in_portions(cramp, monkeypatch):
+    spec, held, real = shop(lifetime, events=6000, decisions=40), [], splitting.Split._sweep
+
+    def watched(split, lookup, facts, timeline):
+        held.append(splitting.needed(split.room, [], facts) / split.room.size)
+        return real(split, lookup, facts, timeline)
+
+    monkeypatch.setattr(splitting.Split, "_sweep", watched)
+    assert_same(cramp(spec, engine="sweep"), pj.build(spec, engine="sql").to_arrow())
+    assert max(held) <= 1
+
+
+@pytest.mark.parametrize(("item", "tied"), [("soap", True), ("tea", False)])
+def test_a_tie_is_found_across_portions(cramp, item, tied):
+    def features(orders):
+        rows = pa.table({"at": stamps(np.array([0, *range(-9000, 0), 0]) - 9 * HOUR), "item": ["tea"] * 9001 + [item]})
+        return [pj.Latest(name="item", source=orders.model_copy(update={"data": rows}), by=[])]
+
+    with pytest.raises(pj.PitjoinError, match="ambiguous-tie") if tied else nullcontext():
+        assert set(cramp(shop(features), engine="sweep")["item"].to_pylist()) == {"tea"}
+
+
+def test_the_sql_engine_works_chunk_by_chunk(cramp):
+    spec = shop(mixed, events=300)
+    assert_same(cramp(spec, engine="sql"), pj.build(spec, engine="sweep").to_arrow())
+
+
+def test_a_tie_is_found_in_whichever_part_holds_it(cramp):
+    def features(orders):
+        twin = orders.data.slice(0, 1).set_column(6, "item", pa.array(["soap"]))
+        doubled = orders.model_copy(update={"data": pa.concat_tables([orders.data, twin])})
+        return [pj.Window(name="items", source=doubled, by="user", value="item", aggregate="last100", window="all")]
+
+    counts = []
+    for build in (cramp, pj.build):
+        with pytest.raises(pj.PitjoinError, match="ambiguous-tie") as raised:
+            build(shop(features), engine="sweep")
+        counts.append([finding.count for finding in raised.value.findings if finding.code == "ambiguous-tie"])
+    assert counts[0] == counts[1]
+
+
+@pytest.mark.parametrize("engine", ["sql", "sweep"])
+@pytest.mark.parametrize("value", ["item::INTEGER", "cents * 4096"])
+def test_a_value_that_fails_on_the_data_names_its_feature(cramp, engine, value):
+    def features(orders):
+        return [pj.Window(name="bad", source=orders, by="user", value=value, aggregate="sum", window="all")]
+
+    with pytest.raises(pj.PitjoinError, match=r"invalid-expression.*`bad`"):
+        cramp(shop(features), engine=engine)
+
+
+@pytest.mark.parametrize("rows", [0, 10])
+def test_a_full_shelf_holds_no_memory_and_leaves_no_file(rows):
+    with Database() as database:
+        before = pa.total_allocated_bytes()
+        shelved = Shelf(database).put(pa.table({"n": pa.repeat(7, 1_000_000)}).slice(0, rows))
+        assert pa.total_allocated_bytes() - before < 1_000_000
+        assert shelved.read()["n"].to_pylist() == [7] * rows
+        del shelved
+        deadline = time.monotonic() + 30
+        while list(database.folder.glob("loaded.*")) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert not list(database.folder.glob("loaded.*"))
+
+
+@pytest.mark.parametrize("engine", ["sql", "sweep"])
+@pytest.mark.parametrize("kind", [pa.timestamp("us"), pa.timestamp("ns"), pa.timestamp("ms", "UTC"), pa.date32()])
+def test_row_groups_that_no_decision_can_see_are_not_read(tmp_path, engine, kind):
+    """Their values are overwritten with noise, so reading one would fail."""
+    path, noon = tmp_path / "orders.parquet", datetime(2024, 1, 1, 12)
+    days = pa.array([noon + timedelta(days=day) for day in range(100)]).cast(kind, safe=False)
+    pq.write_table(pa.table({"at": days, "amount": range(100)}), path, row_group_size=20)
+    with path.open("r+b") as file:
+        for group in (0, 4):
+            chunk = pq.read_metadata(path).row_group(group).column(1)
+            file.seek(chunk.dictionary_page_offset)
+            file.write(b"\xff" * chunk.total_compressed_size)
+    at = pa.array([noon + timedelta(days=50)], pa.timestamp("us", getattr(kind, "tz", None)))
+    visits = pj.Source(name="visits", data=pa.table({"at": at}), event_time="at", lag="0s")
+    orders = pj.Source(name="orders", data=path, event_time="at", lag="0s")
+    spent = pj.Window(name="spent", source=orders, by=[], value="amount", aggregate="sum", window="2d")
+    decisions = pj.Decisions(source=visits, horizon="1d")
+    spec = pj.FeatureSet(name="shop", decisions=decisions, allowed_sources=["orders"], features=[spent])
+    assert pj.build(spec, engine=engine).to_arrow()["spent"].to_pylist() == [48 + 49]
+
+
+def test_ctrl_c_while_piled_facts_are_read_is_not_taken_for_bad_data(cramp, monkeypatch):
+    real = shelf.Shelf._read
+
+    def interrupted(self, start, end):
+        table = real(self, start, end)
+        if "event" in table.column_names and "<genexpr>" in [frame.name for frame in traceback.extract_stack()[-3:]]:
+            monkeypatch.setattr(shelf.Shelf, "_read", real)
+            signal.raise_signal(signal.SIGINT)
+        return table
+
+    monkeypatch.setattr(shelf.Shelf, "_read", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        cramp(shop(mixed), engine="sweep", threads=1)
+
+
+def test_small_row_groups_are_streamed_together_and_in_order(tmp_path):
+    pq.write_table(pa.table({"n": np.arange(1000)}), tmp_path / "t.parquet", row_group_size=30)
+    with Database(threads=2) as database:
+        batches = list(stream(database, f"FROM '{tmp_path}/t.parquet'", 100))
+    assert all(50 <= len(batch) <= 100 for batch in batches)
+    assert pa.Table.from_batches(batches)["n"].to_pylist() == list(range(1000))

@@ -1,0 +1,250 @@
+"""The Spark engine's own work, with a few rows to a task. A stand-in delivers the parcels, so no Java is started."""
+
+import errno
+import random
+import sys
+from contextlib import nullcontext
+from functools import cache
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+from cases import CASES, feature_set
+from spark_cases import assert_as_on_one_machine, tiny_tasks
+from strategies import Draw
+
+import pitjoin as pj
+from pitjoin.storage.output.row_groups import write_parquet
+
+cloudpickle = pytest.importorskip("pyspark.cloudpickle", reason='needs PySpark: pip install ".[spark]"')
+
+from pitjoin.engines.spark.tasks import PARCELS, TaskError, failure_in  # noqa: E402
+
+SESSION = SimpleNamespace(version="4.1.0", createDataFrame=None)
+
+
+class StandIn(nullcontext):
+    """A frame is a function that gives its partitions. Like Spark, it pickles the work and jumbles a shuffle."""
+
+    jobs = largest = collected = 0
+
+    def __init__(self, session, workshop):
+        super().__init__(self)
+        self.session, self.workshop, self.kept = session, workshop, []
+
+    def blank(self, pieces):
+        return lambda: [[pa.record_batch([[n], [""], [0], [b""]], schema=PARCELS)] for n in range(pieces)]
+
+    def sent(self, parcels, pieces):
+        return self.shuffled([lambda: [parcels.to_batches()]], pieces)
+
+    def mapped(self, frame, work):
+        work = cloudpickle.loads(cloudpickle.dumps(work))
+        return lambda: [list(self.workshop.run(work, partition)) for partition in frame()]
+
+    def shuffled(self, frames, pieces):
+        def partitions():
+            batches = [batch for frame in frames for partition in frame() for batch in partition]
+            parcels = [batch.slice(row, 1) for batch in batches for row in range(len(batch))]
+            random.Random(0).shuffle(parcels)
+            assert all(parcel["piece"][0].as_py() < pieces for parcel in parcels)
+            dealt = [[parcel for parcel in parcels if parcel["piece"][0].as_py() == n] for n in range(pieces)]
+            StandIn.largest = max(StandIn.largest, *(sum(parcel.nbytes for parcel in own) for own in dealt))
+            return dealt
+
+        return partitions
+
+    def keep(self, frame):
+        return cache(frame)
+
+    def collect(self, frames):
+        StandIn.jobs += 1
+        try:
+            table = pa.Table.from_batches([parcel for frame in frames for own in frame() for parcel in own], PARCELS)
+        except TaskError as error:
+            raise failure_in(f"TaskError: {error}") from None
+        StandIn.collected += table.nbytes
+        return table
+
+
+@pytest.fixture(autouse=True)
+def stand_in(monkeypatch):
+    monkeypatch.setattr("pitjoin.builds.cluster.Cluster", StandIn)
+    StandIn.jobs = StandIn.largest = StandIn.collected = 0
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_case_is_the_same_in_pieces(name, tmp_path, monkeypatch):
+    tiny_tasks(monkeypatch, rows=3, room=2000)
+    assert_as_on_one_machine(feature_set(CASES[name], tmp_path), SESSION)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_case_is_the_same_in_pieces(seed, tmp_path, monkeypatch):
+    tiny_tasks(monkeypatch, rows=8, room=4000)
+    spec = feature_set(Draw(random.Random(seed)).case, tmp_path if seed % 2 else None)
+    assert_as_on_one_machine(spec, SESSION)
+
+
+def events(rows, keys=5, seed=0):
+    """Simulated: one each hour, in no order."""
+    rng = np.random.default_rng(seed)
+    at = (np.datetime64("2024-01-01T00:30") + 60 * rng.permutation(rows).astype("m8[m]")).astype("M8[us]")
+    return pa.table({"id": range(rows), "key": rng.integers(keys, size=rows), "at": at, "v": rng.random(rows)})
+
+
+def spec_over(data, by="key", decisions=None, window="1d", **fields):
+    source = pj.Source(name="s", data=data, event_time="at", lag="0s", **fields)
+    return pj.FeatureSet(
+        name="test",
+        decisions=decisions(source) if decisions else pj.Decisions(source=source, horizon="1h", keep=["id"]),
+        allowed_sources=["s"],
+        features=[pj.Window(name="v", source=source, by=by, value="v", aggregate=["sum", "last"], window=window)],
+    )
+
+
+@pytest.mark.parametrize("by", ["key", []], ids=["one key", "no key"])
+def test_a_busy_key_is_split_by_decision_time(by, monkeypatch):
+    table = events(20_000, keys=1)
+    tiny_tasks(monkeypatch, rows=2_000, room=1_500_000)
+    assert_as_on_one_machine(spec_over(table, by), SESSION)
+    assert StandIn.largest < table.nbytes / 3
+
+
+def test_a_busy_key_that_never_forgets_is_still_right(monkeypatch):
+    tiny_tasks(monkeypatch, rows=500, room=100_000)
+    assert_as_on_one_machine(spec_over(events(2_000, keys=2), window="all"), SESSION)
+
+
+def test_the_driver_gets_a_small_share_of_a_large_table(tmp_path, monkeypatch):
+    pq.write_table(table := events(300_000, keys=1000), tmp_path / "s.parquet")
+    tiny_tasks(monkeypatch, rows=100_000, room=10**8)
+    assert pj.build(spec_over(tmp_path / "s.parquet"), tmp_path / "train", spark=SESSION).manifest["rows"] == len(table)
+    assert StandIn.collected < table.nbytes / 100
+    assert StandIn.jobs <= 6
+
+
+@pytest.mark.parametrize("record_id", ["record", "lower(spelled)"])
+def test_versions_meet_though_their_key_and_their_piece_differ(record_id, monkeypatch):
+    table = events(60)
+    records = [None if n % 11 == 0 else f"r{n % 20}" for n in range(60)]
+    spelled = [name and (name.upper() if n < 30 else name) for n, name in enumerate(records)]
+    table = table.append_column("record", [records]).append_column("spelled", [spelled])
+    tiny_tasks(monkeypatch, rows=15, room=10_000)
+    spec = spec_over(table, window="30d", record_id=record_id, arrival_time="at")
+    assert len(assert_as_on_one_machine(spec, SESSION)) == 26
+
+
+@pytest.mark.parametrize("at", [None, "2024-01-03"])
+def test_a_schedule_keeps_its_order_across_pieces(at, monkeypatch):
+    def daily(source):
+        return pj.Decisions.every("1d", source=source, by="key", start="2024-01-01", end="2024-01-06", horizon="1h")
+
+    tiny_tasks(monkeypatch, rows=25, room=20_000)
+    assert len(assert_as_on_one_machine(spec_over(events(100, keys=40), decisions=daily), SESSION, at=at)) > 25
+
+
+@pytest.mark.parametrize(("key", "fits"), [(3.0, True), (3.5, False)])
+def test_rows_to_score_are_checked_and_converted_in_every_piece(key, fits, monkeypatch):
+    rows = events(30, seed=1).set_column(1, "key", [[1.0] * 29 + [key]])
+    tiny_tasks(monkeypatch, rows=12, room=20_000)
+    assert (assert_as_on_one_machine(spec_over(events(30)), SESSION, decisions=rows) is not None) == fits
+
+
+@pytest.mark.parametrize("extra", ["note", "file_row_number"])
+def test_a_folder_is_read_in_slices_with_its_partitions_and_missing_columns(extra, tmp_path, monkeypatch):
+    table = events(90).append_column(extra, [[7] * 90]).drop_columns("key")
+    for key, rows in enumerate([table[:50], table[:0], table[50:55].drop_columns("v"), table[55:]]):
+        (tmp_path / f"key={key}").mkdir()
+        pq.write_table(rows, tmp_path / f"key={key}" / "rows.parquet", row_group_size=8)
+    tiny_tasks(monkeypatch, rows=20, room=20_000)
+    spec = spec_over(tmp_path, decisions=lambda source: pj.Decisions(source=source, horizon="1h", keep=["id", extra]))
+    assert assert_as_on_one_machine(spec, SESSION)["id"].to_pylist() == list(range(90))
+
+
+def test_text_is_handed_out_by_the_driver_up_to_a_limit(tmp_path, monkeypatch):
+    pyarrow.csv.write_csv(events(50), tmp_path / "s.csv")
+    tiny_tasks(monkeypatch, rows=20, room=20_000)
+    assert len(assert_as_on_one_machine(spec_over(tmp_path / "s.csv"), SESSION)) == 50
+    monkeypatch.setattr("pitjoin.engines.spark.sources.MOST_SENT", 1000)
+    for data in (tmp_path / "s.csv", events(50)):
+        with pytest.raises(pj.PitjoinError, match="would be read on the driver"):
+            pj.build(spec_over(data), spark=SESSION)
+
+
+def test_an_empty_table_gives_an_empty_folder_with_its_types(tmp_path):
+    pq.write_table(events(0), tmp_path / "s.parquet")
+    assert len(assert_as_on_one_machine(spec_over(tmp_path / "s.parquet"), SESSION, tmp_path / "train")) == 0
+
+
+def test_a_folder_is_replaced_whole_and_read_like_any_table(tmp_path, monkeypatch):
+    tiny_tasks(monkeypatch, rows=20, room=20_000)
+    pj.build(spec_over(events(70)), tmp_path / "train", spark=SESSION)
+    spec = spec_over(events(30))
+    built = pj.build(spec, tmp_path / "train", spark=SESSION)
+    assert [path.name for path in tmp_path.iterdir()] == ["train"]
+    assert pj.load(tmp_path / "train").manifest == built.manifest
+    assert pq.read_table(tmp_path / "train")["id"].to_pylist() == list(range(30))
+    assert pj.audit(tmp_path / "train", spec).ok
+    max((tmp_path / "train").glob("part-*")).unlink()
+    with pytest.raises(pj.PitjoinError, match="was built with 30"):
+        built.to_arrow()
+
+
+def test_a_failure_while_writing_leaves_the_previous_folder(tmp_path, monkeypatch):
+    tiny_tasks(monkeypatch, rows=20, room=20_000)
+    before = pj.build(spec_over(events(30)), tmp_path / "train", spark=SESSION).to_arrow()
+
+    def fill_the_disk(path, *arguments):
+        if list(path.parent.rglob("part-*")):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write_parquet(path, *arguments)
+
+    monkeypatch.setattr("pitjoin.engines.spark.results.write_parquet", fill_the_disk)
+    with pytest.raises(pj.PitjoinError, match="No space left"):
+        pj.build(spec_over(events(70)), tmp_path / "train", spark=SESSION)
+    assert pj.load(tmp_path / "train").to_arrow() == before
+    assert [path.name for path in tmp_path.iterdir()] == ["train"]
+
+
+@pytest.mark.parametrize(
+    ("output", "says"),
+    [
+        ("data", "one of the inputs"),
+        (".", "one of the inputs"),
+        ("data/train", "would be read as part of the input"),
+        ("notes", "holds mine.txt, which pitjoin did not write"),
+        ("absent/train", "there is no folder"),
+    ],
+)
+def test_an_output_never_costs_the_user_a_file(output, says, tmp_path):
+    for folder in ("data", "notes"):
+        (tmp_path / folder).mkdir()
+    pq.write_table(events(5), tmp_path / "data" / "s.parquet")
+    (tmp_path / "notes" / "mine.txt").write_text("mine")
+    before = set(tmp_path.rglob("*"))
+    with pytest.raises(pj.PitjoinError, match=says):
+        pj.build(spec_over(tmp_path / "data"), tmp_path / output, spark=SESSION)
+    assert set(tmp_path.rglob("*")) == before
+
+
+def test_validate_checks_the_data_on_the_cluster():
+    table = events(4)
+    validation = pj.validate(
+        spec_over(pa.concat_tables([table, table.set_column(3, "v", [[9.0] * 4])]), []), spark=SESSION
+    )
+    assert {finding.code for finding in validation.findings} == {"ambiguous-tie"}
+    assert StandIn.jobs
+
+
+def test_without_java_or_pyspark_the_fix_is_one_line(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
+    monkeypatch.delenv("PYSPARK_GATEWAY_PORT", raising=False)
+    with pytest.raises(pj.PitjoinError, match=r"needs Java 17.*\n  help: run: apt install"):
+        pj.build(spec_over(events(1)), engine="spark")
+    monkeypatch.setitem(sys.modules, "pyspark", None)
+    with pytest.raises(pj.PitjoinError, match=r'needs PySpark\n  help: .*pip install "\.\[spark\]"'):
+        pj.build(spec_over(events(1)), engine="spark")

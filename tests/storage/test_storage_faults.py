@@ -1,0 +1,189 @@
+"""Whatever goes wrong, the output is the old file or a whole new one, and nothing is left lying about."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from pitjoin import PitjoinError
+from pitjoin.storage.output.writing import replacing
+from pitjoin.storage.readers.tables import open_table
+from pitjoin.storage.runtime import limits
+from pitjoin.storage.runtime.database import Database
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and locks")
+WRITER = """
+import sys
+from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.output.writing import replacing
+
+with Database() as database, replacing("out/train") as temporary:
+    temporary.write_text("half")
+    print(flush=True)
+    sys.stdin.readline()
+    temporary.write_text("theirs")
+"""
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    for folder in ("out", "scratch", "events"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "out/train").write_text("old")
+    pq.write_table(pa.table({"v": [1]}), tmp_path / "events/a.parquet")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
+    monkeypatch.setattr("tempfile.tempdir", None)
+    return tmp_path
+
+
+@pytest.fixture
+def writer(here):
+    """Another process, stopped halfway through writing."""
+    with subprocess.Popen([sys.executable, "-c", WRITER], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        yield process
+
+
+def write(path, inputs=()):
+    with Database(), replacing(path, inputs) as temporary:
+        temporary.write_text("ours")
+
+
+def leftovers(folder):
+    return [path.name for path in folder.glob("*/.*")]
+
+
+@posix
+def test_kill_leaves_the_old_file_and_the_next_run_cleans_up(here, writer):
+    writer.kill()
+    writer.wait()
+    assert (here / "out/train").read_text() == "old"
+    assert len(leftovers(here)) == 2
+    write("out/other")
+    assert leftovers(here) == []
+
+
+def test_two_writers_to_one_path_each_leave_a_whole_file(here, writer):
+    write("out/train")
+    assert (here / "out/train").read_text() == "ours"
+    writer.communicate(b"\n")
+    assert (writer.returncode, (here / "out/train").read_text(), leftovers(here)) == (0, "theirs", [])
+
+
+@posix
+def test_ctrl_c_during_a_query_is_a_keyboard_interrupt(here, request):
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
+    with pytest.raises(KeyboardInterrupt), Database() as database, replacing("out/train"):
+        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+        database.run("SELECT sum(hash(range)) FROM range(10_000_000_000)")
+    assert ((here / "out/train").read_text(), leftovers(here)) == ("old", [])
+
+
+def test_replacing_keeps_a_link_and_the_old_permissions(here):
+    (here / "latest").symlink_to("out/train")
+    (here / "out/train").chmod(0o600)
+    write("latest")
+    assert (here / "latest").is_symlink()
+    assert ((here / "out/train").read_text(), (here / "out/train").stat().st_mode & 0o777) == ("ours", 0o600)
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [("nowhere/train", "no folder nowhere"), ("out", "a folder"), ("new/", "a folder"), ("s3://a/b", "not a URL")],
+)
+def test_output_that_cannot_be_written_is_refused(here, path, cause):
+    with pytest.raises(PitjoinError, match=cause):
+        write(path)
+
+
+@pytest.mark.parametrize(
+    ("source", "output", "refused"),
+    [
+        ("events/a.parquet", "out/../events/a.parquet", True),
+        ("events/a.parquet", "link.parquet", True),
+        ("events/a.parquet", "events/b.parquet", False),
+        ("events", "events/b.parquet", True),
+        ("events", "events/report.html", False),
+        ("events/*.parquet", "events/b.parquet", True),
+        ("events/a*.parquet", "events/b.parquet", False),
+        ("**/*.parquet", "out/b.parquet", True),
+        ("*/*.parquet", "b.parquet", False),
+        ("even*", "events/b.parquet", True),
+    ],
+)
+def test_output_may_not_be_or_become_an_input(here, source, output, refused):
+    (here / "link.parquet").hardlink_to(here / "events/a.parquet")
+    with Database() as database:
+        inputs = open_table(database, source, "events").inputs
+    if refused:
+        with pytest.raises(PitjoinError, match="input"):
+            write(output, inputs)
+    else:
+        write(output, inputs)
+    assert ((here / output).exists() and (here / output).read_bytes() == b"ours") != refused
+
+
+CHANGES = {
+    "rewritten": lambda folder: pq.write_table(pa.table({"v": [2, 3]}), folder / "a.parquet"),
+    "added": lambda folder: pq.write_table(pa.table({"v": [2]}), folder / "b.parquet"),
+    "removed": lambda folder: (folder / "a.parquet").unlink(),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_source_that_changes_is_noticed(here, change):
+    with Database() as database:
+        table = open_table(database, "events", "events")
+        table.check_unchanged()
+        CHANGES[change](here / "events")
+        with pytest.raises(PitjoinError, match="events changed while it was being read"):
+            table.check_unchanged()
+
+
+def test_query_that_fails_on_a_changed_source_blames_the_change(here):
+    with pytest.raises(PitjoinError, match="changed while"), Database() as database:
+        table = open_table(database, "events", "events")
+        (here / "events/a.parquet").write_text("half a file")
+        database.rows(f"FROM {table.sql}")
+
+
+def test_duckdb_error_does_not_leave_the_block_raw():
+    with pytest.raises(PitjoinError, match="Could not convert") as refusal, Database() as database:
+        database.run("SELECT 'a'::INT AS our_own_sql")
+    assert "our_own_sql" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("limit", ["lots", "2 GiBs", "-1GB", "1MB", "80%", 0, True])
+def test_bad_memory_limit_is_refused(limit):
+    with pytest.raises(PitjoinError, match="memory limit"):
+        Database(limit)
+
+
+@pytest.mark.parametrize("threads", [0, -1, 1.5, 10**6])
+def test_bad_thread_count_is_refused(threads):
+    with pytest.raises(PitjoinError, match="threads"):
+        Database(threads=threads)
+
+
+def test_defaults_follow_the_container(tmp_path, monkeypatch):
+    (tmp_path / "memory.max").write_text("600000000\n")
+    (tmp_path / "cpu.max").write_text("50000 100000\n")
+    monkeypatch.setattr(limits, "_CONTROL_GROUPS", tmp_path)
+    with Database() as database:
+        assert (database.memory_limit, database.threads) == (300_000_000, 1)
+        assert database.value("SELECT current_setting('memory_limit')") == "95.3 MiB"
+
+
+def test_csv_larger_than_an_odd_memory_limit_is_loaded_whole(tmp_path):
+    with Database(70_000_321, threads=2) as database:
+        database.run(f"COPY (SELECT range AS id, repeat('x', 100) FROM range(300_000)) TO '{tmp_path}/a.csv'")
+        table = open_table(database, tmp_path / "a.csv", "a")
+    assert table.rows == 300_000
+    assert table.standalone, "DuckDB should have read the file as it stands"

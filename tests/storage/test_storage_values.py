@@ -1,0 +1,259 @@
+"""Values whose meaning a reader could lose: each is read rightly, or refused with the option that settles it."""
+
+from datetime import date, datetime, time, timedelta
+
+import duckdb
+import openpyxl
+import pandas as pd
+import polars as pl
+import pyarrow.feather
+import pytest
+
+import pitjoin as pj
+from pitjoin.storage.readers.tables import read_table
+
+NOON = datetime(2024, 1, 20, 12)
+ASKED = pd.DataFrame({"k": ["a"], "t": [NOON]})
+
+
+def source(name, data, **options):
+    return pj.Source(name=name, data=data, **{"event_time": "t", "lag": "0s", **options})
+
+
+def spec(*events, asked=None, aggregate="sum"):
+    asked = asked or source("asked", ASKED)
+    return pj.FeatureSet(
+        name="totals",
+        decisions=pj.Decisions(source=asked, horizon="1d"),
+        allowed_sources=[table.name for table in (asked, *events)],
+        features=[
+            pj.Window(name=e.name, source=e, by="k", value="v", aggregate=aggregate, window="all") for e in events
+        ],
+    )
+
+
+def seen(data, aggregate="sum", asked=None, **options):
+    """What the one decision sees of `data`."""
+    [value] = pj.build(spec(source("e", data, **options), asked=asked, aggregate=aggregate)).to_arrow()["e"].to_pylist()
+    return value
+
+
+def refusal(data, **options):
+    with pytest.raises(pj.PitjoinError) as caught:
+        seen(data, **options)
+    [finding] = caught.value.findings
+    return finding
+
+
+def csv(path, *times):
+    """Each row's value is a power of two, so that a sum says which rows were seen."""
+    path.write_text("k,t,v\n" + "".join(f"a,{stamp},{2 ** min(row, 9)}\n" for row, stamp in enumerate(times)))
+    return path
+
+
+def workbook(path, *rows):
+    book = openpyxl.Workbook()
+    for row in [("k", "t", "v"), *(("a", *row) for row in rows)]:
+        book.active.append(row)
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ("2024-01-19", "2024-01-20", "2024-02-20 10:00"),
+        ("2024-01-19 10:00:00.123456789", "2024-01-20"),
+        ("19.01.2024 10:00", "20.01.2024"),
+        ("19-Jan-2024 10:00", "20-Jan-2024"),
+    ],
+)
+def test_text_clock_with_dates_among_timestamps_needs_a_grain(tmp_path, times):
+    path = csv(tmp_path / "e.csv", *times)
+    finding = refusal(path)
+    assert finding.code == "ambiguous-grain"
+    assert "e.csv, data row" in finding.message
+    assert "is a date among timestamps" in finding.message
+    assert (seen(path, grain="day"), seen(path, grain="instant")) == (1, 3)
+
+
+@pytest.mark.parametrize("stamp", ["2024-01-19 10:00:00", "2024-01-19T10:00:00.5"])
+def test_date_is_found_far_down_a_folder(tmp_path, stamp):
+    csv(tmp_path / "a.csv", *[stamp] * 3000)
+    csv(tmp_path / "b.csv", "2024-01-20")
+    assert "b.csv, data row 1, column `t`: '2024-01-20'" in refusal(tmp_path).message
+
+
+def test_parquet_file_of_dates_beside_one_of_timestamps_needs_a_grain(tmp_path):
+    pd.DataFrame({"k": "a", "t": [date(2024, 1, 19), date(2024, 1, 20)], "v": [1, 2]}).to_parquet(
+        tmp_path / "a.parquet"
+    )
+    pd.DataFrame({"k": "a", "t": [datetime(2024, 2, 20, 10)], "v": [4]}).to_parquet(tmp_path / "b.parquet")
+    assert "`t` is DATE in" in refusal(tmp_path).message
+    assert (seen(tmp_path, grain="day"), seen(tmp_path, grain="instant")) == (1, 3)
+
+
+def test_dates_among_timestamps_are_midnight_where_nothing_waits_for_them(tmp_path):
+    path = csv(tmp_path / "e.csv", "2024-01-19 10:00", "2024-01-20")
+    times = [datetime(2024, 1, 19, 10), datetime(2024, 1, 20)]
+    assert read_table(path, "e", clocks=["t"])["t"].to_pylist() == times
+    built = pj.build(spec(source("e", ASKED.assign(v=1)), asked=source("asked", path)))
+    assert built.to_arrow()["decision_time"].to_pylist() == times
+
+
+def test_each_source_over_one_file_answers_for_its_own_clock(tmp_path):
+    (path := tmp_path / "e.csv").write_text("k,t,u,v\na,2024-01-19 10:00,2024-01-19 11:00,1\na,2024-01-20,,2\n")
+    stated = source("stated", path, grain="instant")
+    built = pj.build(spec(stated, source("other", path, event_time="u"))).to_arrow()
+    assert (built["stated"].to_pylist(), built["other"].to_pylist()) == ([3], [1])
+    with pytest.raises(pj.PitjoinError, match=r"`unstated`: .* is a date among timestamps"):
+        pj.build(spec(stated, source("unstated", path)))
+
+
+def test_midnight_in_a_workbook_is_a_time_like_the_rest(tmp_path):
+    assert seen(workbook(tmp_path / "e.xlsx", (datetime(2024, 1, 19, 10), 1), (datetime(2024, 1, 20), 2))) == 3
+
+
+def saved(write, name):
+    return lambda frame, folder: write(frame, folder / name) or folder / name
+
+
+ZONED = {
+    "pandas": lambda frame, folder: frame,
+    "nanoseconds": lambda frame, folder: frame.assign(t=frame.t.dt.as_unit("ns")),
+    "objects": lambda frame, folder: frame.astype({"t": object}),
+    "polars": lambda frame, folder: pl.from_pandas(frame),
+    "parquet": saved(pd.DataFrame.to_parquet, "e.parquet"),
+    "polars parquet": saved(lambda frame, path: pl.from_pandas(frame).write_parquet(path), "e.parquet"),
+    "arrow": saved(pyarrow.feather.write_feather, "e.arrow"),
+    "csv": saved(pd.DataFrame.to_csv, "e.csv"),
+}
+
+
+def local(zone, *times):
+    stamps = pd.to_datetime(times, format="ISO8601").tz_localize(zone)
+    return pd.DataFrame({"k": "a", "t": stamps, "v": [2 ** min(row, 9) for row in range(len(times))]})
+
+
+@pytest.mark.parametrize("form", ZONED)
+def test_days_stamped_at_local_midnight_need_their_zone(tmp_path, form):
+    data = ZONED[form](local("Europe/Berlin", "2024-01-19", "2024-01-20", "2024-07-01"), tmp_path)
+    asked = source("asked", ASKED, timezone="Europe/Berlin")
+    for options, cause in (({}, "always at local midnight"), ({"grain": "day"}, "days in UTC")):
+        finding = refusal(data, asked=asked, **options)
+        assert (finding.code, cause in finding.message) == ("ambiguous-grain", True)
+        assert ("`timezone`" if form == "csv" else 'timezone="Europe/Berlin"') in finding.help
+    assert seen(data, asked=asked, grain="day", timezone="Europe/Berlin") == 1
+    assert seen(data, asked=asked, grain="instant") == 3
+
+
+@pytest.mark.parametrize("zone", ["+05:30", "-03:30"])
+@pytest.mark.parametrize("form", ["pandas", "csv"])
+def test_local_midnight_is_seen_at_a_fixed_offset(tmp_path, form, zone):
+    data = ZONED[form](local(zone, "2024-01-19", "2024-01-20", None), tmp_path)
+    assert "local midnight" in refusal(data, asked=source("asked", ASKED, timezone="UTC")).message
+
+
+@pytest.mark.parametrize("form", ["pandas", "csv"])
+def test_other_zoned_times_are_instants(tmp_path, form):
+    asked = source("asked", ASKED, timezone="UTC")
+    late_exception = local("Asia/Tokyo", "2024-01-19", "2024-01-20", *["2024-02-01"] * 3000, "2024-02-01 10:00")
+    assert seen(ZONED[form](late_exception, tmp_path), asked=asked) == 3
+    assert seen(ZONED[form](local("Asia/Tokyo", "2024-01-20", "2024-01-20"), tmp_path), asked=asked) == 3
+    assert seen(ZONED[form](local("UTC", "2024-01-19", "2024-01-20"), tmp_path), asked=asked, grain="day") == 1
+
+
+def test_decisions_at_local_midnight_are_instants_unless_they_are_called_days():
+    mornings, events = local("Europe/Berlin", "2024-01-19", "2024-01-20"), local("UTC", "2024-01-19 10:00")
+    assert pj.build(spec(source("e", events), asked=source("asked", mornings))).to_arrow()["e"].to_pylist() == [0, 1]
+    assert "days in UTC" in refusal(events, asked=source("asked", mornings, grain="day")).message
+
+
+def test_zone_of_a_duckdb_connection_is_not_that_of_its_data():
+    with duckdb.connect() as connection:
+        connection.execute("SET TimeZone = 'Asia/Tokyo'")
+        rows = connection.sql("SELECT 'a' AS k, TIMESTAMPTZ '2024-01-19 20:00:00Z' AS t, 1 AS v")
+        assert seen(rows, asked=source("asked", ASKED, timezone="UTC"), grain="day") == 1
+
+
+EARLY, LATER = datetime(2024, 1, 18, 1), datetime(2024, 1, 19, 1, 2, 3)
+
+
+@pytest.mark.parametrize("error", ["#REF!", "#DIV/0!"])
+def test_broken_formula_is_refused_where_it_is_read(tmp_path, error):
+    path = workbook(tmp_path / "e.xlsx", (EARLY, 2), (LATER, error))
+    assert f"e.xlsx, data row 2, column `v`: the cell holds the error {error}" in refusal(path).message
+    assert seen(path, "min", text=["v"]) == error
+    assert read_table(path, "e")["v"].to_pylist() == ["2", error]
+
+
+def test_cell_that_is_not_available_is_null(tmp_path):
+    assert seen(workbook(tmp_path / "e.xlsx", (EARLY, 2), (LATER, "#N/A"))) == 2
+
+
+def test_duration_cells_are_seconds(tmp_path):
+    spans = [timedelta(hours=30), timedelta(seconds=1.5), time(3), 0.5, None]
+    path = workbook(tmp_path / "e.xlsx", *((EARLY, span) for span in spans))
+    assert read_table(path, "e")["v"].to_pylist() == [108000, 1.5, 10800, 43200, None]
+    assert seen(path, "max") == 108000
+
+
+@pytest.mark.parametrize(
+    ("cell", "text", "format", "meant"),
+    [
+        (LATER, "15/01/2024 10:00", "%d/%m/%Y %H:%M", datetime(2024, 1, 15, 10)),
+        (LATER, "15/01/24", "%d/%m/%y", datetime(2024, 1, 15)),
+        (date(2024, 1, 2), "2024-03-01", "%Y-%d-%m", date(2024, 1, 3)),
+        (LATER, 45306.5, "excel_days", datetime(2024, 1, 15, 12)),
+    ],
+)
+def test_time_format_reads_the_text_among_date_cells(tmp_path, cell, text, format, meant):
+    path = workbook(tmp_path / "e.xlsx", (cell, 1), (text, 2))
+    assert read_table(pj.Data(data=path, time_format={"t": format}), "e")["t"].to_pylist() == [cell, meant]
+
+
+@pytest.mark.parametrize(("text", "format"), [("20/01/24", "%d/%m/%y"), ("20240120", "%Y%m%d")])
+def test_text_date_among_timestamp_cells_needs_a_grain(tmp_path, text, format):
+    path = workbook(tmp_path / "e.xlsx", (LATER, 1), (text, 2))
+    assert refusal(path, time_format={"t": format}).code == "ambiguous-grain"
+    assert seen(path, time_format={"t": format}, grain="day") == 1
+
+
+MONTHS = pd.PeriodIndex(["2024-02", None], freq="M")
+
+
+@pytest.mark.parametrize(
+    ("values", "read"),
+    [
+        (MONTHS, ["2024-02", None]),
+        (pd.Categorical(MONTHS), ["2024-02", None]),
+        (pd.cut([1, 99], [0, 5, 10]), ["(0, 5]", None]),
+        (pd.arrays.SparseArray([0, 2**60 + 1]), [0, 2**60 + 1]),
+        (pd.arrays.SparseArray([1.5, float("nan")]), [1.5, None]),
+        (pd.arrays.SparseArray([True, False]), [True, False]),
+    ],
+)
+def test_pandas_types_give_the_values_that_pandas_shows(values, read):
+    for table in (pd.DataFrame({"v": values}), {"v": values}):
+        assert read_table(table, "e")["v"].to_pylist() == read
+
+
+def test_ordered_categories_compare_as_text():
+    ranks = pd.Categorical(["low", "high"], ["low", "high"], ordered=True)
+    assert seen(pd.DataFrame({"k": "a", "t": [EARLY, LATER], "v": ranks}), "max") == "low"
+
+
+def test_only_days_among_periods_are_a_clock():
+    days, hours = (
+        pd.DataFrame({"k": "a", "t": pd.period_range(end=NOON, periods=2, freq=f), "v": [1, 2]}) for f in "Dh"
+    )
+    assert seen(days) == 1
+    assert ".dt.end_time" in refusal(hours).help
+    assert seen(hours.assign(t=hours.t.dt.end_time)) == 1
+
+
+@pytest.mark.parametrize("form", ["parquet", "arrow"])
+def test_saved_periods_are_not_read_as_their_ordinals(tmp_path, form):
+    frame = pd.DataFrame({"k": "a", "t": [EARLY, LATER], "v": 1, "month": MONTHS})
+    assert seen(ZONED[form](frame, tmp_path)) == 2
+    assert "column `v`: it holds pandas periods" in refusal(ZONED[form](frame.assign(v=MONTHS), tmp_path)).message
