@@ -14,6 +14,11 @@ from pitjoin.specs.base import Names, Spec, Text
 
 Format = Literal["parquet", "csv", "json", "excel", "arrow", "duckdb", "sqlite", "delta"]
 
+COMMITTED_AT = "pitjoin.committed_at"
+"""A column of a table read with `history`: the commit time of the version that added the row."""
+REMOVED_AT = "pitjoin.removed_at"
+"""Likewise, of the version that removed the row; NULL if it is still in the table."""
+
 _URL = re.compile(r"[a-z][a-z0-9+:]+://", re.IGNORECASE)
 _PASSWORD = re.compile(r"://[^:/?]*:(.*)@", re.DOTALL)
 _OPTION = re.compile(r"[?&]([^=&?]*)=([^&]*)")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,8 @@ class Table:
     """For `replacing`: the files, and the folder or glob that found them."""
     untyped: frozenset[str] = frozenset()
     """Keys whose type is only inferred, in lower case. To match one with text, cast it to VARCHAR: `7` was `7`."""
+    history_start: datetime | None = None
+    """With `history`: the commit time of the oldest version that can be read. None if no version has been lost."""
     check_unchanged: Callable[[], None] = field(default=lambda: None, compare=False, repr=False)
     """Raises if the data is no longer what was opened."""
     check_clock: Callable[[Source, str], None] = field(default=lambda source, column: None, compare=False, repr=False)
