@@ -20,7 +20,18 @@ class Aggregate:
     """Whether the result rests on the order of facts, so that a tie can decide it."""
     needs_value: bool = True
     parameter: float | None = None
-    """The fraction of a percentile, or the length of a list."""
+    """The fraction of a percentile, the length of a list, or the place of a row counted from the newest."""
+    skips_null: bool = True
+    """Whether a fact with a NULL value is passed over."""
+    takes_weight: bool = False
+    undecayed: str | None = None
+    """For an aggregate that needs a half-life, the name of the one that weighs all facts alike."""
+    scales_with_age: bool = False
+    """Whether the result shrinks as time passes, even though the facts stay the same."""
+    needs_event: bool = False
+    """Whether it computes with event times, so that a table without them cannot have it."""
+    looks_back: bool = False
+    """Whether it measures age at the decision, so that it cannot be an outcome."""
 
 
 def _moment(function: str) -> str:
@@ -29,8 +40,19 @@ def _moment(function: str) -> str:
     return f"CASE WHEN bool_and(isfinite($number)) $only THEN {finite} END"
 
 
+def _since(which: str, function: str) -> Aggregate:
+    name, english, sql = f"since_{which}", f"seconds since the {which}", f"{function}($value) $only"
+    return Aggregate(name, english, sql, "moments", "time", needs_value=False, needs_event=True, looks_back=True)
+
+
+def _decayed(plain: str, sql: str) -> Aggregate:
+    name, english = f"decayed_{plain}", f"decayed {plain}"
+    return Aggregate(name, english, sql, "decay", undecayed=plain, needs_event=True, looks_back=True)
+
+
 # Weights count from the newest fact, so that a mean of very old facts does not underflow to 0 / 0.
 _WEIGHT = "pow(0.5, ($newest - event) / $half_life)"
+_DECAYED_SUM = "coalesce(sum($number * pow(0.5, (t - event) / $half_life)) $only, 0)"
 
 AGGREGATES = {
     aggregate.name: aggregate
@@ -49,20 +71,28 @@ AGGREGATES = {
         Aggregate("mode", "most common", "mode($value ORDER BY $value) $only", "mode", "any", "value"),
         Aggregate("first", "first", "arg_min($value, $order) $only", "pick", "any", "value", ordered=True),
         Aggregate("last", "last", "arg_max($value, $order) $only", "pick", "any", "value", ordered=True),
-        Aggregate("since_first", "seconds since the first", "min($value) $only", "moments", "time", needs_value=False),
-        Aggregate("since_last", "seconds since the last", "max($value) $only", "moments", "time", needs_value=False),
-        Aggregate(
-            "decayed_sum",
-            "decayed sum",
-            "coalesce(sum($number * pow(0.5, (t - event) / $half_life)) $only, 0)",
-            "decay",
-        ),
-        Aggregate("decayed_mean", "decayed mean", f"sum($number * {_WEIGHT}) $only / sum({_WEIGHT}) $only", "decay"),
+        _since("first", "min"),
+        _since("last", "max"),
+        replace(_decayed("sum", _DECAYED_SUM), scales_with_age=True),
+        _decayed("mean", f"sum($number * {_WEIGHT}) $only / sum({_WEIGHT}) $only"),
+        Aggregate("trend", "daily trend", "regr_slope($centered, $days) $only", "trend", needs_event=True),
     )
 }
-LATEST = Aggregate("latest", "latest", "arg_max_null($value, $order) $only", "pick", "any", "value", ordered=True)
+LATEST = replace(
+    AGGREGATES["last"], name="latest", english="latest", sql="arg_max_null($value, $order) $only", skips_null=False
+)
 """What a `Latest` feature computes: unlike `last`, it does not skip a NULL."""
 LONGEST_LIST = 1000
+
+
+def nth(n: int) -> Aggregate:
+    """The value in the `n`th newest fact, NULL or not; NULL if there are fewer facts.
+
+    >>> nth(1) is LATEST, nth(2).parameter
+    (True, 2)
+    """
+    sql = "(arg_max({'value': $value}, $order, $parameter) $only)[$parameter].value"
+    return LATEST if n == 1 else replace(LATEST, name=f"nth{n}", english=f"latest but {n - 1}", sql=sql, parameter=n)
 
 
 def named(name: str) -> Aggregate | None:
@@ -77,4 +107,7 @@ def named(name: str) -> Aggregate | None:
     if (match := re.fullmatch(r"last([1-9][0-9]{0,3})", name)) and int(match[1]) <= LONGEST_LIST:
         sql = "arg_max($value, $order, $parameter) $only"
         return Aggregate(name, f"last {match[1]}", sql, "pick", "any", "list", ordered=True, parameter=int(match[1]))
+    if (match := re.fullmatch(r"top([1-9][0-9]{0,3})", name)) and int(match[1]) <= LONGEST_LIST:
+        sql = "arg_min($value, (-$total, $value), $parameter) $only"
+        return Aggregate(name, f"top {match[1]}", sql, "top", "any", "list", parameter=int(match[1]), takes_weight=True)
     return AGGREGATES.get(name)
