@@ -1,23 +1,25 @@
-"""Compiles each kernel once with Numba, and keeps its machine code.
+"""Compiles each kernel once with Numba, and keeps its machine code in the user's cache folder.
 
-Numba's own cache takes half a second to load, as long as the sweep of several million facts. So a kernel is compiled as
-a C function that needs nothing of Numba, and later processes load that with llvmlite alone.
+Loading a function from Numba's own cache takes as long as sweeping several million facts. So a kernel is compiled as a
+C function that needs nothing of Numba, and later processes load it with llvmlite alone.
 """
 
 import ctypes
 import hashlib
 import inspect
 import os
+import pickle
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, wraps
+from importlib.metadata import version
 from pathlib import Path
+from types import CodeType, ModuleType
 from typing import Annotated, Any, TypeAlias, TypeVar, cast, get_args
 
-import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
@@ -26,19 +28,24 @@ from pitjoin.engines.sweep.arrays import Array
 Ints: TypeAlias = Annotated[Array, "int32"]
 Longs: TypeAlias = Annotated[Array, "int64"]
 Floats: TypeAlias = Annotated[Array, "float64"]
-F = TypeVar("F", bound=Callable[..., Any])
+Function: TypeAlias = Callable[..., Any]
+F = TypeVar("F", bound=Function)
 
 ANNOUNCE: ContextVar[Callable[[str], object]] = ContextVar("announce", default=lambda stage: None)
-"""Told when a kernel has to be compiled."""
+"""Called with a progress message when a kernel has to be compiled."""
 
 _ENTRY = "kernel"
+_C_LIBRARY = {"exp2"}
+"""The functions, besides LLVM's own, that stored code may call: every Python process has them."""
+_helpers: list[Function] = []
 _LOCK = threading.Lock()
-_unregistered: list[Callable[..., Any]] = []
+if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation half done
+    os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 
 
 def kernel(function: F) -> F:
     """The function as machine code that runs without the GIL. Its annotations give the types."""
-    loaded: list[Callable[..., Any]] = []
+    loaded: list[Function] = []
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
@@ -51,73 +58,84 @@ def kernel(function: F) -> F:
 
 
 def helper(function: F) -> F:
-    """A function that kernels of the same file call."""
-    _unregistered.append(function)
+    """Marks a function that kernels call. It is compiled into each of them."""
+    _helpers.append(function)
     return function
 
 
-def cache_folders() -> list[Path]:
-    """Code is kept in the first that can be written to."""
-    if chosen := os.environ.get("PITJOIN_CACHE_DIR"):
-        return [Path(chosen)]
-    folders = [Path(__file__).with_name("__pycache__")]
-    with suppress(RuntimeError):  # the user has no home
-        folders.append(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pitjoin")
-    return folders
-
-
-def _load(function: Callable[..., Any]) -> Callable[..., Any]:
-    name = f"{function.__name__}-{_fingerprint(function.__module__)}.o"
-    code = _read(name)
-    if code is None:
+def _load(function: Function) -> Function:
+    name = f"{function.__name__}-{_cache_key(function)}.o"
+    if (code := _read(name)) is None:
         ANNOUNCE.get()(f"compiling the sweep's `{function.__name__}` loop, once for this machine")
-        code = _compile(function)
+        compiled = _compile(function)
+        if (code := _standalone(compiled)) is None:
+            return _callable(function, compiled.address, owner=compiled)
         _write(name, code)
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    *arguments, result = (_c_type(hint) for hint in function.__annotations__.values())
-    compiled = ctypes.CFUNCTYPE(result, *arguments)(engine.get_function_address(_ENTRY))
-    compiled.engine = engine  # type: ignore[attr-defined]  # it owns the code
-    return compiled
+    return _callable(function, engine.get_function_address(_ENTRY), owner=engine)
 
 
-def _compile(function: Callable[..., Any]) -> bytes:
-    import numba.extending
+def _callable(function: Function, address: int, owner: object) -> Function:
+    """The machine code at `address`, with the signature of `function`. The code lives as long as its `owner`."""
+    scalars = {int: ctypes.c_int64, float: ctypes.c_double, None: None}
+    *arguments, result = (
+        scalars[hint] if hint in scalars else np.ctypeslib.ndpointer(get_args(hint)[1], flags="C_CONTIGUOUS")
+        for hint in function.__annotations__.values()
+    )
+    pointer: Any = ctypes.CFUNCTYPE(result, *cast(list[Any], arguments))(address)
+    pointer.owner = owner
+    return cast(Function, pointer)
 
-    while _unregistered:
-        numba.extending.register_jitable(error_model="numpy", forceinline=True)(_unregistered.pop())
+
+def _compile(function: Function) -> Any:
+    import numba
+
     scalars = {int: numba.int64, float: numba.float64, None: numba.void}
     *arguments, result = (
         scalars.get(hint) or numba.types.CPointer(getattr(numba, get_args(hint)[1]))
         for hint in function.__annotations__.values()
     )
-    compiled = numba.cfunc(result(*arguments), error_model="numpy")(function)
+    for each in _helpers:
+        _register(each)
+    with _jit_enabled(numba.config):
+        return numba.cfunc(result(*arguments), error_model="numpy")(function)
+
+
+@cache
+def _register(function: Function) -> None:
+    from numba.extending import register_jitable
+
+    register_jitable(error_model="numpy", forceinline=True)(function)
+
+
+@contextmanager
+def _jit_enabled(config: Any) -> Iterator[None]:
+    """People set NUMBA_DISABLE_JIT to debug their own functions, not to make a build a hundred times slower."""
+    disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
+    try:
+        yield
+    finally:
+        config.DISABLE_JIT = disabled
+
+
+def _standalone(compiled: Any) -> bytes | None:
+    """An object file that runs without Numba; None if the code still calls Numba's runtime.
+
+    Numba's wrapper reports exceptions to Python. That code goes once LLVM can see that the kernel raises none.
+    """
     module = llvm.parse_assembly(compiled.inspect_llvm())
     module.get_function(compiled.native_name).name = _ENTRY
-    _drop_unreachable(module)
-    if needed := [each.name for each in module.functions if each.is_declaration and not _is_at_hand(each.name)]:
-        raise TypeError(f"the kernel `{function.__name__}` raises or allocates: it needs {', '.join(needed)}")
-    return bytes(_machine().emit_object(module))
-
-
-def _drop_unreachable(module: llvm.ModuleRef) -> None:
-    """Numba's wrapper reports exceptions to Python. That code goes once LLVM can see that the kernel raises none."""
     for each in module.functions:
         if not each.is_declaration and each.name != _ENTRY:
             each.linkage = "internal"
     builder = llvm.create_pass_builder(_machine(), llvm.create_pipeline_tuning_options(speed_level=2))
     builder.getModulePassManager().run(module, builder)
-
-
-def _is_at_hand(symbol: str) -> bool:
-    """Whether every Python process can supply it."""
-    return symbol.startswith("llvm.") or symbol == "exp2"
-
-
-def _c_type(hint: Any) -> Any:
-    scalars = {int: ctypes.c_int64, float: ctypes.c_double, None: None}
-    return scalars[hint] if hint in scalars else np.ctypeslib.ndpointer(get_args(hint)[1], flags="C_CONTIGUOUS")
+    imports = {each.name for each in (*module.functions, *module.global_variables) if each.is_declaration}
+    if all(name.startswith("llvm.") for name in imports - _C_LIBRARY):
+        return bytes(_machine().emit_object(module))
+    return None
 
 
 def _machine() -> llvm.TargetMachine:
@@ -134,26 +152,52 @@ def _processor() -> tuple[str, str]:
     return llvm.get_host_cpu_name(), features
 
 
-@cache
-def _fingerprint(module: str) -> str:
-    sources = [inspect.getsource(sys.modules[name]) for name in (module, __name__)]
-    parts = (*sources, llvmlite.__version__, llvm.get_process_triple(), *_processor())
+def _cache_key(function: Function) -> str:
+    """A digest of all that the machine code depends on."""
+    settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+    parts = (_toolchain(), settings, function.__annotations__, *_definition(function.__code__, function, set()))
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
+@cache
+def _toolchain() -> tuple[object, ...]:
+    versions = sys.version, np.__version__, version("numba"), version("llvmlite"), llvm.llvm_version_info
+    return versions, llvm.get_process_triple(), _processor(), inspect.getsource(sys.modules[__name__])
+
+
+def _definition(code: CodeType, function: Function, seen: set[Function]) -> Iterator[object]:
+    """The bytecode, and each constant and helper that it names, from whichever module: Numba freezes them all in."""
+    seen.add(function)
+    yield code.co_code, code.co_names, function.__defaults__
+    named = [function.__globals__[name] for name in code.co_names if name in function.__globals__]
+    modules = [vars(value) for value in named if isinstance(value, ModuleType)]
+    named += [module[name] for module in modules for name in code.co_names if name in module]
+    for value in (*code.co_consts, *named, *(cell.cell_contents for cell in function.__closure__ or ())):
+        if isinstance(value, CodeType):
+            yield from _definition(value, function, seen)
+        elif any(value is each for each in _helpers):
+            yield from () if value in seen else _definition(value.__code__, value, seen)
+        else:
+            yield value.__name__ if isinstance(value, ModuleType) else pickle.dumps(value)
+
+
+def _cache_folder() -> Path:
+    """Raises RuntimeError for a user who has no home."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "pitjoin")
+    return Path(os.environ.get("PITJOIN_CACHE_DIR") or default).expanduser()
+
+
 def _read(name: str) -> bytes | None:
-    """A file starts with the digest of the rest, so a damaged or half-written one is never run."""
-    for folder in cache_folders():
-        with suppress(OSError):
-            stored = (folder / name).read_bytes()
-            if stored[:32] == hashlib.sha256(stored[32:]).digest():
-                return stored[32:]
+    """A file starts with the digest of the rest, so one that is damaged, or still being written, is never run."""
+    with suppress(OSError, RuntimeError):
+        stored = (_cache_folder() / name).read_bytes()
+        if stored[:32] == hashlib.sha256(stored[32:]).digest():
+            return stored[32:]
     return None
 
 
 def _write(name: str, code: bytes) -> None:
-    for folder in cache_folders():
-        with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(hashlib.sha256(code).digest() + code)
-            return
+    """Where the folder cannot be written, each process compiles for itself."""
+    with suppress(OSError, RuntimeError):
+        _cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        (_cache_folder() / name).write_bytes(hashlib.sha256(code).digest() + code)
