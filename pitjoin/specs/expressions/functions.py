@@ -2,8 +2,8 @@
 
 import re
 from functools import cache
-from threading import Lock
-from typing import Any
+
+from pitjoin.specs.expressions.syntax import ask
 
 # DuckDB marks these as consistent, but they read the clock, the session or the catalog.
 _IMPURE = re.compile(
@@ -12,20 +12,6 @@ _IMPURE = re.compile(
 )
 # Macros carry no stability, so they are listed.
 _PURE_MACRO = re.compile(r"nullif|if|split_part|date_add|days_in_month|fdiv|fmod|json|(list|array|map_contains|md5)_.*")
-_LOCK = Lock()
-
-
-@cache
-def _parser() -> Any:
-    import duckdb
-
-    return duckdb.connect(config={"enable_external_access": False, "autoload_known_extensions": False, "threads": 1})
-
-
-def ask(query: str, *parameters: str) -> list[Any]:
-    """Asks DuckDB about SQL itself. The connection holds no data and can open no file."""
-    with _LOCK:
-        return list(_parser().execute(query, parameters).fetchall())
 
 
 @cache

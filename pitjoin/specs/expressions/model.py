@@ -1,0 +1,95 @@
+"""A checked expression: SQL with a gap for each column that it reads."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+ONLY, ORDER = "\0only", "\0order"
+"""What an aggregate expression reads besides columns: whether a fact counts, and its place among the facts."""
+
+_PREFIX = f"gap_{os.urandom(8).hex()}_"
+_PLACEHOLDER = re.compile(f"{_PREFIX}([0-9a-f]*)")
+
+
+def placeholder(name: str) -> str:
+    """An identifier that stands for a column while DuckDB handles the SQL, and that no user's text can hold."""
+    return _PREFIX + name.encode().hex()
+
+
+@dataclass(frozen=True)
+class Expression:
+    """SQL with a gap for each column that it reads."""
+
+    text: str = field(compare=False)
+    pieces: tuple[str, ...]
+    gaps: tuple[str, ...]
+    unsafe: str | None = None
+    """What it holds that is not allowed."""
+    unparsed: str | None = field(default=None, compare=False)
+    """Why the text had to be taken for a column's name."""
+    advice: str | None = field(default=None, compare=False)
+    """What to write instead, if it is unsafe or names an unknown column, and looks like a join or a grouping."""
+    split: "Split | None" = field(default=None, compare=False)
+    """An aggregate expression in terms of the named aggregates, if every call in it has an exact equivalent."""
+
+    @classmethod
+    def from_sql(cls, text: str, sql: str) -> "Expression":
+        """From checked SQL in which each column is a `placeholder`."""
+        parts = _PLACEHOLDER.split(sql)
+        return cls(text, tuple(parts[::2]), tuple(bytes.fromhex(name).decode() for name in parts[1::2]))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(name for name in dict.fromkeys(self.gaps) if name not in (ONLY, ORDER))
+
+    @property
+    def column(self) -> str | None:
+        """The column that it is, if it is no more than that."""
+        return self.gaps[0] if self.pieces == ("", "") else None
+
+    def sql(self, render: Callable[[str], str]) -> str:
+        """
+        >>> from pitjoin.specs.expressions import parse
+        >>> parse("a + b.c", {}).sql(str.upper)
+        '((A + (B).c))'
+        """
+        if self.column:
+            return render(self.column)
+        filled = (
+            (f"({render(name)})" if piece.startswith(".") else render(name)) + piece
+            for name, piece in zip(self.gaps, self.pieces[1:], strict=True)
+        )
+        return f"({self.pieces[0]}{''.join(filled)})"
+
+    def renamed(self, rename: Callable[[str], str]) -> "Expression":
+        """The same expression over columns of other names."""
+        gaps = tuple(map(rename, self.gaps))
+        if gaps == self.gaps:
+            return self
+        split = self.split and replace(self.split, calls=tuple(call.renamed(rename) for call in self.split.calls))
+        return replace(self, gaps=gaps, split=split)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A named aggregate of `value`, or of the rows if there is none, over the rows that meet `where`."""
+
+    aggregate: str
+    value: Expression | None
+    where: Expression | None
+    original: Expression
+    """The same call in DuckDB's terms. `Split.outer` expects a result of this expression's type."""
+
+    def renamed(self, rename: Callable[[str], str]) -> "Call":
+        value, where = (part and part.renamed(rename) for part in (self.value, self.where))
+        return Call(self.aggregate, value, where, self.original.renamed(rename))
+
+
+@dataclass(frozen=True)
+class Split:
+    """An aggregate expression as named aggregates, and a scalar expression over their results."""
+
+    calls: tuple[Call, ...]
+    outer: Expression
+    """Reads the result of `calls[0]` as the column "0", and so on."""

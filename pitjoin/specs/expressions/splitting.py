@@ -1,0 +1,102 @@
+"""Recognises the named aggregates inside an aggregate expression, so that it can run on the sweep."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+
+from pitjoin.specs.aggregates import named
+from pitjoin.specs.expressions.model import ONLY, Call, Expression, Split, placeholder
+from pitjoin.specs.expressions.syntax import Node, arguments, function_name, to_sql
+
+_DUCKDB = {
+    **{name: name + "({})" for name in ("count", "sum", "min", "max", "median", "kurtosis")},
+    "mean": "avg({})",
+    "std": "stddev_samp({})",
+    "var": "var_samp({})",
+    "skew": "skewness({})",
+    "count_distinct": "count(DISTINCT {})",
+}
+"""Each named aggregate as DuckDB calls it."""
+
+
+@dataclass(frozen=True)
+class _Formula:
+    """A DuckDB aggregate in terms of named ones, each of which is taken of `value`."""
+
+    result: str
+    value: str = "{}"
+
+
+_POPULATION = "(CASE WHEN {count} = 1 THEN 0 ELSE {var} * (({count} - 1) / {count}) END)"
+_SUM = "(CASE WHEN {count} > 0 THEN {sum} END)"
+_FORMULAS = {
+    name: formula
+    for names, formula in {
+        "count count_star": _Formula("{count}"),
+        "sum": _Formula(_SUM),
+        "fsum kahan_sum sumkahan": _Formula(_SUM, "CAST({} AS DOUBLE)"),
+        "count_if countif": _Formula(_SUM, "CAST({} AS INTEGER)"),
+        "avg mean": _Formula("{mean}"),
+        "favg": _Formula("{mean}", "CAST({} AS DOUBLE)"),
+        "min bool_and any_value": _Formula("{min}"),
+        "max bool_or": _Formula("{max}"),
+        "stddev stddev_samp": _Formula("{std}"),
+        "variance var_samp": _Formula("{var}"),
+        "var_pop": _Formula(_POPULATION),
+        "stddev_pop": _Formula(f"sqrt({_POPULATION})"),
+        "sem": _Formula(f"sqrt({_POPULATION} / {{count}})"),
+        "skewness": _Formula("{skew}"),
+        "kurtosis": _Formula("{kurtosis}"),
+        "median": _Formula("{median}"),
+    }.items()
+    for name in names.split()
+}
+_IGNORE_REPEATS = ("{min}", "{max}")
+
+
+def split(text: str, outer: Expression, calls: Mapping[str, Node]) -> Split | None:
+    """`outer` has a gap for each of the checked `calls`, under its key. None unless all of them have a formula."""
+    found: dict[Call, int] = {}
+    results = {}
+    for gap, node in calls.items():
+        if not (match := _formula(node)):
+            return None
+        formula, definitions = match
+        value, where = (node and to_sql([node])[0] for node in ([*arguments(node), None][0], node["filter"]))
+        value = formula.value.format(value) if value else None
+        columns = {}
+        for key, (name, definition) in definitions.items():
+            call = _call(text, name, definition, value, where or None)
+            columns[key] = placeholder(str(found.setdefault(call, len(found))))
+        results[gap] = formula.result.format(**columns)
+    sql = results[outer.column] if outer.column else outer.sql(results.__getitem__)
+    return Split(tuple(found), Expression.from_sql(text, sql))
+
+
+def _formula(node: Node) -> tuple[_Formula, dict[str, tuple[str, str]]] | None:
+    """A call's formula, with the name and the DuckDB call of each aggregate in it."""
+    name, given = function_name(node), arguments(node)
+    if node["order_bys"]["orders"] or node["export_state"] or any(each["name"] for each in node["arguments"]):
+        return None
+    if name == "quantile_cont" and len(given) == 2 and not node["distinct"] and (fraction := _fraction(given[1])):
+        percentile = f"p{(Decimal(fraction) * 100).normalize():f}"
+        definition = {"quantile": (percentile, f"quantile_cont({{}}, {fraction})")}
+        return (_Formula("{quantile}"), definition) if named(percentile) else None
+    formula = _Formula("{count_distinct}") if name == "count" and node["distinct"] else _FORMULAS.get(name)
+    if formula is None or len(given) != (0 if name == "count_star" else 1):
+        return None
+    if node["distinct"] and name != "count" and formula.result not in _IGNORE_REPEATS:
+        return None
+    return formula, {key: (key, call) for key, call in _DUCKDB.items() if f"{{{key}}}" in formula.result}
+
+
+def _fraction(node: Node) -> str | None:
+    written = node.get("literal", {})
+    is_plain = written.get("kind") in ("INTEGER", "NUMERIC") and written["text"].replace(".", "").isdigit()
+    return str(written["text"]) if is_plain else None
+
+
+def _call(text: str, name: str, definition: str, value: str | None, where: str | None) -> Call:
+    original = f"{definition.format(value or '*')} FILTER (WHERE ({placeholder(ONLY)} AND {where or 'true'}))"
+    parts = (Expression.from_sql(text, sql) if sql else None for sql in (value, where))
+    return Call(name, next(parts), next(parts), Expression.from_sql(text, original))
