@@ -1,0 +1,53 @@
+"""Recognises the folders of tables whose files must not be read as plain Parquet.
+
+Such a folder also holds files that were replaced or never committed. Only the table's log says which ones count.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from pathlib import PurePath
+
+from pitjoin.storage.readers.request import Request
+
+ICEBERG_METADATA = r"(v\d+|\d+-.*?)(\.gz)?\.metadata\.json(\.gz)?"
+_LOGS = {
+    "Delta": ("_delta_log", r".*"),
+    "Iceberg": ("metadata", ICEBERG_METADATA),
+    "Hudi": (".hoodie", r".*"),
+    "Paimon": ("snapshot", r"snapshot-\d+"),
+}
+"""By kind of table: the subfolder that holds its log, and a pattern for the name of some file in that."""
+READABLE = ("Delta", "Iceberg")
+
+Lister = Callable[[PurePath], Iterable[str]]
+"""Gives the names in a folder, and none if it is missing or cannot be listed."""
+
+
+def local_names(folder: PurePath) -> list[str]:
+    try:
+        return os.listdir(folder)  # noqa: PTH208
+    except OSError:
+        return []
+
+
+def table_kind(folder: PurePath, names_in: Lister = local_names) -> str | None:
+    """`Delta`, `Iceberg`, `Hudi` or `Paimon`, if `folder` is the top folder of such a table."""
+    for kind, (log, pattern) in _LOGS.items():
+        if any(re.fullmatch(pattern, name) for name in names_in(folder / log)):
+            return kind
+    return None
+
+
+def check_plain_files(request: Request, files: Iterable[PurePath], names_in: Lister = local_names) -> None:
+    """Refuses data files that lie at any depth inside a table with a log."""
+    folders = {parent for folder in {file.parent for file in files} for parent in (folder, *folder.parents)}
+    for folder in sorted(folders):
+        if kind := table_kind(folder, names_in):
+            raise request.refusal(
+                f"{request.options.shown} reaches files of the {kind} table in {folder}, "
+                "which also holds rows that were deleted or replaced",
+                f"give the table's own folder, `{folder.name}`, and choose rows with `where`"
+                if kind in READABLE
+                else f"pitjoin cannot read a {kind} log: give the table as a Spark DataFrame, or export it",
+            )
