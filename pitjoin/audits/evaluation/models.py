@@ -35,9 +35,7 @@ class Model:
         filled, named = ~np.isnan(rows).all(axis=0), np.array(categories, dtype=bool)
         if not filled.any():
             return cls(None)
-        kind = {0: "continuous", 2: "binary"}.get(len(np.unique(target.values)) if target.classes else 0, "multiclass")
-        encoder = TargetEncoder(target_type=kind, cv=KFold(FOLDS, shuffle=True, random_state=0))
-        encode = make_column_transformer(("passthrough", filled & ~named), (encoder, filled & named))
+        encode = make_column_transformer(("passthrough", filled & ~named), (_target_encoder(target), filled & named))
         # The metric reads only ranks, and a long tail would pull the trees away from them.
         labels = rankdata(target.values) if estimator is None and not target.classes else target.values
         try:
@@ -52,6 +50,14 @@ class Model:
             return target.chance
         with _one_thread():
             return target.score(_predictions(self.pipeline, rows, target))
+
+
+def _target_encoder(target: Target) -> TargetEncoder:
+    several_classes = target.classes and len(np.unique(target.values)) > 2
+    encoder = TargetEncoder(target_type="multiclass" if several_classes else "continuous")
+    if getattr(encoder, "shuffle", None) is True:  # before scikit-learn 1.9, it takes a seed and no splitter
+        return encoder.set_params(cv=FOLDS, random_state=0)
+    return encoder.set_params(cv=KFold(FOLDS, shuffle=True, random_state=0))
 
 
 def _trees(target: Target, columns: int) -> list[Any]:
