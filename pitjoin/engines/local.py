@@ -119,11 +119,11 @@ class LocalSpine:
         self._columns.add_chunks(self.database.arrow(query) for _ in self._each_chunk(reads))
 
     def _join(self, lookup: Lookup) -> None:
-        reads = ("t", *lookup.keys)
+        reads, at = lookup.reads, identifier(lookup.at)
         columns = aliased({name: identifier(name) for name in reads}, "row_number() OVER () AS row")
 
         def joined() -> pa.Table:
-            ((earliest, latest),) = self.database.rows(f"SELECT min(t), max(t) FROM {SPINE}")
+            ((earliest, latest),) = self.database.rows(f"SELECT min({at}), max({at}) FROM {SPINE}")
             facts = facts_in_view(lookup, earliest or 0, latest or 0)
             query = lookup_query(lookup, f"(SELECT {columns} FROM {SPINE})", facts, ties=True)
             return self.database.arrow(f"{query}\nORDER BY row").drop_columns("row")
@@ -156,5 +156,5 @@ class LocalSpine:
             return "sql"
         ours = ", ".join(["0", *map(identifier, lookup.keys)])
         theirs = ", ".join(["0", *(f"key_{index}" for index in range(len(lookup.keys)))])
-        pairs = self.gather(fill("pairs", ours=ours, theirs=theirs, facts=lookup.facts), ["t", *lookup.keys])
+        pairs = self.gather(fill("pairs", ours=ours, theirs=theirs, facts=lookup.facts), lookup.reads)
         return "sql" if sum(count for (count,) in pairs) <= SMALL_PAIRS else "sweep"

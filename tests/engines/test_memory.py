@@ -119,9 +119,9 @@ def lifetime(orders):
 def test_a_window_too_large_for_memory_is_swept_in_portions(cramp, monkeypatch):
     spec, held, real = shop(lifetime, events=6000, decisions=40), [], splitting.Split._sweep
 
-    def watched(split, lookup, facts, timeline):
+    def watched(split, lookup, facts, *decisions):
         held.append(splitting.needed(split.room, [], facts) / split.room.size)
-        return real(split, lookup, facts, timeline)
+        return real(split, lookup, facts, *decisions)
 
     monkeypatch.setattr(splitting.Split, "_sweep", watched)
     assert_same(cramp(spec, engine="sweep"), pj.build(spec, engine="sql").to_arrow())

@@ -3,6 +3,7 @@
 import math
 import random
 import statistics
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -11,10 +12,11 @@ import duckdb
 import pyarrow as pa
 import pytest
 
-from pitjoin.engines.sweep import matching, shares, timeline
+from pitjoin.engines.local import LocalRunner
+from pitjoin.engines.sweep import matching, merging, room, shares, splitting, timeline
 from pitjoin.engines.sweep.lookups import Sweep
-from pitjoin.planning.steps import ALWAYS, NEVER, Bounds, Lookup, Measure
-from pitjoin.specs.aggregates import LATEST, named
+from pitjoin.planning.steps import ALWAYS, NEVER, Bounds, Lookup, Measure, Program
+from pitjoin.specs.aggregates import LATEST, named, nth
 from pitjoin.storage.runtime.database import Database
 
 NUMBERS = {
@@ -34,9 +36,38 @@ OTHERS = {
     "TIMESTAMP": (pa.timestamp("us"), [datetime(2024, 1, 1), datetime(2024, 1, 2), datetime(9999, 1, 1, 0, 0, 0, 1)]),
     "INTEGER[]": (pa.list_(pa.int32()), [[], [1], [1, 2], [2]]),
 }
-ON_ANY = ["count", "min", "max", "count_distinct", "mode", "first", "last", "last1", "last3", "latest"]
-ON_NUMBERS = ["sum", "mean", "std", "var", "skew", "kurtosis", "median", "p0", "p90", "decayed_sum", "decayed_mean"]
+ON_ANY = [
+    "count",
+    "min",
+    "max",
+    "count_distinct",
+    "mode",
+    "first",
+    "last",
+    "last1",
+    "last3",
+    "latest",
+    "nth2",
+    "nth3",
+    "top1",
+    "top3",
+]
+ON_NUMBERS = [
+    "sum",
+    "mean",
+    "std",
+    "var",
+    "skew",
+    "kurtosis",
+    "median",
+    "p0",
+    "p90",
+    "decayed_sum",
+    "decayed_mean",
+    "trend",
+]
 HALF_LIFE = 7
+DAY = 5
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +77,7 @@ def database():
 
 
 def measure(name, kind, window=None, value="v"):
-    aggregate = LATEST if name == "latest" else named(name)
+    aggregate = LATEST if name == "latest" else nth(int(name[3:])) if name.startswith("nth") else named(name)
     total = kind if kind == "DOUBLE" else f"DECIMAL(38,{kind[-2]})" if "DECIMAL" in kind else "BIGINT"
     result = {"count": "BIGINT", "float": "DOUBLE", "total": total, "value": kind, "list": f"{kind}[]"}
     return Measure(f"{name}_{window}_{value}", aggregate, value, result[aggregate.gives], Bounds(window), HALF_LIFE)
@@ -69,10 +100,29 @@ def shape(values, power):
     return (n * (n + 1) / (n - 1) * scaled - 3 * (n - 1) ** 2) / (n - 2) / (n - 3)
 
 
-def expected(name, facts, t):
-    """`facts` are those in view, oldest first."""
-    if name == "latest":
-        return facts[-1]["v"] if facts else None
+def slope(facts):
+    xs, ys = [Fraction(fact["event"], DAY) for fact in facts], [Fraction(fact["v"]) for fact in facts]
+    mean = sum(xs) / len(xs)
+    spread = sum((x - mean) ** 2 for x in xs)
+    return float(sum((x - mean) * y for x, y in zip(xs, ys, strict=True)) / spread) if spread else None
+
+
+def heaviest(facts, weighted):
+    values = [fact["v"] for fact in facts]
+    distinct = [value for place, value in enumerate(values) if value not in values[:place]]
+
+    def total(value):
+        return sum((fact["w"] or 0) if weighted else 1 for fact in facts if fact["v"] == value)
+
+    return sorted(distinct, key=lambda value: (-total(value), value))
+
+
+def expected(each, facts, t):
+    """`facts` are those that the measure takes, oldest first."""
+    name = each.aggregate.name
+    if not each.aggregate.skips_null:
+        place = each.aggregate.parameter or 1
+        return facts[-place]["v"] if len(facts) >= place else None
     facts = [fact for fact in facts if fact["v"] is not None]
     values = [fact["v"] for fact in facts]
     if not values:
@@ -90,6 +140,9 @@ def expected(name, facts, t):
         "last": lambda: values[-1],
         "last1": lambda: values[-1:],
         "last3": lambda: values[::-1][:3],
+        "top1": lambda: heaviest(facts, each.weight)[:1],
+        "top3": lambda: heaviest(facts, each.weight)[:3],
+        "trend": lambda: slope(facts),
         "sum": lambda: sum(map(Fraction, values)) if isinstance(values[0], Decimal) else sum(values),
         "mean": lambda: statistics.fmean(numbers),
         "std": lambda: statistics.stdev(numbers) if len(values) > 1 else None,
@@ -106,10 +159,12 @@ def expected(name, facts, t):
 
 def draw(seed, kind):
     """Few keys and few ticks, so that ties and boundaries are common."""
-    rng = random.Random(seed)
+    rng = random.Random(f"{kind}{seed}")
     arrow_type, pool = (NUMBERS | OTHERS)[kind]
     delay, visible_until = rng.choice([(1, False), (0, False), (-5, False), (None, False), (None, True), (None, True)])
     span, keys = rng.choice([6, 40]), [f"key_{index}" for index in range(rng.choice([0, 1, 1, 2]))]
+    static, wobble = rng.random() < 0.15, rng.choice([0, 2, 7])
+    delay, visible_until = (-99, False) if static else (delay, visible_until)
     facts = []
     for _ in range(rng.choice([0, 3, 30, 60])):
         event = rng.randrange(span)
@@ -123,6 +178,8 @@ def draw(seed, kind):
                 "visible_until": rng.choice([NEVER, visible_from + rng.randint(1, span)]) if visible_until else NEVER,
                 "arrival": visible_from,
                 "tie": rng.choice([None, "x", "y"]),
+                "ok": rng.choice([None, False, True, True]),
+                "w": rng.choice([None, -1, 1, 2, 5]),
                 "v": rng.choice([None, *pool, *pool]),
             }
         )
@@ -132,31 +189,50 @@ def draw(seed, kind):
         {"t": rng.randrange(-2, span + 9), "key_0": rng.choice([1, 1, 2, 3, 10**12, None]), "key_1": rng.choice("aab")}
         for _ in range(rng.choice([1, 2, 12, 25]))
     ]
-    texts = {"key_1": pa.string(), "tie": pa.string(), "v": arrow_type}
-    names = ["key_0", "key_1", "event", "visible_from", "visible_until", "arrival", "tie", "v"]
-    fact_table = pa.Table.from_pylist(facts, pa.schema({name: texts.get(name, pa.int64()) for name in names}))
-    wanted = pa.schema({name: texts.get(name, pa.int64()) for name in ["t", *keys]})
-    windows = rng.sample([None, 0, 3, 12], 2)
-    aggregates = ON_ANY + (ON_NUMBERS if kind in NUMBERS else [])
-    measures = tuple(measure(name, kind, window) for name in aggregates for window in windows)
+    for decision in decisions:  # edges that mostly rise with the tick, and now and then fall back
+        decision["edge_0"] = decision["t"] - 9 - rng.choice([0, 0, 0, wobble])
+        decision["edge_1"] = decision["t"] - 2 - rng.choice([0, 0, 0, wobble])
+    types = {"key_1": pa.string(), "tie": pa.string(), "ok": pa.bool_(), "v": arrow_type}
+    names = ["key_0", "key_1", "event", "visible_from", "visible_until", "arrival", "tie", "ok", "w", "v"]
+    fact_table = pa.Table.from_pylist(facts, pa.schema({name: types.get(name, pa.int64()) for name in names}))
+    wanted = pa.schema({name: types.get(name, pa.int64()) for name in ["t", *keys, "edge_0", "edge_1"]})
+    edges = [Bounds(9 + wobble, "edge_0"), Bounds(9 + wobble, "edge_0", "edge_1"), Bounds(end="edge_1")]
+    choices = [Bounds()] * 2 if static else [Bounds(), Bounds(0), Bounds(3), Bounds(12), *edges]
+    measures = tuple(
+        replace(
+            measure(name, kind),
+            name=f"{name}_{number}",
+            bounds=replace(bounds, rows=rng.choice([None, None, 1, 2, 5])),
+            where=rng.choice([None, "ok"]),
+            weight=rng.choice([None, "w"]) if name.startswith("top") else None,
+        )
+        for number, bounds in enumerate(rng.sample(choices, 2))
+        for name in ON_ANY + (ON_NUMBERS if kind in NUMBERS else [])
+        if not (static and name.startswith("decayed") and seed % 2)
+    )
     order = rng.choice([("event",), ("event", "arrival"), ("event", "arrival", "tie")])
     lookup = Lookup("lookup", "facts", "FROM facts", tuple(keys), measures, order, delay, visible_until)
-    return lookup, fact_table, pa.Table.from_pylist(decisions, wanted)
+    return replace(lookup, static=static, ticks_per_day=DAY), fact_table, pa.Table.from_pylist(decisions, wanted)
 
 
-def in_view(lookup, facts, decision, window):
-    t = decision["t"]
+def in_view(lookup, facts, decision, each):
+    t, bounds = decision["t"], each.bounds
     return [
         fact
         for fact in facts
         if all(fact[key] == decision[key] for key in lookup.keys)
         and fact["visible_from"] <= t < fact["visible_until"]
-        and (window is None or fact["event"] >= t - window)
-    ]
+        and (bounds.reach is None or fact["event"] >= t - bounds.reach)
+        and (bounds.start is None or fact["event"] >= decision[bounds.start])
+        and (bounds.end is None or fact["event"] < decision[bounds.end])
+        and (each.where is None or fact[each.where])
+    ][-(bounds.rows or 0) :]
 
 
 def sweep(database, lookup, decisions):
-    return Sweep(database, lookup, timeline.Timeline(decisions, database.threads)).finish()
+    ordered = timeline.Timeline(decisions, database.threads, static=timeline.is_static(lookup))
+    columns = {new: decisions[old] for old, new in timeline.edge_names(lookup).items()}
+    return Sweep(database, lookup, ordered, pa.table(columns)).finish()
 
 
 def check(lookup, fact_table, decisions, result):
@@ -168,23 +244,30 @@ def check(lookup, fact_table, decisions, result):
     def oldest_first(facts):
         return sorted(facts, key=lambda fact: [(fact[name] is not None, fact[name]) for name in lookup.order])
 
-    by_value = sorted(facts, key=lambda fact: (fact["v"] is not None, fact["v"]))
+    def close(each, value):
+        if each.type != "DOUBLE" or value is None:
+            return value
+        scale = {"var": size**2, "skew": 1e3, "kurtosis": 1e3}.get(each.aggregate.name, size)
+        return pytest.approx(value, rel=1e-9, abs=1e-12 * scale)
+
+    by_value = sorted(facts, key=lambda fact: [(fact[name] is not None, fact[name]) for name in "vw"])
     one_way, other_way = oldest_first(by_value), oldest_first(by_value[::-1])
     for decision, row in zip(decisions.to_pylist(), result.to_pylist(), strict=True):
         for each in lookup.measures:
-            name, t = each.aggregate.name, decision["t"]
-            right = expected(name, in_view(lookup, one_way, decision, each.bounds.reach), t)
-            if each.aggregate.ordered:
-                tied = right != expected(name, in_view(lookup, other_way, decision, each.bounds.reach), t)
-                assert row.get(each.tied, False) == tied, each.name
-                if tied:
-                    continue
-            if each.type == "DOUBLE" and right is not None:
-                scale = {"var": size**2, "skew": 1e3, "kurtosis": 1e3}.get(name, size)
-                right = pytest.approx(right, rel=1e-9, abs=1e-12 * scale)
-            assert row[each.name] == right, each.name
+            now, seen = decision[each.bounds.end or "t"], in_view(lookup, one_way, decision, each)
+            right, rival = expected(each, seen, now), expected(each, in_view(lookup, other_way, decision, each), now)
+            assert row[each.name] == close(each, right), each.name
+            if each.aggregate.name.startswith("nth") and len(seen) >= (place := each.aggregate.parameter):
+                every = in_view(lookup, one_way, decision, replace(each, bounds=replace(each.bounds, rows=None)))
+                equal = [fact for fact in every if all(fact[name] == seen[-place][name] for name in lookup.order)]
+                assert row.get(each.tied, False) == any(fact["v"] != right for fact in equal), each.name
+            elif rival != close(each, right):
+                assert row[each.tied], each.name
+            elif each.type != "DOUBLE" or not each.bounds.rows:
+                assert not row.get(each.tied), each.name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", NUMBERS | OTHERS)
 def test_every_aggregate_matches_a_plain_loop(database, monkeypatch, kind):
     for seed in range(16):
@@ -192,7 +275,7 @@ def test_every_aggregate_matches_a_plain_loop(database, monkeypatch, kind):
         monkeypatch.setattr(shares, "PART_ROWS", 16 if seed % 2 else 1000)
         monkeypatch.setattr(matching, "BATCH_ROWS", 16 if seed % 3 else 1000)
         monkeypatch.setattr(matching, "FEW_KEYS", 1 if seed % 4 < 2 else 1000)
-        lookup, facts, decisions = draw(f"{kind}{seed}", kind)
+        lookup, facts, decisions = draw(seed, kind)
         database.register("facts", facts)
         result = sweep(database, lookup, decisions)
         check(lookup, facts, decisions, result)
@@ -267,3 +350,22 @@ def test_one_tick_decides_the_order_in_a_span_of_centuries(database):
     measures = (measure("latest", "BIGINT"), measure("since_last", "BIGINT"))
     lookup = Lookup("lookup", "facts", "FROM facts", (), measures, delay=0, expires=False)
     assert list(sweep(database, lookup, pa.table({"t": ticks})).to_pydict().values()) == [ticks, ticks]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("share", [0.4, 1e-4])
+def test_a_lookup_at_another_tick_matches_a_plain_loop_in_memory_and_split(monkeypatch, share):
+    monkeypatch.setattr(room, "SWEEP_SHARE", share)
+    monkeypatch.setattr(splitting, "PILES", 2)
+    with Database("1GB", threads=2) as database:
+        for seed in range(12):
+            lookup, facts, decisions = draw(seed, "INTEGER")
+            if seed % 2:
+                mergeable = (each for each in lookup.measures if merging.can_merge(replace(lookup, measures=(each,))))
+                lookup = replace(lookup, measures=tuple(mergeable))
+            database.register("facts", facts)
+            database.register("decisions", decisions)
+            query = "SELECT 0::BIGINT AS t, t AS due, * EXCLUDE (t) FROM decisions"
+            program = Program("decisions", query, (replace(lookup, at="due"),))
+            spine = LocalRunner(database, "sweep", lambda stage: None).run(program)
+            check(lookup, facts, decisions, pa.concat_tables(spine.parts(spine.names)))

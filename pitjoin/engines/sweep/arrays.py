@@ -49,6 +49,12 @@ def floats(values: Array) -> pa.Array:
     return to_arrow(values, values == values)
 
 
+def lists(items: pa.Array, offsets: Array) -> pa.Array:
+    """The items between each offset and the next; NULL where there are none."""
+    kind, empty = pa.list_(pa.field("l", items.type)), to_arrow(np.diff(offsets) == 0)
+    return pa.ListArray.from_arrays(to_arrow(offsets).cast(pa.int32()), items, kind, mask=empty)
+
+
 def gather(column: pa.Array | pa.ChunkedArray, rows: Array, wanted: Array | None = None) -> pa.Array:
     """The values at `rows`, and NULL where `wanted` is false.
 

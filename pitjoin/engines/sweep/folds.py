@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from pitjoin.engines.sweep.arrays import Array, floats, to_arrow, view
+from pitjoin.engines.sweep.frames import Frame
 from pitjoin.engines.sweep.kernels import folding
-from pitjoin.engines.sweep.part import Part
 from pitjoin.engines.sweep.values import EXACT, Values
 from pitjoin.planning.steps import NEVER, Measure
 
@@ -56,35 +56,42 @@ FORMULAS: dict[str, Callable[[Moments], Array]] = {
 }
 
 
-def moments(part: Part, measure: Measure) -> pa.Array:
+def moments(frame: Frame, measure: Measure) -> pa.Array:
     aggregate = measure.aggregate
     if aggregate.gives == "count" or measure.value is None:
-        return to_arrow(part.counts(measure.bounds.reach, measure.value))
-    values = part.values(measure.value)
+        return to_arrow(frame.counts(measure.value))
+    values = frame.part.values(measure.value)
     if aggregate.gives == "total":
-        return _total(part, measure, values)
+        return _total(frame, measure, values)
     if aggregate.name in FORMULAS:
-        return floats(FORMULAS[aggregate.name](_moments(part, measure, values.numbers)))
-    return _extreme(part, measure, values, smallest=aggregate.name in ("min", "since_first"))
+        return floats(FORMULAS[aggregate.name](_moments(frame, values.numbers)))
+    return _extreme(frame, measure, values, smallest=aggregate.name in ("min", "since_first"))
 
 
-def decay(part: Part, measure: Measure) -> pa.Array:
-    numbers, half_life = part.values(str(measure.value)).numbers, float(measure.half_life or 0)
-    key = ("decay", measure.value, measure.bounds.reach, half_life)
-    n, total, weight, newest = part.once(key, lambda: _fold(part, measure.bounds.reach, numbers, half_life))[:4]
-    if measure.aggregate.name == "decayed_mean":
+def decay(frame: Frame, measure: Measure) -> pa.Array:
+    part, half_life = frame.part, float(measure.half_life or 0)
+    numbers, key = part.values(str(measure.value)).numbers, ("decay", measure.value, half_life)
+    n, total, weight, newest = frame.once(key, lambda: _fold(frame, numbers, folding.DECAY, half_life))[:4]
+    if not measure.aggregate.scales_with_age:
         return floats(total / weight)
-    seen = np.flatnonzero(n)
+    seen, now = np.flatnonzero(n), part.edges[measure.bounds.end] if measure.bounds.end else part.t
+    event = frame.runs().of(part.event)[newest[seen].astype(np.int64)]
     decayed = np.zeros(len(n))
-    decayed[seen] = total[seen] * np.exp2((part.event[newest[seen].astype(np.int64)] - part.t[seen]) / half_life)
+    decayed[seen] = total[seen] * np.exp2((event - now[seen]) / half_life)
     return floats(decayed)
 
 
-def _extreme(part: Part, measure: Measure, values: Values, smallest: bool) -> pa.Array:
+def trend(frame: Frame, measure: Measure) -> pa.Array:
+    n, _, _, x, y, xx, xy = _fold(frame, frame.part.values(str(measure.value)).numbers, folding.TREND)[:7]
+    slope = (xy - x * (y / n)) / (xx - x * (x / n)) * frame.part.lookup.ticks_per_day
+    return to_arrow(slope, np.isfinite(slope))
+
+
+def _extreme(frame: Frame, measure: Measure, values: Values, smallest: bool) -> pa.Array:
     direct = pa.types.is_floating(values.type) or values.magnitude < EXACT
     name = ("ranks", measure.value)
-    numbers = values.unscaled if direct else part.once(name, lambda: np.where(values.ranks < 0, np.nan, values.ranks))
-    folded = _moments(part, measure, numbers)
+    numbers = values.unscaled if direct else frame.once(name, lambda: np.where(values.ranks < 0, np.nan, values.ranks))
+    folded = _moments(frame, numbers)
     extreme, seen = folded.least if smallest else folded.most, folded.n > 0
     if pa.types.is_floating(values.type):
         return to_arrow(extreme, seen).cast(values.type)
@@ -92,14 +99,14 @@ def _extreme(part: Part, measure: Measure, values: Values, smallest: bool) -> pa
     return values.from_integers(integers, seen) if direct else values.from_ranks(integers)
 
 
-def _total(part: Part, measure: Measure, values: Values) -> pa.Array:
+def _total(frame: Frame, measure: Measure, values: Values) -> pa.Array:
     if pa.types.is_floating(values.type):
-        return floats(_moments(part, measure, values.numbers).total)
+        return floats(_moments(frame, values.numbers).total)
     if values.magnitude * len(values.array) < EXACT:
-        low = _moments(part, measure, values.unscaled).total.astype(np.int64)
+        low = _moments(frame, values.unscaled).total.astype(np.int64)
         high = low >> 63
     else:
-        low, high = _wide_total(part, measure, values)
+        low, high = _wide_total(frame, values)
     if measure.type == "BIGINT":
         if not np.array_equal(high, low >> 63):
             raise _too_large(measure)
@@ -121,43 +128,42 @@ def _too_large(measure: Measure) -> duckdb.Error:
     return duckdb.OutOfRangeException(f"a sum is too large for {measure.type}")
 
 
-def _wide_total(part: Part, measure: Measure, values: Values) -> tuple[Array, Array]:
+def _wide_total(frame: Frame, values: Values) -> tuple[Array, Array]:
     """The low and high words of exact 128-bit sums, by long addition. A sum past that range is held at its end."""
     if values.integers is not None:
         words = values.integers
     else:
         words = view(values.array.cast(pa.decimal128(38, getattr(values.type, "scale", 0))))
     limbs = words.view(np.uint16).reshape(len(values.array), -1) if len(words) else np.empty((0, 1), np.uint16)
-    digits = np.empty((len(part.t), 128 // LIMB_BITS), np.uint16)
-    carry = np.zeros(len(part.t), np.int64)
+    digits = np.empty((frame.decisions, 128 // LIMB_BITS), np.uint16)
+    carry = np.zeros(frame.decisions, np.int64)
     for place in range(digits.shape[1]):
         if place < limbs.shape[1]:
             limb = limbs[:, place].astype(np.int16 if place == limbs.shape[1] - 1 else np.uint16)
             numbers = np.where(True if values.valid is None else values.valid, limb, np.nan)
-            carry += Moments(*_fold(part, measure.bounds.reach, numbers)).total.astype(np.int64)
+            carry += Moments(*_fold(frame, numbers)).total.astype(np.int64)
         digits[:, place] = carry
         carry >>= LIMB_BITS
     low, high = digits.view(np.int64).T
     return low, np.where(carry == high >> 63, high, NEVER)
 
 
-def _moments(part: Part, measure: Measure, numbers: Array) -> Moments:
-    """`numbers` must live as long as the part, which remembers the result by their identity."""
-    key = ("moments", id(numbers), measure.bounds.reach)
-    folded = part.once(key, lambda: Moments(*_fold(part, measure.bounds.reach, numbers)))
-    part.counted[measure.bounds.reach, None if part.values(str(measure.value)).valid is None else measure.value] = (
-        folded.n
-    )
-    return folded
+def _moments(frame: Frame, numbers: Array) -> Moments:
+    """`numbers` must live as long as the frame, which remembers the result by their identity."""
+    return frame.once(("moments", id(numbers)), lambda: Moments(*_fold(frame, numbers)))
 
 
-def _fold(part: Part, window: int | None, numbers: Array, half_life: float = 0.0) -> Array:
+def _fold(frame: Frame, numbers: Array, kind: int = folding.MOMENTS, half_life: float = 0.0) -> Array:
     """One row for each field of the state, one column for each decision."""
-    span = NEVER if window is None else min(max(window + 1 - (part.lookup.delay or 0), 1), NEVER)
-    decisions = len(part.t)
-    block_ends = np.empty(decisions, np.int32)
-    folding.cut_blocks(len(part.starts) - 1, part.starts, part.t, span, block_ends)
+    runs, decisions = frame.runs(), frame.decisions
+    event = frame.part.event if kind == folding.MOMENTS else runs.of(frame.part.event)
     states, result = np.empty(4 * decisions * folding.FIELDS), np.empty(decisions * folding.FIELDS)
-    facts = (len(numbers), *part.runs(window), numbers, part.event, half_life)
-    folding.fold(*facts, decisions, block_ends, states, result)
+    facts = (len(runs.low), runs.low, runs.high, runs.of(numbers), kind, event, half_life)
+    folding.fold(*facts, decisions, frame.once("blocks", lambda: _blocks(frame)), states, result)
     return result.reshape(folding.FIELDS, decisions)
+
+
+def _blocks(frame: Frame) -> Array:
+    runs, block_ends = frame.runs(), np.zeros(frame.decisions + 1, np.int32)
+    folding.cut_blocks(len(runs.low), runs.low, runs.high, frame.decisions, block_ends)
+    return block_ends

@@ -12,7 +12,7 @@ from pitjoin.engines.sweep.measures import measure_all
 from pitjoin.engines.sweep.part import Part
 from pitjoin.engines.sweep.room import Room
 from pitjoin.engines.sweep.shares import Share, deal
-from pitjoin.engines.sweep.timeline import Timeline
+from pitjoin.engines.sweep.timeline import Timeline, edge_names
 from pitjoin.planning.steps import Lookup
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.runtime.threads import each
@@ -25,7 +25,10 @@ class Sweep:
     others, it raises `NoRoom` sooner than pass its share of the memory limit.
     """
 
-    def __init__(self, database: Database, lookup: Lookup, timeline: Timeline, *, piled: bool = False) -> None:
+    def __init__(
+        self, database: Database, lookup: Lookup, timeline: Timeline, decisions: pa.Table, *, piled: bool = False
+    ) -> None:
+        self._edges = {name: timeline.sorted(decisions[column]) for name, column in edge_names(lookup).items()}
         self._lookup, self._timeline, self._threads = lookup, timeline, database.threads
         facts, room = matched(database, lookup, timeline, piled), Room.of(database, lookup)
         with closing(facts.batches):
@@ -53,7 +56,7 @@ class Sweep:
 
     def _measured(self, share: Share) -> dict[str, pa.Array]:
         """Copies, since a result may be a view of much larger working memory."""
-        results = measure_all(Part(self._lookup, self._timeline, share))
+        results = measure_all(Part(self._lookup, self._timeline, self._edges, share))
         return {name: pa.concat_arrays([values]) for name, values in results.items()}
 
 

@@ -39,9 +39,10 @@ def columns_read(lookup: Lookup) -> list[str]:
     names = ["event"]
     if lookup.delay is None:
         names += ["visible_from", "visible_until"] if lookup.expires else ["visible_from"]
-    if any(measure.aggregate.ordered for measure in lookup.measures):
+    if any(measure.aggregate.ordered or measure.bounds.rows for measure in lookup.measures):
         names += lookup.order
-    return list(dict.fromkeys(names + [measure.value for measure in lookup.measures if measure.value]))
+    names += [name for each in lookup.measures for name in (each.value, each.where, each.weight) if name]
+    return list(dict.fromkeys(names))
 
 
 def key_types(database: Database, lookup: Lookup) -> dict[str, str]:

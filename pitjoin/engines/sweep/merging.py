@@ -37,7 +37,9 @@ _TIED = _NEWER.format("$tied_a", "$tied_a OR $tied_b OR $a IS DISTINCT FROM $b",
 
 def can_merge(lookup: Lookup) -> bool:
     return all(
-        measure.aggregate.name in MERGES and (lookup.order == ("event",) or not measure.aggregate.ordered)
+        measure.aggregate.name in MERGES
+        and measure.bounds.rows is None
+        and (lookup.order == ("event",) or not measure.aggregate.ordered)
         for measure in lookup.measures
     )
 
@@ -66,7 +68,12 @@ def _helpers(measure: Measure) -> dict[str, Measure]:
     types = {"count": "BIGINT", "mean": "DOUBLE", "max": "BIGINT"}
     return {
         name: Measure(
-            f"helper.{name}.{value}.{measure.bounds.reach}", AGGREGATES[name], value, types[name], measure.bounds
+            f"helper.{name}.{value}.{measure.bounds}.{measure.where}",
+            AGGREGATES[name],
+            value,
+            types[name],
+            measure.bounds,
+            where=measure.where,
         )
         for name in MERGES[measure.aggregate.name][1]
     }

@@ -1,91 +1,86 @@
 """A few keys' decisions and facts, both sorted, and the run of decisions that sees each fact."""
 
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from pitjoin.engines.sweep.arrays import Array, gather, view, whole
-from pitjoin.engines.sweep.keeping import kept
-from pitjoin.engines.sweep.kernels import runs
+from pitjoin.engines.sweep.keeping import Memo, kept
+from pitjoin.engines.sweep.runs import Edge, Runs, seek
 from pitjoin.engines.sweep.shares import Share
-from pitjoin.engines.sweep.sorting import Sorting
+from pitjoin.engines.sweep.sorting import Sorting, equals, order_by
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.engines.sweep.values import Values
-from pitjoin.planning.steps import NEVER, Lookup
-
-T = TypeVar("T")
+from pitjoin.planning.steps import NEVER, Bounds, Lookup
 
 
-class Runs(NamedTuple):
-    """Fact `i` is visible to the decisions from `low[i]` up to `high[i]`, and to none if `high[i] <= low[i]`."""
+class Order(NamedTuple):
+    ranks: Array | None
+    """The place of each fact by key, and then from oldest to newest; None if that is its number."""
+    tied: Array
+    """The facts that are equal in order to another, by their ranks."""
+    groups: Array
+    """For each of `tied`, a rising number that it shares with its equals."""
 
-    low: Array
-    high: Array
 
-
-class Part:
+class Part(Memo):
     """Facts are numbered by key and, roughly, by event time. Whatever is worked out is kept for the next measure."""
 
-    def __init__(self, lookup: Lookup, timeline: Timeline, share: Share) -> None:
+    def __init__(self, lookup: Lookup, timeline: Timeline, edges: dict[str, Array], share: Share) -> None:
+        super().__init__()
         self.lookup = lookup
         starts = timeline.starts[share.first : share.last + 1]
         self.starts: Array = starts - starts[0]
         self.t: Array = timeline.t[starts[0] : starts[-1]]
+        self.edges = {name: ticks[starts[0] : starts[-1]] for name, ticks in edges.items()}
         self._facts = share.facts.combine_chunks()
-        self._kept: dict[Hashable, Any] = {}
-        self.counted: dict[tuple[int | None, str | None], Array] = {}
-        """What `counts` would give, where a fold has found it on its way."""
         codes, event = view(self._facts["code"], np.int32) - share.first, view(self._facts["event"])
         self.sorting = Sorting(codes, event)
         self.codes, self.event = self.sorting.keys, self.sorting.ticks
 
-    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
-        if key not in self._kept:
-            self._kept[key] = compute()
-        return self._kept[key]  # type: ignore[no-any-return]
-
     def values(self, name: str) -> Values:
         return self.once(("values", name), lambda: Values(self._column(name)))
 
-    def runs(self, window: int | None, value: str | None = None) -> Runs:
-        """With `value`, a fact in which it is NULL is visible to none."""
-        if value and (valid := self.values(value).valid) is not None:
-            return Runs(self._opens, self.once(("runs", window, value), lambda: self.runs(window).high * valid))
-        return Runs(self._opens, self.once(("runs", window), lambda: self._ends(window)))
+    def mask(self, name: str) -> Array:
+        """Where a BOOLEAN column is true."""
+        return self.values(name).truths
 
-    def counts(self, window: int | None, value: str | None) -> Array:
-        """How many facts each decision sees."""
-        valid = self.values(value).valid if value else None
-        if (counted := self.counted.get((window, None if valid is None else value))) is not None:
-            return counted.astype(np.int64)
-        counts = np.zeros(len(self.t) + 1, np.int64)
-        runs.cover(len(self.event), *self.runs(window, value), len(self.t), counts)
-        return counts[:-1]
+    def runs(self, bounds: Bounds) -> Runs:
+        """The decisions that see each fact within the edges of `bounds`."""
+        runs = self._visible
+        if bounds.reach is not None and not bounds.start:
+            too_old = self._first_from(self.event, min(bounds.reach + 1, NEVER))
+            runs = runs._replace(high=np.minimum(too_old, runs.high, out=too_old))
+        for name, is_start in ((bounds.start, True), (bounds.end, False)):
+            if name:
+                runs = Edge(self.starts, self.edges[name]).narrow(runs, self.codes, self.event, is_start=is_start)
+        return runs
+
+    @kept
+    def order(self) -> Order:
+        places, rivals = self.sorting.close()
+        if len(places) == 0:
+            return Order(None, places, places)
+        columns = [rivals, self.event[places], *(self.values(name).at(places).ranks for name in self.lookup.order[1:])]
+        order = order_by(columns)
+        ranks = np.arange(len(self.event))
+        ranks[places[order]] = places
+        tied, groups = equals(np.logical_and.reduce([column[order[1:]] == column[order[:-1]] for column in columns]))
+        return Order(ranks, places[order[tied]], groups)
 
     def _column(self, name: str) -> pa.Array:
         column, order = self._facts[name], self.sorting.rough
         return whole(column) if order is None else gather(column, order)
 
     @kept
-    def _opens(self) -> Array:
-        if self.lookup.delay is None:
-            return self._first_from(view(self._column("visible_from")))
-        return self._first_from(self.event, self.lookup.delay)
-
-    @kept
-    def _closes(self) -> Array | None:
-        visible_until = self.lookup.delay is None and self.lookup.expires
-        return self._first_from(view(self._column("visible_until"))) if visible_until else None
-
-    def _ends(self, window: int | None) -> Array:
-        if window is None:
-            return self.starts[1:].take(self.codes) if self._closes is None else self._closes
-        too_old = self._first_from(self.event, min(window + 1, NEVER))
-        return too_old if self._closes is None else np.minimum(too_old, self._closes, out=too_old)
+    def _visible(self) -> Runs:
+        if self.lookup.delay is not None:
+            return Runs(self._first_from(self.event, self.lookup.delay), self.starts[1:].take(self.codes))
+        low = self._first_from(view(self._column("visible_from")))
+        if self.lookup.expires:
+            return Runs(low, self._first_from(view(self._column("visible_until"))))
+        return Runs(low, self.starts[1:].take(self.codes))
 
     def _first_from(self, ticks: Array, offset: int = 0) -> Array:
-        found = np.empty(len(ticks), np.int32)
-        runs.seek(self.starts, self.t, len(ticks), self.codes, ticks, offset, found)
-        return found
+        return seek(self.starts, self.t, self.codes, ticks, offset)

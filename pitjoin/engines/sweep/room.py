@@ -24,7 +24,7 @@ class Room:
 
     @staticmethod
     def of(database: Database, lookup: Lookup) -> "Room":
-        tallied = {"distinct", "quantile", "mode"}
+        tallied = {"distinct", "quantile", "mode", "top"}
         views = {(measure.value, measure.bounds.reach) for measure in lookup.measures}
         tallies = {(m.value, m.bounds.reach) for m in lookup.measures if m.aggregate.kernel in tallied}
         return Room(

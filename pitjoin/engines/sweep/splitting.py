@@ -18,7 +18,7 @@ from pitjoin.engines.sweep.merging import can_merge, merged, with_helpers
 from pitjoin.engines.sweep.room import Room
 from pitjoin.engines.sweep.sorting import by_group
 from pitjoin.engines.sweep.stretches import busiest, needed, portions, reach, stretches
-from pitjoin.engines.sweep.timeline import Timeline
+from pitjoin.engines.sweep.timeline import Timeline, is_static
 from pitjoin.planning.steps import ALWAYS, NEVER, Lookup
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.runtime.database import Database
@@ -126,19 +126,25 @@ class Split:
         reaches = [(ALWAYS, NEVER) if fits else reach(lookup, piece.read()) for piece in facts]
         for earliest, latest in stretches(lookup, room, decisions, [] if crowded else facts):
             rows = _by_position(stacked(_between(piece.read(), earliest, latest) for piece in decisions))
-            timeline = Timeline(rows.drop_columns("position"), self.database.threads)
+            timeline = Timeline(rows, self.database.threads, static=is_static(lookup))
             seen = [piece for piece, (a, b) in zip(facts, reaches, strict=True) if a <= latest and earliest <= b]
             if crowded:
-                results = (self._sweep(with_helpers(lookup), some, timeline).finish() for some in portions(room, seen))
+                results = (
+                    self._sweep(with_helpers(lookup), some, timeline, rows).finish() for some in portions(room, seen)
+                )
                 yield _finished(merged(self.database, lookup, results)), rows["position"]
             else:
-                yield self._sweep(lookup, seen, timeline).finish, rows["position"]
+                yield self._sweep(lookup, seen, timeline, rows).finish, rows["position"]
 
-    def _sweep(self, lookup: Lookup, facts: Sequence[Shelved], timeline: Timeline) -> Sweep:
+    def _sweep(self, lookup: Lookup, facts: Sequence[Shelved], timeline: Timeline, decisions: pa.Table) -> Sweep:
         batches = (batch for piece in facts for batch in piece.read().to_batches())
         relation = self.database.register("sweep.facts", pa.RecordBatchReader.from_batches(self._schema, batches))
         return Sweep(
-            self.database, replace(lookup, facts=f"FROM {relation}", pushdown_bounds=None), timeline, piled=True
+            self.database,
+            replace(lookup, facts=f"FROM {relation}", pushdown_bounds=None),
+            timeline,
+            decisions,
+            piled=True,
         )
 
 

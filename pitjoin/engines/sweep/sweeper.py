@@ -11,7 +11,7 @@ from pitjoin.engines.sweep.kernels.compiling import ANNOUNCE
 from pitjoin.engines.sweep.lookups import Sweep
 from pitjoin.engines.sweep.room import NoRoom, Room
 from pitjoin.engines.sweep.splitting import Split
-from pitjoin.engines.sweep.timeline import Timeline
+from pitjoin.engines.sweep.timeline import Timeline, edge_names, is_static
 from pitjoin.planning.steps import Lookup
 from pitjoin.planning.templates import aliased
 from pitjoin.storage.runtime.database import Database
@@ -23,7 +23,7 @@ TIMELINE_BYTES = 40
 class Sweeper:
     def __init__(self, database: Database, spine: Columns, progress: Progress) -> None:
         self.database, self.spine, self.progress = database, spine, progress
-        self._timelines: dict[tuple[str, ...], Timeline] = {}
+        self._timelines: dict[tuple[str, tuple[str, ...], bool], Timeline] = {}
 
     def add(self, lookup: Lookup) -> None:
         """Adds the lookup's measures to the spine."""
@@ -44,14 +44,16 @@ class Sweeper:
         room, rows = Room.of(self.database, lookup), sum(self.spine.sizes)
         if room.held(rows, 0) > room.size:
             return None
-        if lookup.keys not in self._timelines:
+        decisions, key = pa.concat_tables(self._decisions(lookup)), (lookup.at, lookup.keys, is_static(lookup))
+        if key not in self._timelines:
             if len(self._timelines) * rows * TIMELINE_BYTES > room.size // 8:
                 self._timelines.clear()
-            self._timelines[lookup.keys] = Timeline(pa.concat_tables(self._decisions(lookup)), self.database.threads)
+            self._timelines[key] = Timeline(decisions, self.database.threads, static=is_static(lookup))
         with suppress(NoRoom):
-            return Sweep(self.database, lookup, self._timelines[lookup.keys])
+            return Sweep(self.database, lookup, self._timelines[key], decisions)
         return None
 
     def _decisions(self, lookup: Lookup) -> Iterator[pa.Table]:
-        names = ["t", *(f"key_{index}" for index in range(len(lookup.keys)))]
-        return (chunk.rename_columns(names) for chunk in self.spine.chunks(["t", *lookup.keys]))
+        edges = edge_names(lookup)
+        names = ["t", *(f"key_{index}" for index in range(len(lookup.keys))), *edges.values()]
+        return (chunk.rename_columns(names) for chunk in self.spine.chunks([lookup.at, *lookup.keys, *edges]))

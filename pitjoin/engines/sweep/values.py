@@ -23,6 +23,11 @@ class Values:
         return present(self.array)
 
     @kept
+    def truths(self) -> Array:
+        """Where a BOOLEAN is true."""
+        return self._filled(view(self.array.cast(pa.uint8()), bool), False)
+
+    @kept
     def integers(self) -> Array | None:
         """The values as int64 in the same order, 0 for NULL, if they have such a form. A decimal loses its point."""
         kind = self.type

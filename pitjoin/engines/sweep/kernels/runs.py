@@ -44,31 +44,29 @@ def cover(facts: int, low: Ints, high: Ints, decisions: int, counts: Longs) -> N
 
 
 @kernel
-def newest(facts: int, order: Ints, low: Ints, high: Ints, decisions: int, slots: Ints) -> None:
-    """Each decision's last fact in `order`, where no run starts or ends before that of an earlier fact.
+def newest(facts: int, low: Ints, high: Ints, decisions: int, slots: Ints) -> None:
+    """The last run that holds each decision, where no run starts or ends before an earlier one.
 
     `slots` starts as -1, with one to spare. Unlike `paint`, this has no branch that the processor could guess wrong.
     """
-    for place in range(facts):
-        fact = order[place]
-        slots[low[fact] if low[fact] < high[fact] else decisions] = place
-    place = -1
+    for fact in range(facts):
+        slots[low[fact] if low[fact] < high[fact] else decisions] = fact
+    fact = -1
     for decision in range(decisions if facts else 0):
-        place = max(place, slots[decision])
-        fact = order[max(place, 0)]
-        slots[decision] = fact if (place >= 0) & (decision < high[fact]) else -1
+        fact = max(fact, slots[decision])
+        slots[decision] = fact if decision < high[max(fact, 0)] else -1
 
 
 @kernel
 def paint(
-    facts: int, order: Ints, low: Ints, high: Ints, offsets: Longs, free: Longs, onward: Ints, slots: Ints
+    facts: int, backward: int, low: Ints, high: Ints, offsets: Longs, free: Longs, onward: Ints, slots: Ints
 ) -> None:
-    """Gives each fact, in `order`, to the decisions of its run that still have a free slot.
+    """Gives each fact, first to last or `backward`, to the decisions of its run that still have a free slot.
 
     `onward` points each full decision to a later one, and its paths are halved as they are walked.
     """
     for place in range(facts):
-        fact = order[place]
+        fact = facts - 1 - place if backward else place
         decision = low[fact]
         while decision < high[fact]:
             if onward[decision] != decision:
@@ -80,3 +78,14 @@ def paint(
             if free[decision] == offsets[decision + 1]:
                 onward[decision] = decision + 1
             decision += 1
+
+
+@kernel
+def envelopes(keys: int, starts: Ints, ticks: Longs, highest: Longs, lowest: Longs) -> None:
+    """For each decision, the highest of its key's ticks up to it, and the lowest from it on."""
+    for code in range(keys):
+        high, low = ALWAYS, NEVER
+        for step in range(starts[code + 1] - starts[code]):
+            forward, backward = starts[code] + step, starts[code + 1] - 1 - step
+            high, low = max(high, ticks[forward]), min(low, ticks[backward])
+            highest[forward], lowest[backward] = high, low

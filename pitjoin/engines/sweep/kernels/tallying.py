@@ -121,3 +121,68 @@ def mode(
             _vote(ranks, tournament, coming[place], 1)
         added, removed = came[decision], left[decision]
         result[decision] = RANK_MASK - (tournament[1] & RANK_MASK) if tournament[1] else -1
+
+
+@helper
+def _nearest(levels: Longs, counts: Ints, rank: int, step: int) -> int:
+    """The first rank in the tally, going from `rank` by a `step` of 1 or -1. There must be one."""
+    level, first_child = 0, 0 if step > 0 else FAN - 1
+    while counts[levels[level] + rank] == 0:
+        rank += step
+        if rank & (FAN - 1) == first_child:
+            level, rank = level + 1, rank >> FAN_BITS
+    while level:
+        level, rank = level - 1, rank << FAN_BITS | first_child
+        while counts[levels[level] + rank] == 0:
+            rank += step
+    return rank
+
+
+@kernel
+def keep_newest(
+    decisions: int,
+    coming: Ints,
+    came: Ints,
+    leaving: Ints,
+    left: Ints,
+    most: int,
+    depth: int,
+    levels: Longs,
+    counts: Ints,
+    since: Ints,
+    runs: Ints,
+) -> int:
+    """Lists in `runs` a rank, a low and a high for each run in which that rank is among the `most` highest in view.
+
+    Those are the ranks from `cut` up. Each coming and each leaving starts one run at most. Returns how many there are.
+    """
+    added, removed, cut, found = 0, 0, 0, 0
+    for decision in range(decisions + 1):
+        while removed < left[decision]:
+            rank = leaving[removed]
+            _tally(depth, levels, counts, rank, -1)
+            removed += 1
+            if rank >= cut:
+                found = _end_run(runs, found, rank, since[rank], decision)
+                if added - removed >= most:
+                    cut = _nearest(levels, counts, cut - 1, -1)
+                    since[cut] = decision
+        while added < came[decision]:
+            rank = coming[added]
+            _tally(depth, levels, counts, rank, 1)
+            since[rank] = decision
+            added += 1
+            if added - removed <= most:
+                cut = min(cut, rank)
+            elif rank >= cut:
+                oldest = _nearest(levels, counts, cut, 1)
+                found, cut = _end_run(runs, found, oldest, since[oldest], decision), oldest + 1
+    return found
+
+
+@helper
+def _end_run(runs: Ints, found: int, rank: int, low: int, high: int) -> int:
+    if low == high:
+        return found
+    runs[3 * found], runs[3 * found + 1], runs[3 * found + 2] = rank, low, high
+    return found + 1
