@@ -84,20 +84,19 @@ COMMA, DAY_FIRST = {"decimal": ","}, {"time_format": {"t": "%d/%m/%Y %H:%M"}}
 @pytest.mark.parametrize(
     ("training", "options", "scoring", "value"),
     [
-        (TABS, COMMA, f"t\tv\n{T}\t2.000\n", 2000),
-        (TABS, {}, f"t\tv\n{T}\t2.000\n", 2000),
+        (TABS, COMMA, f"t\tv\n{T}\t2.000,5\n", 2000.5),
+        (TABS, {}, f"t\tv\n{T}\t2,125\n", 2.125),
+        (f"t;v\n{T};1.5\n", {"decimal": "."}, f"t;v\n{T};2.125\n", 2.125),
         (TABS, COMMA, f"t\tv\n{T}\t2.5\n", 2.5),
         (SEMICOLONS, COMMA, f"t;v\n{T};2,125\n", 2.125),
         (SEMICOLONS, COMMA | {"delimiter": ";"}, f"t,v\n{T},2.5\n", 2.5),
         (f"t,v\n{T},01067\n", {"text": ["v"]}, f"t,v\n{T},10115\n", "10115"),
         (f"t,v\n{T},A1\n", {}, f"t,v\n{T},1.50\n", "1.50"),
         (f"t,v,w\n{T},1,2\n", {"text": ["w"]}, f"t,v\n{T},3\n", 3),
-        (f"t,v\n{T},é\n", {"encoding": "cp1252"}, f"t,v\n{T},é\n".encode("cp1252"), "é"),
         (f"t,v\n{T},é\n", {"encoding": "cp1252"}, f"t,v\n{T},é\n", "é"),
-        (f"t,v\n{T},é\n", {"encoding": "utf-16"}, f"t,v\n{T},é\n".encode("utf-16"), "é"),
-        (f"t,v\n\nt,v\n{T},1\n", {"skip": 2}, f"t,v\n\nt,v\n{T},3\n", 3),
+        (f"t,v\n\nt,v\n{T},1\n", {"skip": 2}, f"title\n\nt,v\n{T},3\n", 3),
         (f"title\nt,v\n{T},1\n", {"skip": 1}, f"t,v\n{T},3\n", 3),
-        (f"t~v\n{T}~1\n", {"delimiter": "~"}, f"t~v\n{T}~3\n", 3),
+        (f"t~v\n{T}~1\n", {"delimiter": "~"}, f"t,v\n{T},3\n", 3),
         ("t,v\n03/04/2024 10:00,1\n", DAY_FIRST, "t,v\n05/04/2024 10:00,3\n", 3),
         ("t,v\n03/04/2024 10:00,1\n", DAY_FIRST, f"t,v\n{T},3\n", 3),
     ],
@@ -109,12 +108,28 @@ def test_a_file_to_score_is_written_like_the_training_file_or_plainly(tmp_path, 
     assert pj.build(spec, decisions=tmp_path / "train.csv").to_arrow() == pj.build(spec).to_arrow()
 
 
-@pytest.mark.parametrize("training", [SEMICOLONS, f't,v\n{T},"1,5"\n'])
-def test_a_number_that_either_decimal_mark_reads_is_refused_until_the_file_says_which(tmp_path, training):
-    spec, rows = trained_on(tmp_path, training, **COMMA), saved(tmp_path, f"t,v\n{T},2.125\n")
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize(
+    ("training", "options", "number", "readings"),
+    [
+        (SEMICOLONS, COMMA, "2.125", [2.125, 2125]),
+        (TABS, {}, "2.125", [2.125, 2125]),
+        (f"t,v\n{T},1.5\n", {"decimal": "."}, '"2,125"', [2125, 2.125]),
+    ],
+)
+def test_the_training_mark_never_makes_thousands(tmp_path, delimiter, training, options, number, readings):
+    spec, rows = trained_on(tmp_path, training, **options), saved(tmp_path, f"t{delimiter}v\n{T}{delimiter}{number}\n")
     with pytest.raises(pj.PitjoinError, match="decimals or thousands"):
         pj.build(spec, decisions=rows)
-    assert [values(spec, pj.Data(data=rows, decimal=mark)) for mark in ".,"] == [[2.125], [2125]]
+    assert [values(spec, pj.Data(data=rows, decimal=mark)) for mark in ".,"] == [[value] for value in readings]
+
+
+def test_a_file_to_score_states_its_own_encoding(tmp_path):
+    spec = trained_on(tmp_path, f"t,v\n{T},é\n", encoding="cp1252")
+    rows = saved(tmp_path, f"t,v\n{T},é\n".encode("cp1252"))
+    with pytest.raises(pj.PitjoinError, match="give its encoding"):
+        pj.build(spec, decisions=rows)
+    assert values(spec, pj.Data(data=rows, encoding="cp1252")) == ["é"]
 
 
 def test_epoch_times_are_scored_from_a_file_or_a_frame(tmp_path):
@@ -126,7 +141,7 @@ def test_epoch_times_are_scored_from_a_file_or_a_frame(tmp_path):
 def test_the_options_hold_without_the_training_file(tmp_path):
     spec = trained_on(tmp_path, TABS, **COMMA)
     (tmp_path / "train.csv").unlink()
-    assert values(spec, saved(tmp_path, f"t\tv\n{T}\t2.000\n")) == [2000]
+    assert values(spec, saved(tmp_path, f"t\tv\n{T}\t2,125\n")) == [2.125]
 
 
 @pytest.mark.parametrize("name", ["log.csv", "log.xlsx"])

@@ -19,7 +19,7 @@ from pitjoin.builds.building import build
 from pitjoin.builds.built import Built
 from pitjoin.builds.job import started
 from pitjoin.builds.opening import hints
-from pitjoin.builds.scoring.options import Resembling, text_columns, with_text
+from pitjoin.builds.scoring.options import scoring_options, text_columns, with_text
 from pitjoin.findings import Code, PitjoinError, errors, unusable
 from pitjoin.rules.nodes import DECISION_TIME, Node
 from pitjoin.rules.resolution import Resolved
@@ -60,8 +60,7 @@ class Served:
         if isinstance(log, Built):
             return finished(log)
         trained, text = self._in_training if _lacks_types(log) else (None, [])
-        reader = Resembling(database, self.spec.decisions.source, trained, names, lambda data: finished(data).table)
-        return Finished(database, reader.open(log, text), None)
+        return Finished(database, finished(scoring_options(log, self.spec.decisions.source, trained, text)).table, None)
 
     def keeping_text(self, data: Any) -> Any:
         """A table of features, in which those that are text stay so."""

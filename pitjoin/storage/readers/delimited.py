@@ -14,9 +14,9 @@ import pyarrow as pa
 from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.readers.files import Files
 from pitjoin.storage.readers.partitions import partition_values, scan, text_list
-from pitjoin.storage.readers.request import Raw, Request
-from pitjoin.storage.text import formats as spellings
-from pitjoin.storage.text import headers
+from pitjoin.storage.readers.request import RawTable, ReadRequest
+from pitjoin.storage.text import formats, headers
+from pitjoin.storage.text.formats import DecimalMarks
 
 DELIMITERS = ",;\t|"
 LONGEST_ROW = 2_000_000
@@ -36,7 +36,7 @@ class Layout:
     """Whether DuckDB would miscount the lines down to the header, and lose rows without a word."""
 
 
-def read_delimited(request: Request, files: Files, *, tidy: bool = False) -> Raw:
+def read_delimited(request: ReadRequest, files: Files, *, tidy: bool = False) -> RawTable:
     """With `tidy`, Python reads each file first: it takes more forms than DuckDB, and says where a fault is."""
     layouts = {}
     samples: list[Sequence[str]] = []
@@ -47,7 +47,7 @@ def read_delimited(request: Request, files: Files, *, tidy: bool = False) -> Raw
     folders = partition_values(files, every)
     columns = [*every.values(), *folders]
     first = zip(layouts[files.paths[0]].names, zip_longest(*samples[:_SAMPLE_LINES], fillvalue=""), strict=False)
-    times = [name for name, cells in first if re.fullmatch(spellings.LIKE_A_DATE, next(filter(None, cells), ""))]
+    times = [name for name, cells in first if re.fullmatch(formats.LIKE_A_DATE, next(filter(None, cells), ""))]
     chosen = request.choose(columns, times)
     for path, layout in layouts.items():
         request.check_distinct(layout.names, filter(request.wants, chosen))
@@ -59,7 +59,7 @@ def read_delimited(request: Request, files: Files, *, tidy: bool = False) -> Raw
 
     # With a buffer that is no multiple of 16 bytes, DuckDB's threads lose rows between them.
     buffer = LONGEST_ROW * min(max(request.database.memory_limit // request.database.threads // 32_000_000, 1), 16)
-    tuning = f"buffer_size = {buffer}, max_line_size = {LONGEST_ROW}" + ", parallel = false" * tidy
+    tuning = f"buffer_size = {buffer}, max_line_size = {LONGEST_ROW}" + (", parallel = false" if tidy else "")
 
     def select(paths: Sequence[Path]) -> str:
         added = {name: text_list([values[path] for path in paths]) for name, values in folders.items()}
@@ -67,10 +67,18 @@ def read_delimited(request: Request, files: Files, *, tidy: bool = False) -> Raw
 
     runs = groupby(files.paths, key=lambda path: (sources[path][1], path.suffix))
     sql = f"({' UNION ALL '.join(select(list(run)) for _, run in runs)})"
-    parts = {files.shown(path): f"({select([path])})" for path in files.paths}
-    marks = request.options.decimal or decimal_marks(samples, layouts[files.paths[0]].delimiter)
-    form = {"delimiter": layouts[files.paths[0]].delimiter, "decimal": marks}
-    return Raw(sql, columns, None if tidy else sql, text=chosen, marks=marks, slow=True, parts=parts, fingerprint=form)
+    delimiter = layouts[files.paths[0]].delimiter
+    marks = decimal_marks(request, samples, delimiter)
+    return RawTable(
+        sql,
+        columns,
+        standalone=None if tidy else sql,
+        text=chosen,
+        marks=marks,
+        slow=True,
+        by_file=lambda: ((files.shown(path), f"({select([path])})") for path in files.paths),
+        fingerprint={"delimiter": delimiter, "decimal": marks.possible},
+    )
 
 
 def _select(paths: Sequence[Path], layout: Layout, chosen: Sequence[str], added: dict[str, str], tuning: str) -> str:
@@ -90,12 +98,12 @@ def _select(paths: Sequence[Path], layout: Layout, chosen: Sequence[str], added:
     return f"SELECT {columns} FROM {scan('read_csv', paths, options, added)} WHERE {written}"
 
 
-def is_utf8(request: Request) -> bool:
+def is_utf8(request: ReadRequest) -> bool:
     return request.options.encoding.lower().replace("_", "-") in ("utf-8", "utf8", "utf-8-sig")
 
 
 @contextmanager
-def open_text(request: Request, files: Files, path: Path) -> Iterator[io.TextIOWrapper]:
+def open_text(request: ReadRequest, files: Files, path: Path) -> Iterator[io.TextIOWrapper]:
     encoding = "utf-8-sig" if is_utf8(request) else request.options.encoding
     try:
         with io.TextIOWrapper(pa.input_stream(path), encoding, newline="") as text:
@@ -107,7 +115,7 @@ def open_text(request: Request, files: Files, path: Path) -> Iterator[io.TextIOW
         ) from None
 
 
-def _layout(request: Request, files: Files, path: Path) -> tuple[Layout, headers.Rows]:
+def _layout(request: ReadRequest, files: Files, path: Path) -> tuple[Layout, headers.Rows]:
     """How a file is laid out, and its first rows of data."""
     skip = request.options.skip or 0
     with open_text(request, files, path) as text:
@@ -131,7 +139,9 @@ def _line_end(line: str) -> str:
     return line[len(line.rstrip("\r\n")) :] or "\n"
 
 
-def _trial(request: Request, lines: Sequence[str], delimiter: str) -> tuple[tuple[float, ...], Layout, headers.Rows]:
+def _trial(
+    request: ReadRequest, lines: Sequence[str], delimiter: str
+) -> tuple[tuple[float, ...], Layout, headers.Rows]:
     """How well `delimiter` fits, and what it gives."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
@@ -147,22 +157,26 @@ def _trial(request: Request, lines: Sequence[str], delimiter: str) -> tuple[tupl
     return (headers.matches(header, request.expected), splits, even, -top, len(header)), layout, body
 
 
-def decimal_marks(rows: headers.Rows, delimiter: str) -> str:
-    """The marks that a file may use, going by the columns that leave no doubt."""
-    doubles = [spelling for spelling in spellings.numbers(".,") if spelling.type == "DOUBLE"]
-    seen: set[str | None] = set()
+def decimal_marks(request: ReadRequest, rows: headers.Rows, delimiter: str) -> DecimalMarks:
+    """The marks that a file may use, going by its option, or else by the columns that only one mark can read."""
+    if stated := request.options.decimal:
+        return DecimalMarks(stated, stated)
+    doubles = [format for format in formats.numbers(".,") if format.type == "DOUBLE"]
+    shown: set[str] = set()
     for column in zip(*(row for row in rows if len(row) == len(rows[0])), strict=True):
-        values = {cell.strip() for cell in column} - set(spellings.MISSING)
-        fitting = [spelling.convention for spelling in doubles if all(map(spelling.matches, values))]
-        seen.update(fitting if len(fitting) == 1 else ())
-    if delimiter != ";" and not any("," in cell for row in rows for cell in row):
-        return "."  # 192.168.100.200 is no number
-    if "." in seen and delimiter == ",":
-        return "."
-    return str(seen.pop()) if len(seen) == 1 else ".," + ";" * (delimiter == ";")
+        values = {cell.strip() for cell in column} - set(formats.MISSING)
+        marks = [str(format.convention) for format in doubles if all(map(format.matches, values))]
+        shown.update(marks if len(marks) == 1 else ())
+    usual = request.training.decimal or ("" if delimiter == ";" else ".")
+    has_commas = any("," in cell for row in rows for cell in row)
+    if (usual == "." and not has_commas) or ("." in shown and delimiter == ","):  # 192.168.100.200 is no number
+        return DecimalMarks()
+    if len(shown) == 1:
+        return DecimalMarks(min(shown), min(shown))
+    return DecimalMarks(",." if usual == "," else ".,", usual)
 
 
-def _tidy_copy(request: Request, files: Files, path: Path, layout: Layout) -> tuple[Path, Layout]:
+def _tidy_copy(request: ReadRequest, files: Files, path: Path, layout: Layout) -> tuple[Path, Layout]:
     copy = request.database.folder / request.database.new_name()
     with open_text(request, files, path) as text, copy.open("w", encoding="utf-8", newline="") as output:
         lines = islice(text, layout.skip, None)

@@ -11,10 +11,10 @@ from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.readers.files import Files
 from pitjoin.storage.readers.frames import choose_fields, from_arrow
 from pitjoin.storage.readers.partitions import partition_values, scan, text_list
-from pitjoin.storage.readers.request import Raw, Request
+from pitjoin.storage.readers.request import RawTable, ReadRequest
 
 
-def read_json(request: Request, files: Files) -> Raw:
+def read_json(request: ReadRequest, files: Files) -> RawTable:
     """Scalars are read as text and typed as in a CSV file, except that a string is never a number."""
     objects = scan("read_json_objects", files.paths, ", format = 'auto'", {})
     structure = json.loads(request.database.value(f"SELECT json_group_structure(json) FROM {objects}") or "null")
@@ -35,12 +35,11 @@ def read_json(request: Request, files: Files) -> Raw:
 
     strings = [name for name, shape in fields.items() if shape == "VARCHAR"]
     text = [name for name in chosen if name not in strings and name not in nested]
-    parts = {files.shown(path): select([path]) for path in files.paths}
-    sql = select(files.paths)
-    return Raw(sql, [*structure, *folders], sql, text=text, strings=strings, slow=True, parts=parts)
+    sql, by_file = select(files.paths), lambda: ((files.shown(path), select([path])) for path in files.paths)
+    return RawTable(sql, [*structure, *folders], sql, text=text, strings=strings, slow=True, by_file=by_file)
 
 
-def read_arrow(request: Request, files: Files) -> Raw:
+def read_arrow(request: ReadRequest, files: Files) -> RawTable:
     tables, columns = {}, []
     for path in files.paths:
         with pa.OSFile(str(path)) as file:
@@ -54,7 +53,7 @@ def read_arrow(request: Request, files: Files) -> Raw:
     return stacked(request, files, tables, columns)
 
 
-def stacked(request: Request, files: Files, tables: Mapping[Path, pa.Table], columns: Sequence[str]) -> Raw:
+def stacked(request: ReadRequest, files: Files, tables: Mapping[Path, pa.Table], columns: Sequence[str]) -> RawTable:
     folders = partition_values(files, columns)
     parts = []
     for path, table in tables.items():

@@ -12,14 +12,14 @@ from typing import Any
 import pyarrow as pa
 
 from pitjoin.findings import PitjoinError
-from pitjoin.storage.readers.request import Raw, Request
+from pitjoin.storage.readers.request import RawTable, ReadRequest
 from pitjoin.storage.runtime.database import reason
 
 _STREAMS: dict[int, tuple[object, pa.Table | None]] = {}
 """What each stream gave, since it gives it only once."""
 
 
-def read_frame(request: Request) -> Raw:
+def read_frame(request: ReadRequest) -> RawTable:
     data = request.options.data
     if _is(data, "pandas", "DataFrame"):
         return _from_pandas(request, data)
@@ -46,15 +46,15 @@ def read_frame(request: Request) -> Raw:
     )
 
 
-def from_arrow(request: Request, table: pa.Table, columns: Sequence[str] | None = None) -> Raw:
+def from_arrow(request: ReadRequest, table: pa.Table, columns: Sequence[str] | None = None) -> RawTable:
     """`columns` names them all, where `table` holds only those that were chosen."""
     check_not_periods(request, table.schema)
     plain = pa.table({name: _plain(table[name]) for name in choose_fields(request, table.schema)})
     sql = request.database.register(request.database.new_name(), plain)
-    return Raw(sql, columns or table.column_names, zones=zones_of(plain.schema))
+    return RawTable(sql, columns or table.column_names, zones=zones_of(plain.schema))
 
 
-def check_not_periods(request: Request, fields: Iterable[pa.Field]) -> None:
+def check_not_periods(request: ReadRequest, fields: Iterable[pa.Field]) -> None:
     """Arrow and Parquet hold a pandas Period as its ordinal, which would pass for a number."""
     for field in fields:
         saved = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode(errors="replace")
@@ -62,7 +62,7 @@ def check_not_periods(request: Request, fields: Iterable[pa.Field]) -> None:
             raise _period_refusal(request, field.name)
 
 
-def _period_refusal(request: Request, column: str) -> PitjoinError:
+def _period_refusal(request: ReadRequest, column: str) -> PitjoinError:
     return request.refusal(
         f"{request.options.shown}, column `{column}`: it holds pandas periods",
         "convert it first: .dt.end_time gives the time when each is over, and .astype(str) its label",
@@ -73,7 +73,7 @@ def zones_of(fields: Iterable[pa.Field]) -> dict[str, str]:
     return {field.name.lower(): field.type.tz for field in fields if getattr(field.type, "tz", None)}
 
 
-def choose_fields(request: Request, schema: pa.Schema) -> list[str]:
+def choose_fields(request: ReadRequest, schema: pa.Schema) -> list[str]:
     times = [field.name for field in schema if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type)]
     return request.choose(schema.names, times)
 
@@ -91,7 +91,7 @@ def _is(data: object, module: str, kind: str) -> bool:
     return module in sys.modules and isinstance(data, getattr(sys.modules[module], kind))
 
 
-def _from_columns(request: Request, data: Mapping[Any, Any]) -> Raw:
+def _from_columns(request: ReadRequest, data: Mapping[Any, Any]) -> RawTable:
     columns = {str(name): values for name, values in data.items()}
     for name, values in columns.items():
         if isinstance(values, str | bytes) or not isinstance(values, Iterable):
@@ -100,7 +100,7 @@ def _from_columns(request: Request, data: Mapping[Any, Any]) -> Raw:
     return from_arrow(request, pa.table(arrays), list(columns))
 
 
-def _from_pandas(request: Request, frame: Any) -> Raw:
+def _from_pandas(request: ReadRequest, frame: Any) -> RawTable:
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     names = [str(name) for name in (*levels, *frame.columns)]
     arrays = {}
@@ -111,7 +111,7 @@ def _from_pandas(request: Request, frame: Any) -> Raw:
     return from_arrow(request, pa.table(arrays), names)
 
 
-def _from_polars(request: Request, frame: Any) -> Raw:
+def _from_polars(request: ReadRequest, frame: Any) -> RawTable:
     polars = sys.modules["polars"]
     try:
         schema = frame.collect_schema()
@@ -125,7 +125,7 @@ def _from_polars(request: Request, frame: Any) -> Raw:
     return from_arrow(request, narrow.to_arrow(), schema.names())
 
 
-def to_array(request: Request, column: str, values: Any) -> pa.Array:
+def to_array(request: ReadRequest, column: str, values: Any) -> pa.Array:
     """Arrow takes a column's type from its first value, and cuts the rest to fit; a mixed column is refused here."""
     values = _unwrapped(request, column, values)
     if getattr(values, "dtype", None) == "object" or isinstance(values, list | tuple):
@@ -145,7 +145,7 @@ def to_array(request: Request, column: str, values: Any) -> pa.Array:
         raise request.refusal(f"{request.options.shown}, column `{column}`: {reason(error)}") from None
 
 
-def _unwrapped(request: Request, column: str, values: Any) -> Any:
+def _unwrapped(request: ReadRequest, column: str, values: Any) -> Any:
     """pandas' sparse columns as dense ones, and its periods and intervals as their labels."""
     type = getattr(values, "dtype", None)
     if _is(type, "pandas", "SparseDtype"):
@@ -184,7 +184,7 @@ def _kind(value: object) -> str:
     return {"str": "text", "tuple": "list", "ndarray": "list"}.get(name, name)
 
 
-def _drained(request: Request, stream: Any) -> pa.Table:
+def _drained(request: ReadRequest, stream: Any) -> pa.Table:
     if id(stream) not in _STREAMS:
         owner = stream  # kept alive, so that its id is not used again, unless we can hear of its end
         with suppress(TypeError):

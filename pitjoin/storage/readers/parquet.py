@@ -10,7 +10,7 @@ import pyarrow as pa
 from pitjoin.storage.readers.files import Files, sql_paths
 from pitjoin.storage.readers.frames import check_not_periods, zones_of
 from pitjoin.storage.readers.partitions import partition_values, scan, typed_list
-from pitjoin.storage.readers.request import Raw, Request
+from pitjoin.storage.readers.request import RawTable, ReadRequest
 
 _FAMILIES = {
     "number": r"U?(TINY|SMALL|BIG)INT|U?INTEGER|DOUBLE|DECIMAL\(.*\)",
@@ -21,7 +21,7 @@ _FAMILIES = {
 }
 
 
-def read_parquet(request: Request, files: Files) -> Raw:
+def read_parquet(request: ReadRequest, files: Files) -> RawTable:
     schemas = {path: _schema(request, path) for path in _one_of_each_schema(request, files)}
     stored = {name.lower(): name for schema in schemas.values() for name in schema}
     for path, schema in schemas.items():
@@ -38,14 +38,21 @@ def read_parquet(request: Request, files: Files) -> Raw:
     sql = scan(
         "read_parquet", files.paths, ", can_have_nan = true" + ", union_by_name = true" * (len(schemas) > 1), added
     )
-    parts = {files.shown(path): scan("read_parquet", [path], "", {}) for path in files.paths}
     fields = _arrow_fields(request, list(schemas))
     check_not_periods(request, fields)
     zones = zones_of(fields)
-    return Raw(sql, [*stored.values(), *added], sql, untyped=added, parts=parts, widened_dates=widened, zones=zones)
+    return RawTable(
+        sql,
+        [*stored.values(), *added],
+        sql,
+        untyped=added,
+        by_file=lambda: ((files.shown(path), scan("read_parquet", [path], "", {})) for path in files.paths),
+        widened_dates=widened,
+        zones=zones,
+    )
 
 
-def _arrow_fields(request: Request, paths: Sequence[Path]) -> list[pa.Field]:
+def _arrow_fields(request: ReadRequest, paths: Sequence[Path]) -> list[pa.Field]:
     """pandas, Polars and Arrow leave their own types in the footer, which say more than Parquet's."""
     saved = request.database.rows(
         f"SELECT value FROM parquet_kv_metadata({sql_paths(paths)}) WHERE key = 'ARROW:schema'"
@@ -56,7 +63,7 @@ def _arrow_fields(request: Request, paths: Sequence[Path]) -> list[pa.Field]:
         return []
 
 
-def _one_of_each_schema(request: Request, files: Files) -> list[Path]:
+def _one_of_each_schema(request: ReadRequest, files: Files) -> list[Path]:
     """Left alone, DuckDB would cast every file to the types of the first."""
     if len(files.paths) == 1:
         return list(files.paths)
@@ -66,7 +73,7 @@ def _one_of_each_schema(request: Request, files: Files) -> list[Path]:
     return sorted(Path(name) for (name,) in firsts)
 
 
-def _schema(request: Request, path: Path) -> dict[str, str]:
+def _schema(request: ReadRequest, path: Path) -> dict[str, str]:
     types = request.database.types(f"FROM {scan('read_parquet', [path], '', {})}")
     names = {name.lower() for name in types}
     if any(name.rpartition("_")[0] in names for name in names if name[-1].isdigit()):  # as DuckDB renames a clash
@@ -81,7 +88,7 @@ def _type_of(column: str, schema: Mapping[str, str]) -> str | None:
     return next((type for name, type in schema.items() if name.lower() == column.lower()), None)
 
 
-def _check_agreement(request: Request, column: str, types: Mapping[str, str | None]) -> None:
+def _check_agreement(request: ReadRequest, column: str, types: Mapping[str, str | None]) -> None:
     """Files may widen a column, or lack it. Anything else would change values in silence."""
     by_family = {_family(type): f"{type} in {file}" for file, type in types.items() if type and type != '"NULL"'}
     whole = all(re.fullmatch(r'.*INT.*|VARCHAR|"NULL"', type) for type in types.values() if type)

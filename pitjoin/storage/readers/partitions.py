@@ -5,9 +5,10 @@ from pathlib import Path
 
 from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.readers.files import Files, sql_paths
-from pitjoin.storage.readers.request import Raw, Request
-from pitjoin.storage.text.guesses import Guess
-from pitjoin.storage.text.inference import load_typed
+from pitjoin.storage.readers.request import RawTable, ReadRequest
+from pitjoin.storage.text.formats import DecimalMarks
+from pitjoin.storage.text.inference import TypeInference
+from pitjoin.storage.text.loading import load_typed
 
 _FILE = "pitjoin.file"
 
@@ -34,12 +35,12 @@ def text_list(values: Sequence[str | None]) -> str:
     return f"[{', '.join(literal(value) if value else 'NULL' for value in values)}]::VARCHAR[]"
 
 
-def typed_list(request: Request, name: str, values: Sequence[str | None]) -> str:
+def typed_list(request: ReadRequest, name: str, values: Sequence[str | None]) -> str:
     """`values`, typed as a column of a text file would be."""
     if not request.wants(name):
         return text_list(values)
-    raw = Raw(f"(SELECT unnest({text_list(values)}) AS {identifier(name)})", [name])
-    table, _ = load_typed(request, raw, {}, [Guess.start(request, name, ".")])
+    raw = RawTable(f"(SELECT unnest({text_list(values)}) AS {identifier(name)})", [name])
+    table, _ = load_typed(request, raw, {}, [TypeInference.start(request, name, DecimalMarks())])
     [type] = request.database.types(f"FROM {table}").values()
     texts = [text for (text,) in request.database.rows(f"SELECT {identifier(name)}::VARCHAR FROM {table}")]
     return f"{text_list(texts)}::{type}[]"

@@ -1,23 +1,39 @@
 """What a reader is asked for, and what it hands back."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property
 from importlib import import_module
 from typing import Any
 
 from pitjoin.findings import PitjoinError, unusable
 from pitjoin.specs.data import Data
 from pitjoin.storage.runtime.database import Database
-from pitjoin.storage.text.formats import Spelling
+from pitjoin.storage.text.formats import TIMES, DecimalMarks, TextFormat, stated
 
 Range = tuple[datetime | None, datetime | None]
 
 
 @dataclass(frozen=True)
-class Request:
+class Training:
+    """How the values of the training rows were written."""
+
+    decimal: str | None = None
+    time_format: Mapping[str, str] = field(default_factory=dict)
+    text: Sequence[str] = ()
+
+
+class ScoringData(Data):
+    """Rows to score. Their own options come before those of `training`."""
+
+    training: Training
+
+
+@dataclass(frozen=True)
+class ReadRequest:
     """One table to open. The names in its hints are in lower case, and some may not be columns."""
 
     database: Database
@@ -29,7 +45,7 @@ class Request:
     between: Mapping[str, Range]
     named: frozenset[str] = frozenset()
 
-    @property
+    @cached_property
     def expected(self) -> frozenset[str]:
         """Every name that the caller hopes to find."""
         return (self.wanted or frozenset()) | self.keys | self.clocks | self.named
@@ -41,11 +57,23 @@ class Request:
         """Whether the column is known to be read, and is not just loaded with all the rest."""
         return column.lower() in (self.wanted or frozenset()) | self.keys | self.clocks
 
+    @cached_property
+    def training(self) -> Training:
+        """What training says about this table, which is nothing unless it is being scored."""
+        return self.options.training if isinstance(self.options, ScoringData) else Training()
+
     def time_format(self, column: str) -> str | None:
-        return {name.lower(): format for name, format in self.options.time_format.items()}.get(column.lower())
+        named = (*self.training.time_format.items(), *self.options.time_format.items())
+        return {name.lower(): format for name, format in named}.get(column.lower())
+
+    def time_formats(self, column: str) -> Sequence[TextFormat]:
+        """Those that a column of times may have. Only the table's own `time_format` rules out the usual ones."""
+        format = self.time_format(column)
+        usual = () if column.lower() in map(str.lower, self.options.time_format) else TIMES
+        return (stated(format), *usual) if format else usual
 
     def keeps_text(self, column: str) -> bool:
-        return column.lower() in map(str.lower, self.options.text)
+        return column.lower() in map(str.lower, (*self.options.text, *self.training.text))
 
     def choose(self, columns: Sequence[str], times: Collection[str] = ()) -> list[str]:
         """The columns to load: one at least, so that there are rows to count.
@@ -91,11 +119,11 @@ class Request:
             raise self.refusal(f"{file} has no column `{min(lacking)}`", "add it, or leave the file out with a glob")
 
     def bounds(self, column: str) -> dict[str, datetime]:
-        """What the column must be `>=` and `<=`, with room for any zone and for a date's whole day."""
+        """What the column must be `>=` and `<=`, with a margin for any zone and for a date's whole day."""
         bounds: dict[str, datetime] = {}
-        for sign, time, room in zip((">=", "<="), self.between.get(column.lower(), ()), (-2, 2), strict=False):
+        for sign, time, margin in zip((">=", "<="), self.between.get(column.lower(), ()), (-2, 2), strict=False):
             with suppress(OverflowError):
-                bounds |= {sign: time.replace(tzinfo=None, microsecond=0) + timedelta(days=room)} if time else {}
+                bounds |= {sign: time.replace(tzinfo=None, microsecond=0) + timedelta(days=margin)} if time else {}
         return bounds
 
     def extra(self, module: str, extra: str) -> Any:
@@ -113,7 +141,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Raw:
+class RawTable:
     """A table as its format gives it, before text is typed."""
 
     sql: str
@@ -125,17 +153,20 @@ class Raw:
     """Columns whose format has no types: they may hold numbers, truth values or times."""
     strings: Collection[str] = ()
     """Columns whose format has numbers but no times: they may hold times."""
-    marks: str = "."
-    """The decimal marks that `text` may use; `;` among them where a point is no likelier than a comma."""
+    marks: DecimalMarks = field(default_factory=DecimalMarks)
     slow: bool = False
     """Whether `sql` costs too much to read more than once."""
     untyped: Collection[str] = ()
-    parts: Mapping[str, str] = field(default_factory=dict)
-    """The rows of each file by its name, for saying where a bad value is."""
+    by_file: Callable[[], Iterable[tuple[str, str]]] = tuple
+    """Each file's name and rows, for saying where a bad value is."""
     fingerprint: Mapping[str, Any] = field(default_factory=dict)
-    spellings: Mapping[str, Spelling] = field(default_factory=dict)
-    """The `text` columns whose spelling the reader knows."""
+    time_formats: Mapping[str, Sequence[TextFormat]] = field(default_factory=dict)
+    """The `text` columns that the reader knows to hold times, and the formats that they may have."""
     widened_dates: Mapping[str, str] = field(default_factory=dict)
     """By lower-case column: a clause that says where it held dates, which `sql` gives as timestamps."""
     zones: Mapping[str, str] = field(default_factory=dict)
     """By lower-case column: the zone that its type names, which DuckDB does not keep."""
+
+
+Request = ReadRequest
+Raw = RawTable

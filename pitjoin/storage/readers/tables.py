@@ -12,6 +12,8 @@ import duckdb
 import pyarrow as pa
 
 from pitjoin.findings import nearest
+from pitjoin.planning.templates import aliased
+from pitjoin.planning.types import Typed
 from pitjoin.specs.data import Data, Format
 from pitjoin.specs.quoting import identifier
 from pitjoin.specs.sources import Source
@@ -19,9 +21,9 @@ from pitjoin.storage.readers.files import EXTENSIONS, Files, fingerprint, format
 from pitjoin.storage.readers.frames import read_frame
 from pitjoin.storage.readers.request import Range, Raw, Request
 from pitjoin.storage.runtime.database import Database, is_full_disk, reason
-from pitjoin.storage.text.clocks import Clocks
-from pitjoin.storage.text.guesses import Guess
-from pitjoin.storage.text.inference import load_typed
+from pitjoin.storage.text.clocks import ClockCheck
+from pitjoin.storage.text.inference import TypeInference
+from pitjoin.storage.text.loading import load_typed
 
 READERS: dict[Format, str] = {
     "parquet": "parquet.read_parquet",
@@ -33,16 +35,6 @@ READERS: dict[Format, str] = {
     "sqlite": "databases.read_sqlite",
 }
 """Each takes a `Request` and its `Files`, and gives a `Raw`. It is imported when a file needs it."""
-_TIMES = ("DATE", "TIMESTAMP")
-_PORTABLE_TYPES = {
-    "ENUM": "VARCHAR",  # sorts by the order of its categories
-    "UUID": "VARCHAR",
-    "JSON": "VARCHAR",
-    "HUGEINT": "DECIMAL(38,0)",  # is written to Parquet as a float
-    "UHUGEINT": "DECIMAL(38,0)",
-    "TIMESTAMP_S": "TIMESTAMP",
-    "TIMESTAMP_MS": "TIMESTAMP",
-}
 
 
 @dataclass(frozen=True)
@@ -212,15 +204,15 @@ def _typed(request: Request, raw: Raw) -> Table:
     database = request.database
     _check_options(request, raw)
     types = database.types(f"FROM {raw.sql}")
-    guesses = [guess for name, type in types.items() if (guess := _guess(request, raw, name, type))]
+    inferences = [inference for name, type in types.items() if (inference := _inference(request, raw, name, type))]
     columns = {name: _portable(request, name, type) for name, type in types.items()}
     sql, select = raw.sql, None
-    if guesses or raw.slow:
-        times = [name for name, type in types.items() if type.startswith(_TIMES) or name in raw.text]
+    if inferences or raw.slow:
+        times = [name for name, type in types.items() if Typed(name, type).is_time or name in raw.text]
         chosen = {name: columns[name] for name in request.choose(list(types), times)}
-        sql, select = load_typed(request, raw, chosen, guesses)
+        sql, select = load_typed(request, raw, chosen, inferences)
     elif any(sql != identifier(name) for name, sql in columns.items()):
-        select = ", ".join(f"{sql} AS {identifier(name)}" for name, sql in columns.items())
+        select = aliased(columns)
         sql = f"(SELECT {select} FROM {raw.sql})"
     standalone = f"(SELECT {select}\nFROM {raw.standalone})" if select and raw.standalone else raw.standalone
     blank = [name for name, type in types.items() if type == '"NULL"']
@@ -228,8 +220,8 @@ def _typed(request: Request, raw: Raw) -> Table:
     types = database.types(f"FROM {sql}") if select else types
     rows = database.value(f"SELECT count(*) FROM {sql}")
     described = {"data": request.options.shown, "rows": rows, **raw.fingerprint}
-    clocks = Clocks(request, raw, guesses, sql)
-    return Table(sql, standalone, tuple(raw.columns), types, rows, described, untyped=untyped, check_clock=clocks.check)
+    clocks = ClockCheck(request, raw, inferences, sql, types)
+    return Table(sql, standalone, tuple(raw.columns), types, rows, described, untyped=untyped, check_clock=clocks)
 
 
 def _check_options(request: Request, raw: Raw) -> None:
@@ -241,24 +233,26 @@ def _check_options(request: Request, raw: Raw) -> None:
             )
 
 
-def _guess(request: Request, raw: Raw, name: str, type: str) -> Guess | None:
-    if name in raw.spellings and request.wants(name):
-        return Guess(name, [raw.spellings[name]], clock=True)
+def _inference(request: Request, raw: Raw, name: str, type: str) -> TypeInference | None:
+    """None for a column that keeps the type that its reader gave it."""
+    if name in raw.time_formats and request.wants(name):
+        return TypeInference(name, raw.time_formats[name], is_time=True)
     if name in raw.text:
-        return Guess.start(request, name, raw.marks)
-    if not request.wants(name) or type.startswith((*_TIMES, '"NULL"')):
+        return TypeInference.start(request, name, raw.marks)
+    if not request.wants(name) or Typed(name, type).is_time or type == '"NULL"':
         return None
-    is_time = name.lower() in request.clocks or name.lower() in map(str.lower, request.options.time_format)
-    return Guess.start(request, name, None) if is_time or name in raw.strings else None
+    may_be_time = name.lower() in request.clocks or request.time_format(name) or name in raw.strings
+    return TypeInference.start(request, name, None) if may_be_time else None
 
 
 def _portable(request: Request, name: str, type: str) -> str:
-    better = _PORTABLE_TYPES.get(type.partition("(")[0]) if not type.endswith("]") else None
+    """The column, in a type that Arrow and Parquet keep. One with no values takes its type from its use."""
+    column = Typed(identifier(name), type)
+    if type in ("TIMESTAMP_S", "TIMESTAMP_MS") or (type == '"NULL"' and name.lower() in request.clocks):
+        return column.cast("TIMESTAMP").sql
     if type == '"NULL"':
-        better = (
-            "TIMESTAMP" if name.lower() in request.clocks else "BIGINT" if name.lower() in request.keys else "DOUBLE"
-        )
-    return identifier(name) + (f"::{better}" if better else "")
+        return column.cast("BIGINT" if name.lower() in request.keys else "DOUBLE").sql
+    return column.sql if type.endswith("]") else column.portable().sql
 
 
 @contextmanager

@@ -12,13 +12,13 @@ from python_calamine import CalamineError, CalamineWorkbook, CellError
 
 from pitjoin.storage.readers.documents import stacked
 from pitjoin.storage.readers.files import Files
-from pitjoin.storage.readers.request import Raw, Request
+from pitjoin.storage.readers.request import RawTable, ReadRequest
 from pitjoin.storage.runtime.database import reason
 from pitjoin.storage.text import headers
-from pitjoin.storage.text.formats import CELL, MISSING, beside_cells, stated
+from pitjoin.storage.text.formats import CELL, MISSING, DecimalMarks, beside_cells, stated
 
 
-def read_excel(request: Request, files: Files) -> Raw:
+def read_excel(request: ReadRequest, files: Files) -> RawTable:
     """Cells are typed as in a CSV file, since a sheet's columns have no types of their own."""
     mark = request.options.decimal or "."
     sheets = {path: _columns(request, files, path) for path in files.paths}
@@ -35,10 +35,16 @@ def read_excel(request: Request, files: Files) -> Raw:
             if formats[name].type != spellings[name].type and (day := next(written, None)):
                 widened[name.lower()] = f"{files.shown(path)}, column `{name}`: {day!r} is a date among timestamps"
     raw = stacked(request, files, tables, columns)
-    return replace(raw, text=raw.columns, marks=mark, spellings=spellings, widened_dates=widened)
+    return replace(
+        raw,
+        text=raw.columns,
+        marks=DecimalMarks(mark, mark),
+        time_formats={n: [f] for n, f in spellings.items()},
+        widened_dates=widened,
+    )
 
 
-def _columns(request: Request, files: Files, path: Path) -> dict[str, list[object]]:
+def _columns(request: ReadRequest, files: Files, path: Path) -> dict[str, list[object]]:
     """Every column that has a name or a value, with the cells of those that are to be loaded."""
     rows = _sheet(request, files, path)[request.options.skip :]
     above = [[_cell_text(cell, ".") for cell in row] for row in rows[: headers.TOP_ROWS]]
@@ -53,7 +59,7 @@ def _columns(request: Request, files: Files, path: Path) -> dict[str, list[objec
     return columns
 
 
-def _sheet(request: Request, files: Files, path: Path) -> Sequence[Sequence[object]]:
+def _sheet(request: ReadRequest, files: Files, path: Path) -> Sequence[Sequence[object]]:
     try:
         with CalamineWorkbook.from_path(path) as book:
             sheet = cache(partial(book.get_sheet_by_name, load_merged_cells=False))
@@ -65,13 +71,13 @@ def _sheet(request: Request, files: Files, path: Path) -> Sequence[Sequence[obje
         raise request.refusal(f"cannot read {files.shown(path)} as a workbook: {reason(error)}") from None
 
 
-def _has_expected_names(request: Request, sheet: Any) -> bool:
+def _has_expected_names(request: ReadRequest, sheet: Any) -> bool:
     """A sheet of notes or charts beside the data has none."""
     top = sheet.to_python(nrows=headers.TOP_ROWS)
     return any(headers.matches(list(map(str, row)), request.expected) for row in top)
 
 
-def _check_errors(request: Request, file: str, column: str, cells: Sequence[object]) -> None:
+def _check_errors(request: ReadRequest, file: str, column: str, cells: Sequence[object]) -> None:
     """`#N/A` is how a sheet says that there is no value; any other error is a formula that broke."""
     for row, cell in enumerate(() if request.keeps_text(column) else cells, 1):
         if isinstance(cell, CellError) and cell.value != "#N/A":

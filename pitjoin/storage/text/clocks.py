@@ -1,110 +1,134 @@
-"""What reading a clock would lose: that some of its values were plain dates, or the zone that its days are in."""
+"""Finds clocks that hold whole days in disguise: dates among timestamps, and midnights in another time zone.
+
+A day counts from its last instant. Read as an instant, such a value would be visible a day early.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime, time, timedelta, tzinfo
+from zoneinfo import ZoneInfo, available_timezones
 
 from pitjoin.findings import Code, Finding, PitjoinError
+from pitjoin.planning.types import Typed
 from pitjoin.specs.quoting import identifier, literal
 from pitjoin.specs.sources import Source
-from pitjoin.storage.readers.request import Raw, Request
-from pitjoin.storage.text.formats import PADDING, TIMES, ZONE
-from pitjoin.storage.text.guesses import Guess
-from pitjoin.storage.text.type_errors import place_of
+from pitjoin.storage.readers.request import RawTable, ReadRequest
+from pitjoin.storage.text.formats import TIMES, ZONE
+from pitjoin.storage.text.inference import TypeInference
+from pitjoin.storage.text.type_errors import located
 
+FEWEST_DAYS = 5
+"""Where no zone is known, fewer days than this may share a time of day by chance."""
+_MOST_DAYS = 50_000
+_MOST_OFFSETS = 5
+"""How many UTC offsets one zone may have had. Each is a whole number of quarter hours."""
+_FIRST_ROWS = 1000
+_DAY, _QUARTER_HOUR = 86_400 * 10**6, 900 * 10**6
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UTC = r"(?i)(Etc/)?(UTC|GMT|Z|Zulu|Universal)|[-+]00:?00"
 _WITH_OFFSET = r".*:.*[-+](0[1-9]|1\d|00:?[1-9])[\d:]*"
 _AT_MIDNIGHT = rf".*[T, ](0?0:00(:00([.,]0+)?)?|12:00(:00)? ?(?i:am)){ZONE}"
+Instants = Callable[[int | None, int], Sequence[int]]
+"""Given how many rows to read (None for all) and a limit: a column's distinct values, in microseconds since 1970."""
 
 
 @dataclass(frozen=True)
-class Clocks:
-    """A table as it was written. Several sources may share it, so each is checked apart from the reading."""
+class ClockCheck:
+    """Keeps what a table's types no longer say. Sources that share the table each have their own clocks checked."""
 
-    request: Request
-    raw: Raw
-    guesses: Sequence[Guess]
+    request: ReadRequest
+    raw: RawTable
+    inferences: Sequence[TypeInference]
     sql: str
     """The typed rows."""
+    types: dict[str, str]
 
-    def check(self, source: Source, column: str) -> None:
-        """Refuses a clock whose values would count from before their day is over."""
-        guess = next((guess for guess in self.guesses if guess.column.lower() == column.lower()), None)
-        if source.grain is None and (mixture := self.raw.widened_dates.get(column.lower()) or self._mixture(guess)):
+    def __call__(self, source: Source, column: str) -> None:
+        inference = next((each for each in self.inferences if each.column.lower() == column.lower()), None)
+        if not source.grain and (mixture := self.raw.widened_dates.get(column.lower()) or self._date_in(inference)):
             help = 'set grain="day" on the source if every value means some time that day, '
             help += 'or grain="instant" if a date means its midnight'
             raise _ambiguous(source, f"{mixture}, so a date would count from the start of its day", help)
-        if source.timezone or source.grain == "instant":
+        zoned = {name.lower() for name, type in self.types.items() if Typed(name, type).family == "zoned"}
+        if source.timezone or source.grain == "instant" or column.lower() not in zoned:
             return
-        if zone := self.raw.zones.get(column.lower()):
-            self._check_zone(source, column, zone)
-        elif guess and guess.leaders and guess.leaders[0].type.startswith("TIMESTAMPTZ"):
-            self._check_offsets(source, guess)
 
-    def _mixture(self, guess: Guess | None) -> str | None:
+        def instants(rows: int | None, limit: int) -> list[int]:
+            tick = f"epoch_us(timezone('UTC', {identifier(column)}))"
+            first = f"SELECT {tick} AS tick FROM {self.sql} LIMIT {rows or 'ALL'}"
+            query = f"SELECT DISTINCT tick FROM ({first}) WHERE tick IS NOT NULL LIMIT {limit}"
+            return [tick for (tick,) in self.request.database.rows(query)]
+
+        zone = self.raw.zones.get(column.lower())
+        if inference and any(":" in value for value in inference.values):
+            self._check_offsets(source, inference, instants)
+            zone = "UTC"
+        check_local_days(source, f"{self.request.options.shown}, column `{column}`", zone, instants)
+
+    def _date_in(self, inference: TypeInference | None) -> str | None:
         """Where a plain date stands among timestamps, if one does."""
-        if not (guess and guess.leaders and guess.leaders[0].type.startswith("TIMESTAMP")):
-            return None
-        dates = (value for value in guess.values if ":" not in value)
-        if date := next((v for v in dates if any(s.type == "DATE" and s.matches(v) for s in TIMES)), None):
-            place = place_of(self.request, self.raw, guess, date)
-            return f"{place}, column `{guess.column}`: {date!r} is a date among timestamps"
+        if inference and inference.best and inference.best.type.startswith("TIMESTAMP"):
+            for value in inference.values:
+                if ":" not in value and any(format.type == "DATE" and format.matches(value) for format in TIMES):
+                    return f"{located(self.request, self.raw, inference, value)} is a date among timestamps"
         return None
 
-    def _check_zone(self, source: Source, column: str, zone: str) -> None:
-        if re.fullmatch(_UTC, zone):
+    def _check_offsets(self, source: Source, inference: TypeInference, instants: Instants) -> None:
+        """Text gives each row's own offset, so the rows need not share a zone."""
+
+        def first(condition: str, pattern: str) -> str | None:
+            matching = f"{condition} regexp_full_match({inference.trimmed}, {literal(pattern)})"
+            query = f"SELECT {inference.trimmed} FROM {self.raw.sql} WHERE {inference.present} AND {matching} LIMIT 1"
+            return next((value for (value,) in self.request.database.rows(query)), None)
+
+        midnights = all(re.fullmatch(_AT_MIDNIGHT, value) for value in inference.values)
+        days = source.grain == "day" or (midnights and len(instants(None, 2)) > 1 and not first("NOT", _AT_MIDNIGHT))
+        if days and (value := first("", _WITH_OFFSET)):
+            raise _local_days(source, f"{located(self.request, self.raw, inference, value)} is a local time")
+
+
+def check_local_days(source: Source, place: str, zone: str | None, instants: Instants) -> None:
+    """Refuses a zoned clock whose days may not be those of UTC. `zone` is the one that its type names, if any."""
+    own = zone if zone and not re.fullmatch(_UTC, zone) else None
+    if own and source.grain == "day":
+        raise _local_days(source, f"{place}: it is in {own}", own)
+    for rows in (_FIRST_ROWS, None):  # the first rows clear nearly every clock
+        ticks = [tick for tick in instants(rows, _MOST_DAYS) if abs(tick) < 80_000 * _DAY]  # 9999-12-31 is no real day
+        times_of_day = {tick % _DAY for tick in ticks}
+        if len(times_of_day) > _MOST_OFFSETS or any(tick % _QUARTER_HOUR for tick in times_of_day):
             return
-        tick = f"epoch_us(timezone('UTC', {identifier(column)}))"
-        if source.grain == "day" or (
-            self._all(f"{_local_day(tick, zone)} <> {_local_day(f'{tick} - 1', zone)}", self.sql)
-            and self._varies(column)
-        ):
-            raise _local_days(source, f"{self.request.options.shown}, column `{column}`: it is in {zone}", zone)
-
-    def _check_offsets(self, source: Source, guess: Guess) -> None:
-        """The values that typing has seen clear most columns, with no further read."""
-        text = f"trim({guess.text}, {literal(PADDING)})"
-        if source.grain == "day" or (
-            all(re.fullmatch(_AT_MIDNIGHT, value) for value in guess.values)
-            and self._varies(guess.column)
-            and self._all(f"NOT {guess.present} OR regexp_full_match({text}, {literal(_AT_MIDNIGHT)})", self.raw.sql)
-        ):
-            local = (
-                f"SELECT {text} FROM {self.raw.sql} WHERE regexp_full_match({text}, {literal(_WITH_OFFSET)}) LIMIT 1"
-            )
-            if value := self.request.database.value(local):
-                place = place_of(self.request, self.raw, guess, value)
-                raise _local_days(source, f"{place}, column `{guess.column}`: {value!r} is a local time", "")
-
-    def _all(self, condition: str, rows: str) -> bool:
-        """Whether no row fails `condition`. The first rows are tried alone, since they nearly always settle it."""
-        tries = (
-            f"SELECT 1 FROM {part} WHERE NOT ({condition}) LIMIT 1" for part in (f"(FROM {rows} LIMIT 1000)", rows)
-        )
-        return not any(map(self.request.database.rows, tries))
-
-    def _varies(self, column: str) -> bool:
-        name = identifier(column)
-        return bool(self.request.database.value(f"SELECT min({name}) < max({name}) FROM {self.sql}"))
+    if len(ticks) < (2 if own or source.grain else FEWEST_DAYS):
+        return
+    if own and _starts_days(ticks, _named(own)):
+        raise _local_days(source, f"{place}: it is in {own}", own)
+    # Times that were written as UTC are taken at their word, unless they move with some zone's summer time.
+    suspect = len(times_of_day) > 1 if zone and not source.grain else times_of_day != {0}
+    if suspect and not own:
+        for name in sorted(available_timezones()):
+            if "/" in name and _starts_days(ticks, ZoneInfo(name)):
+                raise _local_days(source, f"{place}: it may be from a zone such as {name}")
 
 
-def _local_day(tick: str, zone: str) -> str:
+def _starts_days(ticks: Sequence[int], zone: tzinfo) -> bool:
+    """Whether each is the first instant of a day in `zone`, which is 01:00 where summer time skips midnight."""
+    instants = (_EPOCH + timedelta(microseconds=tick) for tick in ticks)
+    return all(at.astimezone(zone).date() != (at - time.resolution).astimezone(zone).date() for at in instants)
+
+
+def _named(zone: str) -> tzinfo:
     """`zone` is as Arrow has it: a name, or an offset like `-05:00`."""
-    if zone.startswith(("+", "-")):
-        return f"(make_timestamp({tick}) + INTERVAL {literal(zone.removeprefix('+'))})::DATE"
-    return f"timezone({literal(zone)}, make_timestamptz({tick}))::DATE"
+    return (datetime.strptime(zone, "%z").tzinfo or UTC) if zone.startswith(("+", "-")) else ZoneInfo(zone)
 
 
-def _local_days(source: Source, evidence: str, zone: str) -> PitjoinError:
+def _local_days(source: Source, evidence: str, zone: str = "") -> PitjoinError:
     option = f'timezone="{zone}"' if "/" in zone and "GMT" not in zone else 'its `timezone` (like "America/New_York")'
     if source.grain == "day":
         help = f'set {option} on the source, or timezone="UTC" if those are the days meant'
         return _ambiguous(source, f'{evidence}, but grain="day" would take its days in UTC', help)
     help = f'set {option} and grain="day" on the source if a stamp means some time that day, '
-    help += 'or grain="instant" if it means midnight'
-    return _ambiguous(
-        source, f"{evidence}, and the column is always at local midnight, so it may hold whole days", help
-    )
+    help += 'or grain="instant" if it means that very instant'
+    return _ambiguous(source, f"{evidence}, where it is always at local midnight, so it may hold whole days", help)
 
 
 def _ambiguous(source: Source, message: str, help: str) -> PitjoinError:

@@ -1,7 +1,7 @@
-"""The ways in which text spells a number, a truth value or a time. Patterns mean the same to Python and DuckDB."""
+"""The formats in which text holds a number, a truth value or a time. Patterns mean the same to Python and DuckDB."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pitjoin.specs.quoting import literal
@@ -10,13 +10,13 @@ MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", 
 """What stands for NULL in a column of numbers, truth values or times. In text and keys these are values."""
 PADDING = " \t\u00a0"
 VALUE = "\0"
-"""Stands for the text in a spelling's SQL; no literal can hold it."""
+"""Stands for the text in a format's SQL; no literal can hold it."""
 CELL = "date cell "
 """Tells a workbook's real date from text, which a `time_format` such as `%Y-%d-%m` would read otherwise."""
 
 
 @dataclass(frozen=True)
-class Spelling:
+class TextFormat:
     type: str
     pattern: str
     sql: str
@@ -24,10 +24,18 @@ class Spelling:
     shortcut: str | None = None
     """The same value for most such text, and NULL for the rest, without the cost of a pattern."""
     convention: str | None = None
-    """Set where another spelling reads the same text as another value."""
+    """Set where another format reads the same text as another value."""
 
     def matches(self, text: str) -> bool:
         return re.fullmatch(self.pattern, text, re.ASCII) is not None
+
+
+@dataclass(frozen=True)
+class DecimalMarks:
+    possible: str = "."
+    """Those that a file may use, the likelier first."""
+    usual: str = "."
+    """The one that is taken for a decimal mark where it could also separate thousands; empty if neither is."""
 
 
 def _cast(type: str, text: str = VALUE) -> str:
@@ -50,27 +58,26 @@ def _whole(separators: str) -> str:
 
 def _number(type: str, separators: str, mark: str = "") -> str:
     """Drops the marks between thousands, and turns the minus sign and decimal mark into those of SQL."""
-    old, new = "\u2212" + mark + separators, "-" + "." * len(mark)
+    old, new = "\u2212" + mark + separators, "-." if mark else "-"
     return _cast(type, f"translate({VALUE}, {literal(old)}, {literal(new)})")
 
 
-def numbers(marks: str) -> Iterator[Spelling]:
-    yield Spelling("BIGINT", _SIGN + _whole(_GAPS), _number("BIGINT", _GAPS), _exact("BIGINT"))
-    yield Spelling("DECIMAL(38,0)", r"-?(0|[1-9]\d*)", _cast("DECIMAL(38,0)"))
-    for mark, thousands in ((".", ","), (",", ".")):
-        if mark in marks:
-            gaps = _GAPS + thousands
-            fraction = rf"({_whole(gaps)}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?"
-            plain = f"{VALUE} < ':' AND (NOT starts_with({VALUE}, '0') OR starts_with({VALUE}, '0.'))"
-            shortcut = f"CASE WHEN {plain} THEN {_cast('DOUBLE')} END" if mark == "." else None
-            pattern = f"{_SIGN}({fraction}|(?i:inf|infinity))"
-            yield Spelling("BIGINT", _SIGN + _whole(gaps), _number("BIGINT", gaps), convention=mark)
-            yield Spelling("DOUBLE", pattern, _number("DOUBLE", gaps, mark), shortcut, mark)
+def numbers(marks: str) -> Iterator[TextFormat]:
+    yield TextFormat("BIGINT", _SIGN + _whole(_GAPS), _number("BIGINT", _GAPS), _exact("BIGINT"))
+    yield TextFormat("DECIMAL(38,0)", r"-?(0|[1-9]\d*)", _cast("DECIMAL(38,0)"))
+    for mark in marks:
+        gaps = _GAPS + ("," if mark == "." else ".")
+        fraction = rf"({_whole(gaps)}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?"
+        plain = f"{VALUE} < ':' AND (NOT starts_with({VALUE}, '0') OR starts_with({VALUE}, '0.'))"
+        shortcut = f"CASE WHEN {plain} THEN {_cast('DOUBLE')} END" if mark == "." else None
+        pattern = f"{_SIGN}({fraction}|(?i:inf|infinity))"
+        yield TextFormat("BIGINT", _SIGN + _whole(gaps), _number("BIGINT", gaps), convention=mark)
+        yield TextFormat("DOUBLE", pattern, _number("DOUBLE", gaps, mark), shortcut, mark)
 
 
-TRUTH = Spelling("BOOLEAN", "(?i:true|false)", _cast("BOOLEAN"))
+TRUTH = TextFormat("BOOLEAN", "(?i:true|false)", _cast("BOOLEAN"))
 KEYS = tuple(
-    Spelling(type, pattern, _exact(type), _exact(type))
+    TextFormat(type, pattern, _exact(type), _exact(type))
     for type, pattern in {
         "BIGINT": r"0|-?[1-9]\d*",
         "DECIMAL(38,0)": r"0|-?[1-9]\d*",
@@ -86,8 +93,8 @@ ZONE = r" ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)"
 LIKE_A_DATE = r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d)([T, ]+\d\d?:\d\d.*)?"
 
 
-def _iso_times() -> Iterator[Spelling]:
-    yield Spelling("DATE", _YEAR_FIRST, _cast("DATE"))
+def _iso_times() -> Iterator[TextFormat]:
+    yield TextFormat("DATE", _YEAR_FIRST, _cast("DATE"))
     tidy = f"replace({VALUE}, ',', '.')"
     zoned = rf"regexp_replace(regexp_replace({tidy}, ' ?(UTC|GMT)$', 'Z'), ' ([-+Z])', '\1')"
     for unit, fraction in (("", r"\d{1,6}0*"), ("_NS", r"\d{1,9}")):
@@ -95,11 +102,11 @@ def _iso_times() -> Iterator[Spelling]:
             tidy, zoned = (f"replace({text}, '9999-12-31', '2261-12-31')" for text in (tidy, zoned))
         time = rf"[T ]\d\d?:\d\d(:\d\d([.,]{fraction})?)?"
         for ending in (time, f"({time})?"):
-            yield Spelling(f"TIMESTAMP{unit}", _YEAR_FIRST + ending, _cast(f"TIMESTAMP{unit}", tidy))
-        yield Spelling(f"TIMESTAMPTZ{unit}", _YEAR_FIRST + time + ZONE, _cast(f"TIMESTAMPTZ{unit}", zoned))
+            yield TextFormat(f"TIMESTAMP{unit}", _YEAR_FIRST + ending, _cast(f"TIMESTAMP{unit}", tidy))
+        yield TextFormat(f"TIMESTAMPTZ{unit}", _YEAR_FIRST + time + ZONE, _cast(f"TIMESTAMPTZ{unit}", zoned))
 
 
-def _local_times(date: str, formats: list[str], convention: str | None) -> Iterator[Spelling]:
+def _local_times(date: str, formats: list[str], convention: str | None) -> Iterator[TextFormat]:
     time = r"[T, ]+\d\d?:\d\d(:\d\d(\.\d{1,6})?)?( ?(?i:[ap]m))?"
     times = ["%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S%p", "%I:%M%p", "%I:%M:%S.%f%p"]
     tidy = rf"regexp_replace({VALUE}, '^(\w+)\W+(\w+)\W+(\d+)[T, ]*', '\1/\2/\3/')"
@@ -111,7 +118,7 @@ def _local_times(date: str, formats: list[str], convention: str | None) -> Itera
         ("TIMESTAMPTZ", f"({date}){time}{ZONE}", [f"{ending}%z" for ending in times]),
     ):
         listed = ", ".join(literal(f"{start}/{ending}") for start in formats for ending in endings)
-        yield Spelling(type, pattern, f"try_strptime({tidy}, [{listed}])::{type}", convention=convention)
+        yield TextFormat(type, pattern, f"try_strptime({tidy}, [{listed}])::{type}", convention=convention)
 
 
 ISO_TIMES = tuple(_iso_times())
@@ -130,14 +137,14 @@ EPOCHS = {"epoch_s": 10**6, "epoch_ms": 10**3, "epoch_us": 1, "epoch_ns": None}
 """Microseconds in each unit."""
 
 
-def stated(format: str) -> Spelling:
-    """The spelling that a `time_format` names. A count since 1970 is an instant, so it is zoned."""
+def stated(format: str) -> TextFormat:
+    """The format that a `time_format` names. A count since 1970 is an instant, so it is zoned."""
     if format == "epoch_ns":
         naive = f"try(make_timestamp_ns({_exact('BIGINT')}))"
-        return Spelling("TIMESTAMPTZ_NS", r"-?\d+", _cast("TIMESTAMPTZ_NS", f"{naive} || 'Z'"))
+        return TextFormat("TIMESTAMPTZ_NS", r"-?\d+", _cast("TIMESTAMPTZ_NS", f"{naive} || 'Z'"))
     if format == "excel_days":  # Excel's calendar has a 29 February 1900, and is right from day 61
         time = f"TIMESTAMP '1899-12-30' + to_milliseconds(round({_cast('DOUBLE')} * 86400000))"
-        return Spelling(
+        return TextFormat(
             "TIMESTAMP", r"\d+(\.\d*)?", f"CASE WHEN {_cast('DOUBLE')} BETWEEN 61 AND 2958466 THEN {time} END"
         )
     if unit := EPOCHS.get(format):
@@ -146,44 +153,27 @@ def stated(format: str) -> Spelling:
             f"CASE WHEN {plausible} THEN make_timestamptz(({count} * {unit})::BIGINT) END"
             for count in (_exact("BIGINT"), _cast("DECIMAL(30,6)"))
         )
-        return Spelling("TIMESTAMPTZ", r"-?\d+(\.\d*)?([eE]\+?\d+)?", fractional, whole)
+        return TextFormat("TIMESTAMPTZ", r"-?\d+(\.\d*)?([eE]\+?\d+)?", fractional, whole)
     time = f"try_strptime({VALUE}, {literal(format)})"
     type = "TIMESTAMP" if re.search("%-?[HIMSTXcfgnzZ]", format) else "DATE"
-    type += "TZ" * bool(re.search("%[zZ]", format)) + "_NS" * ("%n" in format)
-    return Spelling(type, ".*", f"CASE WHEN year({time}) >= 100 THEN {time}::{type} END")  # %Y reads 24 as the year 24
+    type += ("TZ" if re.search("%[zZ]", format) else "") + ("_NS" if "%n" in format else "")
+    return TextFormat(type, ".*", f"CASE WHEN year({time}) >= 100 THEN {time}::{type} END")  # %Y reads 24 as 0024
 
 
-def beside_cells(written: Spelling, *, timed: bool) -> Spelling:
+def beside_cells(written: TextFormat, *, timed: bool) -> TextFormat:
     """Also reads a workbook's date cells, which follow `CELL`. They have no zone, so zoned text admits none."""
     if "TZ" in written.type:
         return written
     type = "TIMESTAMP" if timed and written.type == "DATE" else written.type
     cell = _cast(type, f"substr({VALUE}, {len(CELL) + 1})")
     sql = f"CASE WHEN starts_with({VALUE}, {literal(CELL)}) THEN {cell} ELSE ({written.sql})::{type} END"
-    return Spelling(type, f"{CELL}.*|{written.pattern}", sql)
+    return TextFormat(type, f"{CELL}.*|{written.pattern}", sql)
 
 
-def same_shape(spelling: Spelling, example: str) -> str | None:
+def same_shape(format: TextFormat, example: str) -> str | None:
     """A shortcut for ISO times that differ from `example` only in their digits."""
-    if spelling not in ISO_TIMES or not spelling.matches(re.sub(r"\d", "1", example)):
+    if format not in ISO_TIMES or not format.matches(re.sub(r"\d", "1", example)):
         return None
     whole, point, rest = example.partition(".")  # an offset can be as long as the digits of a fraction
     shape = literal(re.sub(r"\d", "?", whole) + point + re.sub(r"\d", "[0-9]", rest))
-    return f"CASE WHEN {VALUE} GLOB {shape} THEN {_cast(spelling.type)} END"
-
-
-def strict(spelling: Spelling, examples: Collection[str], error: str) -> str | None:
-    """The fastest reading, if all `examples` are as a program writes them. It fails on any text that is not."""
-
-    def all_like(pattern: str) -> bool:
-        return all(re.fullmatch(pattern, example, re.ASCII) for example in examples)
-
-    if spelling.type == "BIGINT" and all_like(r"0|-?[1-9]\d*"):  # as a sum, DuckDB casts only once
-        number = _cast("BIGINT")
-        return f"{number} + CASE WHEN {number}::VARCHAR IS DISTINCT FROM {VALUE} THEN {error} ELSE 0 END"
-    if spelling.type == "DOUBLE" and spelling.convention == "." and all_like(r"[-+\d.e]+"):
-        return f"CASE WHEN {VALUE} >= ':' OR {VALUE} BETWEEN '00' AND '0z' THEN {error} ELSE {VALUE}::DOUBLE END"
-    for gap in " T" if spelling == ISO_TIMES[1] else "":
-        if all_like(rf"\d{{4}}-\d\d-\d\d{gap}\d\d:\d\d:\d\d"):
-            return f"CASE WHEN strlen({VALUE}) <> 19 THEN {error} ELSE strptime({VALUE}, '%Y-%m-%d{gap}%H:%M:%S') END"
-    return None
+    return f"CASE WHEN {VALUE} GLOB {shape} THEN {_cast(format.type)} END"
