@@ -93,7 +93,9 @@ def is_glob(place: str) -> bool:
 
 
 def is_visible(path: PurePath) -> bool:
-    """Spark, Delta, Excel and pitjoin keep their markers and half-written files under such names."""
+    """False for the names of markers and half-written files, as Hadoop, Spark, Excel and pitjoin leave them."""
+    if path.name.endswith("_$folder$"):
+        return False
     return not any(part.startswith((".", "_", "~$")) and "=" not in part and part != ".." for part in path.parts)
 
 
