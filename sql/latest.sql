@@ -1,4 +1,4 @@
--- Each decision takes the newest entry of its key's timeline that is open to it.
+-- Each decision takes the newest entry of its key's timeline that is visible to it.
 SELECT
     $values
 FROM $decisions AS decisions ASOF LEFT JOIN (

@@ -1,50 +1,47 @@
-"""A lookup as one query. This is the definition of each aggregate, which the sweep must agree with."""
+"""A lookup as one query. This is the definition of each aggregate, which the sweep must agree with.
 
+Joining each decision to its visible facts computes any measure. The other plans here give the same result for some
+measures, without work that grows as decisions times facts.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from pitjoin.planning.steps import ALWAYS, NEVER, Lookup, Measure, PushdownBounds
-from pitjoin.planning.templates import aliased, all_of, fill, indented, substitute
-from pitjoin.planning.types import Typed
-from pitjoin.specs.quoting import identifier, literal
+from pitjoin.planning.aggregation import Aggregation, edge, subquery, within
+from pitjoin.planning.steps import ALWAYS, NEVER, Bounds, Lookup, Measure, PushdownBounds
+from pitjoin.planning.templates import aliased, all_of, chained, fill, indented
+from pitjoin.specs.quoting import identifier
 
-_RUNNING = ("moments", "pick")
-"""The kernels of the aggregates that DuckDB can keep up as it goes along."""
+_NEEDS_GROUP = re.compile(r"\$(newest|total|origin)|ORDER BY")
+"""What a window frame cannot give, or gives only by sorting each frame afresh."""
 
 
 def lookup_query(lookup: Lookup, decisions: str, facts: str, *, ties: bool) -> str:
-    """Gives `row` and the measures, in any order. With `ties`, ordered measures add their `tied` columns."""
-    facts = _ranked(lookup, facts, ties)
-    matches = [f"decisions.{identifier(key)} = facts.key_{index}" for index, key in enumerate(lookup.keys)]
-    if lookup.is_as_of_join:
-        return _as_of_join(lookup, decisions, facts, matches, ties)
-    windows = [measure.bounds.reach for measure in lookup.measures]
-    longest = None if None in windows else max(window or 0 for window in windows)
-    if not lookup.expires and all(m.bounds.reach is None and m.aggregate.kernel in _RUNNING for m in lookup.measures):
-        return _running(lookup, decisions, facts, ties)
-    if max_lifetime := lookup.max_lifetime:
-        # Matching on the period as well keeps a busy key's facts from meeting all of its decisions.
-        facts = f"(SELECT *, visible_from // {max_lifetime} + unnest([0, 1]) AS period FROM {facts})"
-        matches.append(f"decisions.t // {max_lifetime} = facts.period")
-    visible = ["facts.visible_from <= decisions.t", "decisions.t < facts.visible_until" if lookup.expires else None]
-    newest = {
-        _newest(measure): f"max(event) FILTER ({_counts(measure, longest)}) OVER (PARTITION BY row)"
-        for measure in lookup.measures
-        if "$newest" in measure.aggregate.sql and measure.aggregate.kernel
-    }
-    return fill(
-        "window",
-        measures=aliased(_aggregates(lookup, longest, ties), "row"),
-        visible=aliased(newest, "decisions.row, decisions.t, facts.*"),
-        decisions=decisions,
-        facts=facts,
-        conditions=all_of(
-            [*matches, *visible, None if longest is None else f"facts.event >= earlier(decisions.t, {longest})"]
-        ),
-    )
+    """Gives `row` and the measures, in any order. With `ties`, measures that may tie add their `tied` columns.
+
+    The relation `decisions` holds a distinct `row`, and the columns `lookup.reads`.
+    """
+    columns = {"t": lookup.at} | {f"key_{index}": key for index, key in enumerate(lookup.keys)}
+    columns |= {edge(lookup, name): name for measure in lookup.measures for name in measure.bounds.columns}
+    renamed = ", ".join(aliased({name: identifier(column)}) for name, column in columns.items())
+    decisions = f"(SELECT row, {renamed} FROM {decisions})"
+    plans: dict[_Plan, list[Measure]] = {}
+    for measure in lookup.measures:
+        plans.setdefault(_plan(lookup, measure), []).append(measure)
+    queries = [plan.write(_Query(plan, lookup, measures, decisions, facts, ties)) for plan, measures in plans.items()]
+    if len(queries) == 1:
+        return queries[0]
+    parts = {f"measures_{number}": query for number, query in enumerate(queries)}
+    first, *others = parts
+    return chained(parts, " ".join([f"FROM {first}", *(f"JOIN {name} USING (row)" for name in others)]))
 
 
 def in_view(lookup: Lookup, earliest: int, latest: int) -> str:
-    """A filter that keeps every fact that matters to decisions in this span."""
+    """A filter that keeps every fact that matters to decisions whose `lookup.at` lies in this span."""
+    if lookup.static:
+        return "true"
     terms = [f"visible_until > {earliest}"] if lookup.delay is None and lookup.expires else []
     if lookup.pushdown_bounds:
         return all_of([*terms, *_stamped_between(lookup.pushdown_bounds, earliest, latest)])
@@ -52,9 +49,8 @@ def in_view(lookup: Lookup, earliest: int, latest: int) -> str:
         terms.append(f"visible_from <= {latest}")
     else:
         terms.append(f"event <= {max(min(latest - lookup.delay, NEVER), ALWAYS)}")
-    windows = [measure.bounds.reach for measure in lookup.measures if measure.bounds.reach is not None]
-    if len(windows) == len(lookup.measures):
-        terms.append(f"event >= {max(earliest - max(windows), ALWAYS)}")
+    if lookup.reach is not None:
+        terms.append(f"event >= {max(min(earliest - lookup.reach, NEVER), ALWAYS)}")
     return all_of(terms)
 
 
@@ -69,93 +65,171 @@ def _stamped_between(stamps: PushdownBounds, earliest: int, latest: int) -> list
     ]
 
 
-def _as_of_join(lookup: Lookup, decisions: str, facts: str, matches: list[str], ties: bool) -> str:
-    moment = ", ".join([*(f"key_{index}" for index in range(len(lookup.keys))), "event", "visible_from"])
-    measures, values = {}, {}
-    for measure in lookup.measures:
-        for name, sql in _columns(measure, "true", lookup, ties).items():
-            measures[name], value = sql, f"facts.{identifier(name)}"
-            fresh = f"CASE WHEN facts.event >= earlier(decisions.t, {measure.bounds.reach}) THEN {value} END"
-            values[name] = value if measure.bounds.reach is None else fresh
+@dataclass(frozen=True)
+class _Plan:
+    """A way to compute measures, and what they must have in common to share one query."""
+
+    write: Callable[["_Query"], str]
+    end: str | None = None
+    where: str | None = None
+    rows: int | None = None
+
+
+def _plan(lookup: Lookup, measure: Measure) -> _Plan:
+    aggregate, bounds = measure.aggregate, measure.bounds
+    has_edge = bounds.reach is not None or bool(bounds.columns)
+    in_order = lookup.delay is not None
+    if lookup.static and not has_edge and not aggregate.scales_with_age:
+        return _Plan(_static)
+    if not in_order and (lookup.expires or bounds.end):
+        return _Plan(_join)
+    if in_order and not aggregate.skips_null and aggregate.parameter is None:
+        return _Plan(_as_of_join, bounds.end, measure.where)
+    if rows := bounds.rows or (has_edge and not aggregate.skips_null and int(aggregate.parameter or 1)):
+        return _Plan(_newest, bounds.end, measure.where, rows)
+    # A built-in aggregate with an edge keeps the plain join, since large inputs go to its kernel.
+    if (not has_edge or (in_order and aggregate.kernel is None)) and not _NEEDS_GROUP.search(aggregate.sql):
+        return _Plan(_running, bounds.end)
+    return _Plan(_join)
+
+
+@dataclass(frozen=True)
+class _Query:
+    """The measures that share a plan, and the relations that they read."""
+
+    plan: _Plan
+    lookup: Lookup
+    measures: list[Measure]
+    decisions: str
+    facts: str
+    ties: bool
+
+    @property
+    def keys(self) -> list[str]:
+        return [f"key_{index}" for index in range(len(self.lookup.keys))]
+
+    @property
+    def matches(self) -> list[str]:
+        return [f"decisions.{key} = facts.{key}" for key in self.keys]
+
+    @property
+    def partition(self) -> str:
+        return f"PARTITION BY {', '.join(self.keys)}" if self.keys else ""
+
+    @property
+    def without_keys(self) -> str:
+        return f"EXCLUDE ({', '.join(self.keys)})" if self.keys else ""
+
+    @property
+    def filtered(self) -> str:
+        return f"(FROM {self.facts} WHERE {self.plan.where})" if self.plan.where else self.facts
+
+    @property
+    def position(self) -> str:
+        """The column in whose order facts become visible."""
+        return "visible_from" if self.lookup.delay is None else "event"
+
+    @property
+    def cutoff(self) -> str:
+        """The last `position` of a fact that a decision takes."""
+        delay = self.lookup.delay or 0
+        seen = f"earlier(t, {delay})" if delay > 0 else f"later(t, {-delay})" if delay else "t"
+        return f"least({seen}, {edge(self.lookup, self.plan.end)} - 1)" if self.plan.end else seen
+
+    def timeline(self, facts: str, cast: str = "") -> str:
+        positions = {"decision_position": self.cutoff + cast, "fact_position": self.position + cast}
+        return fill("running", decisions=self.decisions, facts=facts, **positions)
+
+
+def _join(query: _Query) -> str:
+    lookup, matches = query.lookup, query.matches
+    first, *others = (within(lookup, measure) for measure in query.measures)
+    shared = [condition for condition in first if all(condition in other for other in others)]
+    if None not in (reaches := [measure.bounds.reach for measure in query.measures]):
+        shared.append(f"event >= earlier(t, {max(reach or 0 for reach in reaches)})")
+    aggregation = Aggregation(lookup, query.measures, query.ties, settled=shared)
+    facts = aggregation.ranked(query.facts)
+    if lifetime := lookup.max_lifetime:
+        # Matching on the period as well keeps a busy key's facts from meeting all of its decisions.
+        facts = f"(SELECT *, visible_from // {lifetime} + unnest([0, 1]) AS period FROM {facts})"
+        matches.append(f"t // {lifetime} = period")
+    conditions = all_of([*matches, "visible_from <= t", "t < visible_until" if lookup.expires else None, *shared])
+    pairs = fill("window", but=query.without_keys, decisions=query.decisions, facts=facts, conditions=conditions)
+    return aggregation.grouped(pairs)
+
+
+def _static(query: _Query) -> str:
+    group = ", ".join(query.keys) or "t"
+    aggregation = Aggregation(query.lookup, query.measures, query.ties, group)
+    pairs = fill(
+        "window",
+        but=query.without_keys,
+        decisions=f"(SELECT DISTINCT {group} FROM {query.decisions})" if query.keys else "(SELECT 0 AS t)",
+        facts=aggregation.ranked(query.facts),
+        conditions=all_of(query.matches),
+    )
+    same = all_of(f"decisions.{key} IS NOT DISTINCT FROM measured.{key}" for key in query.keys)
+    return fill("static", group=group, decisions=query.decisions, measured=aggregation.grouped(pairs), conditions=same)
+
+
+def _as_of_join(query: _Query) -> str:
+    lookup, values = query.lookup, {}
+    moment = ", ".join([*query.keys, "event"])
+    plain = [replace(measure, bounds=Bounds(), where=None) for measure in query.measures]
+    aggregation = Aggregation(lookup, plain, query.ties)
+    for measure in query.measures:
+        fresh = all_of(within(lookup, replace(measure, bounds=replace(measure.bounds, end=None), where=None)))
+        for name in filter(aggregation.columns.__contains__, (measure.name, measure.tied)):
+            value = f"facts.{identifier(name)}"
+            value = value if fresh == "true" else f"CASE WHEN {fresh} THEN {value} END"
+            values[name] = value if name == measure.name else f"coalesce({value}, false)"
     return fill(
         "latest",
         values=aliased(values, "decisions.row"),
-        measures=aliased(measures, moment),
+        measures=aliased(aggregation.columns, moment),
         moment=moment,
-        decisions=decisions,
-        facts=facts,
-        conditions=all_of([*matches, "decisions.t >= facts.visible_from"]),
+        decisions=f"(SELECT *, {query.cutoff} AS cutoff FROM {query.decisions})",
+        facts=aggregation.ranked(query.filtered),
+        conditions=all_of([*query.matches, "decisions.cutoff >= facts.event"]),
     )
 
 
-def _running(lookup: Lookup, decisions: str, facts: str, ties: bool) -> str:
-    keys = {f"key_{index}": identifier(key) for index, key in enumerate(lookup.keys)}
-    return fill(
-        "running",
-        measures=aliased(_aggregates(lookup, None, ties, over=" OVER so_far"), "row"),
-        ours=aliased(keys, "row, t"),
-        decisions=decisions,
-        facts=facts,
-        partition=f"PARTITION BY {', '.join(keys)}" if keys else "",
+def _newest(query: _Query) -> str:
+    aggregation = Aggregation(query.lookup, query.measures, query.ties)
+    newest = (
+        f"arg_max(fact, {rank}, {query.plan.rows}) FILTER (row IS NULL) OVER so_far"
+        for rank in aggregation.ranks.names.values()
     )
-
-
-def _ranked(lookup: Lookup, facts: str, ties: bool) -> str:
-    """Ranks equal facts by value, up and down. If the two rankings give different answers, a tie decided."""
-    order = ", ".join(f"{name} NULLS FIRST" for name in lookup.order)
-    ranks = {
-        f"{rank}_{measure.value}": f"row_number() OVER (ORDER BY {order}, {measure.value} {direction})"
-        for measure in lookup.measures
-        if measure.aggregate.ordered
-        for rank, direction in (("rank", "ASC NULLS FIRST"), ("rival", "DESC NULLS LAST"))[: 1 + ties]
-    }
-    return f"(\n    SELECT {indented(aliased(ranks, '*'), '        ')}\n    FROM {facts}\n)" if ranks else facts
-
-
-def _aggregates(lookup: Lookup, longest: int | None, ties: bool, over: str = "") -> dict[str, str]:
-    columns: dict[str, str] = {}
-    for measure in lookup.measures:
-        columns |= _columns(measure, _counts(measure, longest), lookup, ties, over)
-    return columns
-
-
-def _counts(measure: Measure, longest: int | None) -> str:
-    """A condition: this fact counts toward the measure."""
-    present = "event" if measure.value is None or measure.aggregate.name == "latest" else measure.value
-    return all_of(
-        [
-            f"{present} IS NOT NULL",
-            None if measure.bounds.reach == longest else f"event >= earlier(t, {measure.bounds.reach})",
-        ]
+    pairs = fill(
+        "newest",
+        facts=aggregation.ranked(query.filtered, numbered=True),
+        timeline=query.timeline("numbered"),
+        newest=f"list_concat({', '.join(newest)})",
+        partition=query.partition,
+        but=query.without_keys,
+        decisions=query.decisions,
     )
+    return aggregation.grouped(pairs)
 
 
-def _newest(measure: Measure) -> str:
-    return f"newest_{measure.value}_{measure.bounds.reach}"
+def _running(query: _Query) -> str:
+    lookup = query.lookup
 
+    def frame(measure: Measure) -> str:
+        bounds = measure.bounds
+        starts = [edge(lookup, bounds.start)] if bounds.start else []
+        starts += [] if bounds.reach is None else [f"earlier(t, {bounds.reach})"]
+        if not starts:
+            return f"({query.partition} ORDER BY position RANGE UNBOUNDED PRECEDING)"
+        # A frame whose start lies after its end is empty: so is every fact's own, which nobody reads.
+        length = f"position - greatest({', '.join(starts)})"
+        filled = f"row IS NOT NULL AND {length} >= 0"
+        first, last = f"if({filled}, {length}, 0)", f"if({filled}, 0, 1)"
+        return f"({query.partition} ORDER BY position RANGE BETWEEN {first} PRECEDING AND {last} PRECEDING)"
 
-def _columns(measure: Measure, counts: str, lookup: Lookup, ties: bool, over: str = "") -> dict[str, str]:
-    def aggregate(rank: str) -> str:
-        holes: dict[str, str | int] = {
-            "value": str(measure.value),
-            "number": f"{measure.value}::DOUBLE",
-            "counts": counts,
-            "only": "" if counts == "true" else f"FILTER ({counts}){over}",
-            "order": f"{rank}_{measure.value}",
-            "sequence": ", ".join(lookup.order),
-            "parameter": literal(measure.aggregate.parameter or 0),
-            "half_life": measure.half_life or 0,
-            "newest": _newest(measure),
-        }
-        return substitute(measure.aggregate.sql, holes).strip()
-
-    exact = measure.aggregate.gives in ("count", "list") or (
-        measure.aggregate.gives == "value" and measure.aggregate.kernel
-    )
-    result = (
-        aggregate("rank")
-        if exact
-        else Typed(f"CAST({aggregate('rank')} AS {measure.type})", measure.type).without_nan().sql
-    )
-    tied = {measure.tied: f"{aggregate('rank')} IS DISTINCT FROM {aggregate('rival')}"}
-    return {measure.name: result, **(tied if ties and measure.aggregate.ordered else {})}
+    edges = {condition for measure in query.measures for condition in within(lookup, replace(measure, where=None))}
+    aggregation = Aggregation(lookup, query.measures, query.ties, ", ".join(query.keys) or "NULL", edges, frame)
+    # The length of a frame can pass BIGINT's range.
+    timeline = query.timeline(aggregation.ranked(query.facts), "::HUGEINT" if edges else "")
+    columns = indented(aliased(aggregation.columns, "row"), "    ")
+    return f"SELECT\n    {columns}\nFROM {aggregation.summarized(subquery(timeline))}\nQUALIFY row IS NOT NULL"

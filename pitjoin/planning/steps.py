@@ -56,6 +56,11 @@ class Measure:
     """A numeric column of the facts, by whose sum a `top` aggregate ranks values."""
 
     @property
+    def may_tie(self) -> bool:
+        """Whether the order of equal facts can decide its value."""
+        return self.aggregate.ordered or self.bounds.rows is not None
+
+    @property
     def tied(self) -> str:
         """A spine column that a measure may add: true where the order of equal facts decided its value."""
         return f"tied.{self.name}"

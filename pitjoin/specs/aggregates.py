@@ -10,7 +10,11 @@ class Aggregate:
     name: str
     english: str
     sql: str
-    """The definition, over one decision's visible facts. `$only` picks the facts in the window that have a value."""
+    """The definition, over one decision's visible facts. `planning/aggregation.py` fills its holes.
+
+    `$only` keeps the facts in the window that have a value. `$number` is `$value` as a DOUBLE, and `$centered` is its
+    distance from one of the values, which keeps the digits of a small spread. `$order` sorts oldest to newest.
+    """
     kernel: str | None
     """The part of the sweep that computes it; None if only SQL can."""
     takes: Literal["number", "any", "time"] = "number"
@@ -32,12 +36,10 @@ class Aggregate:
     """Whether it computes with event times, so that a table without them cannot have it."""
     looks_back: bool = False
     """Whether it measures age at the decision, so that it cannot be an outcome."""
-
-
-def _moment(function: str) -> str:
-    """Spread and shape are undefined beside an infinite value, where DuckDB would raise."""
-    finite = f"{function}(CASE WHEN isfinite($number) THEN $number END) $only"
-    return f"CASE WHEN bool_and(isfinite($number)) $only THEN {finite} END"
+    tie_sql: str | None = None
+    """SQL that changes when equal facts are ranked the other way, if a tie decided the result; by default `sql`."""
+    columns: tuple[str, ...] = ()
+    """The columns of the facts that a user's own aggregate reads."""
 
 
 def _since(which: str, function: str) -> Aggregate:
@@ -51,8 +53,21 @@ def _decayed(plain: str, sql: str) -> Aggregate:
 
 
 # Weights count from the newest fact, so that a mean of very old facts does not underflow to 0 / 0.
-_WEIGHT = "pow(0.5, ($newest - event) / $half_life)"
-_DECAYED_SUM = "coalesce(sum($number * pow(0.5, (t - event) / $half_life)) $only, 0)"
+_WEIGHT = "pow(0.5, ($newest::HUGEINT - event) / $half_life)"
+_DECAYED_SUM = "coalesce(sum($number * pow(0.5, ($origin::HUGEINT - event) / $half_life)) $only, 0)"
+_TREND = "regr_slope($centered, (event::HUGEINT - $newest) / $day) $only"
+# A sum of floats is rounded to 36 bits, so that the order in which it was added up does not break a tie.
+_ROUNDED = "coalesce(not_nan($total * 131073e0 - ($total * 131073e0 - $total)), $total)"
+_HEAVIEST_FIRST = f"-{_ROUNDED}, CASE WHEN typeof($total) <> 'DOUBLE' THEN -$total END"
+
+# DuckDB's own skewness and kurtosis take a small variance for none, and raise an error on a large one.
+_N, _VAR = "(count(*) $only)::DOUBLE", "var_samp($centered) $only"
+_M1, _M2, _M3, _M4 = (f"avg($centered ** {power}) $only" for power in (1, 2, 3, 4))
+_THIRD = f"({_M3} - {_M1} * (3 * {_M2} - 2 * {_M1} ** 2))"
+_FOURTH = f"({_M4} - {_M1} * (4 * {_M3} - {_M1} * (6 * {_M2} - 3 * {_M1} ** 2)))"
+_SKEW = f"CASE WHEN {_N} > 2 THEN {_N} ** 2 / ({_N} - 1) / ({_N} - 2) * {_THIRD} / {_VAR} ** 1.5 END"
+_EXCESS = f"({_N} ** 2 * ({_N} + 1) / ({_N} - 1) * {_FOURTH} / {_VAR} ** 2 - 3 * ({_N} - 1) ** 2)"
+_KURTOSIS = f"CASE WHEN {_N} > 3 THEN {_EXCESS} / ({_N} - 2) / ({_N} - 3) END"
 
 AGGREGATES = {
     aggregate.name: aggregate
@@ -62,10 +77,10 @@ AGGREGATES = {
         Aggregate("mean", "mean", "avg($number) $only", "moments"),
         Aggregate("min", "smallest", "min($value) $only", "moments", "any", "value"),
         Aggregate("max", "largest", "max($value) $only", "moments", "any", "value"),
-        Aggregate("std", "sample standard deviation", _moment("stddev_samp"), "moments"),
-        Aggregate("var", "sample variance", _moment("var_samp"), "moments"),
-        Aggregate("skew", "sample skewness", _moment("skewness"), "moments"),
-        Aggregate("kurtosis", "sample excess kurtosis", _moment("kurtosis"), "moments"),
+        Aggregate("std", "sample standard deviation", "stddev_samp($centered) $only", "moments"),
+        Aggregate("var", "sample variance", _VAR, "moments"),
+        Aggregate("skew", "sample skewness", _SKEW, "moments"),
+        Aggregate("kurtosis", "sample excess kurtosis", _KURTOSIS, "moments"),
         Aggregate("count_distinct", "number of distinct", "count(DISTINCT $value) $only", "distinct", "any", "count"),
         Aggregate("median", "median", "quantile_cont($number, $parameter) $only", "quantile", parameter=0.5),
         Aggregate("mode", "most common", "mode($value ORDER BY $value) $only", "mode", "any", "value"),
@@ -75,7 +90,7 @@ AGGREGATES = {
         _since("last", "max"),
         replace(_decayed("sum", _DECAYED_SUM), scales_with_age=True),
         _decayed("mean", f"sum($number * {_WEIGHT}) $only / sum({_WEIGHT}) $only"),
-        Aggregate("trend", "daily trend", "regr_slope($centered, $days) $only", "trend", needs_event=True),
+        Aggregate("trend", "daily trend", _TREND, "trend", needs_event=True),
     )
 }
 LATEST = replace(
@@ -92,7 +107,11 @@ def nth(n: int) -> Aggregate:
     (True, 2)
     """
     sql = "(arg_max({'value': $value}, $order, $parameter) $only)[$parameter].value"
-    return LATEST if n == 1 else replace(LATEST, name=f"nth{n}", english=f"latest but {n - 1}", sql=sql, parameter=n)
+    # The middle one of three equal facts is the same both ways, so look at the first of its equals.
+    newest = "(arg_max({'value': $value, 'at': row($sequence)}, $order, $parameter) $only)"
+    tie_sql = f"list_filter({newest}, lambda entry: entry.at = {newest}[$parameter].at)[1].value"
+    later = replace(LATEST, name=f"nth{n}", english=f"latest but {n - 1}", sql=sql, tie_sql=tie_sql, parameter=n)
+    return LATEST if n == 1 else later
 
 
 def named(name: str) -> Aggregate | None:
@@ -108,6 +127,6 @@ def named(name: str) -> Aggregate | None:
         sql = "arg_max($value, $order, $parameter) $only"
         return Aggregate(name, f"last {match[1]}", sql, "pick", "any", "list", ordered=True, parameter=int(match[1]))
     if (match := re.fullmatch(r"top([1-9][0-9]{0,3})", name)) and int(match[1]) <= LONGEST_LIST:
-        sql = "arg_min($value, (-$total, $value), $parameter) $only"
+        sql = f"arg_min(DISTINCT $value, ({_HEAVIEST_FIRST}, $value), $parameter) $only"
         return Aggregate(name, f"top {match[1]}", sql, "top", "any", "list", parameter=int(match[1]), takes_weight=True)
     return AGGREGATES.get(name)
