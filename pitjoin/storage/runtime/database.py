@@ -4,7 +4,7 @@ import errno
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from itertools import count
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -48,7 +48,10 @@ class Database:
         self.warnings: list[Finding] = []
         """About the tables that were opened. They also join an error of DuckDB's, which they often explain."""
         self._numbers = count()
+        self._transactions: dict[object, Any] = {}
+        self._endings = ExitStack()
         with ExitStack() as cleanup:
+            cleanup.callback(self.end_transactions)
             try:
                 self.folder = cleanup.enter_context(scratch_folder(Path(tempfile.gettempdir())))
             except OSError as error:
@@ -91,6 +94,18 @@ class Database:
         """Raises if any table that was opened here has changed since."""
         for watch in self.watches:
             watch()
+
+    def transaction(self, key: object, begin: Callable[[], AbstractContextManager[T]]) -> T:
+        """The one read transaction on another database, so that all its tables are read as of one moment."""
+        if key not in self._transactions:
+            self._transactions[key] = self._endings.enter_context(begin())
+        transaction: T = self._transactions[key]
+        return transaction
+
+    def end_transactions(self) -> None:
+        """Call this once every table is open, so that other databases are not kept waiting."""
+        self._transactions.clear()
+        self._endings.close()
 
     def run(self, sql: str) -> None:
         self.rows(sql)
