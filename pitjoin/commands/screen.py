@@ -13,7 +13,7 @@ from pitjoin.commands.output import finish, progress
 def screen(
     table: Annotated[str, typer.Argument(metavar="TABLE", help="Any training table.")],
     label: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Not needed for a table that pitjoin built.")
+        str | None, typer.Option(metavar="COLUMN", help="Not needed if pitjoin built the table with one label.")
     ] = None,
     time: Annotated[str | None, typer.Option(metavar="COLUMN", help="Adds time-ordered validation.")] = None,
     known_at: Annotated[str | None, typer.Option(metavar="COLUMN", help="When each label became known.")] = None,

@@ -21,14 +21,14 @@ def skew(
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="A column to leave out. Repeat it.")
     ] = None,
-    max_mismatch: Annotated[float, typer.Option(metavar="SHARE", help="Of values that differ from rebuilt.")] = 0.01,
+    max_mismatch: Annotated[float, typer.Option(metavar="FRACTION", help="Of values that differ from rebuilt.")] = 0.01,
     max_shift: Annotated[float, typer.Option(metavar="PSI", help="Of a distribution, from training.")] = 0.25,
-    max_blank_change: Annotated[float, typer.Option(metavar="SHARE", help="In blanks, from training.")] = 0.1,
+    max_blank_change: Annotated[float, typer.Option(metavar="FRACTION", help="In blanks, from training.")] = 0.1,
     read: ReadOption = None,
     as_json: JsonOption = False,
     html: HtmlOption = None,
 ) -> None:
-    """Hold served features against rebuilt and trained ones.
+    """Compare served features with rebuilt and trained ones.
 
     Example: pitjoin skew served.parquet features.py --period 1d
     """

@@ -15,16 +15,19 @@ def split(
     table: Annotated[str, typer.Argument(metavar="TABLE", help="Any training table.")],
     train: Annotated[Path, typer.Option(metavar="FILE", help="The Parquet file for the earlier rows.")],
     test: Annotated[Path, typer.Option(metavar="FILE", help="The Parquet file for the later rows.")],
-    test_size: Annotated[float, typer.Option(metavar="SHARE", help="Of the labelled rows.")] = 0.2,
+    test_size: Annotated[float, typer.Option(metavar="FRACTION", help="Of the labelled rows.")] = 0.2,
     at: Annotated[str | None, typer.Option(metavar="TIME", help="Cut at this ISO time instead.")] = None,
     gap: Annotated[str, typer.Option(metavar="SPAN", help="End training this long before the cut.")] = "0s",
     group: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Keep each entity on one side.")] = None,
-    label: Annotated[str | None, typer.Option(metavar="COLUMN", help="Rows where it is blank are left out.")] = None,
+    label: Annotated[str | None, typer.Option(metavar="COLUMN", help="The label to wait for; by default all.")] = None,
     time: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Not needed for a table that pitjoin built.")
     ] = None,
     known_at: Annotated[str | None, typer.Option(metavar="COLUMN", help="When each label became known.")] = None,
     known_after: Annotated[str | None, typer.Option(metavar="SPAN", help="Or how long each label takes.")] = None,
+    timezone: Annotated[
+        str | None, typer.Option(metavar="ZONE", help="Of days and months; by default the decision source's.")
+    ] = None,
     read: ReadOption = None,
     as_json: JsonOption = False,
     html: HtmlOption = None,
@@ -45,5 +48,6 @@ def split(
             time=time,
             known_at=known_at,
             known_after=known_after,
+            timezone=timezone,
         ).write(train, test)
     finish(files, as_json, html)

@@ -21,7 +21,7 @@ from pitjoin.audits.evaluation.targets import FOLDS, Target
 from pitjoin.audits.tables.encoding import Floats
 from pitjoin.findings import unusable
 
-MOST_COLUMNS = 200
+MAX_COLUMNS = 200
 
 
 @dataclass(frozen=True)
@@ -71,19 +71,19 @@ def _trees(target: Target, columns: int) -> list[Any]:
         early_stopping=False,
         random_state=0,
     )
-    if columns <= MOST_COLUMNS:
+    if columns <= MAX_COLUMNS:
         return [trees]
-    return [SelectKBest(partial(_strengths, target=target), k=MOST_COLUMNS), trees]
+    return [SelectKBest(partial(_rank_correlations, target=target), k=MAX_COLUMNS), trees]
 
 
-def _strengths(rows: Floats, _: Floats, target: Target) -> Floats:
-    """How far each column's ranks move with the label."""
+def _rank_correlations(rows: Floats, _: Floats, target: Target) -> Floats:
+    """For each column, a figure in proportion to its rank correlation with the label."""
     ranks = rankdata(np.nan_to_num(rows, nan=-np.inf), axis=0) - (len(rows) + 1) / 2
     return np.asarray(np.abs(target.outcomes() @ ranks).sum(axis=0) / (ranks.std(axis=0) + 1e-9))
 
 
 def _prepared(estimator: Any) -> list[Any]:
-    """Any estimator can take these numbers: blanks are filled and flagged, and the scales are alike."""
+    """The estimator, after steps that fill and flag blanks and scale each column, since many estimators need both."""
     return [SimpleImputer(strategy="median", add_indicator=True), StandardScaler(), clone(estimator)]
 
 

@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from pitjoin.audits.evaluation.models import Model
-from pitjoin.audits.evaluation.targets import FEWEST_ROWS, Target
+from pitjoin.audits.evaluation.targets import MIN_ROWS, Target
 from pitjoin.audits.tables.encoding import Rows, is_category, matrix
-from pitjoin.audits.tables.times import Clocks
+from pitjoin.audits.tables.times import RowTimes
 from pitjoin.findings import PitjoinError
 
-TEST_SHARE = 0.3
-MOST_ROWS = 50_000
-MOST_CELLS = 4_000_000
+TEST_FRACTION = 0.3
+MAX_ROWS = 50_000
+MAX_CELLS = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -30,16 +30,16 @@ class Score:
 
 class ThreeScores(NamedTuple):
     naive: Score
-    """What the naive table promises."""
+    """Trained and scored on the naive table, leaks included."""
     as_of: Score
-    """What an honest model reaches."""
+    """Trained and scored on the point-in-time table."""
     live: Score
     """Trained on naive and scored on as-of: what production would see."""
 
 
 def affordable_rows(columns: int) -> int:
     """How many rows one fit may take."""
-    return int(np.clip(MOST_CELLS // max(columns, 1), 2_000, MOST_ROWS))
+    return int(np.clip(MAX_CELLS // max(columns, 1), 2_000, MAX_ROWS))
 
 
 def forward_score(
@@ -54,7 +54,7 @@ def forward_score(
 ) -> Score | None:
     """Fits on the earlier rows of `train` whose label was known by then, and scores on the later rows of `test`.
 
-    `test` holds the same rows under another reading, and is `train` by default. None if the label cannot be scored.
+    `test` holds the same rows built another way, and is `train` by default. None if the label cannot be scored.
     """
     cut = _Cut.of(train, features, label, time, known_at, estimator)
     return None if cut is None else cut.score(cut.fit(train), train if test is None else test)
@@ -70,7 +70,7 @@ def three_scores(
     known_at: str | None = None,
     estimator: Any = None,
 ) -> ThreeScores | None:
-    """Forward scores for two readings of the same rows, with the label and clocks of `as_of`."""
+    """Forward scores for two builds of the same rows, with the label and times of `as_of`."""
     cut = _Cut.of(as_of, features, label, time, known_at, estimator)
     if cut is None:
         return None
@@ -80,6 +80,8 @@ def three_scores(
 
 @dataclass(frozen=True)
 class _Cut:
+    """The earlier rows to fit on and the later ones to score on, which every build of the table has in common."""
+
     features: list[str]
     target: Target
     earlier: Rows
@@ -95,11 +97,11 @@ class _Cut:
             target = Target.of(table[label], label, estimator)
         except PitjoinError:
             return None
-        clocks, labelled = Clocks.of(table, time, known_at), np.flatnonzero(target.known)
-        for cut in clocks.cuts(labelled, 1, TEST_SHARE):
-            sides = clocks.settled(labelled, cut), clocks.between(labelled, cut)
+        times, labelled = RowTimes.of(table, time, known_at), np.flatnonzero(target.known)
+        for cut in times.cuts(labelled, 1, TEST_FRACTION):
+            sides = times.trainable(labelled, cut), times.between(labelled, cut)
             earlier, later = (target.sample(rows, affordable_rows(len(features))) for rows in sides)
-            if features and all(len(rows) >= FEWEST_ROWS and target.varies(rows) for rows in (earlier, later)):
+            if features and all(len(rows) >= MIN_ROWS and target.varies(rows) for rows in (earlier, later)):
                 sampled = len(earlier) + len(later) < sum(map(len, sides))
                 return _Cut(list(features), target, earlier, later, sampled, estimator)
         return None

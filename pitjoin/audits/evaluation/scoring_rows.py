@@ -1,4 +1,4 @@
-"""Features for rows that someone hands in, exactly one row for each."""
+"""Builds features for given decision rows, exactly one row for each."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ def feature_names(spec: FeatureSet) -> list[str]:
 
 
 def row_for_row(spec: FeatureSet, rows: Any, count: int, limits: dict[str, Any] | None = None) -> pa.Table:
-    """`rows` need no kept columns, and need not meet `Decisions.where`, unless it also picks a mean's history."""
+    """`rows` need no `keep` columns. `Decisions.where` is dropped too, unless a `TargetMean` needs it for history."""
     decisions = spec.decisions
     if not decisions.schedule:
         has_means = any(isinstance(feature, TargetMean) for feature in spec.features)

@@ -7,21 +7,22 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from pitjoin.audits.evaluation.models import MOST_COLUMNS
+from pitjoin.audits.evaluation.cross_validation import CrossValidation
+from pitjoin.audits.evaluation.models import MAX_COLUMNS
 from pitjoin.audits.evaluation.scores import Score, affordable_rows
 from pitjoin.audits.evaluation.suspects import ROW_ORDER, ColumnScore, Scale, Screen, reasons
 from pitjoin.audits.evaluation.targets import Target
-from pitjoin.audits.evaluation.trials import Trials
-from pitjoin.audits.evaluation.univariate import Singles
+from pitjoin.audits.evaluation.univariate import UnivariateScorer
 from pitjoin.audits.tables.encoding import Floats, Rows, is_category, matrix, numbers
-from pitjoin.audits.tables.roles import Finished, entities
-from pitjoin.audits.tables.times import Clocks
+from pitjoin.audits.tables.roles import FinishedTable, entities
+from pitjoin.audits.tables.times import RowTimes
 from pitjoin.findings import unusable
 from pitjoin.storage.runtime.database import Database
 
-MOST_LABELS = 5_000_000
-SINGLES_PER_MODEL_ROW = 5
-MOST_REFITS = 5
+MAX_LABELS = 5_000_000
+COLUMN_ROWS_PER_MODEL_ROW = 5
+CLUSTER_ROWS = 50
+MAX_REFITS = 5
 
 
 def screen(
@@ -36,33 +37,40 @@ def screen(
 ) -> Screen:
     """Scores each column alone, beside the full model and what noise reaches, and asks about those that stand out.
 
-    `table` is a `Built`, or anything that a source's `data` takes. A manifest supplies the label, clocks and ids.
+    `table` is a `Built`, or anything that a source's `data` takes. A manifest supplies the label, clocks and ids;
+    of several labels, choose one with `label`, and the rest stay out of the model.
     `time` adds time-ordered validation, purged by `known_at`; `group` adds validation on unseen entities.
     Those columns and `ids` are kept out of the model, which is `estimator` or else boosted trees.
     """
     with Database() as database:
-        finished = Finished.open(database, table, "table", (time, known_at), named=(label, group, ids))
-        parts = _Parts.of(finished, label, time, known_at, group, ids)
-        positions, target, sampled = _sample(finished, parts, estimator)
-        sample = finished.read(finished.table.columns, positions)
-    rows, categories = matrix(sample, parts.features), [is_category(sample[name].type) for name in parts.features]
-    singles = Singles(target)
-    scale = Scale(target.chance, singles.floor(rows, categories))
-    alone = [_alone(singles, values, category) for values, category in zip(rows.T, categories, strict=True)]
-    few = target.sample(np.arange(len(rows)), affordable_rows(len(parts.features)))
-    trials = Trials(rows[few], categories, target.take(few), estimator, sampled or len(few) < len(rows))
-    columns, without_suspects = _weighed(parts.features, alone, trials, scale)
-    identifiers = {name: singles.score(numbers(sample[name]), is_category(sample[name].type)) for name in parts.ids}
-    identifiers[ROW_ORDER] = singles.score(positions.astype(float), category=False)
-    validation = dict(_validations(trials, sample.take(few), parts))
-    notes = tuple(_notes(parts, finished.table.rows, len(rows), len(few), sampled, validation))
-    figures = columns, identifiers, validation, without_suspects, finished.table.rows, len(rows)
-    return Screen(parts.label, parts.time, target.metric, scale, *figures, notes)
+        finished = FinishedTable.open(database, table, "table", (time, known_at), named=(label, group, ids))
+        roles = _Roles.of(finished, label, time, known_at, group, ids)
+        for_columns, for_models, entity = _samples(finished, roles, estimator)
+    scorer, rows = UnivariateScorer(for_columns.target), matrix(for_columns.table, roles.features)
+    categories = [is_category(for_columns.table[name].type) for name in roles.features]
+    scale = Scale(scorer.target.chance, scorer.floor(rows, categories))
+    alone = [_alone(scorer, values, category) for values, category in zip(rows.T, categories, strict=True)]
+    models = CrossValidation(
+        matrix(for_models.table, roles.features), categories, for_models.target, estimator, for_models.is_partial
+    )
+    columns, without_suspects = _ranked_columns(roles.features, alone, models, scale)
+    id_columns = {name: for_columns.table[name] for name in roles.ids}
+    id_scores = {name: scorer.score(numbers(column), is_category(column.type)) for name, column in id_columns.items()}
+    id_scores[ROW_ORDER] = scorer.score(for_columns.positions.astype(float), category=False)
+    validation = {"random": models.at_random()}
+    if roles.time:
+        validation["time-ordered"] = models.forward(RowTimes.of(for_models.table, roles.time, roles.known_at))
+    if entity:
+        validation["grouped"] = models.grouped(entities(for_models.table.select(entity)))
+    notes = tuple(_notes(roles, finished.table.rows, for_columns, for_models, validation))
+    figures = columns, id_scores, validation, without_suspects, finished.table.rows, len(rows)
+    return Screen(roles.label, roles.time, scorer.target.metric, scale, *figures, notes)
 
 
 @dataclass(frozen=True)
-class _Parts:
+class _Roles:
     label: str
+    other_labels: list[str]
     time: str | None
     known_at: str | None
     group: list[str]
@@ -71,83 +79,118 @@ class _Parts:
 
     @classmethod
     def of(
-        cls, table: Finished, label: str | None, time: str | None, known_at: str | None, group: Any, ids: Any
+        cls, table: FinishedTable, label: str | None, time: str | None, known_at: str | None, group: Any, ids: Any
     ) -> Self:
-        label = table.chosen(label, "label")
+        labels, known_ats, names = table.with_role("label"), table.with_role("label_known_at"), table.table.columns
+        if not label and len(labels) > 1:
+            raise unusable(f"the table has several labels: {_listed(labels)}", "choose one with `label`")
+        label = table.named_or_default(label, "label")
         if label is None:
             raise unusable("the table does not say which column is its label", "name it with `label`")
-        time = table.chosen(time, "decision_time")
-        known_at = table.chosen(known_at, "label_known_at") if known_at or label in table.playing("label") else None
-        group = table.columns(group)
-        ids = [name for name in (*table.playing("keep"), *table.columns(ids), *group, time) if name and name != label]
-        aside = {label, known_at, *ids, *table.playing("label_known_at"), *table.playing("decision_time")}
-        features = [name for name in table.table.columns if name not in aside]
+        if known_at:
+            known_at = table.column(known_at)
+        elif label in labels:
+            known_at = next(iter(table.known_at_columns(label)), None)
+        if not table.manifest and f"{label}_known_at" in names:  # a built table, saved again without its manifest
+            labels = [name for name in names if f"{name}_known_at" in names]
+            known_ats = [f"{name}_known_at" for name in labels]
+        time, group = table.named_or_default(time, "decision_time"), table.columns(group)
+        ids = [name for name in (*table.with_role("keep"), *table.columns(ids), *group, time) if name and name != label]
+        not_features = {label, known_at, *labels, *known_ats, *ids, *table.with_role("decision_time")}
+        features = [name for name in names if name not in not_features]
         if not features:
             raise unusable("the table has no column to screen besides its label, ids and clocks")
-        return cls(label, time, known_at, group, list(dict.fromkeys(ids)), features)
+        others = [name for name in labels if name != label]
+        return cls(label, others, time, known_at, group, list(dict.fromkeys(ids)), features)
 
 
-def _sample(table: Finished, parts: _Parts, estimator: Any) -> tuple[Rows, Target, bool]:
-    """The positions of the rows to read, their labels, and whether any that could be scored were left out."""
-    total = table.table.rows
-    positions = (
-        np.sort(np.random.default_rng(0).choice(total, MOST_LABELS, replace=False))
-        if total > MOST_LABELS
-        else np.arange(total)
+@dataclass(frozen=True)
+class _Sample:
+    table: pa.Table
+    positions: Rows
+    target: Target
+    is_partial: bool
+    """Whether it leaves out rows that could be scored."""
+
+
+def _samples(table: FinishedTable, roles: _Roles, estimator: Any) -> tuple[_Sample, _Sample, list[str]]:
+    """The rows to score single columns on, the fewer rows to fit models on, and the columns that name an entity."""
+    total, most = table.table.rows, affordable_rows(len(roles.features))
+    random = np.random.default_rng(0)
+    positions = np.sort(random.choice(total, MAX_LABELS, replace=False)) if total > MAX_LABELS else np.arange(total)
+    keys = table.read([roles.label, *roles.ids], positions)
+    target = Target.of(keys[roles.label], roles.label, estimator)
+    entity, clusters = _entity(keys, roles)
+    labelled = np.flatnonzero(target.known)
+    draws = target.sample(labelled, COLUMN_ROWS_PER_MODEL_ROW * most), target.sample(labelled, most, clusters)
+    either = np.union1d(*draws)
+    rows = table.read(table.table.columns, positions[either])
+    for_columns, for_models = (
+        _Sample(
+            rows.take(np.searchsorted(either, drawn)),
+            positions[drawn],
+            target.take(drawn),
+            is_partial=total > MAX_LABELS or len(drawn) < len(labelled),
+        )
+        for drawn in draws
     )
-    target = Target.of(table.read([parts.label], positions)[0], parts.label, estimator)
-    most = SINGLES_PER_MODEL_ROW * affordable_rows(len(parts.features))
-    chosen = target.sample(np.flatnonzero(target.known), most)
-    return positions[chosen], target.take(chosen), total > MOST_LABELS or len(chosen) < int(target.known.sum())
+    return for_columns, for_models, entity
 
 
-def _alone(singles: Singles, values: Floats, category: bool) -> ColumnScore:
+def _entity(keys: pa.Table, roles: _Roles) -> tuple[list[str], Rows | None]:
+    """The `group`, or else the first id whose values come twice on average; and clusters of each entity's rows.
+
+    A sample of single rows would keep too few of any entity for a model to memorise it, and so hide that fault.
+    """
+    for names in [roles.group] if roles.group else [[name] for name in roles.ids if name != roles.time]:
+        codes = entities(keys.select(names))
+        if roles.group or codes.max() < len(codes) / 2:
+            clusters = -(-np.bincount(codes) // CLUSTER_ROWS)
+            return names, (np.cumsum(clusters) - clusters)[codes] + np.random.default_rng(1).integers(clusters[codes])
+    return [], None
+
+
+def _alone(scorer: UnivariateScorer, values: Floats, category: bool) -> ColumnScore:
     blank = np.isnan(values)
-    blanks = singles.score(blank.astype(float), category=False) if blank.any() else singles.target.chance
-    return ColumnScore(singles.score(values, category), blanks)
+    blanks = scorer.score(blank.astype(float), category=False) if blank.any() else scorer.target.chance
+    return ColumnScore(scorer.score(values, category), blanks)
 
 
-def _weighed(
-    names: list[str], alone: list[ColumnScore], trials: Trials, scale: Scale
+def _ranked_columns(
+    names: list[str], alone: list[ColumnScore], models: CrossValidation, scale: Scale
 ) -> tuple[dict[str, ColumnScore], float | None]:
     """The columns, best first, with what they are worth to the model; and its score with no suspect."""
 
     def without(suspects: list[str]) -> float | None:
-        score = trials.without([names.index(name) for name in suspects]) if suspects else None
+        score = models.without([names.index(name) for name in suspects]) if suspects else None
         return None if score is None else score.value
 
     order = sorted(range(len(names)), key=lambda place: -alone[place].score)
-    importances = trials.importances(order[:MOST_COLUMNS])
+    importances = models.importances(order[:MAX_COLUMNS])
     columns = {names[place]: replace(alone[place], importance=importances.get(place)) for place in order}
     suspects = reasons(columns, scale)
     for rank, (name, reason) in enumerate(suspects.items()):
-        columns[name] = replace(columns[name], suspect=reason, without=without([name]) if rank < MOST_REFITS else None)
+        columns[name] = replace(columns[name], suspect=reason, without=without([name]) if rank < MAX_REFITS else None)
     return columns, columns[min(suspects)].without if len(suspects) == 1 else without(list(suspects))
 
 
-def _validations(trials: Trials, sample: pa.Table, parts: _Parts) -> Iterator[tuple[str, Score | None]]:
-    """With no group named, the entity is the first id whose values come twice on average."""
-    yield "random", trials.at_random()
-    if parts.time:
-        yield "time-ordered", trials.forward(Clocks.of(sample, parts.time, parts.known_at))
-    for names in [parts.group] if parts.group else [[name] for name in parts.ids if name != parts.time]:
-        codes = entities(sample.select(names))
-        if parts.group or codes.max() < len(codes) / 2:
-            yield "grouped", trials.grouped(codes)
-            break
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
 
 
 def _notes(
-    parts: _Parts, total: int, singles: int, models: int, sampled: bool, validation: dict[str, Score | None]
+    roles: _Roles, total: int, for_columns: _Sample, for_models: _Sample, validation: dict[str, Score | None]
 ) -> Iterator[str]:
-    if sampled:
-        yield f"Single columns were scored on a sample of {singles:,} rows."
-    elif singles < total:
-        yield f"{total - singles:,} rows have no label, or a class too rare to score."
-    if models < singles:
-        yield f"Models were fitted and scored on a sample of {models:,} rows."
-    if len(parts.features) > MOST_COLUMNS:
-        yield f"Importance was measured for the {MOST_COLUMNS} columns that score best alone."
-    if parts.time and not parts.known_at:
+    if roles.other_labels:
+        yield f"Left out as labels: {_listed(roles.other_labels)}."
+    if for_columns.is_partial:
+        yield f"Single columns were scored on a sample of {len(for_columns.table):,} rows."
+    elif unscored := total - len(for_columns.table):
+        yield f"{unscored:,} rows have no label, or a class too rare to score."
+    if for_models.is_partial:
+        yield f"Models were fitted and scored on a sample of {len(for_models.table):,} rows."
+    if len(roles.features) > MAX_COLUMNS:
+        yield f"Importance was measured for the {MAX_COLUMNS} columns that score best alone."
+    if roles.time and not roles.known_at:
         yield "Nothing says when labels became known, so time-ordered folds take each as known at once."
     yield from (f"No {name} fold has enough rows to score." for name, score in validation.items() if score is None)

@@ -1,4 +1,4 @@
-"""The two sides of a cut, as files."""
+"""Writes the training and test rows of a split as two files."""
 
 import os
 from collections import Counter
@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from pitjoin.audits.tables.encoding import Rows
-from pitjoin.audits.tables.roles import Finished
+from pitjoin.audits.tables.roles import FinishedTable
 from pitjoin.findings import unusable
 from pitjoin.reports.blocks import Block, Grid, Paragraph
 from pitjoin.reports.report import Report
@@ -31,7 +31,7 @@ class SplitFiles(Report):
     train_rows: int
     test_rows: int
     purged: int
-    """Decided before the cut, but not settled in time to train on."""
+    """Decided before the cut, but with a label that was known too late to train on."""
     shared_entity: int
     unlabelled: int
 
@@ -54,7 +54,7 @@ class SplitFiles(Report):
         return dict(vars(self))
 
 
-def write_sides(table: Finished, files: SplitFiles, train: Rows, test: Rows) -> None:
+def write_sides(table: FinishedTable, files: SplitFiles, train: Rows, test: Rows) -> None:
     """Neither file is replaced until both are written."""
     if os.path.realpath(files.train.expanduser()) == os.path.realpath(files.test.expanduser()):
         raise unusable(f"{files.train} is named for both the training and the test rows", "give two files")
@@ -67,14 +67,14 @@ def write_sides(table: Finished, files: SplitFiles, train: Rows, test: Rows) -> 
         table.database.check_unchanged()
 
 
-def _write_side(table: Finished, path: Path, rows: Rows, split: Mapping[str, str]) -> None:
+def _write_side(table: FinishedTable, path: Path, rows: Rows, split: Mapping[str, str]) -> None:
     """The manifest is the table's own, with its counts made true of this side."""
-    parts, filled = table.parts(table.table.columns, rows), Counter[str]()
+    batches, filled = table.batches(table.table.columns, rows), Counter[str]()
 
     def counted() -> Iterator[pa.Table]:
-        for part in filter(len, parts):
-            filled.update({name: len(part) - part[name].null_count for name in part.column_names})
-            yield part
+        for batch in filter(len, batches):
+            filled.update({name: len(batch) - batch[name].null_count for name in batch.column_names})
+            yield batch
 
     def metadata() -> Mapping[str, str]:
         if not table.manifest:
@@ -82,4 +82,4 @@ def _write_side(table: Finished, path: Path, rows: Rows, split: Mapping[str, str
         columns = [column | {"filled": filled[column["name"]]} for column in table.manifest["columns"]]
         return as_metadata({**table.manifest, "rows": len(rows), "columns": columns, "split": split})
 
-    write_parquet(path, next(parts).schema, counted(), metadata, table.database.threads)
+    write_parquet(path, next(batches).schema, counted(), metadata, table.database.threads)

@@ -2,37 +2,42 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from sklearn.model_selection import BaseCrossValidator
 
+from pitjoin.audits.evaluation.row_matching import RowMatcher
 from pitjoin.audits.evaluation.split_files import SplitFiles, write_sides
-from pitjoin.audits.tables.encoding import Floats, Rows, numbers
-from pitjoin.audits.tables.roles import Finished, entities
-from pitjoin.audits.tables.times import Clocks, Times, is_zoned, mixed_zones
+from pitjoin.audits.tables.calendars import Calendar, parse_span
+from pitjoin.audits.tables.encoding import Rows, numbers
+from pitjoin.audits.tables.roles import FinishedTable, entities
+from pitjoin.audits.tables.times import RowTimes, Times, day_starts, is_zoned, mixed_zones
 from pitjoin.findings import Code, Finding, PitjoinError, unusable
 from pitjoin.specs.base import moment
-from pitjoin.specs.durations import duration
 from pitjoin.storage.runtime.database import Database
 
-ENTITY_SHARES = 5
+ENTITY_GROUPS = 5
+"""With `group`, each fold holds one of this many groups of entities out of training."""
 
 
 class TimeSplit(BaseCrossValidator):  # type: ignore[misc]
     """A scikit-learn splitter that tests on later decisions, and trains on those whose label was known by then.
 
     `table` is a `Built`, or anything that a source's `data` takes. Without a manifest, name its `time`, its `label`
-    if some are blank, and either the column `known_at` or the span `known_after`.
+    if some are blank, and either the column `known_at` or the span `known_after`. Of several labels, it waits for
+    the one named by `label`, or else for all.
 
     The test folds are the last `n_splits` stretches of `test_size` of the rows each, or start at the times `at`.
-    Training ends `gap` before each. With `group`, no entity is on both sides of a fold.
+    Training ends `gap` before each. With `group`, no entity is on both sides of a fold. Days and months are those of
+    `timezone`, by default the decision source's.
     """
+
+    __metadata_request__split: ClassVar = {"groups": True}
 
     def __init__(
         self,
@@ -47,30 +52,30 @@ class TimeSplit(BaseCrossValidator):  # type: ignore[misc]
         time: str | None = None,
         known_at: str | None = None,
         known_after: timedelta | str | None = None,
+        timezone: str | None = None,
     ) -> None:
         self.n_splits, self.test_size, self.at, self.gap, self.group = n_splits, test_size, at, gap, group
         if n_splits < 1 or (test_size is not None and not 0 < test_size * n_splits < 1):
-            raise unusable("`n_splits` must be 1 or more, and `test_size` a share between 0 and 1 / `n_splits`")
+            raise unusable("`n_splits` must be 1 or more, and `test_size` a fraction between 0 and 1 / `n_splits`")
+        self._table, self._gap = table, parse_span(gap, "gap")
         self._clock_names, self._other_names = (time, known_at), (label, group)
         with Database() as database:
-            finished = Finished.open(database, table, "table", self._clock_names, named=self._other_names)
-            time = finished.chosen(time, "decision_time")
+            finished = self._open(database)
+            time = finished.named_or_default(time, "decision_time")
             if time is None:
                 raise unusable("the table does not say when each row was decided", "name that column with `time`")
-            label = finished.chosen(label, "label")
-            latest = np.maximum if known_at else np.fmax  # `known_after` answers for what the manifest leaves blank
-            known_at = finished.chosen(known_at, "label_known_at")
-            columns = finished.read([time, known_at, label, *finished.columns(group)])
-            self._entities = entities(columns.select(finished.columns(group))) if group else None
-        self._table, self._fingerprint, self._time = table, finished.table.fingerprint, time
-        self._index = table.index if isinstance(table, pd.DataFrame) else pd.RangeIndex(columns.num_rows)
-        self._labels = numbers(columns[label]) if label else None
-        self._clocks = clocks = Clocks.of(columns, time, known_at)
-        if known_after is not None:
-            self._clocks = replace(clocks, known=latest(clocks.known, clocks.decided + _span(known_after)))
-        self._gap = _span(gap)
-        self._starts = None if at is None else _starts(at, columns[time].type)
-        self._check_clocks(label, stated=bool(known_at or known_after is not None or (finished.manifest and not label)))
+            self._time, self._labels = time, finished.columns(label) or finished.with_role("label")
+            labels, groups = [*self._labels, *finished.with_role("label")], finished.columns(group)
+            columns = finished.read(
+                [time, *finished.columns(known_at), *finished.with_role("label_known_at"), *labels, *groups]
+            )
+            self._calendar = Calendar.of(finished, columns[time].type, timezone)
+            self._times, self._labelled = self._label_times(finished, columns, known_at, known_after)
+            labelled = np.flatnonzero(self._labelled)
+            self._matcher = RowMatcher.of(finished, table, {name: columns[name] for name in labels}, labelled)
+        self._fingerprint = finished.table.fingerprint
+        self._entities = entities(columns.select(groups)) if groups else None
+        self._starts = None if at is None else _starts(at, columns[time].type, self._calendar.zone)
 
     def split(self, X: Any = None, y: Any = None, groups: Any = None) -> Iterator[tuple[Rows, Rows]]:
         """The positions in `X` of each fold's training and test rows, earliest fold first."""
@@ -89,14 +94,14 @@ class TimeSplit(BaseCrossValidator):  # type: ignore[misc]
         """Writes the two sides of the last fold as Parquet files, with every column of the table."""
         if self._table is None:
             raise unusable("a copy of a TimeSplit has no table to write", "call `write` on the original")
-        everything, labelled = np.arange(len(self._index)), np.flatnonzero(self._labelled)
+        everything, labelled = np.arange(len(self._labelled)), np.flatnonzero(self._labelled)
         cuts = self._cuts(everything)
         earlier, later = self._fold(everything, self._entities, cuts, -1)
         timely = sum(map(len, self._fold(everything, None, cuts, -1)))
         left_out = len(labelled) - timely, timely - len(earlier) - len(later), len(everything) - len(labelled)
         files = SplitFiles(cuts[-1].item(), Path(train), Path(test), len(earlier), len(later), *left_out)
         with Database() as database:
-            finished = Finished.open(database, self._table, "table", self._clock_names, named=self._other_names)
+            finished = self._open(database)
             if finished.table.fingerprint != self._fingerprint:
                 raise unusable("the table has changed since the split was made", "make the split again")
             write_sides(finished, files, earlier, later)
@@ -110,71 +115,67 @@ class TimeSplit(BaseCrossValidator):  # type: ignore[misc]
         given = {name: getattr(self, name) for name in ("n_splits", "test_size", "at", "gap", "group")}
         return f"TimeSplit({', '.join(f'{name}={value!r}' for name, value in given.items() if value is not None)})"
 
-    @property
-    def _labelled(self) -> Any:
-        """With no label named, a row has one unless its known time is blank."""
-        return ~np.isnan(self._clocks.known if self._labels is None else self._labels)
+    def _open(self, database: Database) -> FinishedTable:
+        return FinishedTable.open(database, self._table, "table", self._clock_names, named=self._other_names)
 
-    def _check_clocks(self, label: str | None, stated: bool) -> None:
-        if undated := int(np.isnan(self._clocks.decided).sum()):
+    def _label_times(
+        self, table: FinishedTable, columns: pa.Table, known_at: str | None, known_after: timedelta | str | None
+    ) -> tuple[RowTimes, Any]:
+        """When all of a row's labels are known, and whether all are filled. With no label named, timed rows are."""
+        decided = RowTimes.of(columns, self._time, None).decided
+        if undated := int(np.isnan(decided).sum()):
             message = f"`{self._time}` is blank on {undated:,} rows, so they are on neither side of a cut"
             raise PitjoinError([Finding(Code.MISSING_DECISION_TIME, message, "fill or drop those rows", count=undated)])
-        untimed = int(np.sum(self._labelled & (np.isnan(self._clocks.known) | (not stated))))
-        if untimed:
-            subject = f"the label `{label}`" if label else "the label"
-            message = f"{subject} has a value on {untimed:,} rows, and no time at which it became known"
-            help = 'give `known_after` on the Label or on the split ("0s" if it is known at once), or name `known_at`'
-            raise PitjoinError([Finding(Code.MISSING_LAG, message, help, feature=label, count=untimed)])
+        due = [] if known_after is None else [self._calendar.after(decided, parse_span(known_after, "known_after"))]
+        known, labelled = decided, np.ones(len(decided), np.bool_)
+        for label in self._labels or [""]:
+            names = table.columns(known_at) or table.known_at_columns(label)
+            recorded = [RowTimes.of(columns, self._time, name, self._calendar.zone).known for name in names]
+            if due and not known_at:  # `known_after` answers for what the manifest leaves blank
+                recorded = [np.fmax(times, due[0]) for times in recorded]
+            own = np.maximum.reduce([decided, *recorded, *due])
+            filled = ~np.isnan(numbers(columns[label]) if label else own)
+            is_stated = bool(recorded or due or (table.manifest and not label))
+            _check_timed(label, int(np.sum(filled & np.isnan(own) if is_stated else filled)))
+            known, labelled = np.maximum(known, own), labelled & filled
+        return RowTimes(decided, known), labelled
 
     def _rows(self, X: Any, y: Any) -> Rows:
-        """The table's row for each of X's: by a pandas index that says so, or else by position."""
-        everything, labelled = np.arange(len(self._index)), np.flatnonzero(self._labelled)
+        """The table's row for each of X's."""
         if X is None:
-            return labelled
-        count = X.shape[0] if hasattr(X, "shape") else len(X)
-        rows = {len(labelled): labelled, len(everything): everything}.get(count)
-        index = X.index if isinstance(X, pd.DataFrame | pd.Series) and self._index.is_unique else None
-        found = self._index.get_indexer(index) if index is not None else np.array([-1])
-        given = (
-            None if y is None or self._labels is None or np.ndim(y) != 1 else numbers(pa.chunked_array([pa.array(y)]))
-        )
-        renumbered = index is not None and index.equals(pd.RangeIndex(count))
-        if found.min(initial=0) >= 0:
-            if not renumbered or (rows is None and self._has_labels(found, given)):
-                rows = found
-            elif rows is not None and count == len(everything) and not np.array_equal(rows, found):
-                # X's index may be its own, or a reset one: only the labels can say.
-                fitting = [each for each in (rows, found) if self._has_labels(each, given)]
-                rows = fitting[0] if len(fitting) == 1 else None
-        if rows is None or (not self._has_labels(rows, given) and self._has_labels(rows, given, np.sort)):
-            raise unusable(
-                f"the {count:,} rows to split cannot be matched with the table's {len(everything):,}",
-                "pass the table's rows in their order, or keep their pandas index when you filter or sort them",
-            )
+            return np.flatnonzero(self._labelled)
+        rows = self._matcher.match(X, y, self._training_sets)
+        for names in self._matcher.labels_in(rows, y) if len(self._matcher.labels) > len(self._labels) > 0 else ():
+            if names and self._labels[0] not in names:
+                message = f"`y` holds the label `{names[0]}`, and this split waits only for `{self._labels[0]}`"
+                raise unusable(message, "name that label with `label`, or none to wait for them all")
         return rows
 
-    def _has_labels(self, rows: Rows, given: Floats | None, arranged: Any = np.asarray) -> bool:
-        if given is None or self._labels is None:
-            return False
-        return np.array_equal(arranged(self._labels[rows]), arranged(given), equal_nan=True)
+    def _training_sets(self, count: int) -> Iterator[Rows]:
+        """The sets of `count` rows that an outer TimeSplit may be training on: the earliest, or one of this one's."""
+        labelled = np.flatnonzero(self._labelled)
+        if count < len(labelled):
+            yield np.sort(labelled[np.argsort(self._times.trainable_after[labelled], kind="stable")[:count]])
+            with suppress(PitjoinError):
+                yield from (labelled[train] for train, _ in self.split() if len(train) == count)
 
     def _cuts(self, rows: Rows) -> Times:
         if self._starts is not None:
             return self._starts
         rows = rows[self._labelled[rows]]
-        cuts = self._clocks.cuts(rows, self.n_splits, self.test_size or 1 / (self.n_splits + 1))
+        cuts = self._times.cuts(rows, self.n_splits, self.test_size or 1 / (self.n_splits + 1))
         if not len(cuts):
             raise unusable(f"the labelled rows do not have two different times in `{self._time}` to cut between")
-        first_settled = np.maximum(self._clocks.decided[rows], self._clocks.known[rows]).min()
-        return np.union1d(cuts[cuts - self._gap > first_settled], cuts[-1:])
+        has_training = self._calendar.before(cuts, self._gap) > self._times.trainable_after[rows].min()
+        return np.union1d(cuts[has_training], cuts[-1:])
 
     def _fold(self, rows: Rows, codes: Rows | None, cuts: Times, number: int) -> tuple[Rows, Rows]:
         """`number` counts back from -1, the last fold."""
-        clocks, labelled, cut = self._clocks.take(rows), np.flatnonzero(self._labelled[rows]), cuts[number]
-        train = clocks.settled(labelled, cut - self._gap)
-        test = clocks.between(labelled, cut, cuts[number + 1] if number < -1 else None)
+        times, labelled, cut = self._times.take(rows), np.flatnonzero(self._labelled[rows]), cuts[number]
+        train = times.trainable(labelled, self._calendar.before(cuts, self._gap)[number])
+        test = times.between(labelled, cut, cuts[number + 1] if number < -1 else None)
         if codes is not None:
-            train, test = _apart(codes, train, test, number)
+            train, test = _separate_entities(codes, train, test, number)
         if not (len(train) and len(test)):
             raise unusable(
                 f"the cut at {cut.item()} leaves {len(train):,} rows to train on and {len(test):,} to test",
@@ -183,26 +184,27 @@ class TimeSplit(BaseCrossValidator):  # type: ignore[misc]
         return train, test
 
 
-def _apart(codes: Rows, train: Rows, test: Rows, number: int) -> tuple[Rows, Rows]:
-    """Holds a share of the entities out of training, and tests on those and on newcomers.
+def _separate_entities(codes: Rows, train: Rows, test: Rows, number: int) -> tuple[Rows, Rows]:
+    """Holds some of the entities out of training, and tests on those and on newcomers.
 
     Dropping from training whoever comes back later would choose its rows by the future.
     """
     if np.isin(codes[test], codes[train]).any():
         seen, places = np.unique(codes[train], return_inverse=True)
-        train = train[(places - number) % min(ENTITY_SHARES, len(seen)) != 0]
+        train = train[(places - number) % min(ENTITY_GROUPS, len(seen)) != 0]
     return train, test[~np.isin(codes[test], codes[train])]
 
 
-def _span(span: timedelta | str) -> np.timedelta64:
-    try:
-        return np.timedelta64(duration(span))
-    except ValueError as error:
-        raise unusable(str(error)) from None
+def _check_timed(label: str, untimed: int) -> None:
+    if untimed:
+        subject = f"the label `{label}`" if label else "the label"
+        message = f"{subject} has a value on {untimed:,} rows, and no time at which it became known"
+        help = 'give `known_after` on the Label or on the split ("0s" if it is known at once), or name `known_at`'
+        raise PitjoinError([Finding(Code.MISSING_LAG, message, help, feature=label or None, count=untimed)])
 
 
-def _starts(at: Any, kind: pa.DataType) -> Times:
-    """On a zoned table, a date is midnight in UTC."""
+def _starts(at: Any, kind: pa.DataType, zone: str | None) -> Times:
+    """The cuts that the user lists. A date is the start of that day in `zone`."""
     given = [at] if isinstance(at, str) or not np.iterable(at) else list(at)
     if not given:
         raise unusable("`at` lists no time to cut at")
@@ -215,4 +217,6 @@ def _starts(at: Any, kind: pa.DataType) -> Times:
             raise mixed_zones("`at`", "the decision time")
         if isinstance(start, datetime) and start.tzinfo:
             moments[place] = start.astimezone(UTC).replace(tzinfo=None)
+        elif zone and not isinstance(start, datetime):
+            moments[place] = day_starts(np.array([start], "datetime64[D]"), zone)[0].item()
     return np.unique(np.array(moments, "datetime64[us]"))

@@ -13,14 +13,14 @@ from pitjoin.reports.report import Report
 ROW_ORDER = "(row order)"
 SHOWN = 25
 
-# A lift is a score's share of the way from chance to perfect.
+# A lift is a score's fraction of the way from chance to perfect.
 CLEAR_LIFT = 0.04
 STRONG_LIFT = 0.4
 VERY_STRONG_LIFT = 0.7
 NEAR_PERFECT_LIFT = 0.9
 APART = 1.5
-MOST_APART = 3
-DOMINANT_SHARE = 0.5
+MAX_APART = 3
+DOMINANT_FRACTION = 0.5
 
 _ID = re.compile(r"(?i:(^|[\W_])(id|uuid|key|index)$)|[a-z]I[dD]$")
 
@@ -41,7 +41,7 @@ class ColumnScore:
 
 @dataclass(frozen=True)
 class Scale:
-    """Where chance and noise lie."""
+    """What a guess scores (`chance`), and the best that a shuffled column scores (`floor`)."""
 
     chance: float
     floor: float
@@ -50,6 +50,7 @@ class Scale:
         return (score - self.chance) / (1 - self.chance)
 
     def clears(self, score: float) -> bool:
+        """Whether it is clearly better than noise."""
         return self.lift(score) > self.lift(self.floor) + CLEAR_LIFT
 
     def is_strong(self, score: float) -> bool:
@@ -57,8 +58,8 @@ class Scale:
         return self.lift(score) >= max(STRONG_LIFT, min(APART * self.lift(self.floor), NEAR_PERFECT_LIFT))
 
 
-def shares(columns: Mapping[str, ColumnScore]) -> dict[str, float]:
-    """Each column's share of all the importance."""
+def importance_fractions(columns: Mapping[str, ColumnScore]) -> dict[str, float]:
+    """Each column's fraction of all the importance."""
     gains = {name: max(column.importance or 0, 0) for name, column in columns.items()}
     total = sum(gains.values())
     return {name: gain / total if total else 0 for name, gain in gains.items()}
@@ -66,11 +67,11 @@ def shares(columns: Mapping[str, ColumnScore]) -> dict[str, float]:
 
 def reasons(columns: Mapping[str, ColumnScore], scale: Scale) -> dict[str, str]:
     """The suspects among `columns`, which come best first. Being strong beside nothing but noise is no reason."""
-    telling = [name for name, column in columns.items() if scale.clears(column.score)]
-    lifts = [scale.lift(columns[name].score) for name in telling[: MOST_APART + 1]]
+    predictive = [name for name, column in columns.items() if scale.clears(column.score)]
+    lifts = [scale.lift(columns[name].score) for name in predictive[: MAX_APART + 1]]
     apart = next((place for place in range(1, len(lifts)) if lifts[place - 1] >= APART * lifts[place]), 0)
-    share, found = shares(columns), {}
-    for place, name in enumerate(telling):
+    fraction, found = importance_fractions(columns), {}
+    for place, name in enumerate(predictive):
         column = columns[name]
         if not scale.is_strong(column.score):
             break
@@ -80,8 +81,8 @@ def reasons(columns: Mapping[str, ColumnScore], scale: Scale) -> dict[str, str]:
             found[name] = "it comes close to the label by itself"
         elif place < apart:
             found[name] = "it stands far above the other columns"
-        elif share[name] >= DOMINANT_SHARE and len(telling) > 2:
-            found[name] = f"it holds {share[name]:.0%} of the importance"
+        elif fraction[name] >= DOMINANT_FRACTION and len(predictive) > 2:
+            found[name] = f"it holds {fraction[name]:.0%} of the importance"
     return found
 
 
@@ -121,8 +122,8 @@ class Screen(Report):
 
     @property
     def concentration(self) -> float:
-        """The most important column's share of all the importance."""
-        return max(shares(self.columns).values())
+        """The most important column's fraction of all the importance."""
+        return max(importance_fractions(self.columns).values())
 
     @property
     def suspects(self) -> list[str]:
@@ -142,7 +143,7 @@ class Screen(Report):
         return Finding(Code.SUSPECT_COLUMN, message, help, "warning", name)
 
     def _id_questions(self) -> Iterator[Finding]:
-        """One that does no better than the time may only show drift, which time-ordered validation measures."""
+        """An id that does no better than the time may only show drift, which time-ordered validation measures."""
         drift = self.scale.lift(self.ids[self.time] if self.time else self.scale.chance)
         named = {name: column.score for name, column in self.columns.items() if _ID.search(name)}
         for name, score in (self.ids | named).items():
@@ -157,11 +158,11 @@ class Screen(Report):
             if score is None or self.model is None:
                 continue
             if self.scale.lift(self.model) - self.scale.lift(score.value) > CLEAR_LIFT + 3 / score.rows**0.5:
-                shared = "entities" if name == "grouped" else "periods"
+                common = "entities" if name == "grouped" else "periods"
                 message = (
                     f"do random folds flatter the model? They give {self.model:.3f}, {name} ones {score.value:.3f}"
                 )
-                help = f"random folds have the same {shared} on both sides: validate with `pj.TimeSplit`"
+                help = f"random folds have the same {common} on both sides: validate with `pj.TimeSplit`"
                 yield Finding(Code.OPTIMISTIC_VALIDATION, message, help, "warning")
 
     def blocks(self) -> Iterator[Block]:

@@ -14,9 +14,9 @@ from pitjoin.audits.tables.encoding import Floats, Rows, is_category, numbers
 from pitjoin.findings import unusable
 
 FOLDS = 5
-FEWEST_ROWS = 20
-MOST_CLASSES = 50
-MOST_NUMBERED_CLASSES = 10
+MIN_ROWS = 20
+MAX_CLASSES = 50
+MAX_NUMBERED_CLASSES = 10
 RARE_CLASS = 2_000
 
 
@@ -34,18 +34,18 @@ class Target:
         values = numbers(column)
         known = ~np.isnan(values)
         levels, counts = np.unique(values[known], return_counts=True)
-        if known.sum() < FEWEST_ROWS or len(levels) < 2:
+        if known.sum() < MIN_ROWS or len(levels) < 2:
             raise unusable(
                 f"`{name}` has {len(levels)} distinct value(s) on {known.sum():,} rows, too little to score",
-                f"a label needs {FEWEST_ROWS} rows and two values",
+                f"a label needs {MIN_ROWS} rows and two values",
             )
         if not (is_category(column.type) or _are_classes(levels, counts, estimator)):
             return cls(values, 0)
         common = levels[counts >= FOLDS]
-        if not 2 <= len(common) <= MOST_CLASSES:
+        if not 2 <= len(common) <= MAX_CLASSES:
             raise unusable(
                 f"`{name}` has {len(common):,} class(es) of {FOLDS} rows or more",
-                f"a label needs from 2 to {MOST_CLASSES} such classes, or must be a number",
+                f"a label needs from 2 to {MAX_CLASSES} such classes, or must be a number",
             )
         return cls(np.where(np.isin(values, common), np.searchsorted(common, values), np.nan), len(common))
 
@@ -67,15 +67,19 @@ class Target:
     def varies(self, rows: Rows) -> bool:
         return len(rows) > 1 and bool(np.ptp(self.values[rows]))
 
-    def sample(self, rows: Rows, most: int) -> Rows:
-        """About `most` of `rows`, in order. A rare class is thinned less, which leaves AUC as it was."""
+    def sample(self, rows: Rows, most: int, clusters: Rows | None = None) -> Rows:
+        """About `most` of `rows`, in order. A rare class is thinned less, which leaves AUC as it was.
+
+        Rows with the same number in `clusters` are drawn together.
+        """
         if len(rows) <= most:
             return rows
         rate: Any = most / len(rows)
         if self.classes:
             codes = self.values[rows].astype(np.intp)
             rate = np.maximum(rate, min(RARE_CLASS, most / self.classes) / np.bincount(codes)[codes])
-        return np.compress(np.random.default_rng(0).random(len(rows)) < rate, rows)
+        draws = np.random.default_rng(0).random(len(self.values) if clusters is not None else len(rows))
+        return np.compress((draws if clusters is None else draws[clusters[rows]]) < rate, rows)
 
     def folds(self) -> list[tuple[Rows, Rows]]:
         """Training and test rows, drawn at random."""
@@ -83,7 +87,7 @@ class Target:
         return list(splitter.split(self.values, self.values))
 
     def outcomes(self) -> Floats:
-        """What predictions are held against, one row for each: a 0/1 flag for each class, or the label's rank."""
+        """What predictions are compared with: a row of 0/1 flags for each class, or one row of the label's ranks."""
         if not self.classes:
             return np.atleast_2d(rankdata(self.values))
         flags = np.equal.outer(np.arange(self.classes), self.values).astype(float)
@@ -109,4 +113,4 @@ def _are_classes(levels: Floats, counts: Rows, estimator: Any) -> bool:
         return bool(is_classifier(estimator))
     common = counts[counts >= FOLDS]
     mostly_common = len(common) >= 2 and bool(common.sum() >= 0.99 * counts.sum())
-    return len(levels) <= MOST_NUMBERED_CLASSES and not np.any(levels % 1) and mostly_common
+    return len(levels) <= MAX_NUMBERED_CLASSES and not np.any(levels % 1) and mostly_common

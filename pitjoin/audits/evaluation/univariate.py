@@ -10,11 +10,11 @@ from pitjoin.audits.tables.encoding import Floats, Rows
 
 SHUFFLES = 200
 SMOOTHING = 5
-MOST_BINS = 64
+MAX_BINS = 64
 ROWS_IN_BIN = 50
 
 
-class Singles:
+class UnivariateScorer:
     """Scores columns against one label, on the same folds."""
 
     def __init__(self, target: Target) -> None:
@@ -27,15 +27,15 @@ class Singles:
     def score(self, values: Floats, category: bool) -> float:
         """The best of the column's plain order, in either direction, and the label's mean by value or bin."""
         _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
-        ranks = _middles(counts)[codes]
+        ranks = _midranks(counts)[codes]
         blank = np.isnan(values)
         orders = [] if category else [ranks]
         if blank.any() and not category:
             orders.append(np.where(blank, ranks - len(ranks), ranks) + blank.sum())
         groupings = [codes] if len(counts) <= len(codes) * 0.9 or category else []
-        if not category and len(counts) > (bins := int(np.clip(len(codes) // ROWS_IN_BIN, 3, MOST_BINS))):
+        if not category and len(counts) > (bins := int(np.clip(len(codes) // ROWS_IN_BIN, 3, MAX_BINS))):
             groupings.append(np.where(blank, bins, ranks * bins // len(ranks)).astype(np.intp))
-        return float(np.mean([max(self._readings(orders, groupings, outcome)) for outcome in self.outcomes]))
+        return float(np.mean([max(self._candidate_scores(orders, groupings, outcome)) for outcome in self.outcomes]))
 
     def floor(self, rows: Floats, categories: list[bool]) -> float:
         """The best score among shuffled copies of the columns: at least one copy of each.
@@ -47,7 +47,7 @@ class Singles:
         columns = islice(cycle(every), max(SHUFFLES, len(every)))
         return max(self.score(random.permutation(values), category) for values, category in columns)
 
-    def _readings(self, orders: list[Floats], groupings: list[Rows], outcome: Floats) -> Iterator[float]:
+    def _candidate_scores(self, orders: list[Floats], groupings: list[Rows], outcome: Floats) -> Iterator[float]:
         chance = self.target.chance
         yield chance
         yield from (chance + abs(self.target.agreement(ranks, outcome) - chance) for ranks in orders)
@@ -65,11 +65,11 @@ class Singles:
         prior = other_sums.sum(axis=1, keepdims=True) / other_counts.sum(axis=1, keepdims=True)
         means = (other_sums + SMOOTHING * prior) / (other_counts + SMOOTHING)
         _, places = np.unique((means + 2 * np.arange(FOLDS)[:, None]).ravel(), return_inverse=True)
-        ranks = _middles(np.bincount(places, counts.ravel()))[places].reshape(FOLDS, -1)
+        ranks = _midranks(np.bincount(places, counts.ravel()))[places].reshape(FOLDS, -1)
         sizes = counts.sum(axis=1)
-        return np.asarray(((ranks - _middles(sizes)[:, None]) * (len(codes) / sizes)[:, None]).ravel()[cells])
+        return np.asarray(((ranks - _midranks(sizes)[:, None]) * (len(codes) / sizes)[:, None]).ravel()[cells])
 
 
-def _middles(counts: Floats | Rows) -> Floats:
-    """The rank that each run of tied rows shares."""
+def _midranks(counts: Floats | Rows) -> Floats:
+    """The middle rank of each run of tied rows, from the runs' lengths."""
     return np.asarray(np.cumsum(counts) - counts / 2)

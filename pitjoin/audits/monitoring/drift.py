@@ -9,11 +9,11 @@ from scipy.stats import chi2, norm
 from pitjoin.audits.tables.encoding import Floats, Rows
 
 BINS = 10
-MOST_CATEGORIES = 20
+MAX_CATEGORIES = 20
 CHANCE = 1e-4
 """How often sampling alone may pass for a shift, for one column in one period."""
 
-FEWEST_PERIODS = 5
+MIN_PERIODS = 5
 ROUTINE_QUANTILE = 0.95
 ROUTINE_MARGIN = 1.5
 
@@ -30,10 +30,10 @@ class Bins:
         values = values[~np.isnan(values)]
         if category:
             levels, counts = np.unique(values, return_counts=True)
-            common = np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]
+            common = np.argsort(-counts, kind="stable")[:MAX_CATEGORIES]
             return cls(np.sort(levels[common[counts[common] >= len(values) / 100]]), category)
-        shares = np.linspace(0, 1, BINS + 1)[1:-1]
-        return cls(np.unique(np.quantile(values, shares, method="nearest")) if len(values) else values, category)
+        quantiles = np.linspace(0, 1, BINS + 1)[1:-1]
+        return cls(np.unique(np.quantile(values, quantiles, method="nearest")) if len(values) else values, category)
 
     def counts(self, values: Floats, periods: Rows) -> Floats:
         """One row for each period, one column for each bin. A value on an edge has that edge's bin to itself."""
@@ -56,12 +56,12 @@ class Distance:
 
     @property
     def routine(self) -> float:
-        """Of training's own periods: how far a period may stray with no harm, as one weekday differs from the rest."""
-        if len(self.value) < FEWEST_PERIODS:
+        """The distance that is usual among these periods of training, as when one weekday differs from the rest."""
+        if len(self.value) < MIN_PERIODS:
             return 0
         # Never the worst period, which is often the first, before any window has filled.
-        strays = np.maximum(self.value - self.noise, 0)
-        return ROUTINE_MARGIN * float(np.quantile(strays, ROUTINE_QUANTILE, method="lower"))
+        excess = np.maximum(self.value - self.noise, 0)
+        return ROUTINE_MARGIN * float(np.quantile(excess, ROUTINE_QUANTILE, method="lower"))
 
 
 def stability(counts: Floats, training: Floats) -> Distance:
@@ -83,7 +83,7 @@ def blank_rates(counts: Floats) -> Floats:
 
 
 def blank_change(counts: Floats, training: Floats) -> Distance:
-    """The change in the share of blanks, up or down."""
+    """The change in the fraction of blanks, up or down."""
     sizes, size, pooled = counts.sum(axis=1), training.sum(), blank_rates(counts + training)
     spread = np.sqrt(pooled * (1 - pooled) * _variance(sizes, size))
     change = np.where(sizes * size > 0, abs(blank_rates(counts) - blank_rates(training)), 0)

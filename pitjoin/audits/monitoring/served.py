@@ -13,7 +13,7 @@ import pyarrow as pa
 from pitjoin.audits.evaluation.scoring_rows import feature_names, row_for_row
 from pitjoin.audits.tables.differences import pair
 from pitjoin.audits.tables.encoding import Rows
-from pitjoin.audits.tables.roles import Finished, entities
+from pitjoin.audits.tables.roles import FinishedTable, entities
 from pitjoin.audits.tables.times import is_zoned, mixed_zones
 from pitjoin.builds.building import build
 from pitjoin.builds.built import Built
@@ -30,7 +30,7 @@ from pitjoin.storage.readers.tables import Table
 from pitjoin.storage.runtime.database import Database
 
 
-class Served:
+class ServedLog:
     """Features are rebuilt from the log's own keys where it has them, and else found by `keep` and the time."""
 
     def __init__(self, spec: FeatureSet, log: Any, time: str | None) -> None:
@@ -49,21 +49,21 @@ class Served:
         self.time_names = [name.lower() for name in (DECISION_TIME, self._time, self._spec_time) if name]
         if not self.log.num_rows:
             raise unusable("the log has no rows")
-        self._from_keys = self._rebuilt_from_keys()
+        self._from_keys = self._rebuilt_from(self._requests())
 
-    def _open(self, database: Database, log: Any, clocks: Sequence[str | None], keys: Collection[str]) -> Finished:
+    def _open(self, database: Database, log: Any, clocks: Sequence[str | None], keys: Collection[str]) -> FinishedTable:
         names = self.inputs | {name.lower() for name in self.features}
 
-        def finished(data: Any) -> Finished:
-            return Finished.open(database, data, "log", clocks, keys, names)
+        def finished(data: Any) -> FinishedTable:
+            return FinishedTable.open(database, data, "log", clocks, keys, names)
 
         if isinstance(log, Built):
             return finished(log)
         trained, text = self._in_training if _lacks_types(log) else (None, [])
-        return Finished(database, finished(scoring_options(log, self.spec.decisions.source, trained, text)).table, None)
+        return finished(scoring_options(log, self.spec.decisions.source, trained, text))
 
     def keeping_text(self, data: Any) -> Any:
-        """A table of features, in which those that are text stay so."""
+        """`data` with reading options that keep text features as text, even where they look like numbers."""
         if not _lacks_types(data):
             return data
         return with_text(data, [name for name in self._in_training[1] if name in self.features])
@@ -108,13 +108,21 @@ class Served:
         keep = self.spec.decisions.keep
         return bool(keep) and all(self.column(name) is not None for name in keep)
 
+    def reads_float32(self, name: str) -> bool:
+        """Whether a feature is rebuilt from a field that was logged as a 32-bit float, and so to fewer digits."""
+        return name in self._float32_features
+
     @cached_property
-    def rounds_requests(self) -> bool:
-        """Whether the rebuild starts from a field that was logged as a 32-bit float."""
-        return any(field.type == pa.float32() and field.name in self.inputs for field in self._requests().schema)
+    def _float32_features(self) -> set[str]:
+        requests = self._requests()
+        rounded = [field.name for field in requests.schema if field.type == pa.float32() and field.name in self.inputs]
+        if not rounded or self._from_keys is None:
+            return set()
+        exact = self._rebuilt_from(requests.drop_columns(rounded))
+        return set(self._from_keys.column_names) - set(() if exact is None else exact.column_names)
 
     def is_copied(self, name: str) -> bool:
-        """A field of the request: from the log alone, it could only be compared with itself."""
+        """Whether the feature is a plain field of the request, which a rebuild from the log would only copy."""
         return name in self._copied
 
     @property
@@ -129,9 +137,9 @@ class Served:
             columns[self._spec_time.lower()] = self.log[self._time]
         return pa.table(columns)
 
-    def _rebuilt_from_keys(self) -> pa.Table | None:
-        """Leaves out each feature that needs a column which the log lacks; None if the decisions themselves do."""
-        spec, rows = self.spec, self._requests()
+    def _rebuilt_from(self, rows: pa.Table) -> pa.Table | None:
+        """The features of these requests, but for those that need a missing column. None if the decisions need one."""
+        spec = self.spec
         while spec.features and rows.num_columns:
             try:
                 return row_for_row(spec, rows, rows.num_rows)

@@ -1,4 +1,4 @@
-"""Where two tables disagree: rows paired in any order, values held to a tolerance that only rounding can meet."""
+"""Pairs the rows of two tables, in any order, and finds the values that differ by more than rounding."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -34,38 +34,58 @@ def rounding(column: pa.ChunkedArray) -> float:
     values = values[np.isfinite(values)]
     with np.errstate(over="ignore"):
         error = 1e-7 if np.array_equal(values, values.astype(np.float32)) and (values % 1).any() else 1e-15
-    glance_then_all = (values[:100], values)
-    places = next((n for n in range(11) if all(np.allclose(v, v.round(n), error, 0) for v in glance_then_all)), 0)
+    passes = (values[:100], values)  # a few values rule most roundings out
+    places = next((n for n in range(11) if all(np.allclose(v, v.round(n), error, 0) for v in passes)), 0)
     slack = 0.5 * 10.0**-places if places >= 2 else 0.0
     return slack + error * float(np.abs(values).max()) if error > TOLERANCE else slack
 
 
 def differs(a: pa.ChunkedArray, b: pa.ChunkedArray, slack: float = 0.0, *, single: bool = False) -> Mask:
-    """For each row, whether the values disagree. NULL and NaN agree with each other, and with nothing else."""
-    single = single or pa.float32() in (a.type, b.type)
+    """For each row, whether the values disagree. NULL and NaN agree with each other, and with nothing else.
+
+    `slack` is a further absolute tolerance. `single` says that they were computed from 32-bit floats.
+    """
+    floor_tolerance = SINGLE_TOLERANCE if single else TOLERANCE
+    tolerance = SINGLE_TOLERANCE if pa.float32() in (a.type, b.type) else floor_tolerance
     a, b = _alike(a, b)
     if pa.types.is_floating(a.type):
         x, y = floats(a), floats(b)
         sizes = np.abs(y[:: len(y) // 10_000 + 1])
         sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-        # A sum that cancels to about zero is off by a share of its terms, not of itself.
-        floor = TOLERANCE * float(np.median(sizes)) if len(sizes) else TOLERANCE**2
+        # A sum that cancels to about zero is off by a fraction of its terms, not of itself.
+        floor = floor_tolerance * float(np.median(sizes)) if len(sizes) else TOLERANCE**2
         unequal: Mask = (x != y) & ~(np.isnan(x) & np.isnan(y))
         if not unequal.any():
             return unequal
         with np.errstate(invalid="ignore", over="ignore"):
-            close = np.abs(x - y) - (SINGLE_TOLERANCE if single else TOLERANCE) * np.abs(y) <= floor + slack
+            close = np.abs(x - y) - tolerance * np.abs(y) <= floor + slack
         return unequal & ~close
     if all(pa.types.is_list(side.type) and pa.types.is_floating(side.type.value_type) for side in (a, b)):
-        wrong = differs(pc.list_value_length(a), pc.list_value_length(b))
-        rows = np.flatnonzero(~wrong)
-        a, b = (pa.chunked_array([side.take(rows).combine_chunks()]) for side in (a, b))
-        items = differs(pc.list_flatten(a), pc.list_flatten(b), slack, single=single)
-        return wrong | np.isin(np.arange(len(wrong)), rows[pc.list_parent_indices(a).to_numpy()[items]])
+        return _float_lists_differ(a, b, slack, single)
     if pa.types.is_nested(a.type) or pa.types.is_interval(a.type):
         return np.array([x != y for x, y in zip(a.to_pylist(), b.to_pylist(), strict=True)], np.bool_)
     unlike = pc.coalesce(pc.not_equal(a, b), pc.not_equal(a.is_null(), b.is_null()))
     return np.asarray(unlike.to_numpy(zero_copy_only=False), np.bool_)
+
+
+def _float_lists_differ(a: pa.ChunkedArray, b: pa.ChunkedArray, slack: float, single: bool) -> Mask:
+    wrong = differs(pc.list_value_length(a), pc.list_value_length(b))
+    rows = np.flatnonzero(~wrong)
+    a, b = (pa.chunked_array([side.take(rows).combine_chunks()]) for side in (a, b))
+    x, y = pc.list_flatten(a), pc.list_flatten(b)
+    items = differs(x, y, slack, single=single) & ~_is_printed(x, y) & ~_is_printed(y, x)
+    return wrong | np.isin(np.arange(len(wrong)), rows[pc.list_parent_indices(a).to_numpy()[items]])
+
+
+def _is_printed(short: pa.ChunkedArray, full: pa.ChunkedArray) -> Mask:
+    """Whether `short` is `full` as NumPy prints an array, which is how pandas writes a list to CSV.
+
+    That keeps eight decimals: of the number itself, or of its mantissa in an array with values under 0.0001.
+    """
+    x, y = floats(short), floats(full)
+    with np.errstate(all="ignore"):
+        to_eight_decimals = (np.abs(y) >= 1e-4) & (x == x.round(8))
+        return np.asarray(np.abs(x - y) / np.maximum(np.abs(y), np.where(to_eight_decimals, 1, 0)) <= 5.1e-9)
 
 
 def pair(left: pa.Table, right: pa.Table, on: Sequence[str], then: Sequence[str] = ()) -> Places:
@@ -156,7 +176,7 @@ def _matched(ours: Places, theirs: Places, our_ranks: Sequence[Places], their_ra
     our_sizes, their_sizes = np.bincount(ours, minlength=groups), np.bincount(theirs, minlength=groups)
     group = ours[our_order]
     nth = np.arange(len(ours)) - (np.cumsum(our_sizes) - our_sizes)[group]
-    there = nth < their_sizes[group]
+    has_partner = nth < their_sizes[group]
     places = np.full(len(ours), -1, np.intp)
-    places[our_order[there]] = their_order[((np.cumsum(their_sizes) - their_sizes)[group] + nth)[there]]
+    places[our_order[has_partner]] = their_order[((np.cumsum(their_sizes) - their_sizes)[group] + nth)[has_partner]]
     return places

@@ -61,8 +61,7 @@ def matrix(table: pa.Table, names: Sequence[str]) -> Floats:
     """One row for each of the table's, and one column for each name. An infinity is put just past the rest."""
     columns = np.empty((len(names), table.num_rows))
     for place, name in enumerate(names):
-        columns[place] = numbers(table[name])
-        if pa.types.is_floating(table[name].type) and np.isinf(given := floats(table[name])).any():
-            beyond = np.abs(given[np.isfinite(given)]).max(initial=0) + 1
-            columns[place] = np.clip(given, -beyond, beyond)
+        values = floats(table[name]) if pa.types.is_floating(table[name].type) else numbers(table[name])
+        beyond = np.abs(values[np.isfinite(values)]).max(initial=0) + 1 if np.isinf(values).any() else np.inf
+        np.clip(values, -beyond, beyond, out=columns[place])
     return columns.T

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 TEXT = (pa.string(), pa.large_string())
 _ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,]+""")
+_CONSTRUCTOR = re.compile(r"^(?:Decimal|np\.\w+)\((.+)\)$")
 
 
 def is_unparsed(column: pa.ChunkedArray, type: pa.DataType) -> bool:
@@ -48,4 +49,5 @@ def _times(texts: pa.Array, zone: str | None) -> pa.Array:
 def _items(text: str) -> list[str]:
     if not (text.startswith("[") and text.endswith("]")):
         raise ValueError(text)
-    return [ast.literal_eval(item) if item[0] in "'\"" else item for item in _ITEM.findall(text[1:-1])]
+    items = (_CONSTRUCTOR.sub(r"\1", item) for item in _ITEM.findall(text[1:-1]))
+    return [ast.literal_eval(item) if item[0] in "'\"" else item for item in items]

@@ -1,4 +1,4 @@
-"""A finished table, and the part that each of its columns plays."""
+"""A table that is already built, and the role of each column: feature, label, id or time."""
 
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ BATCH_CELLS = 8_000_000
 
 
 @dataclass(frozen=True)
-class Finished:
+class FinishedTable:
     """A table that someone has built, with its manifest if pitjoin did."""
 
     database: Database
@@ -38,7 +38,7 @@ class Finished:
         keys: Collection[str] = (),
         named: Iterable[str | Sequence[str] | None] = (),
     ) -> Self:
-        """`named` are the other columns that the caller will ask for, each as `columns` takes them."""
+        """`clocks` are parsed as times, `keys` as keys; `named` are the other columns that the caller will ask for."""
         if isinstance(data, Built):
             if data.path and read_manifest(data.path) == data.manifest:
                 return cls(database, open_table(database, Data(data=data.path, format="parquet"), name), data.manifest)
@@ -48,7 +48,7 @@ class Finished:
         table = open_table(database, data, name, keys=keys, clocks=times, named=others)
         return cls(database, table, read_manifest(table.files[0]) if table.files else None)
 
-    def playing(self, role: str) -> list[str]:
+    def with_role(self, role: str) -> list[str]:
         """The columns to which the manifest gives `role`."""
         described = self.manifest["columns"] if self.manifest else []
         return [
@@ -65,25 +65,38 @@ class Finished:
     def columns(self, names: str | Sequence[str] | None) -> list[str]:
         return [self.column(name) for name in _listed(names)]
 
-    def chosen(self, name: str | None, role: str) -> str | None:
-        """The column that the user names, or else the one in that role."""
-        return self.column(name) if name else next(iter(self.playing(role)), None)
+    def named_or_default(self, name: str | None, role: str) -> str | None:
+        """The column that the user names, or else the manifest's column in that role."""
+        return self.column(name) if name else next(iter(self.with_role(role)), None)
+
+    def known_at_columns(self, label: str | None) -> list[str]:
+        """The manifest's column for when `label` became known; or all such columns, if it has none of its own."""
+        columns = self.with_role("label_known_at")
+        return [f"{label}_known_at"] if f"{label}_known_at" in columns else columns
+
+    @property
+    def decision_source(self) -> Mapping[str, Any]:
+        """The options, such as `timezone`, of the source that the decisions come from. Empty with no manifest."""
+        source: Mapping[str, Any] = self.manifest["spec"]["decisions"]["source"] if self.manifest else {}
+        while inner := source.get("source") or next(iter(source.get("sources", ())), None):
+            source = inner
+        return source
 
     def read(self, names: Iterable[str | None], rows: Rows | None = None, in_seconds: Container[str] = ()) -> pa.Table:
-        return pa.concat_tables(self.parts(names, np.arange(self.table.rows) if rows is None else rows, in_seconds))
+        return pa.concat_tables(self.batches(names, np.arange(self.table.rows) if rows is None else rows, in_seconds))
 
-    def parts(self, names: Iterable[str | None], rows: Rows, in_seconds: Container[str] = ()) -> Iterator[pa.Table]:
-        """The rows at these ascending positions, in one part or more. The rest are never all in memory."""
+    def batches(self, names: Iterable[str | None], rows: Rows, in_seconds: Container[str] = ()) -> Iterator[pa.Table]:
+        """The rows at these ascending positions, a batch at a time, so that the whole table is never in memory."""
         quoted = {name: identifier(name) for name in names if name}
         columns = [
             f"{Typed(sql, self.table.types[name]).in_seconds().sql} AS {sql}" if name in in_seconds else sql
             for name, sql in quoted.items()
         ]
         relation = self.database.connection.sql(f"SELECT {', '.join(columns)} FROM {self.table.sql}")
-        with relation.to_arrow_reader(max(BATCH_CELLS // len(columns), 2_048)) as batches:
-            yield batches.schema.empty_table()
+        with relation.to_arrow_reader(max(BATCH_CELLS // len(columns), 2_048)) as reader:
+            yield reader.schema.empty_table()
             start = 0
-            for batch in batches:
+            for batch in reader:
                 first, last = np.searchsorted(rows, [start, start + len(batch)])
                 yield pa.table(batch if last - first == len(batch) else batch.take(rows[first:last] - start))
                 start += len(batch)
@@ -94,7 +107,7 @@ def _listed(names: str | Sequence[str] | None) -> Sequence[str]:
 
 
 def entities(table: pa.Table) -> Rows:
-    """A number for each distinct row, in an order that says nothing of it. A row with a NULL is an entity alone."""
+    """Numbers the distinct rows, in an order unrelated to their values. Each row with a NULL gets its own number."""
     codes = np.zeros(table.num_rows, np.intp)
     for column in table.columns:
         levels, own = np.unique(hashes(column), return_inverse=True, equal_nan=False)

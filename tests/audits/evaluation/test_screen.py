@@ -73,6 +73,7 @@ def test_medicine_ranks_first_and_age_stays(random):
     assert screened.suspects == ["medicine"]
 
 
+@pytest.mark.slow
 def test_a_many_valued_category_is_noise_until_it_is_encoded_on_all_rows(random):
     table = pd.DataFrame({"postcode": random.integers(0, 1_000, 2_000).astype(str), "y": random.random(2_000) < 0.5})
     honest = pj.screen(table, "y")
@@ -81,9 +82,10 @@ def test_a_many_valued_category_is_noise_until_it_is_encoded_on_all_rows(random)
     assert pj.screen(table, "y", estimator=QUICK).suspects == ["encoded"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", [None, make_pipeline(SelectKBest(k=25), QUICK)])
 def test_selecting_among_noise_scores_as_chance(random, estimator, monkeypatch):
-    monkeypatch.setattr(screening, "MOST_COLUMNS", 2)
+    monkeypatch.setattr(screening, "MAX_COLUMNS", 2)
     table = pd.DataFrame(random.normal(size=(200, 600))).add_prefix("x").assign(y=random.random(200) < 0.5)
     screened = pj.screen(table, "y", estimator=estimator)
     assert screened.model == pytest.approx(0.5, abs=0.1)
@@ -100,6 +102,7 @@ def test_blanks_bends_and_codes_count_as_signal(random):
     assert "blank" in screened.columns["blank"].suspect
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["classes", "number"])
 def test_other_labels_find_their_leak(random, kind):
     amount = random.lognormal(0, 2, 400)
@@ -123,6 +126,23 @@ def test_random_folds_flatter_a_model_that_remembers_entities(random):
     screened = pj.screen(table, "y", group="user")
     assert screened.model > 0.9 > 0.7 > screened.validation["grouped"].value
     assert ("optimistic-validation", None) in codes(screened)
+
+
+@pytest.mark.slow
+def test_sampling_does_not_hide_a_model_that_remembers_entities(random, monkeypatch):
+    monkeypatch.setattr(screening, "affordable_rows", lambda columns: 600)
+    user = random.permutation(np.arange(40_000) // 20)
+    table = pd.DataFrame({"user": user, "height": random.normal(size=2_000)[user]})
+    screened = pj.screen(table.assign(y=(random.random(2_000) < 0.5)[user]), "y", ids="user")
+    assert screened.validation["random"].sampled
+    assert screened.model > 0.8 and ("optimistic-validation", None) in codes(screened)
+
+
+def test_other_labels_of_a_table_that_lost_its_manifest_are_not_features(random):
+    table = pd.DataFrame({"x": random.normal(size=100), "a": [0, 1] * 50, "b": [0, 1] * 50})
+    screened = pj.screen(table.assign(a_known_at=pd.Timestamp(0), b_known_at=pd.Timestamp(0)), "a", estimator=QUICK)
+    assert list(screened.columns) == ["x"]
+    assert "Left out as labels: `b`." in screened.notes
 
 
 def test_random_folds_flatter_a_model_that_remembers_periods(random):

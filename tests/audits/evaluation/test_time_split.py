@@ -7,10 +7,14 @@ import pytest
 import shop
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn import config_context
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.feature_selection import RFECV
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.linear_model import LassoCV, LogisticRegression, LogisticRegressionCV, RidgeCV
+from sklearn.model_selection import GridSearchCV, cross_val_score, cross_validate, permutation_test_score
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import pitjoin as pj
 
@@ -51,6 +55,7 @@ def test_a_cut_before_any_label_is_known_is_passed_over():
     assert folds(table, n_splits=3, known_after="1d") == [([0], [2]), ([0, 1], [3])]
 
 
+@pytest.mark.slow
 @settings(max_examples=25, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.integers(3, 9), st.integers(0, 3)), min_size=3, max_size=25), st.integers(0, 2))
 def test_folds_hold_exactly_the_rows_that_the_rule_allows(rows, gap):
@@ -89,6 +94,80 @@ def test_rows_that_have_lost_their_place_are_refused(built):
             pj.TimeSplit(built).split(*rows)
 
 
+def labelled(built):
+    X, y = built.xy()
+    return X[y.notna()], y.dropna()
+
+
+@pytest.mark.slow
+def test_groups_reach_it_through_metadata_routing(built):
+    X, y = labelled(built)
+    customers, split = built.to_pandas().customer[X.index].to_numpy(), pj.TimeSplit(built, 2)
+    with config_context(enable_metadata_routing=True):
+        folds = cross_validate(MODEL, X, y, cv=split, params={"groups": customers}, return_indices=True)["indices"]
+        search = GridSearchCV(MODEL, {"logisticregression__C": [1]}, cv=split)
+        assert search.fit(X, y, groups=customers).n_splits_ == search.fit(X, y).n_splits_ == 2
+    for train, test in zip(folds["train"], folds["test"], strict=True):
+        assert not set(customers[train]) & set(customers[test])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", [pd.DataFrame, np.asarray, lambda X: X[["spent", "amount"]].assign(other=1)])
+def test_a_permutation_test_shuffles_the_labels_and_keeps_the_folds(built, form):
+    X, y = labelled(built)
+    split = pj.TimeSplit(built, 2)
+    score, shuffled, _ = permutation_test_score(MODEL, form(X), y, cv=split, n_permutations=3, scoring="roc_auc")
+    assert score > 0.75 > 0.65 > shuffled.max()
+    np.testing.assert_equal(list(split.split(form(X), y.to_numpy()[::-1])), list(split.split()))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize(
+    "nested",
+    [
+        lambda cv: LogisticRegressionCV(Cs=2, cv=cv),
+        lambda cv: LassoCV(alphas=[0.01, 0.1], cv=cv),
+        lambda cv: RidgeCV(cv=cv),
+        lambda cv: RFECV(LogisticRegression(), cv=cv),
+        lambda cv: CalibratedClassifierCV(LogisticRegression(), cv=cv),
+    ],
+)
+def test_an_estimator_with_its_own_cv_can_be_nested_after_steps_that_drop_the_index(built, nested):
+    pipeline = make_pipeline(SimpleImputer(), StandardScaler(), nested(pj.TimeSplit(built, 2)))
+    scores = cross_val_score(pipeline, *built.xy(), cv=pj.TimeSplit(built, 3, gap="2d"), error_score="raise")
+    assert len(scores) == 3 and scores.min() > 0.2
+
+
+@pytest.mark.parametrize("options", [{}, {"group": "customer"}])
+def test_nested_folds_of_a_bare_array_are_those_of_its_rows(options):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"t": days(*random.permutation(300)), "y": random.choice(["no", "yes"], 300)})
+    table = table.assign(known=table.t + pd.to_timedelta(random.integers(0, 30, 300), "D"), customer=table.index % 20)
+    split = pj.TimeSplit(table, 2, time="t", known_at="known", label="y", **options)
+    train, _ = next(split.split())
+    encoded = (table.y[train] == "yes").to_numpy(int)
+    np.testing.assert_equal(list(split.split(np.zeros((len(train), 1)), encoded)), list(split.split(table.iloc[train])))
+    with pytest.raises(pj.PitjoinError, match="search with GridSearchCV instead"):
+        split.split(np.zeros((len(train), 1)), encoded[::-1])
+
+
+def test_dates_beside_zoned_times_are_local_days():
+    times = pd.to_datetime(["2024-01-01 12:00", "2024-01-01 13:00", "2024-01-02 21:00", "2024-01-03 01:00"])
+    known = [date(2024, 1, 1), date(2024, 1, 2), date(2024, 1, 5), date(9999, 12, 31)]
+    table = pd.DataFrame({"t": times.tz_localize("America/New_York"), "known": known})
+    local = {"known_at": "known", "timezone": "America/New_York"}
+    assert folds(table, at="2024-01-03", **local) == [([0, 1], [3])]
+    assert folds(table, at="2024-01-02T21:00:00-05:00", **local) == [([0], [2, 3])]
+    assert folds(table, at="2024-01-02T21:00:00-05:00", known_at="known") == [([0], [2, 3])]
+
+
+def test_a_built_table_is_cut_at_its_own_midnight():
+    built = pj.build(shop.spec(shop.orders(300), timezone="Asia/Tokyo"))
+    _, test = next(pj.TimeSplit(built, at="2024-01-20").split())
+    assert built.to_pandas().decision_time[test[0]] == pd.Timestamp("2024-01-20", tz="Asia/Tokyo")
+
+
 def test_no_entity_is_on_both_sides_even_when_all_of_them_return(built):
     customers = built.to_pandas().customer
     named = list(pj.TimeSplit(built, group="customer").split())
@@ -112,7 +191,8 @@ def test_a_label_with_no_known_time_is_refused():
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"gap": "1y"}, "not a duration"),
+        ({"gap": "1 fortnight"}, "`gap`: .* not a duration"),
+        ({"timezone": "Mars"}, "not a time zone"),
         ({"gap": "900d"}, "leaves 0 rows to train on"),
         ({"at": "2030-01-01"}, "and 0 to test"),
         ({"at": "soon"}, "`at`"),

@@ -25,6 +25,7 @@ def test_any_rows_in_any_order_get_their_training_features_and_keep_their_index(
     assert transformer.get_feature_names_out().tolist() == ["amount", "spent", "habit"]
 
 
+@pytest.mark.slow
 def test_a_pipeline_cross_validates_and_predicts_after_pickling():
     spec = shop.spec(ORDERS)
     pipeline = make_pipeline(pj.FeatureTransformer(spec), SimpleImputer(), LogisticRegression())

@@ -125,6 +125,27 @@ def test_logs_in_text_and_in_short_floats_are_clean(log, tmp_path):
     assert pj.skew(log.astype({"spent": "float32", "amount": "float32"}), SPEC).findings == []
 
 
+def test_a_short_float_loosens_only_the_features_that_read_it():
+    spec = shop.spec(ORDERS, pj.Derived(name="excess", value="amount - spent"))
+    log = pj.build(spec).to_pandas().tail(500).astype({"amount": "float32"})
+    assert pj.skew(log, spec).findings == []
+    assert errors(pj.skew(log.assign(spent=log.spent * (1 + 1e-7)), spec)) == {("served-mismatch", "spent")}
+
+
+@pytest.mark.parametrize("scale", [1 / 7, 1e-3 / 7, 1e-9 / 7, 1e9 / 7])
+def test_lists_of_long_floats_match_after_pandas_saves_them_as_csv(scale, tmp_path):
+    source = shop.spec(ORDERS.head(200).assign(amount=ORDERS.amount * scale))
+    last = pj.Window(
+        name="last", source=source.decisions.source, by="customer", value="amount", aggregate="last9", window="all"
+    )
+    spec = source.model_copy(update={"features": (last,)})
+    log = pj.build(spec).to_pandas()
+    log.to_csv(tmp_path / "log.csv", index=False)
+    assert pj.skew(tmp_path / "log.csv", spec).findings == []
+    log.assign(last=log["last"].dropna() * 1.0001).to_csv(tmp_path / "log.csv", index=False)
+    assert ("served-mismatch", "last") in errors(pj.skew(tmp_path / "log.csv", spec))
+
+
 @pytest.mark.parametrize(
     ("change", "options", "words"),
     [
@@ -140,6 +161,7 @@ def test_a_log_that_cannot_be_used_says_why(log, change, options, words):
         pj.skew(change(log), SPEC, **options)
 
 
+@pytest.mark.slow
 def test_the_commands_split_screen_and_then_catch_skew(tmp_path, monkeypatch):
     def pitjoin(line):
         result = CliRunner().invoke(application(), [*line.split(), "--json"], catch_exceptions=False)
@@ -160,6 +182,7 @@ def test_the_commands_split_screen_and_then_catch_skew(tmp_path, monkeypatch):
     assert "<svg" in (tmp_path / "skew.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_the_training_table_does_not_stray_from_itself_while_windows_fill():
     random = np.random.default_rng(0)
     times = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.sort(random.uniform(0, 360, 20_000)), "D").round("s")

@@ -11,20 +11,20 @@ from sklearn.model_selection import GroupKFold
 
 from pitjoin.audits.evaluation.models import Model
 from pitjoin.audits.evaluation.scores import Score
-from pitjoin.audits.evaluation.targets import FEWEST_ROWS, FOLDS, Target
+from pitjoin.audits.evaluation.targets import FOLDS, MIN_ROWS, Target
 from pitjoin.audits.tables.encoding import Floats, Rows
-from pitjoin.audits.tables.times import Clocks
+from pitjoin.audits.tables.times import RowTimes
 
 ENOUGH_HELD_OUT = 9_000
 FORWARD_FOLDS = 3
-FORWARD_SHARE = 0.15
+FORWARD_FRACTION = 0.15
 
 Fold = tuple[Rows, Rows]
 Fitted = list[tuple[Model, Rows]]
 
 
 @dataclass(frozen=True)
-class Trials:
+class CrossValidation:
     """Each score is a mean over folds, and None if no fold has rows that can be scored."""
 
     rows: Floats
@@ -42,11 +42,11 @@ class Trials:
         rows[:, list(columns)] = np.nan
         return self._score(self._fit(self.target.folds(), rows), rows)
 
-    def forward(self, clocks: Clocks) -> Score | None:
+    def forward(self, times: RowTimes) -> Score | None:
         everything = np.arange(len(self.rows))
-        cuts = [*clocks.cuts(everything, FORWARD_FOLDS, FORWARD_SHARE), None]
+        cuts = [*times.cuts(everything, FORWARD_FOLDS, FORWARD_FRACTION), None]
         folds = [
-            (clocks.settled(everything, start), clocks.between(everything, start, end)) for start, end in pairwise(cuts)
+            (times.trainable(everything, start), times.between(everything, start, end)) for start, end in pairwise(cuts)
         ]
         return self._score(self._fit(reversed(folds), self.rows), self.rows)
 
@@ -77,7 +77,7 @@ class Trials:
         """Stops once more folds would hardly move the mean."""
         fitted: Fitted = []
         for train, test in folds:
-            if len(train) >= FEWEST_ROWS // 2 and self.target.varies(train) and self.target.varies(test):
+            if len(train) >= MIN_ROWS // 2 and self.target.varies(train) and self.target.varies(test):
                 fitted.append((Model.fit(rows[train], self.categories, self.target.take(train), self.estimator), test))
             if sum(len(held_out) for _, held_out in fitted) >= ENOUGH_HELD_OUT:
                 break
