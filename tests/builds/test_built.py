@@ -12,7 +12,7 @@ import pytest
 import pitjoin as pj
 
 BIG = 2**53 + 1
-HOURS = pd.date_range("2024-03-01", periods=24, freq="h")
+HOURS = pd.date_range("2024-03-01", periods=24, freq="h").as_unit("us")
 
 
 def small_spec(lag="1h"):
