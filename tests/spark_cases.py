@@ -30,6 +30,6 @@ def assert_as_on_one_machine(spec, spark, path=None, **options):
 
 def tiny_tasks(monkeypatch, rows, room):
     """A few rows then fill a task, and are split as billions would be."""
-    from pitjoin.engines.spark.runner import Sizes
+    from pitjoin.engines.spark.tasks import Sizes
 
     monkeypatch.setattr(Sizes, "within", lambda memory_limit: Sizes(rows, room))

@@ -17,19 +17,19 @@ _DIRECTIONS: dict[Ranking, str] = {"rank": "ASC NULLS FIRST", "rival": "DESC NUL
 _FILTER_TOKENS = re.compile(r"""'[^']*'|"[^"]*"|FILTER \(|[()]""")
 
 
-def edge(lookup: Lookup, column: str) -> str:
-    """What a lookup's query calls the spine column that holds an edge."""
-    return f"edge_{lookup.reads.index(column)}"
+def moved(tick: str, span: int) -> str:
+    """SQL for `tick + span`, which stops at ALWAYS and NEVER."""
+    return f"later({tick}, {span})" if span > 0 else f"earlier({tick}, {-span})" if span else tick
 
 
-def within(lookup: Lookup, measure: Measure) -> list[str]:
+def within(measure: Measure) -> list[str]:
     """The conditions that a measure's edges and `where` set on a visible fact."""
     bounds = measure.bounds
     conditions = (
         measure.where,
-        bounds.start and f"event >= {edge(lookup, bounds.start)}",
-        bounds.end and f"event < {edge(lookup, bounds.end)}",
-        None if bounds.reach is None else f"event >= earlier(t, {bounds.reach})",
+        bounds.start and f"event >= {bounds.start}",
+        bounds.end and f"event < {bounds.end}",
+        None if bounds.reach is None else f"event >= {moved('t', -bounds.reach)}",
     )
     return [condition for condition in conditions if condition]
 
@@ -102,7 +102,7 @@ class Aggregation:
 
     def _counts(self, measure: Measure, ranking: Ranking) -> str:
         """A condition: this row holds a fact that counts toward the measure."""
-        conditions = [condition for condition in within(self.lookup, measure) if condition not in self.settled]
+        conditions = [condition for condition in within(measure) if condition not in self.settled]
         if measure.bounds.rows:
             newest_first = f"PARTITION BY {self.group} ORDER BY {self._rank(measure, ranking)} DESC"
             place = self.places.add("place", f"count(*) FILTER ({all_of(conditions)}) OVER ({newest_first})")
@@ -124,7 +124,7 @@ class Aggregation:
             "parameter": lambda: literal(aggregate.parameter or 0),
             "half_life": lambda: str(measure.half_life),
             "day": lambda: str(self.lookup.ticks_per_day),
-            "origin": lambda: edge(self.lookup, measure.bounds.end) if measure.bounds.end else "t",
+            "origin": lambda: measure.bounds.end or "t",
             "newest": lambda: summary("newest", "max(event)"),
             "centered": lambda: f"({number} - {summary('pivot', f'arg_min({number}, (visible_from, {number}))')})",
             "total": lambda: summary("total", total, value),

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from pitjoin.planning.aggregation import Aggregation, edge, subquery, within
+from pitjoin.planning.aggregation import Aggregation, moved, subquery, within
 from pitjoin.planning.steps import ALWAYS, NEVER, Bounds, Lookup, Measure, PushdownBounds
 from pitjoin.planning.templates import aliased, all_of, chained, fill, indented
 from pitjoin.specs.quoting import identifier
@@ -23,10 +23,8 @@ def lookup_query(lookup: Lookup, decisions: str, facts: str, *, ties: bool) -> s
 
     The relation `decisions` holds a distinct `row`, and the columns `lookup.reads`.
     """
-    columns = {"t": lookup.at} | {f"key_{index}": key for index, key in enumerate(lookup.keys)}
-    columns |= {edge(lookup, name): name for measure in lookup.measures for name in measure.bounds.columns}
-    renamed = ", ".join(aliased({name: identifier(column)}) for name, column in columns.items())
-    decisions = f"(SELECT row, {renamed} FROM {decisions})"
+    lookup, columns = standardized(lookup)
+    decisions = f"(SELECT row, {', '.join(aliased([column]) for column in columns.items())} FROM {decisions})"
     plans: dict[_Plan, list[Measure]] = {}
     for measure in lookup.measures:
         plans.setdefault(_plan(lookup, measure), []).append(measure)
@@ -36,6 +34,23 @@ def lookup_query(lookup: Lookup, decisions: str, facts: str, *, ties: bool) -> s
     parts = {f"measures_{number}": query for number, query in enumerate(queries)}
     first, *others = parts
     return chained(parts, " ".join([f"FROM {first}", *(f"JOIN {name} USING (row)" for name in others)]))
+
+
+def key_names(lookup: Lookup) -> list[str]:
+    return [f"key_{index}" for index in range(len(lookup.keys))]
+
+
+def standardized(lookup: Lookup) -> tuple[Lookup, dict[str, str]]:
+    """The same lookup over decisions with the columns `t`, `key_0`... and `edge_0`..., and the SQL for each."""
+    names = dict.fromkeys(name for measure in lookup.measures for name in measure.bounds.columns)
+    edges: dict[str | None, str] = {name: f"edge_{number}" for number, name in enumerate(names)}
+    measures = tuple(
+        replace(each, bounds=replace(each.bounds, start=edges.get(each.bounds.start), end=edges.get(each.bounds.end)))
+        for each in lookup.measures
+    )
+    keys = key_names(lookup)
+    columns = zip(("t", *keys, *edges.values()), (lookup.at, *lookup.keys, *names), strict=True)
+    return replace(lookup, at="t", keys=tuple(keys), measures=measures), {new: identifier(old) for new, old in columns}
 
 
 def in_view(lookup: Lookup, earliest: int, latest: int) -> str:
@@ -105,8 +120,8 @@ class _Query:
     ties: bool
 
     @property
-    def keys(self) -> list[str]:
-        return [f"key_{index}" for index in range(len(self.lookup.keys))]
+    def keys(self) -> tuple[str, ...]:
+        return self.lookup.keys
 
     @property
     def matches(self) -> list[str]:
@@ -132,9 +147,8 @@ class _Query:
     @property
     def cutoff(self) -> str:
         """The last `position` of a fact that a decision takes."""
-        delay = self.lookup.delay or 0
-        seen = f"earlier(t, {delay})" if delay > 0 else f"later(t, {-delay})" if delay else "t"
-        return f"least({seen}, {edge(self.lookup, self.plan.end)} - 1)" if self.plan.end else seen
+        seen = moved("t", -(self.lookup.delay or 0))
+        return f"least({seen}, {self.plan.end} - 1)" if self.plan.end else seen
 
     def timeline(self, facts: str, cast: str = "") -> str:
         positions = {"decision_position": self.cutoff + cast, "fact_position": self.position + cast}
@@ -143,10 +157,10 @@ class _Query:
 
 def _join(query: _Query) -> str:
     lookup, matches = query.lookup, query.matches
-    first, *others = (within(lookup, measure) for measure in query.measures)
+    first, *others = (within(measure) for measure in query.measures)
     shared = [condition for condition in first if all(condition in other for other in others)]
-    if None not in (reaches := [measure.bounds.reach for measure in query.measures]):
-        shared.append(f"event >= earlier(t, {max(reach or 0 for reach in reaches)})")
+    if (reach := replace(lookup, measures=tuple(query.measures)).reach) is not None:
+        shared.append(f"event >= {moved('t', -reach)}")
     aggregation = Aggregation(lookup, query.measures, query.ties, settled=shared)
     facts = aggregation.ranked(query.facts)
     if lifetime := lookup.max_lifetime:
@@ -178,7 +192,7 @@ def _as_of_join(query: _Query) -> str:
     plain = [replace(measure, bounds=Bounds(), where=None) for measure in query.measures]
     aggregation = Aggregation(lookup, plain, query.ties)
     for measure in query.measures:
-        fresh = all_of(within(lookup, replace(measure, bounds=replace(measure.bounds, end=None), where=None)))
+        fresh = all_of(within(replace(measure, bounds=replace(measure.bounds, end=None), where=None)))
         for name in filter(aggregation.columns.__contains__, (measure.name, measure.tied)):
             value = f"facts.{identifier(name)}"
             value = value if fresh == "true" else f"CASE WHEN {fresh} THEN {value} END"
@@ -217,8 +231,8 @@ def _running(query: _Query) -> str:
 
     def frame(measure: Measure) -> str:
         bounds = measure.bounds
-        starts = [edge(lookup, bounds.start)] if bounds.start else []
-        starts += [] if bounds.reach is None else [f"earlier(t, {bounds.reach})"]
+        starts = [bounds.start] if bounds.start else []
+        starts += [] if bounds.reach is None else [moved("t", -bounds.reach)]
         if not starts:
             return f"({query.partition} ORDER BY position RANGE UNBOUNDED PRECEDING)"
         # A frame whose start lies after its end is empty: so is every fact's own, which nobody reads.
@@ -227,7 +241,7 @@ def _running(query: _Query) -> str:
         first, last = f"if({filled}, {length}, 0)", f"if({filled}, 0, 1)"
         return f"({query.partition} ORDER BY position RANGE BETWEEN {first} PRECEDING AND {last} PRECEDING)"
 
-    edges = {condition for measure in query.measures for condition in within(lookup, replace(measure, where=None))}
+    edges = {condition for measure in query.measures for condition in within(replace(measure, where=None))}
     aggregation = Aggregation(lookup, query.measures, query.ties, ", ".join(query.keys) or "NULL", edges, frame)
     # The length of a frame can pass BIGINT's range.
     timeline = query.timeline(aggregation.ranked(query.facts), "::HUGEINT" if edges else "")

@@ -23,6 +23,7 @@ import pitjoin as pj
 
 sql = pytest.importorskip("pyspark.sql", reason='needs PySpark: pip install ".[spark]"')
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(not shutil.which("java"), reason="needs Java 17: apt install default-jre-headless"),
     pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas"),
 ]

@@ -4,6 +4,7 @@ import errno
 import random
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
 
@@ -17,12 +18,19 @@ from spark_cases import assert_as_on_one_machine, tiny_tasks
 from strategies import Draw
 
 import pitjoin as pj
+from pitjoin.engines.local import LocalRunner
+from pitjoin.planning.steps import Bounds, Input, Lookup, Measure, Program, Projection, Publish, Subprogram, View
+from pitjoin.planning.templates import fill
+from pitjoin.specs.aggregates import named
 from pitjoin.storage.output.row_groups import write_parquet
+from pitjoin.storage.runtime.database import Database
 
 cloudpickle = pytest.importorskip("pyspark.cloudpickle", reason='needs PySpark: pip install ".[spark]"')
 
-from pitjoin.engines.spark.tasks import PARCELS, TaskError, failure_in  # noqa: E402
+from pitjoin.engines.spark.runner import SparkRunner  # noqa: E402
+from pitjoin.engines.spark.tasks import PARCELS, TaskError, Workshop, failure_in  # noqa: E402
 
+pytestmark = pytest.mark.slow
 SESSION = SimpleNamespace(version="4.1.0", createDataFrame=None)
 
 
@@ -104,6 +112,61 @@ def spec_over(data, by="key", decisions=None, window="1d", **fields):
         allowed_sources=["s"],
         features=[pj.Window(name="v", source=source, by=by, value="v", aggregate=["sum", "last"], window=window)],
     )
+
+
+def layered_program(position):
+    """Has every kind of step, and every way to cut the inputs of a view."""
+
+    def total(name, source, **options):
+        facts = f"SELECT key AS key_0, t AS event, t + 1 AS visible_from, never() AS visible_until, v FROM {source}"
+        measure = Measure(name, named("sum"), "v", "BIGINT", options.pop("bounds", Bounds()))
+        return Lookup(name, source, facts, ("key",), (measure,), delay=1, expires=False, **options)
+
+    def split(*names, by=()):
+        return tuple(Input(name, by) for name in names)
+
+    joined = "SELECT key, t, v * n AS v FROM a JOIN (SELECT key, count(*) AS n FROM b GROUP BY key) USING (key)"
+    scaled = "SELECT key, t, v + (SELECT max(top) FROM tops) AS v FROM stacked"
+    repeated = "SELECT key, t + unnest([0, 50, 100]) AS t FROM (SELECT DISTINCT key, t FROM b)"
+    inner = Program("scaled", "SELECT key AS row, t, key FROM scaled", (total("v", "joined"),))
+    middle = Program("inner_1", "SELECT 0 AS row, t + 5 AS t, key FROM inner_1", (total("v", "inner_1"),))
+    prelude = (
+        View("joined", joined, split("a", "b", by=("key",)), materialized=True),
+        View("stacked", "SELECT key, t, v FROM a UNION ALL SELECT key, t, v FROM b", split("a", "b")),
+        View("tops", "SELECT max(v) AS top FROM a", split("a")),
+        View("scaled", scaled, (Input("stacked"), Input("tops", whole=True))),
+        Subprogram("inner_2", replace(middle, prelude=(Subprogram("inner_1", inner),))),
+        View("asked", repeated, split("b", by=("key",)), order=("t", "key")),
+    )
+    steps = (
+        Projection((("due", "t + 9"), ("edge", "t - 20")), ("t",)),
+        total("v", "inner_2", at="due", bounds=Bounds(29, "edge", "t")),
+        Publish("published", ("key", "t", "v")),
+        View("halved", "SELECT key, t, v // 2 AS v FROM published", split("published")),
+        total("again", "halved", bounds=Bounds(rows=2)),
+    )
+    return Program("asked", f"SELECT {position} AS row, t, key FROM asked AS source", steps, prelude=prelude)
+
+
+@pytest.mark.parametrize("rows", [9, 1000])
+def test_views_subprograms_and_published_columns_are_the_same_in_pieces(rows, monkeypatch):
+    tiny_tasks(monkeypatch, rows=rows, room=20_000)
+    rng, columns = np.random.default_rng(0), ["key", "t", "v", "again"]
+    tables = {
+        name: pa.table({column: rng.integers(end, size=20) for column, end in (("key", 4), ("t", 60), ("v", 9))})
+        for name in "ab"
+    }
+    with Database() as driver, Database() as alone:
+        runner = SparkRunner(StandIn(SESSION, Workshop(fill("macros"), 2**28, 1)), driver, lambda stage: None)
+        alone.run(fill("macros"))
+        for name, table in tables.items():
+            runner.attach(name, runner.open(driver, table, name))
+            alone.register(name, table)
+        got = runner.run(layered_program(runner.position))
+        wanted = LocalRunner(alone, "sql", lambda stage: None).run(layered_program("row_number() OVER ()"))
+        assert pa.concat_tables(got.parts(columns)) == pa.concat_tables(wanted.parts(columns))
+        assert got.subprograms["inner_2"].subprograms["inner_1"].rows == 40
+        assert max(got.gather("SELECT max(again) FROM spine", ["again"])) > (0,)
 
 
 @pytest.mark.parametrize("by", ["key", []], ids=["one key", "no key"])

@@ -14,7 +14,7 @@ from pitjoin.engines.spark.cluster import Cluster
 from pitjoin.engines.spark.tasks import ROWS, Piece, Sent, Work, dealt, opened, unpacked
 from pitjoin.engines.sweep.arrays import view
 from pitjoin.planning.templates import fill
-from pitjoin.specs.quoting import identifier
+from pitjoin.specs.quoting import identifier, literal
 
 POSITION = "pitjoin.position"
 """A column of every source: the row's place in the whole table."""
@@ -37,7 +37,7 @@ class Relation:
     frame: DataFrame
     pieces: int
     rows: int
-    """At most."""
+    """Exact for a source or a cached view, and otherwise an estimate from its inputs."""
     read: Reader = held
 
     def mapped(self, cluster: Cluster, work: Work) -> DataFrame:
@@ -47,10 +47,23 @@ class Relation:
         """The rows of a query over each piece."""
         return replace(self, name=name, read=partial(_over, self.name, self.read, query))
 
+    def columns(self, name: str, columns: Sequence[str]) -> "Relation":
+        return replace(self, name=name, read=partial(_columns, columns, self.read))
+
+    def count(self, cluster: Cluster) -> int:
+        (counts,) = ask(cluster, [(self, partial(rows_of, f"SELECT count(*) FROM {identifier(self.name)}"))])
+        return sum(count for (count,) in joined(counts.values()))
+
+    def materialized(self, cluster: Cluster) -> "Relation":
+        """Computed now, counted, and cached."""
+        frame = cluster.keep(self.mapped(cluster, partial(_store, f"FROM {identifier(self.name)}")))
+        stored = Relation(self.name, frame, self.pieces, self.rows)
+        return replace(stored, rows=stored.count(cluster))
+
     def dealt(self, cluster: Cluster, address: str, pieces: int) -> "Relation":
         """Moves each row to the piece that the SQL `address` gives it. Rows that meet stay in order."""
         query = f"SELECT ({address})::BIGINT, * FROM {identifier(self.name)}"
-        frame = cluster.shuffled([self.mapped(cluster, partial(_deal, query))], pieces)
+        frame = cluster.shuffled([self.mapped(cluster, partial(send_rows, query))], pieces)
         return Relation(self.name, frame, pieces, self.rows)
 
     def grouped(self, cluster: Cluster, together: Sequence[str], pieces: int) -> "Relation":
@@ -63,7 +76,7 @@ class Relation:
 
     def ordered(self, cluster: Cluster, order: str, pieces: int) -> "Relation":
         """Sorted across its pieces, at cuts that a sample suggests, and numbered."""
-        query = f"FROM {identifier(self.name)}"
+        query = f"SELECT COLUMNS(lambda name: name <> {literal(POSITION)}) FROM {identifier(self.name)}"
         (samples,) = ask(cluster, [(self, partial(sample_of, query, min(100 * pieces / (self.rows or 1), 1)))])
         sample = pa.concat_tables(samples.values())
         frame = cluster.shuffled([self.mapped(cluster, partial(_deal_sorted, query, order, sample, pieces))], pieces)
@@ -132,6 +145,14 @@ def _define(name: str, read: Reader, piece: Piece) -> None:
     piece.database.run(f"CREATE TEMP VIEW {identifier(name)} AS {read(piece)}")
 
 
+def _columns(columns: Sequence[str], read: Reader, piece: Piece) -> str:
+    return f"SELECT {', '.join(map(identifier, columns))} FROM ({read(piece)})"
+
+
+def _store(query: str, piece: Piece) -> Sent:
+    yield piece.number, ROWS, piece.database.arrow(query)
+
+
 def _numbered(starts: Mapping[int, int], read: Reader, piece: Piece) -> str:
     return f"SELECT *, row_number() OVER () - 1 + {starts[piece.number]} AS {identifier(POSITION)} FROM ({read(piece)})"
 
@@ -142,9 +163,10 @@ def _sorted(order: str, piece: Piece) -> str:
 
 def _deal_sorted(rows: str, order: str, sample: pa.Table, pieces: int, piece: Piece) -> Sent:
     sampled = piece.database.register("sample", sample)
-    return _deal(fill("ranges", rows=rows, order=order, sample=sampled, pieces=pieces), piece)
+    return send_rows(fill("ranges", rows=rows, order=order, sample=sampled, pieces=pieces), piece)
 
 
-def _deal(query: str, piece: Piece) -> Sent:
+def send_rows(query: str, piece: Piece, slot: str = ROWS) -> Sent:
+    """Sends each row of the query to the piece that its first column names."""
     table = piece.database.arrow(query)
-    return ((number, ROWS, rows) for number, rows in dealt(table.remove_column(0), view(table.column(0))))
+    return ((number, slot, rows) for number, rows in dealt(table.remove_column(0), view(table.column(0))))

@@ -15,12 +15,10 @@ from pitjoin.engines.spark.tasks import dealt
 from pitjoin.engines.sweep.arrays import Array, to_arrow, view
 from pitjoin.engines.sweep.room import Room
 from pitjoin.engines.sweep.stretches import needed, stretches
+from pitjoin.planning.aggregation import moved
+from pitjoin.planning.queries import key_names
 from pitjoin.planning.steps import ALWAYS, NEVER, Lookup
 from pitjoin.storage.runtime.database import Database
-
-
-def key_names(lookup: Lookup) -> list[str]:
-    return [f"key_{index}" for index in range(len(lookup.keys))]
 
 
 def hashes(database: Database, lookup: Lookup, table: pa.Table) -> Array:
@@ -85,14 +83,13 @@ def interval(lookup: Lookup) -> dict[str, str]:
     """A fact's `visible_from` and `visible_until`, which are not sent where they go without saying."""
     if lookup.delay is None:
         return {"visible_from": "visible_from", "visible_until": "visible_until" if lookup.expires else "never()"}
-    return {"visible_from": f"later(event, {lookup.delay})", "visible_until": "never()"}
+    return {"visible_from": moved("event", lookup.delay), "visible_until": "never()"}
 
 
 def _seen(lookup: Lookup) -> str:
     """The first and last tick at which a fact counts toward some measure."""
     visible_from, visible_until = interval(lookup).values()
-    windows = [measure.bounds.reach for measure in lookup.measures if measure.bounds.reach is not None]
-    too_old = f"later(event, {max(windows)})" if len(windows) == len(lookup.measures) else NEVER
+    too_old = NEVER if lookup.reach is None else moved("event", lookup.reach)
     return f"{visible_from}, least({visible_until} - 1, {too_old})"
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
@@ -14,7 +14,6 @@ from pitjoin.engines.spark.cluster import explained
 from pitjoin.engines.spark.files import from_files, is_read_in_place
 from pitjoin.engines.spark.frames import from_frame, narrowed, prototype
 from pitjoin.engines.spark.relations import Relation
-from pitjoin.engines.spark.runner import SparkRunner
 from pitjoin.engines.spark.tasks import PARCELS, ROWS, packed
 from pitjoin.engines.streams import stream
 from pitjoin.findings import PitjoinError
@@ -26,6 +25,9 @@ from pitjoin.storage.readers.request import Range, Request
 from pitjoin.storage.readers.tables import Table, open_table
 from pitjoin.storage.runtime.database import Database
 
+if TYPE_CHECKING:
+    from pitjoin.engines.spark.runner import SparkRunner
+
 CATALOG = "catalog://"
 MOST_SENT = 2**30
 """The most bytes of one table that the driver will read and hand out itself."""
@@ -34,10 +36,14 @@ _SHOWN = 4
 
 
 class Sources:
-    def __init__(self, runner: SparkRunner) -> None:
+    def __init__(self, runner: "SparkRunner") -> None:
         self.runner, self.cluster = runner, runner.cluster
         self._opened: dict[object, Table] = {}
         self._relations: dict[str, Relation] = {}
+
+    @property
+    def relations(self) -> Collection[Relation]:
+        return self._relations.values()
 
     def relation(self, table: Table) -> Relation:
         """Queries can read each piece of it from `table.sql`."""

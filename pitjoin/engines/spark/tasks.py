@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 import pitjoin
+from pitjoin.engines.sizes import SWEEP_SHARE
 from pitjoin.engines.sweep.arrays import Array, to_arrow
 from pitjoin.findings import PitjoinError, unusable
 from pitjoin.storage.runtime.database import Database
@@ -33,6 +34,23 @@ Sent = Iterator[tuple[int, str, pa.Table]]
 
 _FAILS_ON_DATA = (duckdb.DataError, duckdb.ProgrammingError, duckdb.NotSupportedError)
 _FAILURE = re.compile(r"^\S*TaskError: (\[.*\])$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """How much one task takes on."""
+
+    rows: int
+    """Of a source."""
+    room: int
+    """The bytes that one part of a lookup may need."""
+
+    @classmethod
+    def within(cls, memory_limit: int) -> "Sizes":
+        return cls(memory_limit // 500, int(memory_limit * SWEEP_SHARE * 0.75))
+
+    def pieces(self, rows: int) -> int:
+        return -(-rows // self.rows) or 1
 
 
 @dataclass(frozen=True)
