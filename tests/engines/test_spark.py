@@ -157,6 +157,18 @@ def test_an_expression_that_fails_in_a_task_is_named(spark, paid):
     assert assert_as_on_one_machine(spec.model_copy(update={"features": spec.features[:1]}), spark) is None
 
 
+def test_sparks_timestamps_are_instants_and_may_be_local_midnights(spark, paid, tmp_path):
+    spark.read.parquet(str(paid)).write.parquet(str(tmp_path / "int96"))
+    assert same(
+        pj.build(spec_over(tmp_path / "int96"), engine="spark").to_arrow(), pj.build(spec_over(paid)).to_arrow()
+    )
+    daily = spark.read.parquet(str(paid)).withColumn(
+        "at", sql.functions.expr("timestamp_seconds(id * 86400 - 9 * 3600)")
+    )
+    with pytest.raises(pj.PitjoinError, match="always at local midnight"):
+        pj.build(spec_over(daily), engine="spark")
+
+
 def test_a_time_that_spark_holds_as_text_is_refused(spark, paid):
     frame = spark.read.parquet(paid.as_uri())
     with pytest.raises(pj.PitjoinError, match=r"`at` of <DataFrame> is string, not a time"):

@@ -1,11 +1,13 @@
 """Whatever goes wrong, the output is the old file or a whole new one, and nothing is left lying about."""
 
+import errno
 import os
 import signal
 import subprocess
 import sys
 import threading
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -13,7 +15,6 @@ import pytest
 from pitjoin import PitjoinError
 from pitjoin.storage.output.writing import replacing
 from pitjoin.storage.readers.tables import open_table
-from pitjoin.storage.runtime import limits
 from pitjoin.storage.runtime.database import Database
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and locks")
@@ -172,13 +173,19 @@ def test_bad_thread_count_is_refused(threads):
         Database(threads=threads)
 
 
-def test_defaults_follow_the_container(tmp_path, monkeypatch):
-    (tmp_path / "memory.max").write_text("600000000\n")
-    (tmp_path / "cpu.max").write_text("50000 100000\n")
-    monkeypatch.setattr(limits, "_CONTROL_GROUPS", tmp_path)
+def test_defaults_follow_what_duckdb_finds_in_the_container(monkeypatch):
+    connect, found = duckdb.connect, {"memory_limit": "800MiB", "threads": 1}
+    monkeypatch.setattr(duckdb, "connect", lambda config: connect(config=found | config))
     with Database() as database:
-        assert (database.memory_limit, database.threads) == (300_000_000, 1)
-        assert database.value("SELECT current_setting('memory_limit')") == "95.3 MiB"
+        assert (database.memory_limit, database.threads) == (500 * 2**20, 1)
+        assert database.value("SELECT current_setting('memory_limit')") == "166.6 MiB"
+
+
+@pytest.mark.parametrize("output", ["out/train", "out/new"])
+def test_full_temporary_disk_is_not_blamed_on_the_output(here, output):
+    with pytest.raises(PitjoinError, match=r"(?s)temporary files in .*scratch.*TMPDIR"), Database(), replacing(output):
+        raise OSError(errno.ENOSPC, "No space left on device")
+    assert ((here / "out/train").read_text(), leftovers(here)) == ("old", [])
 
 
 def test_csv_larger_than_an_odd_memory_limit_is_loaded_whole(tmp_path):

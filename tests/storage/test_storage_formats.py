@@ -276,6 +276,27 @@ def test_json_is_typed_from_every_row(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("large", [5, 2**63 + 5])
+def test_nested_json_integers_are_signed_and_exact(tmp_path, large):
+    (tmp_path / "a.jsonl").write_text(json.dumps({"old": {"v": large}, "new": [{"v": 3}]}))
+    with Database() as database:
+        sql = open_table(database, tmp_path / "a.jsonl", "a").sql
+        assert database.value(f'SELECT "new"[1].v - "old".v FROM {sql}') == 3 - large
+
+
+def test_many_small_files_are_loaded_once_with_every_schema_compared(tmp_path, monkeypatch):
+    monkeypatch.setattr("pitjoin.storage.readers.parquet.MANY_FILES", 3)
+    parquet_files(tmp_path, **{f"n={n}/a": {"v": [value], "unread": ["x"]} for n, value in enumerate([1, 2, 2.5])})
+    with Database() as database:
+        table = open_table(database, tmp_path, "a", wanted=["n", "v"])
+        assert "read_parquet" not in table.sql
+        assert (
+            database.rows(f"FROM {table.sql}")
+            == database.rows(f"FROM {table.standalone}")
+            == [(1, 0), (2, 1), (2.5, 2)]
+        )
+
+
 @pytest.mark.parametrize("write", [write_duckdb, write_sqlite])
 def test_database_with_several_tables_needs_one_named(tmp_path, write):
     write(path := tmp_path / "shop.db")
@@ -341,6 +362,19 @@ def test_types_that_would_be_lost_are_replaced(tmp_path):
 def test_categories_sort_by_value(frame):
     with Database() as database:
         assert database.value(f"SELECT min(c) FROM {open_table(database, frame, 'a').sql} WHERE c > ''") == "a"
+
+
+def test_categories_with_an_order_of_their_own_are_marked(tmp_path):
+    orders = {"size": ["small", "large"], "grade": ["A", "B"]}
+    frame = pd.DataFrame({name: pd.Categorical(order[::-1], order, ordered=True) for name, order in orders.items()})
+    enums = pl.DataFrame(orders, {name: pl.Enum(order) for name, order in orders.items()})
+    frame.to_parquet(tmp_path / "pandas.parquet")
+    enums.write_parquet(tmp_path / "polars.parquet")
+    with duckdb.connect(tmp_path / "a.duckdb") as connection:
+        connection.execute("CREATE TABLE a (size ENUM('small', 'large'), grade ENUM('A', 'B'))")
+    with Database() as database:
+        for data in (frame, enums, *tmp_path.iterdir()):
+            assert open_table(database, data, "a", wanted=orders).ranked == {"size"}, data
 
 
 @pytest.mark.parametrize("dtype", ["datetime64[ns, UTC]", object])

@@ -1,12 +1,17 @@
 """Values whose meaning a reader could lose: each is read rightly, or refused with the option that settles it."""
 
-from datetime import date, datetime, time, timedelta
+import re
+from datetime import UTC, date, datetime, time, timedelta
+from zipfile import ZipFile
 
+import deltalake
 import duckdb
 import openpyxl
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pyarrow.feather
+import pyarrow.parquet as pq
 import pytest
 
 import pitjoin as pj
@@ -176,15 +181,164 @@ def test_zone_of_a_duckdb_connection_is_not_that_of_its_data():
         assert seen(rows, asked=source("asked", ASKED, timezone="UTC"), grain="day") == 1
 
 
+def in_duckdb(frame, folder):
+    with duckdb.connect(folder / "e.duckdb") as connection:
+        connection.from_arrow(pa.table(frame)).create("e")
+    return folder / "e.duckdb"
+
+
+def as_spark_writes(frame, path, **metadata):
+    rows = pa.table(frame).replace_schema_metadata()
+    with pq.ParquetWriter(path, rows.schema, use_deprecated_int96_timestamps=True, store_schema=False) as writer:
+        writer.write_table(rows)
+        writer.add_key_value_metadata(metadata)
+
+
+WITH_NO_ZONE = {
+    "duckdb": in_duckdb,
+    "delta": saved(
+        lambda frame, path: deltalake.write_deltalake(path, frame.assign(t=frame.t.dt.tz_convert(UTC))), "e"
+    ),
+    "int96": saved(as_spark_writes, "e.parquet"),
+    "offsets": lambda frame, folder: frame.assign(
+        t=pd.Series(map(datetime.fromisoformat, map(str, frame.t)), dtype="O")
+    ),
+}
+WINTER = [f"2024-01-{day}" for day in range(16, 21)]
+
+
+@pytest.mark.parametrize("form", WITH_NO_ZONE)
+@pytest.mark.parametrize(
+    ("zone", "later"),
+    [("Asia/Kolkata", []), ("Europe/London", ["2024-07-01"]), ("America/New_York", ["2024-07-01", "2024-12-01"])],
+)
+def test_local_midnights_are_noticed_where_no_zone_is_kept(tmp_path, form, zone, later):
+    data, asked = WITH_NO_ZONE[form](local(zone, *WINTER, *later), tmp_path), source("asked", ASKED, timezone=zone)
+    for options in ({}, {"grain": "day"}):
+        assert refusal(data, asked=asked, **options).code == "ambiguous-grain"
+    assert seen(data, asked=asked, grain="day", timezone=zone) == 15
+    assert seen(data, asked=asked, grain="instant") == 31
+
+
+@pytest.mark.parametrize("form", WITH_NO_ZONE)
+def test_a_daily_time_that_is_no_zones_midnight_is_an_instant(tmp_path, form):
+    mornings = local("Europe/Berlin", *(f"{day} 09:00" for day in (*WINTER, "2024-03-20", "2024-07-01")))
+    mornings.loc[len(mornings)] = "a", pd.Timestamp("2024-10-30 09:00", tz="Europe/Berlin"), 0
+    assert seen(WITH_NO_ZONE[form](mornings, tmp_path), asked=source("asked", ASKED, timezone="UTC")) == 31
+
+
+@pytest.mark.parametrize("form", ["pandas", "csv"])
+def test_times_written_as_utc_are_instants_unless_they_follow_summer_time(tmp_path, form):
+    days, asked = local("Europe/Berlin", *WINTER, "2024-07-01"), source("asked", ASKED, timezone="UTC")
+    days["t"] = days.t.dt.tz_convert(UTC)
+    assert seen(ZONED[form](days[:-1], tmp_path), asked=asked) == 31
+    assert "local midnight" in refusal(ZONED[form](days, tmp_path), asked=asked).message
+
+
+def test_int96_is_utc_unless_its_writer_saved_naive_times(tmp_path):
+    frame = pd.DataFrame({"t": [NOON]})
+    as_spark_writes(frame, tmp_path / "spark.parquet")
+    as_spark_writes(frame, tmp_path / "pandas.parquet", pandas="{}")
+    frame.to_parquet(tmp_path / "naive.parquet", use_deprecated_int96_timestamps=True)
+    frame.assign(t=frame.t.dt.tz_localize(UTC)).to_parquet(
+        tmp_path / "utc.parquet", use_deprecated_int96_timestamps=True
+    )
+    read = {path.stem: read_table(path, "e")["t"][0].as_py() for path in tmp_path.iterdir()}
+    assert read == {"spark": NOON.replace(tzinfo=UTC), "utc": NOON.replace(tzinfo=UTC), "pandas": NOON, "naive": NOON}
+
+
+def test_timestamps_from_before_parquet_had_naive_ones_are_utc(tmp_path):
+    pq.write_table(pa.table({"t": [NOON]}), path := tmp_path / "e.parquet", store_schema=False)
+    micros_then_logical_type = b"\x25\x14\x4c"  # the last byte becomes the number of a field that readers skip
+    assert path.read_bytes().count(micros_then_logical_type) == 1
+    path.write_bytes(path.read_bytes().replace(micros_then_logical_type, b"\x25\x14\xfc"))
+    assert read_table(path, "e")["t"].to_pylist() == [NOON.replace(tzinfo=UTC)]
+
+
+def test_int96_files_join_zoned_ones_but_not_naive_ones(tmp_path):
+    times = [datetime(2024, 1, day, 9, tzinfo=UTC) for day in (1, 2, 3)]
+    for n, write in enumerate((as_spark_writes, pd.DataFrame.to_parquet, as_spark_writes)):
+        (tmp_path / f"n={n}").mkdir()
+        write(pd.DataFrame({"t": [times[n]]}), tmp_path / f"n={n}/a.parquet")
+    assert read_table(tmp_path, "e").to_pydict() == {"t": times, "n": [0, 1, 2]}
+    pd.DataFrame({"t": [NOON]}).to_parquet(tmp_path / "n=1/a.parquet")
+    with pytest.raises(pj.PitjoinError, match=r"`t` is TIMESTAMPTZ in .* but TIMESTAMP in"):
+        read_table(tmp_path, "e")
+
+
 EARLY, LATER = datetime(2024, 1, 18, 1), datetime(2024, 1, 19, 1, 2, 3)
 
 
 @pytest.mark.parametrize("error", ["#REF!", "#DIV/0!"])
 def test_broken_formula_is_refused_where_it_is_read(tmp_path, error):
     path = workbook(tmp_path / "e.xlsx", (EARLY, 2), (LATER, error))
-    assert f"e.xlsx, data row 2, column `v`: the cell holds the error {error}" in refusal(path).message
+    assert f"e.xlsx, row 3, column `v`: the cell holds the error {error}" in refusal(path).message
     assert seen(path, "min", text=["v"]) == error
     assert read_table(path, "e")["v"].to_pylist() == ["2", error]
+
+
+def edited(path, change):
+    book = openpyxl.load_workbook(path)
+    change(book, book.active)
+    book.save(path)
+    return path
+
+
+def with_saved_value(path, cell, recalculate):
+    """As other programs save a formula, which openpyxl cannot."""
+    with ZipFile(path) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    with ZipFile(path, "w") as archive:
+        for name, xml in parts.items():
+            xml = re.sub(rb'<c r="C3".*?</c>', b'<c r="C3" ' + cell + b"</c>", xml)
+            archive.writestr(name, xml if recalculate else xml.replace(b'fullCalcOnLoad="1"', b""))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("cell", "recalculate", "total"),
+    [
+        (b"><f>C2*2</f><v/>", True, None),
+        (b"><f>C2*2</f>", False, None),
+        (b"><f>C2*2</f><v>0</v>", True, None),
+        (b"><f>C2*0</f><v>0</v>", False, 5),
+        (b"><f>C2*2</f><v>10</v>", True, 15),
+        (b't="str"><f>""</f><v></v>', False, 5),
+    ],
+)
+def test_formula_counts_only_if_its_value_was_saved(tmp_path, cell, recalculate, total):
+    path = with_saved_value(workbook(tmp_path / "e.xlsx", (EARLY, 5), (LATER, "=C2*2")), cell, recalculate)
+    if total is None:
+        assert "row 3, column `v`: the cell holds a formula with no saved value" in refusal(path).message
+    else:
+        assert seen(path) == total
+
+
+@pytest.mark.parametrize("cells", ["A2:A3", "B2:B3"])
+def test_merged_key_or_time_belongs_to_each_of_its_rows(tmp_path, cells):
+    path = workbook(tmp_path / "e.xlsx", (EARLY, 1), (LATER, 2))
+    assert seen(edited(path, lambda book, sheet: sheet.merge_cells(cells))) == 3
+
+
+@pytest.mark.parametrize(("cells", "row"), [("C2:C3", 3), ("B2:C2", 2)])
+def test_merged_amount_is_refused(tmp_path, cells, row):
+    path = edited(workbook(tmp_path / "e.xlsx", (EARLY, 1), (LATER, 2)), lambda book, sheet: sheet.merge_cells(cells))
+    assert f"row {row}, column `v`: the cell is merged" in refusal(path).message
+
+
+def test_day_numbers_count_from_the_workbooks_own_first_day(tmp_path):
+    path = workbook(tmp_path / "e.xlsx", (LATER, 1), (43844.5, 2))
+    edited(path, lambda book, sheet: setattr(book, "epoch", datetime(1904, 1, 1)))
+    times = read_table(pj.Data(data=path, time_format={"t": "excel_days"}), "e")["t"]
+    assert times.to_pylist() == [LATER, datetime(2024, 1, 15, 12)]
+
+
+@pytest.mark.parametrize("format", ["mm-dd-yy", 'd "des" mmmm yyyy', "[$-en-US]d-mmm-yy;@"])
+def test_date_cell_among_timestamp_cells_needs_a_grain(tmp_path, format):
+    path = workbook(tmp_path / "e.xlsx", (LATER, 1), (date(2024, 1, 20), 2))
+    edited(path, lambda book, sheet: setattr(sheet["B3"], "number_format", format))
+    assert "'2024-01-20' is a date among timestamps" in refusal(path).message
+    assert (seen(path, grain="day"), seen(path, grain="instant")) == (1, 3)
 
 
 def test_cell_that_is_not_available_is_null(tmp_path):
@@ -236,11 +390,6 @@ MONTHS = pd.PeriodIndex(["2024-02", None], freq="M")
 def test_pandas_types_give_the_values_that_pandas_shows(values, read):
     for table in (pd.DataFrame({"v": values}), {"v": values}):
         assert read_table(table, "e")["v"].to_pylist() == read
-
-
-def test_ordered_categories_compare_as_text():
-    ranks = pd.Categorical(["low", "high"], ["low", "high"], ordered=True)
-    assert seen(pd.DataFrame({"k": "a", "t": [EARLY, LATER], "v": ranks}), "max") == "low"
 
 
 def test_only_days_among_periods_are_a_clock():

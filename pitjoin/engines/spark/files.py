@@ -10,10 +10,11 @@ from pitjoin.engines.spark.relations import POSITION, Relation
 from pitjoin.engines.spark.tasks import Piece
 from pitjoin.findings import unusable
 from pitjoin.planning.templates import aliased
+from pitjoin.planning.types import Typed
 from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.readers.files import Files, sql_paths
 from pitjoin.storage.readers.partitions import partition_values, scan, typed_list
-from pitjoin.storage.readers.request import Request
+from pitjoin.storage.readers.request import ReadRequest
 from pitjoin.storage.readers.tables import Table
 
 _ROW = "file_row_number"
@@ -33,7 +34,7 @@ def is_read_in_place(table: Table) -> bool:
     return bool(table.files) and "read_parquet(" in table.sql
 
 
-def from_files(cluster: Cluster, request: Request, table: Table, name: str, most_rows: int) -> Relation:
+def from_files(cluster: Cluster, request: ReadRequest, table: Table, name: str, most_rows: int) -> Relation:
     """The driver reads only the footers."""
     database, files = request.database, Files.find(request.options.data, any_extension=bool(request.options.format))
     sizes = dict(database.rows(f"SELECT file_name, num_rows FROM parquet_file_metadata({sql_paths(files.paths)})"))
@@ -53,7 +54,7 @@ def from_files(cluster: Cluster, request: Request, table: Table, name: str, most
     return Relation(name, cluster.blank(count), count, table.rows, partial(_read, pieces, dict(table.types)))
 
 
-def _typed(request: Request, column: str, texts: Sequence[str | None]) -> list[str | None]:
+def _typed(request: ReadRequest, column: str, texts: Sequence[str | None]) -> list[str | None]:
     """In a spelling that a cast understands."""
     return [text for (text,) in request.database.rows(f"SELECT unnest({typed_list(request, column, texts)})::VARCHAR")]
 
@@ -80,13 +81,15 @@ def _select(own: _Slice, types: Mapping[str, str], piece: Piece) -> str:
     if not own.path.is_file():
         raise unusable(f"an executor cannot see {own.path}", "put it where every executor has it, under that path")
     rows = scan("read_parquet", [own.path], ", can_have_nan = true", {})
-    stored = {name.lower() for name in piece.database.types(f"FROM {rows}")}
+    stored = {name.lower(): type for name, type in piece.database.types(f"FROM {rows}").items()}
     if _ROW in stored:  # it hides DuckDB's own
         rows, number = f'(SELECT *, row_number() OVER () - 1 AS "pitjoin.row" FROM {rows})', '"pitjoin.row"'
     else:
         number = _ROW
 
     def value(name: str) -> str:
+        if (Typed(name, stored.get(name.lower(), "")).family, Typed(name, types[name]).family) == ("naive", "zoned"):
+            return f"timezone('UTC', file.{identifier(name)})"  # Spark's own INT96
         text = own.folders.get(name)
         return f"file.{identifier(name)}" if name.lower() in stored else "NULL" if text is None else literal(text)
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
@@ -20,10 +21,12 @@ from pitjoin.findings import PitjoinError
 from pitjoin.planning.types import Typed
 from pitjoin.specs.data import Data
 from pitjoin.specs.quoting import identifier
+from pitjoin.specs.sources import Source
 from pitjoin.storage.readers.files import Files, format_by_name
-from pitjoin.storage.readers.request import Range, Request
+from pitjoin.storage.readers.request import Range, ReadRequest
 from pitjoin.storage.readers.tables import Table, open_table
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.text.clocks import check_local_days
 
 if TYPE_CHECKING:
     from pitjoin.engines.spark.runner import SparkRunner
@@ -69,7 +72,8 @@ class Sources:
             hints,
         )
         if same not in self._opened:
-            request, name = Request(database, options, name, *hints, {}), database.new_name()
+            database.reads_in_place = True
+            request, name = ReadRequest(database, options, name, *hints, {}), database.new_name()
             with explained():
                 frame = self._frame(options)
                 table, relation = self._read(request, name) if frame is None else self._adopt(request, frame, name)
@@ -91,7 +95,7 @@ class Sources:
             return session.read.format(format).option("mergeSchema", True).load(data)
         return None
 
-    def _adopt(self, request: Request, frame: DataFrame, name: str) -> tuple[Table, Relation]:
+    def _adopt(self, request: ReadRequest, frame: DataFrame, name: str) -> tuple[Table, Relation]:
         times = [field.name for field in frame.schema if field.dataType.typeName().startswith(("date", "timestamp"))]
         empty = prototype(narrowed(frame, dict.fromkeys((*request.choose(frame.columns), *times))))
         for field in empty.schema:
@@ -103,10 +107,10 @@ class Sources:
         places = map(urlsplit, frame.inputFiles())
         files = [Path(unquote(place.path)) for place in places if place.scheme == "file"]
         described = {"data": request.options.shown, "rows": relation.rows, "stamp": digest}
-        columns = tuple(frame.columns)
+        columns, table = tuple(frame.columns), replace(table, check_clock=partial(_check_clock, request, frame))
         return replace(table, columns=columns, rows=relation.rows, fingerprint=described, inputs=tuple(files)), relation
 
-    def _read(self, request: Request, name: str) -> tuple[Table, Relation]:
+    def _read(self, request: ReadRequest, name: str) -> tuple[Table, Relation]:
         _check_size(request)
         table = _opened(request, request.options)
         if not is_read_in_place(table):
@@ -119,7 +123,7 @@ class Sources:
         table = replace(table, types=types)
         return table, from_files(self.cluster, request, table, name, self.runner.sizes.rows)
 
-    def _sent(self, request: Request, table: Table, name: str) -> Relation:
+    def _sent(self, request: ReadRequest, table: Table, name: str) -> Relation:
         """Text, workbooks and databases are typed from all their values, which only one reader can do."""
         parcels: list[pa.RecordBatch] = []
         sizes, size = {}, 0
@@ -132,7 +136,20 @@ class Sources:
         return Relation(name, frame, len(sizes), table.rows).numbered(sizes)
 
 
-def _check_size(request: Request) -> None:
+def _check_clock(request: ReadRequest, frame: DataFrame, source: Source, column: str) -> None:
+    """Spark keeps no time zone, so its timestamps may be the midnights of any."""
+
+    def instants(rows: int | None, limit: int) -> list[int]:
+        stamps = narrowed(frame, [column]).toDF("stamp")
+        ticks = (stamps.limit(rows) if rows else stamps).dropna().selectExpr("unix_micros(stamp)")
+        with explained():
+            return [tick for (tick,) in ticks.distinct().limit(limit).collect()]
+
+    if any(field.name.lower() == column.lower() and field.dataType.typeName() == "timestamp" for field in frame.schema):
+        check_local_days(source, f"{request.options.shown}, column `{column}`", None, instants)
+
+
+def _check_size(request: ReadRequest) -> None:
     """Spares the driver from reading files that it would then refuse."""
     options = request.options
     if isinstance(options.data, str) and not options.is_url:
@@ -142,12 +159,12 @@ def _check_size(request: Request) -> None:
             raise _too_large(request)
 
 
-def _too_large(request: Request) -> PitjoinError:
+def _too_large(request: ReadRequest) -> PitjoinError:
     says = f"{request.options.shown} would be read on the driver, and holds more than {MOST_SENT // 2**20:,} MiB"
     return request.refusal(says, "give it as a Spark DataFrame, or as Parquet with real timestamps")
 
 
-def _opened(request: Request, data: Data) -> Table:
+def _opened(request: ReadRequest, data: Data) -> Table:
     return open_table(
         request.database, data, request.name, wanted=request.wanted, keys=request.keys, clocks=request.clocks
     )

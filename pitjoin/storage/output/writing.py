@@ -10,7 +10,7 @@ import duckdb
 
 from pitjoin.findings import PitjoinError, unusable
 from pitjoin.storage.readers.files import format_by_name, is_visible, matches_glob, split_glob
-from pitjoin.storage.runtime.database import is_full_disk, reason
+from pitjoin.storage.runtime.database import is_full_disk, no_temporary_space, reason
 from pitjoin.storage.runtime.scratch import scratch_folder
 
 
@@ -31,10 +31,21 @@ def replacing(path: str | os.PathLike[str], inputs: Iterable[Path] = ()) -> Iter
             yield temporary
             _put_in_place(temporary, target)
         except (OSError, duckdb.Error) as error:
-            failed_here = isinstance(error, OSError) and (is_full_disk(error) or not error.filename)
-            if failed_here or str(temporary.parent.name) in str(error):
+            _check_temporary_space(temporary, error)
+            if temporary.parent.name in str(error) or (isinstance(error, OSError) and not error.filename):
                 raise write_failure(path, error) from None
             raise
+
+
+def _check_temporary_space(temporary: Path, error: Exception) -> None:
+    """A failed write seldom names its file. If the output can still grow, it is the temporary folder that is full."""
+    if is_full_disk(error) and temporary.parent.name not in str(error):
+        with suppress(OSError):
+            with temporary.open("ab") as file:
+                file.write(bytes(4096))
+                file.flush()
+                os.fsync(file.fileno())
+            raise no_temporary_space() from None
 
 
 def _check_target(path: str | os.PathLike[str], target: Path, inputs: Iterable[Path]) -> None:
@@ -44,9 +55,10 @@ def _check_target(path: str | os.PathLike[str], target: Path, inputs: Iterable[P
         raise unusable(f"cannot write {path}: it is a folder or device", "give the name of a file")
     if target.exists() and not os.access(target, os.W_OK):
         raise unusable(f"cannot write {path}: it is read-only", "choose another output")
+    exists = target.exists()
     for place in inputs:
         if place.is_file():
-            if target.exists() and target.samefile(place):
+            if exists and target.samefile(place):
                 raise unusable(f"the output {path} is one of the inputs", "choose another output")
         elif would_be_read(target, place):
             raise unusable(f"the output {path} would be read as part of the input {place}", "write it elsewhere")

@@ -1,6 +1,7 @@
 """JSON Lines and Arrow IPC files."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,11 @@ from pitjoin.storage.readers.request import RawTable, ReadRequest
 def read_json(request: ReadRequest, files: Files) -> RawTable:
     """Scalars are read as text and typed as in a CSV file, except that a string is never a number."""
     objects = scan("read_json_objects", files.paths, ", format = 'auto'", {})
-    structure = json.loads(request.database.value(f"SELECT json_group_structure(json) FROM {objects}") or "null")
+    [(shapes, has_long_numbers)] = request.database.rows(
+        f"SELECT json_group_structure(json), bool_or(regexp_matches(json, '[0-9]{{19}}')) FROM {objects}"
+    )
+    integer = '"DECIMAL(38,0)"' if has_long_numbers else '"BIGINT"'  # DuckDB's choice is unsigned, and 3 - 5 would fail
+    structure = json.loads(re.sub(r'(?<=[:\[])"(UBIGINT|BIGINT|HUGEINT)"', integer, shapes or "null"))
     if not isinstance(structure, dict) or not structure:
         raise request.refusal(f"{request.options.shown} does not hold JSON objects", "write one object for each row")
     folders = partition_values(files, structure)
@@ -42,7 +47,7 @@ def read_json(request: ReadRequest, files: Files) -> RawTable:
 def read_arrow(request: ReadRequest, files: Files) -> RawTable:
     tables, columns = {}, []
     for path in files.paths:
-        with pa.OSFile(str(path)) as file:
+        with request.reading(files.shown(path)), pa.OSFile(str(path)) as file:
             open_ipc = pa.ipc.open_file if file.read(6) == b"ARROW1" else pa.ipc.open_stream
             file.seek(0)
             schema = open_ipc(file).schema

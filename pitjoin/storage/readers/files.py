@@ -4,7 +4,7 @@ import glob
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
@@ -30,6 +30,8 @@ _SIGNATURES: dict[Format, bytes] = {
     "sqlite": b"SQLite format 3\0",
     "duckdb": b".{8}DUCK",
 }
+_HIDDEN = re.compile(r"(?s)(?!\.\.$)([._]|~\$)[^=]*|.*_\$folder\$")
+_FORMATS = {extension: format for format, extensions in EXTENSIONS.items() for extension in extensions}
 _WILD = re.compile(r"[*?\[]")
 
 
@@ -47,25 +49,34 @@ class Files:
         if path.is_file():
             return cls(path.parent, (path,), os.path.dirname(place))  # noqa: PTH120
         root, pattern = split_glob(path)
-        found = {root / name for name in glob.glob(pattern, root_dir=root, recursive=True)}  # noqa: PTH207
-        named = {file for file in found if file.is_file() and (pattern != "." and is_visible(file.relative_to(root)))}
-        inside = {file for folder in found if folder.is_dir() for file in _walk(folder)}
-        inside = {file for file in inside if is_visible(file.relative_to(root))}
-        paths = sorted(named | set(tables_among(inside, any_extension)))
+        named: list[Path] = []
+        inside: list[Path] = []
+        for name in glob.glob(pattern, root_dir=root, recursive=True):  # noqa: PTH207
+            if any(map(_HIDDEN.fullmatch, name.split(os.sep))) and name != ".":  # noqa: PTH206
+                continue
+            if (found := root / name).is_file():
+                named.append(found)
+            elif found.is_dir():
+                inside += _walk(found)
+        by_parts = {file.parts: file for file in (*named, *tables_among(inside, any_extension))}
+        paths = [by_parts[parts] for parts in sorted(by_parts)]
         return cls(root, tuple(paths), str(root) if Path(place).is_absolute() else os.path.relpath(root))
 
+    def name(self, path: Path) -> str:
+        """Its path below `root`. Over thousands of files, `Path.relative_to` would be a large part of a build."""
+        return "/".join(path.parts[len(self.root.parts) :])
+
     def shown(self, path: Path) -> str:
-        name = path.relative_to(self.root).as_posix()
-        return name if self.shown_root in ("", ".") else f"{self.shown_root.rstrip('/')}/{name}"
+        return self.name(path) if self.shown_root in ("", ".") else f"{self.shown_root.rstrip('/')}/{self.name(path)}"
 
     def partitions(self, path: Path) -> dict[str, str | None]:
         """The values in the `name=value` folders above a file."""
-        pairs = (folder.split("=", 1) for folder in path.relative_to(self.root).parent.parts if "=" in folder[1:])
+        pairs = (folder.split("=", 1) for folder in path.parts[len(self.root.parts) : -1] if "=" in folder[1:])
         return {unquote(name): None if text == "__HIVE_DEFAULT_PARTITION__" else unquote(text) for name, text in pairs}
 
     def stamps(self) -> list[tuple[str, int, int]]:
-        states = ((path, path.stat()) for path in self.paths)
-        return [(path.relative_to(self.root).as_posix(), state.st_size, state.st_mtime_ns) for path, state in states]
+        """The name, size and modification time of each file."""
+        return [(self.name(path), (state := path.stat()).st_size, state.st_mtime_ns) for path in self.paths]
 
 
 def fingerprint(stamps: Sequence[tuple[str, int, int]]) -> dict[str, Any]:
@@ -94,9 +105,7 @@ def is_glob(place: str) -> bool:
 
 def is_visible(path: PurePath) -> bool:
     """False for the names of markers and half-written files, as Hadoop, Spark, Excel and pitjoin leave them."""
-    if path.name.endswith("_$folder$"):
-        return False
-    return not any(part.startswith((".", "_", "~$")) and "=" not in part and part != ".." for part in path.parts)
+    return not any(map(_HIDDEN.fullmatch, path.parts))
 
 
 def tables_among(paths: Iterable[Path], any_extension: bool) -> list[Path]:
@@ -110,18 +119,15 @@ def _is_note(path: Path) -> bool:
     return bool(path.suffix) or path.name.isupper()
 
 
-def _walk(folder: Path) -> Iterable[Path]:
-    def fail(error: OSError) -> None:
-        raise error
-
-    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-        folders[:] = [name for name in folders if is_visible(Path(name))]
-        yield from (Path(parent, name) for name in names)
+def _walk(folder: Path | str) -> Iterator[Path]:
+    for entry in list(os.scandir(folder)):
+        if not _HIDDEN.fullmatch(entry.name):
+            yield from _walk(entry.path) if entry.is_dir() else [Path(entry.path)]
 
 
 def format_by_name(path: PurePath) -> Format | None:
-    extension = (Path(path.stem) if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
-    return next((format for format, extensions in EXTENSIONS.items() if extension in extensions), None)
+    extension = path.suffix.lower()
+    return _FORMATS.get(Path(path.stem).suffix.lower() if extension in COMPRESSIONS else extension)
 
 
 def format_of(path: Path) -> Format | None:

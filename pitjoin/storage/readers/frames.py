@@ -51,7 +51,8 @@ def from_arrow(request: ReadRequest, table: pa.Table, columns: Sequence[str] | N
     check_not_periods(request, table.schema)
     plain = pa.table({name: _plain(table[name]) for name in choose_fields(request, table.schema)})
     sql = request.database.register(request.database.new_name(), plain)
-    return RawTable(sql, columns or table.column_names, zones=zones_of(plain.schema))
+    ranked = [name for name in plain.column_names if is_ranked(table[name])]
+    return RawTable(sql, columns or table.column_names, zones=zones_of(plain.schema), ranked=ranked)
 
 
 def check_not_periods(request: ReadRequest, fields: Iterable[pa.Field]) -> None:
@@ -71,6 +72,14 @@ def _period_refusal(request: ReadRequest, column: str) -> PitjoinError:
 
 def zones_of(fields: Iterable[pa.Field]) -> dict[str, str]:
     return {field.name.lower(): field.type.tz for field in fields if getattr(field.type, "tz", None)}
+
+
+def is_ranked(column: pa.ChunkedArray) -> bool:
+    """Whether it holds ordered categories that sort in another way by value, as `low` and `high` do."""
+    orders = (chunk.dictionary.to_pylist() for chunk in column.chunks) if getattr(column.type, "ordered", 0) else ()
+    with suppress(TypeError):
+        return any(order != sorted(order) for order in orders)
+    return True
 
 
 def choose_fields(request: ReadRequest, schema: pa.Schema) -> list[str]:
@@ -136,6 +145,10 @@ def to_array(request: ReadRequest, column: str, values: Any) -> pa.Array:
                 f"{request.options.shown}, column `{column}`: it mixes {' and '.join(examples)} values, as in {shown}",
                 "give the whole column one type",
             )
+        if "zoned time" in examples and column.lower() in request.clocks:
+            times = [value if isinstance(value, datetime) and value.tzinfo else None for value in values]
+            if len({str(time.tzinfo) for time in times if time}) > 1:  # Arrow would keep only the first one's offset
+                return pa.array([time and time.isoformat() for time in times])
         if _is(next(iter(examples.values()), None), "pandas", "Timestamp"):  # as objects they lose nanoseconds
             values = sys.modules["pandas"].to_datetime(list(values), utc="zoned time" in examples)
             values = values.tz_convert(examples["zoned time"].tzinfo) if "zoned time" in examples else values

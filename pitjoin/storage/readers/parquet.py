@@ -1,104 +1,155 @@
 """Parquet files, read in place. Opening them reads only their footers."""
 
+import json
 import re
 from base64 import b64decode
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from pitjoin.storage.readers.files import Files, sql_paths
-from pitjoin.storage.readers.frames import check_not_periods, zones_of
+from pitjoin.planning.templates import aliased
+from pitjoin.planning.types import Typed
+from pitjoin.specs.quoting import identifier
+from pitjoin.storage.readers.files import Files
+from pitjoin.storage.readers.frames import check_not_periods, is_ranked, zones_of
 from pitjoin.storage.readers.partitions import partition_values, scan, typed_list
 from pitjoin.storage.readers.request import RawTable, ReadRequest
 
-_FAMILIES = {
-    "number": r"U?(TINY|SMALL|BIG)INT|U?INTEGER|DOUBLE|DECIMAL\(.*\)",
-    "naive time": r"DATE|TIMESTAMP(_.?S)?",
-    "zoned time": r"TIMESTAMP WITH TIME ZONE|TIMESTAMPTZ_NS",
-    "text": r"VARCHAR|JSON",
-    "nested": r"(STRUCT|MAP)\(.*|.*\]",
-}
+MANY_FILES, FEW_ROWS = 100, 10_000
+"""With this many files, of this few rows each, opening them for every query costs more than loading them once."""
+_WRITES_LOCAL_TIMES = r"(?i)impala|fastparquet|duckdb"
+_WIDEST = {"integer": "number", "decimal": "number", "DOUBLE": "number", "date": "naive", "JSON": "text"}
+
+
+@dataclass(frozen=True)
+class _Schema:
+    """The columns of some files, as the footer of the first describes them."""
+
+    path: Path
+    types: Mapping[str, str]
+    fields: pa.Schema
+    """The types that pandas, Polars or Arrow saved, which say more than Parquet's; empty for other writers."""
+    instants: tuple[str, ...]
+    """The columns that hold UTC times, but that DuckDB reads as naive."""
+
+    def type_of(self, column: str) -> str | None:
+        return next((type for name, type in self.types.items() if name.lower() == column.lower()), None)
 
 
 def read_parquet(request: ReadRequest, files: Files) -> RawTable:
-    schemas = {path: _schema(request, path) for path in _one_of_each_schema(request, files)}
-    stored = {name.lower(): name for schema in schemas.values() for name in schema}
-    for path, schema in schemas.items():
-        request.check_complete(files.shown(path), schema, stored)
-    widened = {}
-    for name in filter(request.wants, stored.values()) if len(schemas) > 1 else ():
-        types = {files.shown(path): _type_of(name, schema) for path, schema in schemas.items()}
-        _check_agreement(request, name, types)
-        places = {type.partition("_")[0]: f"{type} in {file}" for file, type in types.items() if type}
-        if {"DATE", "TIMESTAMP"} <= places.keys():
-            widened[name.lower()] = f"the column `{name}` is {places['DATE']} but {places['TIMESTAMP']}"
+    of_file, sizes = zip(*_footers(request, files), strict=True)
+    schemas = list({schema.path: schema for schema in of_file}.values())
+    stored = {name.lower(): name for schema in schemas for name in schema.types}
+    for schema in schemas:
+        request.check_complete(files.shown(schema.path), schema.types, stored)
+        check_not_periods(request, schema.fields)
+    compared = filter(request.wants, stored.values()) if len(schemas) > 1 else ()
+    widened = {name.lower(): where for name in compared if (where := _compare(request, files, schemas, name))}
     folders = partition_values(files, stored)
-    added = {name: typed_list(request, name, list(values.values())) for name, values in folders.items()}
-    sql = scan(
-        "read_parquet", files.paths, ", can_have_nan = true" + ", union_by_name = true" * (len(schemas) > 1), added
-    )
-    fields = _arrow_fields(request, list(schemas))
-    check_not_periods(request, fields)
-    zones = zones_of(fields)
+    added = {name: typed_list(request, name, [*folders[name].values()]) for name in filter(request.wants, folders)}
+    sql = _rows(files.paths, of_file, added)
     return RawTable(
         sql,
-        [*stored.values(), *added],
-        sql,
+        [*stored.values(), *folders],
+        standalone=sql,
+        rows=sum(sizes),
+        slow=len(sizes) >= MANY_FILES and sum(sizes) < FEW_ROWS * len(sizes) and not request.database.reads_in_place,
         untyped=added,
         by_file=lambda: ((files.shown(path), scan("read_parquet", [path], "", {})) for path in files.paths),
         widened_dates=widened,
-        zones=zones,
+        zones=zones_of(field for schema in schemas for field in schema.fields),
+        ranked={name for schema in schemas for name in _ranked(request, schema)},
     )
 
 
-def _arrow_fields(request: ReadRequest, paths: Sequence[Path]) -> list[pa.Field]:
-    """pandas, Polars and Arrow leave their own types in the footer, which say more than Parquet's."""
-    saved = request.database.rows(
-        f"SELECT value FROM parquet_kv_metadata({sql_paths(paths)}) WHERE key = 'ARROW:schema'"
-    )
+def _rows(paths: Sequence[Path], schemas: Sequence[_Schema], added: Mapping[str, str]) -> str:
+    """All the files, in order. Each has its schema, and a value in each of the `added` lists."""
+    # Left alone, DuckDB would cast every file to the types of the first.
+    differ = any(schema is not schemas[0] for schema in schemas)
+    options = ", can_have_nan = true" + (", union_by_name = true" if differ else "")
+    scans, first = [], 0
+    for instants, alike in groupby(schemas, key=lambda schema: schema.instants):
+        last = first + len(list(alike))
+        lists = {name: f"({values})[{first + 1}:]" if first else values for name, values in added.items()}
+        rows = scan("read_parquet", paths[first:last], options, lists)
+        zoned = aliased({name: f"timezone('UTC', {identifier(name)})" for name in instants})
+        scans.append(f"(SELECT * REPLACE ({zoned}) FROM {rows})" if zoned else rows)
+        first = last
+    return scans[0] if len(scans) == 1 else f"(FROM {' UNION ALL BY NAME FROM '.join(scans)})"
+
+
+def _footers(request: ReadRequest, files: Files) -> Iterator[tuple[_Schema, int]]:
+    """Each file's schema and number of rows. Files with equal schemas share one object."""
+    schemas: dict[object, _Schema] = {}
+    previous = None
+    for path in files.paths:
+        with request.reading(files.shown(path)):
+            footer = pq.read_metadata(str(path))
+            written = footer.schema, footer.metadata or {}, footer.created_by
+            if written != previous:
+                saved = _saved_schema(written[1].get(b"ARROW:schema", b""))
+                instants = tuple(_instants(footer, saved))
+                key = repr(footer.schema).partition("\n")[2], saved, instants
+                if key not in schemas:
+                    names = footer.schema.to_arrow_schema().names
+                    request.check_distinct(names, names)
+                    types = request.database.types(f"FROM {scan('read_parquet', [path], '', {})}")
+                    instants = tuple(name for name in instants if Typed(name, types.get(name, "")).family == "naive")
+                    schemas[key] = _Schema(path, types | dict.fromkeys(instants, "TIMESTAMPTZ"), saved, instants)
+        previous = written
+        yield schemas[key], footer.num_rows
+
+
+def _saved_schema(text: bytes) -> pa.Schema:
     try:
-        return [field for (text,) in saved for field in pa.ipc.read_schema(pa.py_buffer(b64decode(text)))]
-    except (pa.ArrowException, OSError, ValueError):  # the rows can be read without them
+        return pa.ipc.read_schema(pa.py_buffer(b64decode(text))).remove_metadata()
+    except (pa.ArrowException, OSError, ValueError):  # there is none, or the rows can be read without it
+        return pa.schema([])
+
+
+def _instants(footer: pq.FileMetaData, saved: pa.Schema) -> Iterator[str]:
+    """INT96, and timestamps from before Parquet had naive ones, are UTC unless their writer is known to differ."""
+    for column in map(footer.schema.column, range(footer.num_columns)):
+        if column.physical_type == "INT96" or json.loads(column.logical_type.to_json()).get("is_from_converted_type"):
+            if column.path in saved.names:
+                is_utc = bool(getattr(saved.field(column.path).type, "tz", None))
+            else:
+                is_utc = not (re.match(_WRITES_LOCAL_TIMES, footer.created_by) or b"pandas" in (footer.metadata or {}))
+            if is_utc:
+                yield column.path
+
+
+def _ranked(request: ReadRequest, schema: _Schema) -> list[str]:
+    """The order of an ordered category is that of its dictionary, which is with the rows."""
+    ordered = [field.name for field in schema.fields if getattr(field.type, "ordered", 0) and request.needs(field.name)]
+    if not ordered:
         return []
+    with pq.ParquetFile(schema.path) as file:
+        first = next(file.iter_batches(columns=ordered), None)
+    return [name for name in ordered if first and is_ranked(pa.chunked_array([first[name]]))]
 
 
-def _one_of_each_schema(request: ReadRequest, files: Files) -> list[Path]:
-    """Left alone, DuckDB would cast every file to the types of the first."""
-    if len(files.paths) == 1:
-        return list(files.paths)
-    fields = "list((name, type, converted_type, logical_type, scale, precision, num_children) ORDER BY column_id)"
-    by_file = f"SELECT file_name, {fields} AS fields FROM parquet_schema({sql_paths(files.paths)}) GROUP BY ALL"
-    firsts = request.database.rows(f"SELECT min(file_name) FROM ({by_file}) GROUP BY fields")
-    return sorted(Path(name) for (name,) in firsts)
-
-
-def _schema(request: ReadRequest, path: Path) -> dict[str, str]:
-    types = request.database.types(f"FROM {scan('read_parquet', [path], '', {})}")
-    names = {name.lower() for name in types}
-    if any(name.rpartition("_")[0] in names for name in names if name[-1].isdigit()):  # as DuckDB renames a clash
-        import pyarrow.parquet as pq
-
-        written = pq.ParquetFile(path).schema_arrow.names
-        request.check_distinct(written, written)
-    return types
-
-
-def _type_of(column: str, schema: Mapping[str, str]) -> str | None:
-    return next((type for name, type in schema.items() if name.lower() == column.lower()), None)
-
-
-def _check_agreement(request: ReadRequest, column: str, types: Mapping[str, str | None]) -> None:
-    """Files may widen a column, or lack it. Anything else would change values in silence."""
-    by_family = {_family(type): f"{type} in {file}" for file, type in types.items() if type and type != '"NULL"'}
-    whole = all(re.fullmatch(r'.*INT.*|VARCHAR|"NULL"', type) for type in types.values() if type)
-    floats = set(types.values()) <= {"FLOAT", "DOUBLE", '"NULL"', None}
-    if len(by_family) > 1 and not (whole or floats):  # an integer is kept exactly as text, but not as a FLOAT
+def _compare(request: ReadRequest, files: Files, schemas: Sequence[_Schema], column: str) -> str | None:
+    """Refuses files whose types for a column would change its values. Says where, if dates widen to timestamps."""
+    types = {type: f"{type} in {files.shown(each.path)}" for each in schemas if (type := each.type_of(column))}
+    types.pop('"NULL"', None)
+    families = {Typed(column, type).family: where for type, where in types.items()}
+    # An integer is kept exactly as text, but not as a FLOAT.
+    if len({_widest(type) for type in types}) > 1 and families.keys() not in ({"integer", "text"}, {"float"}):
         raise request.refusal(
-            f"the column `{column}` is {' but '.join(by_family.values())}",
+            f"the column `{column}` is {' but '.join(types.values())}",
             "write the files with one type, or read them as separate sources",
         )
+    if families.keys() == {"date", "naive"}:
+        return f"the column `{column}` is {families['date']} but {families['naive']}"
+    return None
 
 
-def _family(type: str) -> str:
-    return next((family for family, pattern in _FAMILIES.items() if re.fullmatch(pattern, type)), type)
+def _widest(type: str) -> str:
+    """Equal for two types that DuckDB can unite with no loss."""
+    family = Typed("", type).family
+    return "nested" if re.match(r"STRUCT|MAP|.*\]$", type) else _WIDEST.get(type, _WIDEST.get(family, family))

@@ -1,6 +1,6 @@
 """Columns that are kept in the names of folders, as in `events/day=2024-03-01/part-0.parquet`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from pitjoin.specs.quoting import identifier, literal
@@ -21,7 +21,7 @@ def partition_values(files: Files, stored: Collection[str]) -> dict[str, dict[Pa
     return {name: {path: values.get(name) for path, values in found.items()} for name in names}
 
 
-def scan(function: str, paths: Sequence[Path], options: str, added: dict[str, str]) -> str:
+def scan(function: str, paths: Sequence[Path], options: str, added: Mapping[str, str]) -> str:
     """A call of one of DuckDB's file readers. `added` gives more columns, each as a list with a value for each file."""
     call = f"{function}({sql_paths(paths)}, hive_partitioning = false{options}"
     if not added:

@@ -1,17 +1,19 @@
 """What a reader is asked for, and what it hands back."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
 from importlib import import_module
 from typing import Any
 
+import pyarrow as pa
+
 from pitjoin.findings import PitjoinError, unusable
 from pitjoin.specs.data import Data
-from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.runtime.database import Database, reason
 from pitjoin.storage.text.formats import TIMES, DecimalMarks, TextFormat, stated
 
 Range = tuple[datetime | None, datetime | None]
@@ -133,6 +135,15 @@ class ReadRequest:
             needs = f"reading {self.options.shown} needs the `{extra}` extra"
             raise self.refusal(needs, f'in a clone of pitjoin, run: pip install ".[{extra}]"') from None
 
+    @contextmanager
+    def reading(self, file: str, failure: type[Exception] = pa.ArrowInvalid) -> Iterator[None]:
+        """Names the file, if the library that parses it raises `failure`."""
+        try:
+            yield
+        except failure as error:
+            help = "if the file is cut off or of another kind, write it again or give its `format`"
+            raise self.refusal(f"cannot read {file}: {reason(error)}", help) from None
+
     def changed(self) -> PitjoinError:
         return self.refusal(f"{self.options.shown} changed while it was being read", "run again once it is written")
 
@@ -149,6 +160,9 @@ class RawTable:
     columns: Sequence[str]
     """Every column, including those that `sql` leaves out."""
     standalone: str | None = None
+    """The same for any other DuckDB connection, if DuckDB can read the data by itself."""
+    rows: int | None = None
+    """How many there are, if that is known without a query."""
     text: Collection[str] = ()
     """Columns whose format has no types: they may hold numbers, truth values or times."""
     strings: Collection[str] = ()
@@ -157,6 +171,9 @@ class RawTable:
     slow: bool = False
     """Whether `sql` costs too much to read more than once."""
     untyped: Collection[str] = ()
+    """Columns whose types the reader inferred from text."""
+    ranked: Collection[str] = ()
+    """Ordered categories whose order is not that of their values."""
     by_file: Callable[[], Iterable[tuple[str, str]]] = tuple
     """Each file's name and rows, for saying where a bad value is."""
     fingerprint: Mapping[str, Any] = field(default_factory=dict)

@@ -55,6 +55,8 @@ class Table:
     """For `replacing`: the files, and the folder or glob that found them."""
     untyped: frozenset[str] = frozenset()
     """Keys whose type is only inferred, in lower case. To match one with text, cast it to VARCHAR: `7` was `7`."""
+    ranked: frozenset[str] = frozenset()
+    """Columns of ordered categories, which are read as their values and so would compare in the wrong order."""
     history_start: datetime | None = None
     """With `history`: the commit time of the oldest version that can be read. None if no version has been lost."""
     check_unchanged: Callable[[], None] = field(default=lambda: None, compare=False, repr=False)
@@ -217,11 +219,14 @@ def _typed(request: Request, raw: Raw) -> Table:
     standalone = f"(SELECT {select}\nFROM {raw.standalone})" if select and raw.standalone else raw.standalone
     blank = [name for name, type in types.items() if type == '"NULL"']
     untyped = request.keys & {name.lower() for name in (*raw.text, *raw.strings, *raw.untyped, *blank)}
+    ranked = frozenset((*raw.ranked, *(name for name, type in types.items() if _is_ranked_enum(database, type))))
     types = database.types(f"FROM {sql}") if select else types
-    rows = database.value(f"SELECT count(*) FROM {sql}")
+    rows = database.value(f"SELECT count(*) FROM {sql}") if raw.rows is None else raw.rows
     described = {"data": request.options.shown, "rows": rows, **raw.fingerprint}
     clocks = ClockCheck(request, raw, inferences, sql, types)
-    return Table(sql, standalone, tuple(raw.columns), types, rows, described, untyped=untyped, check_clock=clocks)
+    return Table(
+        sql, standalone, tuple(raw.columns), types, rows, described, untyped=untyped, ranked=ranked, check_clock=clocks
+    )
 
 
 def _check_options(request: Request, raw: Raw) -> None:
@@ -243,6 +248,11 @@ def _inference(request: Request, raw: Raw, name: str, type: str) -> TypeInferenc
         return None
     may_be_time = name.lower() in request.clocks or request.time_format(name) or name in raw.strings
     return TypeInference.start(request, name, None) if may_be_time else None
+
+
+def _is_ranked_enum(database: Database, type: str) -> bool:
+    order = database.value(f"SELECT enum_range(NULL::{type})") if type.startswith("ENUM(") and type[-1] == ")" else []
+    return order != sorted(order)
 
 
 def _portable(request: Request, name: str, type: str) -> str:

@@ -1,90 +1,154 @@
-"""Excel and OpenDocument workbooks."""
+"""Excel and OpenDocument workbooks. Cells are typed as in a CSV file, since a sheet's columns have no types."""
 
+import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, CellError
 
+from pitjoin.findings import PitjoinError
 from pitjoin.storage.readers.documents import stacked
 from pitjoin.storage.readers.files import Files
 from pitjoin.storage.readers.request import RawTable, ReadRequest
-from pitjoin.storage.runtime.database import reason
+from pitjoin.storage.readers.xlsx import Cell, SheetXml
 from pitjoin.storage.text import headers
-from pitjoin.storage.text.formats import CELL, MISSING, DecimalMarks, beside_cells, stated
+from pitjoin.storage.text.formats import CELL, MISSING, DecimalMarks, beside_cells
+
+_DAYS_TO_1904 = 1462
 
 
 def read_excel(request: ReadRequest, files: Files) -> RawTable:
-    """Cells are typed as in a CSV file, since a sheet's columns have no types of their own."""
-    mark = request.options.decimal or "."
-    sheets = {path: _columns(request, files, path) for path in files.paths}
-    columns = [name for sheet in sheets.values() for name in sheet]
-    kinds = {name: {type(cell) for sheet in sheets.values() for cell in sheet.get(name, ())} for name in set(columns)}
-    formats = {name: stated(f) for name in kinds if (f := request.time_format(name)) and kinds[name] & {date, datetime}}
-    spellings = {name: beside_cells(format, timed=datetime in kinds[name]) for name, format in formats.items()}
+    mark = request.options.decimal or request.training.decimal or "."
+    marks = DecimalMarks(",." if mark == "," and not request.options.decimal else mark, mark)
+    sheets = {path: _Sheet(request, files, path) for path in files.paths}
+    cells = {path: {name: sheet.column(name) for name in sheet.chosen} for path, sheet in sheets.items()}
+    names = {name for columns in cells.values() for name in columns}
+    kinds = {name: {type(cell) for columns in cells.values() for cell in columns.get(name, ())} for name in names}
+    dated = {name for name in names if request.time_format(name) and kinds[name] & {date, datetime}}
     tables, widened = {}, {}
-    for path, sheet in sheets.items():
-        texts = {name: _texts(sheet[name], kinds[name], mark, name in formats) for name in request.choose(list(sheet))}
+    for path, columns in cells.items():
+        texts = {name: _texts(column, kinds[name], mark, name in dated) for name, column in columns.items()}
         tables[path] = pa.table({name: pa.array(values, pa.string()) for name, values in texts.items()})
-        for name in texts.keys() & formats:
-            written = (text for text in texts[name] if text and text not in MISSING and not text.startswith(CELL))
-            if formats[name].type != spellings[name].type and (day := next(written, None)):
+        for name, column in columns.items():
+            if (
+                datetime in kinds[name]
+                and name.lower() in request.clocks
+                and (day := sheets[path].day_in(name, column))
+            ):
                 widened[name.lower()] = f"{files.shown(path)}, column `{name}`: {day!r} is a date among timestamps"
-    raw = stacked(request, files, tables, columns)
-    return replace(
-        raw,
-        text=raw.columns,
-        marks=DecimalMarks(mark, mark),
-        time_formats={n: [f] for n, f in spellings.items()},
-        widened_dates=widened,
-    )
+    formats = {
+        name: [beside_cells(format, timed=datetime in kinds[name]) for format in request.time_formats(name)]
+        for name in dated
+    }
+    raw = stacked(request, files, tables, [name for sheet in sheets.values() for name in sheet.positions])
+    return replace(raw, text=raw.columns, marks=marks, time_formats=formats, widened_dates=widened)
 
 
-def _columns(request: ReadRequest, files: Files, path: Path) -> dict[str, list[object]]:
-    """Every column that has a name or a value, with the cells of those that are to be loaded."""
-    rows = _sheet(request, files, path)[request.options.skip :]
-    above = [[_cell_text(cell, ".") for cell in row] for row in rows[: headers.TOP_ROWS]]
-    top = headers.header_row(above, request.expected) if request.options.skip is None else 0
-    names = headers.column_names(above[top], request.expected) if rows else []
-    body = [row for row in rows[top + 1 :] if any(_cell_text(cell, ".").strip() for cell in row)]
-    used = {name: at for at, name in enumerate(names) if above[top][at] or any(row[at] != "" for row in body)}
-    chosen = request.choose([name for name in names if name in used])
-    columns = {name: [row[at] for row in body] if name in chosen else [] for name, at in used.items()}
-    for name in filter(request.needs, chosen):
-        _check_errors(request, files.shown(path), name, columns[name])
-    return columns
+class _Sheet:
+    """The sheet of one file that holds the table."""
 
+    def __init__(self, request: ReadRequest, files: Files, path: Path) -> None:
+        self.request, self.path, self.file = request, path, files.shown(path)
+        self.xml: SheetXml | None = None
+        with request.reading(self.file, CalamineError):
+            name, self.rows, self.merged = self._load()
+        with suppress(BadZipFile, KeyError):  # a workbook of another kind
+            self.xml = SheetXml(path, name)
+        skip = request.options.skip
+        top = [[_cell_text(cell, ".") for cell in row] for row in self.rows[skip:][: headers.TOP_ROWS]]
+        header = headers.header_row(top, request.expected) if skip is None else 0
+        names = headers.column_names(top[header], request.expected) if top else []
+        self.header = skip or header
+        below = range(self.header + 1, len(self.rows))
+        self.body = [row for row in below if any(_cell_text(cell, ".").strip() for cell in self.rows[row])]
+        """The numbers of the rows that hold data."""
+        self.positions = {
+            name: at
+            for at, name in enumerate(names)
+            if top[header][at] or any(self.rows[row][at] != "" for row in self.body)
+        }
+        """The columns that have a name or a value."""
+        self.chosen = request.choose([name for name in names if name in self.positions])
 
-def _sheet(request: ReadRequest, files: Files, path: Path) -> Sequence[Sequence[object]]:
-    try:
-        with CalamineWorkbook.from_path(path) as book:
-            sheet = cache(partial(book.get_sheet_by_name, load_merged_cells=False))
-            names = [name for name in book.sheet_names if request.options.table or sheet(name).height]
+    def _load(self) -> tuple[str, Sequence[Sequence[object]], Sequence[tuple[Cell, Cell]]]:
+        request, has_merges = self.request, self.path.suffix.lower() != ".ods"
+        with CalamineWorkbook.from_path(self.path) as workbook:
+            sheet = cache(partial(workbook.get_sheet_by_name, load_merged_cells=has_merges))
+            names = [name for name in workbook.sheet_names if request.options.table or sheet(name).height]
             if len(names) > 1 and not request.options.table:
                 names = [name for name in names if _has_expected_names(request, sheet(name))] or names
-            return sheet(request.pick_table(names, "sheet")).to_python(skip_empty_area=False, preserve_errors=True)
-    except CalamineError as error:
-        raise request.refusal(f"cannot read {files.shown(path)} as a workbook: {reason(error)}") from None
+            name = request.pick_table(names, "sheet")
+            rows = sheet(name).to_python(skip_empty_area=False, preserve_errors=True)
+            return name, rows, sheet(name).merged_cell_ranges if has_merges else []
+
+    def column(self, name: str) -> list[object]:
+        at = self.positions[name]
+        cells = {row: self.rows[row][at] for row in self.body}
+        self._fill_merged(name, cells)
+        if self.request.needs(name):
+            self._check_formulas(name, cells)
+        if self.xml and self.xml.counts_from_1904 and self.request.time_format(name) == "excel_days":
+            return [
+                float(str(cell)) + _DAYS_TO_1904 if re.fullmatch(r"\d+(\.\d*)?", str(cell)) else cell
+                for cell in cells.values()
+            ]
+        return list(cells.values())
+
+    def day_in(self, name: str, cells: Sequence[object]) -> str | None:
+        """A cell of a clock that is a date with no time of day. Only an .xlsx file shows which midnights are not."""
+        text_is_dates = self.request.time_format(name) and self.request.time_formats(name)[0].type == "DATE"
+        for row, cell in zip(self.body, cells, strict=True):
+            if type(cell) is date:
+                if not self.xml or (row, self.positions[name]) in self.xml.shown_as_dates:
+                    return str(cell)
+            elif text_is_dates and not isinstance(cell, date) and (text := _cell_text(cell, ".")) not in MISSING:
+                return text
+        return None
+
+    def _fill_merged(self, name: str, cells: dict[int, object]) -> None:
+        """A label that is merged down its column belongs to each row. An amount may be each row's, or their total."""
+        request, at = self.request, self.positions[name]
+        is_label = name.lower() in request.keys | request.clocks or request.keeps_text(name)
+        help = "unmerge the cells, and give each row its own value"
+        for (top, left), (bottom, right) in self.merged:
+            if left <= at <= right and top in cells and (value := self.rows[top][left]) != "":
+                hidden = [row for row in range(top, bottom + 1) if row in cells and (row, at) != (top, left)]
+                if left == at and (is_label or isinstance(value, str | date | bool)):
+                    cells.update(dict.fromkeys(hidden, value))
+                elif hidden and request.needs(name):
+                    raise self._refusal(hidden[0], name, f"the cell is merged with one that holds {value!r:.60}", help)
+        if self.path.suffix.lower() == ".ods" and request.needs(name) and "" in cells.values():
+            with ZipFile(self.path) as archive:  # the reader does not say where an .ods file's merged cells are
+                if re.search(rb'number-rows-spanned="(?!1")', archive.read("content.xml")):
+                    row = next(row for row, cell in cells.items() if cell == "")
+                    raise self._refusal(row, name, "the cell is blank, and may be merged", f"save as .xlsx, or {help}")
+
+    def _check_formulas(self, name: str, cells: dict[int, object]) -> None:
+        """`#N/A` is how a sheet says that there is no value; any other error is a formula that broke."""
+        for row, cell in cells.items():
+            if isinstance(cell, CellError) and cell.value != "#N/A" and not self.request.keeps_text(name):
+                help = f'correct its formula, or blank it with IFERROR(..., ""); or keep it, with text=[{name!r}]'
+                raise self._refusal(row, name, f"the cell holds the error {cell.value}", help)
+        unsaved = self.xml.unsaved_formulas if self.xml else ()
+        if rows := [row for row, at in unsaved if at == self.positions[name] and row > self.header]:
+            help = "open the workbook in a spreadsheet program and save it, so that its formulas are calculated"
+            raise self._refusal(min(rows), name, "the cell holds a formula with no saved value", help)
+
+    def _refusal(self, row: int, column: str, problem: str, help: str) -> PitjoinError:
+        return self.request.refusal(f"{self.file}, row {row + 1}, column `{column}`: {problem}", help)
 
 
 def _has_expected_names(request: ReadRequest, sheet: Any) -> bool:
     """A sheet of notes or charts beside the data has none."""
     top = sheet.to_python(nrows=headers.TOP_ROWS)
     return any(headers.matches(list(map(str, row)), request.expected) for row in top)
-
-
-def _check_errors(request: ReadRequest, file: str, column: str, cells: Sequence[object]) -> None:
-    """`#N/A` is how a sheet says that there is no value; any other error is a formula that broke."""
-    for row, cell in enumerate(() if request.keeps_text(column) else cells, 1):
-        if isinstance(cell, CellError) and cell.value != "#N/A":
-            raise request.refusal(
-                f"{file}, data row {row}, column `{column}`: the cell holds the error {cell.value}",
-                f'correct its formula, or blank it with IFERROR(..., ""); or read it as text, with text=[{column!r}]',
-            )
 
 
 def _texts(cells: Sequence[object], kinds: Collection[type], mark: str, has_format: bool) -> list[str | None]:

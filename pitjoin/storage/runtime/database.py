@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from pitjoin.findings import Finding, PitjoinError, unusable
 from pitjoin.specs.quoting import identifier, literal
-from pitjoin.storage.runtime.limits import memory_bytes, thread_count
+from pitjoin.storage.runtime.limits import default_memory, memory_bytes, thread_count
 from pitjoin.storage.runtime.scratch import scratch_folder
 
 SETTINGS: dict[str, bool | int | str] = {
@@ -39,9 +39,8 @@ class Database:
     """
 
     def __init__(self, memory_limit: int | str | None = None, threads: int | None = None) -> None:
-        self.memory_limit = memory_bytes(memory_limit)
-        """Bytes for the whole job. DuckDB keeps to a third of it, and spills to `folder`."""
-        self.threads = thread_count(threads)
+        self.reads_in_place = False
+        """Whether Parquet files are never loaded, however many and small they are."""
         self.opened: dict[object, Any] = {}
         """What has been read already, for when several sources share their data."""
         self.watches: list[Callable[[], None]] = []
@@ -56,20 +55,25 @@ class Database:
                 self.folder = cleanup.enter_context(scratch_folder(Path(tempfile.gettempdir())))
             except OSError as error:
                 raise unusable(f"cannot make a temporary folder: {error.strerror}", _ELSEWHERE) from None
-            self.connection = cleanup.enter_context(self._connect())
+            self.connection = cleanup.enter_context(self._connect(threads))
+            self.memory_limit = default_memory(self.connection) if memory_limit is None else memory_bytes(memory_limit)
+            """Bytes for the whole job. DuckDB keeps to a third of it, and spills to `folder`."""
+            self.threads = thread_count(threads, self.connection)
             self._worker = cleanup.enter_context(ThreadPoolExecutor(1))
-            self.run(SET_UP + _TUNING + f"SET max_streaming_buffer_size = '{min(self.memory_limit // 50, _AHEAD)}B'")
+            self.run(
+                f"{SET_UP}{_TUNING} SET threads = {self.threads}; SET memory_limit = '{self.memory_limit // 3}B';"
+                f"SET max_streaming_buffer_size = '{min(self.memory_limit // 50, _AHEAD)}B'"
+            )
             self._cleanup = cleanup.pop_all()
 
-    def _connect(self) -> duckdb.DuckDBPyConnection:
+    def _connect(self, threads: int | None) -> duckdb.DuckDBPyConnection:
         return duckdb.connect(
             config={
                 "autoinstall_known_extensions": False,
                 "autoload_known_extensions": False,
                 "python_enable_replacements": False,
                 "temp_directory": str(self.folder / "spill"),
-                "memory_limit": f"{self.memory_limit // 3}B",
-                "threads": self.threads,
+                **({} if threads is None else {"threads": thread_count(threads)}),
             }
         )
 
@@ -86,7 +90,7 @@ class Database:
         if isinstance(error, duckdb.OutOfMemoryException | MemoryError):
             raise unusable(f"ran out of memory: {reason(error)}", "raise `memory_limit`, or lower `threads`") from None
         if error and is_full_disk(error):
-            raise unusable(f"there is no space left for temporary files in {self.folder.parent}", _ELSEWHERE) from None
+            raise no_temporary_space() from None
         if isinstance(error, duckdb.Error):
             raise PitjoinError([*unusable(reason(error)).findings, *self.warnings]) from error
 
@@ -164,6 +168,10 @@ def is_full_disk(error: BaseException) -> bool:
         return True
     signs = ("No space left on device", "Disk quota exceeded", "File too large")
     return isinstance(error, OSError | duckdb.Error) and any(sign in str(error) for sign in signs)
+
+
+def no_temporary_space() -> PitjoinError:
+    return unusable(f"there is no space left for temporary files in {tempfile.gettempdir()}", _ELSEWHERE)
 
 
 def _is_interrupt(error: BaseException | None) -> bool:

@@ -11,7 +11,7 @@ R = TypeVar("R")
 
 
 def each(work: Callable[[T], R], items: Iterable[T], threads: int, ahead: int | None = None) -> Iterator[R]:
-    """Like `map`. With `ahead`, it takes no more than that many items before their results are asked for."""
+    """Like `map`, on several threads. With `ahead`, at most that many items are in progress or waiting."""
     if threads <= 1:
         yield from map(work, items)
         return
@@ -28,7 +28,7 @@ def each(work: Callable[[T], R], items: Iterable[T], threads: int, ahead: int | 
         pool.shutdown(cancel_futures=True)
 
 
-class Behind:
+class BackgroundTask:
     """Runs one task at a time on another thread, while the caller prepares the next. With one thread, it just runs it.
 
     Leaving the `with` block waits for the last.
@@ -55,6 +55,9 @@ class Behind:
             task()
 
     def wait(self) -> None:
-        """Raises whatever the task did."""
+        """Waits for the last task, and raises its error if it had one."""
         if self._running:
             self._running.pop().result()
+
+
+Behind = BackgroundTask

@@ -51,7 +51,7 @@ class ClockCheck:
             help += 'or grain="instant" if a date means its midnight'
             raise _ambiguous(source, f"{mixture}, so a date would count from the start of its day", help)
         zoned = {name.lower() for name, type in self.types.items() if Typed(name, type).family == "zoned"}
-        if source.timezone or source.grain == "instant" or column.lower() not in zoned:
+        if not _may_lack_zone(source) or column.lower() not in zoned:
             return
 
         def instants(rows: int | None, limit: int) -> list[int]:
@@ -91,6 +91,8 @@ class ClockCheck:
 def check_local_days(source: Source, place: str, zone: str | None, instants: Instants) -> None:
     """Refuses a zoned clock whose days may not be those of UTC. `zone` is the one that its type names, if any."""
     own = zone if zone and not re.fullmatch(_UTC, zone) else None
+    if not _may_lack_zone(source):
+        return
     if own and source.grain == "day":
         raise _local_days(source, f"{place}: it is in {own}", own)
     for rows in (_FIRST_ROWS, None):  # the first rows clear nearly every clock
@@ -108,6 +110,10 @@ def check_local_days(source: Source, place: str, zone: str | None, instants: Ins
         for name in sorted(available_timezones()):
             if "/" in name and _starts_days(ticks, ZoneInfo(name)):
                 raise _local_days(source, f"{place}: it may be from a zone such as {name}")
+
+
+def _may_lack_zone(source: Source) -> bool:
+    return not source.timezone and source.grain != "instant"
 
 
 def _starts_days(ticks: Sequence[int], zone: tzinfo) -> bool:
