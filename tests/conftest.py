@@ -1,8 +1,15 @@
 """In CI everything is installed, so a test that skips there has failed."""
 
 import os
+import signal
 
 import pytest
+
+
+def pytest_configure():
+    """A background job starts with Ctrl-C ignored, and would pass that on to every process that a test starts."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def fail_if_skipped(report):

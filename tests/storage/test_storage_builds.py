@@ -60,7 +60,6 @@ def write_events(rows):
 
 def start(*arguments, limit=None):
     def prepare():
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
         if limit:
             import resource
 
@@ -125,7 +124,7 @@ def test_build_does_not_write_parquet_under_another_formats_name(here):
 def test_source_that_changes_during_a_build_leaves_the_old_output(here):
     def append(stage):
         with (here / "events.csv").open("a") as file:
-            file.write("7;15.01.2024 09:00;1\n" * (stage == "writing"))
+            file.write("7;15.01.2024 09:00;1\n" if stage == "writing" else "")
 
     with pytest.raises(pj.PitjoinError, match=r"events\.csv changed"):
         pj.build(spec("decisions.csv", "events.csv"), "train.parquet", progress=append)

@@ -78,9 +78,7 @@ def test_two_writers_to_one_path_each_leave_a_whole_file(here, writer):
 
 
 @posix
-def test_ctrl_c_during_a_query_is_a_keyboard_interrupt(here, request):
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
+def test_ctrl_c_during_a_query_is_a_keyboard_interrupt(here):
     with pytest.raises(KeyboardInterrupt), Database() as database, replacing("out/train"):
         threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
         database.run("SELECT sum(hash(range)) FROM range(10_000_000_000)")

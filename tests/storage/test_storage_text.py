@@ -357,7 +357,7 @@ def test_column_whose_type_may_be_an_accident_gets_a_warning(tmp_path, values, w
     (tmp_path / "a.csv").write_text(column("v", *values))
     with Database() as database:
         open_table(database, tmp_path / "a.csv", "a")
-    assert [warning in finding.message for finding in database.warnings] == [True] * bool(warning)
+    assert [warning in finding.message for finding in database.warnings] == ([True] if warning else [])
 
 
 def test_address_in_a_file_without_decimal_commas_is_not_a_number(read):

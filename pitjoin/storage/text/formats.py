@@ -68,8 +68,8 @@ def numbers(marks: str) -> Iterator[TextFormat]:
     for mark in marks:
         gaps = _GAPS + ("," if mark == "." else ".")
         fraction = rf"({_whole(gaps)}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?"
-        plain = f"{VALUE} < ':' AND (NOT starts_with({VALUE}, '0') OR starts_with({VALUE}, '0.'))"
-        shortcut = f"CASE WHEN {plain} THEN {_cast('DOUBLE')} END" if mark == "." else None
+        odd = f"{VALUE} >= ':' OR {VALUE} BETWEEN '00' AND '0z'"  # a word, or a leading zero
+        shortcut = f"CASE WHEN {odd} THEN NULL ELSE {_cast('DOUBLE')} END" if mark == "." else None
         pattern = f"{_SIGN}({fraction}|(?i:inf|infinity))"
         yield TextFormat("BIGINT", _SIGN + _whole(gaps), _number("BIGINT", gaps), convention=mark)
         yield TextFormat("DOUBLE", pattern, _number("DOUBLE", gaps, mark), shortcut, mark)
@@ -174,6 +174,8 @@ def same_shape(format: TextFormat, example: str) -> str | None:
     """A shortcut for ISO times that differ from `example` only in their digits."""
     if format not in ISO_TIMES or not format.matches(re.sub(r"\d", "1", example)):
         return None
+    if format.type == "TIMESTAMP" and re.fullmatch(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d", example):
+        return f"CASE WHEN strlen({VALUE}) = 19 THEN try_strptime({VALUE}, '%Y-%m-%d{example[10]}%H:%M:%S') END"
     whole, point, rest = example.partition(".")  # an offset can be as long as the digits of a fraction
     shape = literal(re.sub(r"\d", "?", whole) + point + re.sub(r"\d", "[0-9]", rest))
     return f"CASE WHEN {VALUE} GLOB {shape} THEN {_cast(format.type)} END"
