@@ -10,7 +10,7 @@ class Aggregate:
     name: str
     english: str
     sql: str
-    """The definition, over one decision's visible facts. `planning/aggregation.py` fills its holes.
+    """The definition, over one decision's visible facts. `planning/queries/aggregation.py` fills its holes.
 
     `$only` keeps the facts in the window that have a value. `$number` is `$value` as a DOUBLE, and `$centered` is its
     distance from one of the values, which keeps the digits of a small spread. `$order` sorts oldest to newest.

@@ -27,6 +27,7 @@ from pitjoin.planning.steps import (
 )
 from pitjoin.planning.templates import fill
 from pitjoin.specs.aggregates import Aggregate, named, nth
+from pitjoin.specs.expressions import ONLY, ORDER, parse
 from pitjoin.storage.runtime.database import Database
 
 HALF_LIFE, DAY = 7, 4
@@ -238,6 +239,36 @@ def test_weights_tie_only_where_rounding_made_the_difference(database, kind, wei
     facts = f"(SELECT 0 AS event, unnest([1, 2, 2]) AS v, unnest({weights}::{kind}[]) AS w)"
     lookup = Lookup("lookup", "facts", facts, (), (measure("top2", weight="w"),), static=True)
     assert database.rows(lookup_query(lookup, "(SELECT 0 AS row, 0 AS t)", facts, ties=False)) == [(0, top)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "first(v)",
+        "last(v ORDER BY w DESC, v) - any_value(v ORDER BY w NULLS FIRST)",
+        "arg_max(v, w) + min_by(v, -w) FILTER (v > 0)",
+        "arg_max_null(v, [w, 1][1])",
+        "{'a': first(concat(v, ') FILTER (', ', $x'))}['a']",
+        "count(DISTINCT v) + median(v) + corr(v, w) + quantile_disc(v, 0.3)",
+        "geomean(v + 3)",
+    ],
+)
+def test_a_users_aggregate_gives_the_same_over_a_frame_as_over_a_join(database, text):
+    own = parse(text, {}, aggregate=True)
+    own = replace(own, pieces=tuple(piece.replace("$", "$$") for piece in own.pieces))
+    sql = own.sql(lambda name: {ONLY: "$counts", ORDER: "row($sequence, v, w)"}.get(name, name))
+    kind = "VARCHAR" if "concat" in text else "DOUBLE"
+    each = Measure("own", Aggregate("custom", text, sql, None, "any", "value"), None, kind, Bounds(12))
+    _, facts, decisions = draw(4)
+    database.register("facts", pa.Table.from_pylist(facts))
+    database.register("decisions", pa.Table.from_pylist(decisions))
+    lookups = (Lookup("lookup", "facts", "", ("b",), (each,), delay=delay, at="due") for delay in (1, None))
+    framed, joined = (lookup_query(lookup, "decisions", "facts", ties=False) for lookup in lookups)
+    assert "JOIN" in joined
+    assert "JOIN" not in framed
+    got, wanted = ([value for _, value in sorted(database.rows(query))] for query in (framed, joined))
+    assert len(set(wanted)) > 1
+    assert got == pytest.approx(wanted)
 
 
 def test_a_script_makes_views_subprograms_and_published_columns(database):

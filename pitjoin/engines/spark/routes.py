@@ -15,8 +15,7 @@ from pitjoin.engines.spark.tasks import dealt
 from pitjoin.engines.sweep.arrays import Array, to_arrow, view
 from pitjoin.engines.sweep.room import Room
 from pitjoin.engines.sweep.stretches import needed, stretches
-from pitjoin.planning.aggregation import moved
-from pitjoin.planning.queries import key_names
+from pitjoin.planning.queries import key_names, moved
 from pitjoin.planning.steps import ALWAYS, NEVER, Lookup
 from pitjoin.storage.runtime.database import Database
 

@@ -1,4 +1,4 @@
-"""A lookup as one query. This is the definition of each aggregate, which the sweep must agree with.
+"""Chooses a plan for each measure of a lookup, and writes the query.
 
 Joining each decision to its visible facts computes any measure. The other plans here give the same result for some
 measures, without work that grows as decisions times facts.
@@ -7,10 +7,10 @@ measures, without work that grows as decisions times facts.
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
 
-from pitjoin.planning.aggregation import Aggregation, moved, subquery, within
-from pitjoin.planning.steps import ALWAYS, NEVER, Bounds, Lookup, Measure, PushdownBounds
+from pitjoin.planning.queries.aggregation import Aggregation, moved, subquery, within
+from pitjoin.planning.queries.frames import without_sorting
+from pitjoin.planning.steps import Bounds, Lookup, Measure
 from pitjoin.planning.templates import aliased, all_of, chained, fill, indented
 from pitjoin.specs.quoting import identifier
 
@@ -53,33 +53,6 @@ def standardized(lookup: Lookup) -> tuple[Lookup, dict[str, str]]:
     return replace(lookup, at="t", keys=tuple(keys), measures=measures), {new: identifier(old) for new, old in columns}
 
 
-def in_view(lookup: Lookup, earliest: int, latest: int) -> str:
-    """A filter that keeps every fact that matters to decisions whose `lookup.at` lies in this span."""
-    if lookup.static:
-        return "true"
-    terms = [f"visible_until > {earliest}"] if lookup.delay is None and lookup.expires else []
-    if lookup.pushdown_bounds:
-        return all_of([*terms, *_stamped_between(lookup.pushdown_bounds, earliest, latest)])
-    if lookup.delay is None:
-        terms.append(f"visible_from <= {latest}")
-    else:
-        terms.append(f"event <= {max(min(latest - lookup.delay, NEVER), ALWAYS)}")
-    if lookup.reach is not None:
-        terms.append(f"event >= {max(min(earliest - lookup.reach, NEVER), ALWAYS)}")
-    return all_of(terms)
-
-
-def _stamped_between(stamps: PushdownBounds, earliest: int, latest: int) -> list[str]:
-    """Filters on `stamp` that keep every fact that decisions in this span can see. Text takes the column's own type."""
-    low = None if stamps.before is None else (earliest - stamps.before) // stamps.second
-    high = None if stamps.after is None else (latest + stamps.after) // stamps.second + 1
-    return [
-        f"stamp {comparison} '{datetime(1970, 1, 1) + timedelta(seconds=seconds)}'"
-        for comparison, seconds in ((">=", low), ("<=", high))
-        if seconds is not None and abs(seconds) < NEVER // 10**9  # nanosecond timestamps reach no further
-    ]
-
-
 @dataclass(frozen=True)
 class _Plan:
     """A way to compute measures, and what they must have in common to share one query."""
@@ -102,8 +75,9 @@ def _plan(lookup: Lookup, measure: Measure) -> _Plan:
         return _Plan(_as_of_join, bounds.end, measure.where)
     if rows := bounds.rows or (has_edge and not aggregate.skips_null and int(aggregate.parameter or 1)):
         return _Plan(_newest, bounds.end, measure.where, rows)
+    unsorted = without_sorting(aggregate.sql)
     # A built-in aggregate with an edge keeps the plain join, since large inputs go to its kernel.
-    if (not has_edge or (in_order and aggregate.kernel is None)) and not _NEEDS_GROUP.search(aggregate.sql):
+    if (not has_edge or (in_order and aggregate.kernel is None)) and not _NEEDS_GROUP.search(unsorted):
         return _Plan(_running, bounds.end)
     return _Plan(_join)
 
@@ -246,4 +220,5 @@ def _running(query: _Query) -> str:
     # The length of a frame can pass BIGINT's range.
     timeline = query.timeline(aggregation.ranked(query.facts), "::HUGEINT" if edges else "")
     columns = indented(aliased(aggregation.columns, "row"), "    ")
-    return f"SELECT\n    {columns}\nFROM {aggregation.summarized(subquery(timeline))}\nQUALIFY row IS NOT NULL"
+    on_every_row = f"SELECT\n    {columns}\nFROM {aggregation.summarized(subquery(timeline))}"
+    return f"FROM {subquery(on_every_row)}\nWHERE row IS NOT NULL"

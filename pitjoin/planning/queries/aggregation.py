@@ -1,11 +1,11 @@
 """Fills the holes in each aggregate's SQL, and collects the helper columns that the holes stand for."""
 
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal
 
+from pitjoin.planning.queries.frames import framed, without_sorting
 from pitjoin.planning.steps import Lookup, Measure
 from pitjoin.planning.templates import aliased, all_of, indented, substitute
 from pitjoin.planning.types import Typed
@@ -14,7 +14,6 @@ from pitjoin.specs.quoting import literal
 Ranking = Literal["rank", "rival"]
 """Equal facts are ranked by value, once upward and once downward. If the results differ, a tie decided."""
 _DIRECTIONS: dict[Ranking, str] = {"rank": "ASC NULLS FIRST", "rival": "DESC NULLS LAST"}
-_FILTER_TOKENS = re.compile(r"""'[^']*'|"[^"]*"|FILTER \(|[()]""")
 
 
 def moved(tick: str, span: int) -> str:
@@ -129,7 +128,7 @@ class Aggregation:
             "centered": lambda: f"({number} - {summary('pivot', f'arg_min({number}, (visible_from, {number}))')})",
             "total": lambda: summary("total", total, value),
         }
-        sql = _framed(sql, self.frame(measure)) if self.frame else sql
+        sql = framed(without_sorting(sql), self.frame(measure)) if self.frame else sql
         return substitute(sql, {name: make() for name, make in holes.items() if f"${name}" in sql.replace("$$", "")})
 
     def _summary(self, counts: str, kind: str, call: str, *also_by: str) -> str:
@@ -144,19 +143,3 @@ def _typed(sql: str, measure: Measure) -> str:
     if gives in ("count", "list") or (gives == "value" and measure.aggregate.kernel):
         return sql
     return Typed(f"CAST({sql} AS {measure.type})", measure.type).without_nan().sql
-
-
-def _framed(sql: str, frame: str) -> str:
-    """Makes each aggregate in a user's expression a window function, by putting the frame after its FILTER.
-
-    >>> _framed("sum(x) FILTER (WHERE ($counts AND y <> ')')) + 1", "w")
-    "sum(x) FILTER (WHERE ($counts AND y <> ')')) OVER w + 1"
-    """
-    opened: list[str] = []
-
-    def rewritten(match: re.Match[str]) -> str:
-        if match[0].endswith("("):
-            opened.append(match[0])
-        return f") OVER {frame}" if match[0] == ")" and opened.pop() == "FILTER (" else match[0]
-
-    return _FILTER_TOKENS.sub(rewritten, sql)
