@@ -1,8 +1,20 @@
--- Runs on PostgreSQL: a table's columns and their types. A domain gives the type under it.
-SELECT
-    attname::text,
-    CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod) ELSE format_type(atttypid, atttypmod) END
-FROM pg_attribute
-JOIN pg_type ON pg_type.oid = atttypid
-WHERE attrelid = $table AND attnum > 0
-ORDER BY attnum
+-- Runs on PostgreSQL: a table's columns, each with the type under all of its domains, and whether it is an array of that.
+WITH RECURSIVE layers AS (
+    SELECT attnum, attname, atttypid AS type, atttypmod AS modifier, false AS is_array, 0 AS depth
+    FROM pg_attribute
+    WHERE attrelid = $table AND attnum > 0 AND NOT attisdropped
+    UNION ALL
+    SELECT
+        attnum,
+        attname,
+        CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END,
+        greatest(modifier, typtypmod),
+        is_array OR typtype <> 'd',
+        depth + 1
+    FROM layers
+    JOIN pg_type ON pg_type.oid = type
+    WHERE typtype = 'd' OR (typcategory = 'A' AND NOT is_array)
+)
+SELECT DISTINCT ON (attnum) attname::text, format_type(type, NULL), format_type(type, modifier), is_array
+FROM layers
+ORDER BY attnum, depth DESC

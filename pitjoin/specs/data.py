@@ -4,15 +4,17 @@ import io
 import os
 import re
 from collections.abc import Iterator, Mapping
+from datetime import date
+from numbers import Integral
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 
-from pydantic import Field, field_serializer, field_validator
+from pydantic import Field, PlainValidator, field_serializer, field_validator
 
-from pitjoin.specs.base import Names, Spec, Text
+from pitjoin.specs.base import Names, Spec, Text, moment
 
-Format = Literal["parquet", "csv", "json", "excel", "arrow", "duckdb", "sqlite", "delta"]
+Format = Literal["parquet", "csv", "json", "excel", "arrow", "duckdb", "sqlite", "delta", "iceberg"]
 
 COMMITTED_AT = "pitjoin.committed_at"
 """A column of a table read with `history`: the commit time of the version that added the row."""
@@ -24,17 +26,40 @@ _PASSWORD = re.compile(r"://[^:/?]*:(.*)@", re.DOTALL)
 _OPTION = re.compile(r"[?&]([^=&?]*)=([^&]*)")
 _LOCATING = ("host", "port", "dbname", "options", "service", "endpoint_override")
 """The URL options that say which table is meant. Any other may be a secret."""
+_CONNECTIONS = ("adbc_driver_manager", "pyiceberg")
+"""The packages whose objects only lead to a table that is kept elsewhere."""
+
+
+def split_query(url: str) -> tuple[str, str]:
+    """A URL's address and its options. In S3, a `?` that no `name=` follows is a wildcard.
+
+    >>> split_query("s3://lake/part-?.csv?region=eu-west-1")
+    ('s3://lake/part-?.csv', 'region=eu-west-1')
+    """
+    address, *query = re.split(r"\?(?=[\w.-]+=)" if re.match(r"(?i)s3a?://", url) else r"\?", url, maxsplit=1)
+    return address, "".join(query)
+
+
+def _version(version: object) -> int | date:
+    """Text of digits is a number, as the command line gives it."""
+    if isinstance(version, Integral | str) and re.fullmatch(r"[0-9]+", str(version)):
+        return int(version)
+    if not isinstance(version, date | str):
+        raise ValueError('give a version number, or a time like "2024-03-01T12:00:00Z"')
+    return moment(version)
 
 
 class Data(Spec):
     """A table, with the options that settle how it is read."""
 
     data: Any
-    """A file, folder or glob; a `postgresql://` or `s3://` URL; or a pandas, Polars or Arrow table."""
+    """A file, folder or glob; a URL; a pandas, Polars, Arrow or pyiceberg table; or an ADBC connection."""
     format: Format | None = None
     """By default, what the file's extension says."""
     table: Text | None = None
     """Which table of a database, or sheet of a workbook, where there are several."""
+    version: Annotated[int | date | str, PlainValidator(_version, json_schema_input_type=int | str)] | None = None
+    """Pins a Delta or Iceberg table: a version number or snapshot id, or the time at which a version was current."""
     encoding: Text = "utf-8"
     delimiter: Annotated[str, Field(pattern=r'^[^"\r\n\x00]$')] | None = None
     """By default, whichever of comma, semicolon, tab and `|` fits the file."""
@@ -69,6 +94,10 @@ class Data(Spec):
     def _described(self, data: Any) -> Any:
         return self.shown if isinstance(data, str) else {"in_memory": type(data).__name__}
 
+    @field_serializer("version", when_used="json")
+    def _version_as_json(self, version: int | date | None) -> int | str | None:
+        return version.isoformat() if isinstance(version, date) else version
+
     def __eq__(self, other: object) -> bool:
         """A table in memory is equal only to itself."""
         if not isinstance(other, Data) or not (isinstance(self.data, str) and isinstance(other.data, str)):
@@ -86,6 +115,24 @@ class Data(Spec):
         return isinstance(self.data, str) and bool(_URL.match(self.data))
 
     @property
+    def store(self) -> str | None:
+        """A URL's scheme, or a connection's package. None for local files and tables in memory."""
+        if self.is_url:
+            return str(re.split("[+:]", self.data)[0].lower())
+        packages = (kind.__module__.partition(".")[0] for kind in type(self.data).__mro__)
+        return next((package for package in packages if package in _CONNECTIONS), None)
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether it pays to tell the reader which times are needed."""
+        return self.store is not None
+
+    @property
+    def reads_history(self) -> bool:
+        """Only a `Source` can ask for every version of a table."""
+        return bool(getattr(self, "history", False))
+
+    @property
     def shown(self) -> str:
         """Where the table is, with no password or token.
 
@@ -99,7 +146,7 @@ class Data(Spec):
         scheme, _, rest = self.data.partition("://")
         if password := _PASSWORD.search(self.data):
             rest = "***" if "?" in password[1] else self.data[password.end() :]
-        return f"{scheme}://{re.sub('^[^/]*@', '', rest.partition('?')[0])}"
+        return split_query(f"{scheme}://{re.sub('^[^/?]*@', '', rest)}")[0]
 
     def without_secrets(self, message: str) -> str:
         """Another library's message, which may quote any piece of the URL."""
@@ -116,9 +163,9 @@ class Data(Spec):
     @property
     def identity(self) -> object:
         """Equal for two specs over the same table."""
-        if not isinstance(self.data, str):
-            return id(self.data)
         table = re.sub(r"^(main|public)\.", "", self.table.lower()) if self.table else None
+        if not isinstance(self.data, str):
+            return id(self.data), table
         if not self.is_url:
             return os.path.realpath(Path(self.data).expanduser()), table
         place = re.sub(r"^postgres(ql)?(\+\w+)?://([^/:]*)(:5432)?", r"postgresql://\3", self.shown)

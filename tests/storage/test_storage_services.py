@@ -7,21 +7,26 @@ import socket
 import subprocess
 import tempfile
 import traceback
-from datetime import UTC, date, datetime
+from contextlib import ExitStack
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from pathlib import Path
 
 import deltalake
+import duckdb
 import pyarrow as pa
 import pyarrow.fs
 import pyarrow.parquet as pq
 import pytest
+from lakes import History, day, rows
+from pyiceberg.catalog.sql import SqlCatalog
 
 import pitjoin as pj
 from pitjoin import Data, PitjoinError, Source
 from pitjoin.storage.readers.tables import open_table, read_table
 from pitjoin.storage.runtime.database import Database
 
+pytestmark = pytest.mark.slow
 SECRET = "tops3cret"
 FEBRUARY = {"t": (datetime(2024, 2, 1), datetime(2024, 2, 2))}
 EVENTS = pa.table({"id": [1, 2, 3], "t": [datetime(2024, 1, 1), datetime(2024, 2, 1), None], "note": ["a", "b", "c"]})
@@ -35,6 +40,23 @@ INSERT INTO "Pay ""ments" VALUES
     (3, NULL, NULL, 9999999999.99, NULL, NULL, 'NA');
 CREATE SCHEMA shop;
 CREATE VIEW shop.guarded AS SELECT id, t, 1 / (id - id) AS fails FROM "Pay ""ments";
+CREATE DOMAIN price AS numeric(8, 2);
+CREATE DOMAIN fee AS price;
+CREATE DOMAIN stamp AS timestamp(3);
+CREATE DOMAIN paid_at AS stamp;
+CREATE TABLE kinds (
+    cash money, wait interval day to second(0), fee fee, paid paid_at, lsn pg_lsn, opens time(0), fees fee[],
+    tags varchar(3)[]
+);
+INSERT INTO kinds VALUES
+    (9, '9 days', 9, '2024-01-09', '0/9', '09:00', '{9}', '{a}'),
+    (1000.5, '10 days', 10.5, '2024-01-10', '0/10', '10:00', '{10.5}', '{b,c}');
+CREATE TABLE ends (id int, t timestamp, zoned timestamptz, day date);
+INSERT INTO ends VALUES
+    (1, '-infinity', '-infinity', '-infinity'), (2, 'infinity', 'infinity', 'infinity'),
+    (3, '2020-01-01', '2020-01-01Z', '2020-01-01');
+CREATE TABLE pending (id int);
+CREATE TABLE settled (id int);
 """
 
 
@@ -90,13 +112,30 @@ def bucket():
 def write_lake(folder):
     for shop in (1, 2):
         (folder / f"events/shop={shop}").mkdir(parents=True)
-        pq.write_table(EVENTS, folder / f"events/shop={shop}/part.parquet")
+        pq.write_table(EVENTS, folder / f"events/shop={shop}/part.parquet", row_group_size=1)
+        (folder / f"events/shop={shop}_$folder$").touch()
     (folder / "events/_SUCCESS").touch()
     (folder / "a b.csv").write_text("id;v\n007;1,5\n")
     (folder / "ragged.csv").write_text("id,v\n1,2\n3\n")
     (folder / "cut.parquet").write_bytes(b"PAR1" * 2 + b"x" * 20)
     deltalake.write_deltalake(folder / "delta", EVENTS)
     deltalake.write_deltalake(folder / "delta", EVENTS.slice(1), mode="overwrite")
+    deltalake.write_deltalake(folder / "tables/split", EVENTS, partition_by="id")
+    (folder / "tables/hudi/.hoodie").mkdir(parents=True)
+    (folder / "tables/hudi/.hoodie/hoodie.properties").write_text("hoodie.table.name=events")
+    pq.write_table(EVENTS, folder / "tables/hudi/part.parquet")
+    write_types(folder)
+
+
+def write_types(folder):
+    duckdb.sql(
+        """SELECT {'a': [1, NULL], 'b': {'c': 'x'}} AS nested, 1 AS id, '0-1'::VARCHAR AS code, INTERVAL 9 DAY AS wait,
+        '00000000-0000-0000-0000-00000000000a'::UUID AS uuid, '[1]'::JSON AS json, MAP {'k': 1.5} AS map,
+        'infinity'::TIMESTAMP AS t FROM range(3)"""
+    ).write_parquet(str(folder / "duckdb.parquet"))
+    ends = EVENTS.set_column(1, "t", [[datetime(9999, 12, 31)] * 3])
+    pq.write_table(ends, folder / "spark.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    pq.write_table(EVENTS, folder / "indexed.parquet", write_page_index=True, sorting_columns=[pq.SortingColumn(0)])
 
 
 def refusal(data):
@@ -110,7 +149,7 @@ def test_postgres_values_come_exactly(postgres):
     assert read_table(Data(data=postgres, table='pay "ments'), "events").to_pydict() == {
         "id": [1, 2, 3],
         "t": [datetime(2024, 1, 1, 7, tzinfo=UTC), datetime(2024, 2, 1, tzinfo=UTC), None],
-        "day": [date(2024, 1, 1), None, None],
+        "day": [date(2024, 1, 1), date(9999, 12, 31), None],
         "amount": [Decimal("0.10"), None, Decimal("9999999999.99")],
         "rate": [Decimal("1.125"), Decimal(20), None],
         "tier": ["gold", "basic", None],
@@ -126,6 +165,74 @@ def test_postgres_sends_only_the_columns_and_times_needed(postgres):
         assert database.rows(f"SELECT id FROM {table.sql}") == [(2,), (3,)]
     assert table.columns == ("id", "t", "fails")
     assert SECRET not in repr(table)
+
+
+def test_postgres_values_keep_their_order_under_any_type_or_domain(postgres):
+    with Database() as database:
+        table = open_table(database, Data(data=postgres, table="kinds"), "kinds")
+        [greatest] = database.rows(f"SELECT max(COLUMNS(*)) FROM {table.sql}")
+    ten_days = day(10) - day(0)
+    assert greatest == (Decimal("1000.5"), ten_days, Decimal("10.5"), datetime(2024, 1, 10), 16, time(10), [10.5], ["b", "c"])
+
+
+@pytest.mark.parametrize("clock", ["t", "zoned", "day"])
+def test_postgres_infinities_are_neither_garbled_nor_left_behind(postgres, clock):
+    def texts(**hints):
+        with Database() as database:
+            table = open_table(database, Data(data=postgres, table="ends"), "ends", **hints)
+            return [text for (text,) in database.rows(f"SELECT left({clock}::VARCHAR, 10) FROM {table.sql}")]
+
+    assert texts(clocks=[clock], between={clock: FEBRUARY["t"]}) == ["-infinity", None]
+    assert texts() == ["0001-01-01", "9999-12-31", "2020-01-01"]
+
+
+@pytest.fixture
+def connect(postgres):
+    from adbc_driver_postgresql import dbapi
+
+    with ExitStack() as cleanup:
+        yield lambda **options: cleanup.enter_context(dbapi.connect(postgres, **options))
+
+
+def run(connection, script):
+    with connection.cursor() as cursor:
+        cursor.executescript(script)
+
+
+@pytest.mark.parametrize("through", ["url", "connection", "autocommit"])
+def test_row_that_moves_between_postgres_tables_is_counted_once(postgres, connect, through):
+    writer = connect(autocommit=True)
+    run(writer, "SET lock_timeout = '2s'; TRUNCATE pending, settled; INSERT INTO pending VALUES (1)")
+    data = postgres if through == "url" else connect(autocommit=through == "autocommit")
+    with Database() as database:
+        pending = open_table(database, Data(data=data, table="pending"), "pending")
+        run(writer, "LOCK pending; DELETE FROM pending; INSERT INTO settled VALUES (1)")
+        with pytest.raises(PitjoinError, match="division by zero"):
+            open_table(database, Data(data=data, table="guarded"), "guarded")
+        assert (pending.rows, open_table(database, Data(data=data, table="settled"), "settled").rows) == (1, 0)
+    assert len(read_table(Data(data=data, table="settled"), "settled")) == 1
+    if through != "url":
+        run(data, "INSERT INTO pending VALUES (2)")
+        assert len(read_table(Data(data=writer, table="pending"), "pending")) == (1 if through == "autocommit" else 0)
+
+
+def test_postgres_connection_keeps_its_own_transaction(connect):
+    connection = connect()
+    run(connection, "CREATE TEMP TABLE draft AS SELECT 1 AS id")
+    draft, kinds = (Data(data=connection, table=table) for table in ("draft", "kinds"))
+    with Database() as database:
+        assert open_table(database, draft, "draft").rows == 1
+        with pytest.raises(PitjoinError, match="READ COMMITTED"):
+            open_table(database, kinds, "kinds")
+    assert len(read_table(draft, "draft")) == 1
+    connection.rollback()
+    assert "no table called `draft`" in refusal(draft)
+
+
+def test_postgres_connection_sends_only_the_columns_and_times_needed(connect):
+    with Database() as database:
+        table = open_table(database, Data(data=connect(), table="guarded"), "e", wanted=["id", "t"], between=FEBRUARY)
+        assert database.rows(f"SELECT id FROM {table.sql}") == [(2,), (3,)]
 
 
 def test_postgres_table_must_be_named(postgres):
@@ -150,6 +257,55 @@ def test_s3_gives_only_the_columns_and_times_needed(bucket):
         assert database.rows(f"SELECT id FROM {table.sql}") == [(2,), (3,)]
     assert (table.columns, list(table.types)) == (("id", "t", "note"), ["id", "t"])
     assert SECRET not in repr(table)
+
+
+@pytest.mark.parametrize("glob", ["events/shop=?/part.parquet", "event?", "events/*/par??parquet"])
+def test_question_mark_in_s3_is_a_wildcard(bucket, glob):
+    assert len(read_table(bucket(glob), "events")) == 6
+    assert Data(data=bucket(glob)).shown == f"s3://lake/{glob}"
+
+
+@pytest.mark.parametrize("file", ["duckdb.parquet", "spark.parquet", "indexed.parquet"])
+@pytest.mark.parametrize("wanted", [None, ["t", "uuid", "wait", "map", "note"]])
+def test_s3_parquet_has_the_types_and_values_that_it_has_locally(bucket, tmp_path, file, wanted):
+    write_types(tmp_path)
+    with Database() as database:
+        far, near = (open_table(database, data, "e", wanted=wanted) for data in (bucket(file), tmp_path / file))
+        assert (far.columns, far.types) == (near.columns, {name: near.types[name] for name in far.types})
+        columns = ", ".join(far.types)
+        assert database.rows(f"SELECT {columns} FROM {far.sql}") == database.rows(f"SELECT {columns} FROM {near.sql}")
+
+
+def test_s3_keeps_the_rows_with_no_finite_time(bucket):
+    with Database() as database:
+        between = {"t": (datetime(2030, 1, 1), None)}
+        assert open_table(database, bucket("events"), "e", between=between).rows == 2
+        assert open_table(database, bucket("duckdb.parquet"), "e", between=between).rows == 3
+
+
+@pytest.mark.parametrize(
+    ("path", "kind"),
+    [("tables/split/id=1", "Delta"), ("tables/split/*/*.parquet", "Delta"), ("tables/s*", "Delta"), ("tables", "Hudi")],
+)
+def test_s3_files_of_a_table_with_a_log_are_refused(bucket, path, kind):
+    assert f"files of the {kind} table" in refusal(bucket(path))
+
+
+def test_s3_delta_and_iceberg_have_versions_and_history(bucket, tmp_path):
+    assert read_table(Data(data=bucket("delta"), version=0), "events") == EVENTS
+    assert len(read_table(History(data=bucket("delta")), "events")) == 3
+    server = {"s3.endpoint": f"http://{bucket('').rpartition('=')[2]}", "s3.region": "us-east-1"}
+    login = {"s3.access-key-id": "key", "s3.secret-access-key": SECRET}
+    catalog = SqlCatalog("lake", uri=f"sqlite:///{tmp_path}/c.db", warehouse="s3://lake/iceberg", **server, **login)
+    catalog.create_namespace("shop")
+    table = catalog.create_table("shop.events", rows().schema)
+    table.append(rows((1, 0, 10)))
+    table.overwrite(rows((2, 0, 20)))
+    metadata = bucket(table.metadata_location.removeprefix("s3://lake/"))
+    assert read_table(metadata, "events") == rows((2, 0, 20))
+    assert read_table(History(data=metadata), "events")["v"].to_pylist() == [10, 20]
+    assert "is an Iceberg table" in refusal(bucket("iceberg/shop/events"))
+    assert "files of the Iceberg table" in refusal(bucket("iceberg/shop/events/data"))
 
 
 def test_s3_text_and_delta_are_read_as_they_are_locally(bucket):
@@ -181,6 +337,7 @@ def test_s3_error_names_the_object_and_no_secret(bucket, path, cause):
         "postgresql+psycopg://db/shop?sslmode=require&sslpassword={}",
         "host=db password='a {}'",
         "s3://key:{}@lake/a",
+        "s3://lake/a-?.csv?secret_key={}",
         "https://{}@host/a.csv",
         "https://host/a.csv?X-Amz-Signature={}",
     ],

@@ -1,19 +1,19 @@
-"""DuckDB and SQLite files, and PostgreSQL servers. All are opened for reading only."""
+"""DuckDB and SQLite files. Both are only read."""
 
-import re
 import sqlite3
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import pyarrow as pa
 
-from pitjoin.planning.templates import fill
 from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.readers.files import Files, sql_paths
-from pitjoin.storage.readers.request import Raw, Request
-from pitjoin.storage.runtime.database import reason
+from pitjoin.storage.readers.request import RawTable, ReadRequest
+from pitjoin.storage.stores.pushdown import time_filter
 
 _SQLITE_TYPES = {
     frozenset(): pa.null(),
@@ -23,131 +23,143 @@ _SQLITE_TYPES = {
     frozenset({"text"}): pa.string(),
     frozenset({"blob"}): pa.binary(),
 }
-_POSTGRES_NATIVE = r"(smallint|integer|bigint|real|double precision|boolean|text|bytea|interval|time without .*)(\[\])?"
-_POSTGRES_TIME = r"date|timestamp.* zone"
+_AS_TEXT = "CASE typeof({0}) WHEN 'real' THEN quote({0}) ELSE CAST({0} AS TEXT) END"  # a cast drops digits
+_NOT_ISO = "coalesce({0}, '') NOT GLOB '[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*'"
+"""True of the SQLite values that do not sort as times."""
 
 
-def _only_file(request: Request, files: Files) -> Path:
+def _only_file(request: ReadRequest, files: Files) -> Path:
     if len(files.paths) > 1:
         raise request.refusal(f"{request.options.shown} holds {len(files.paths)} databases", "name one file")
     return files.paths[0]
 
 
-def read_duckdb(request: Request, files: Files) -> Raw:
+def read_duckdb(request: ReadRequest, files: Files) -> RawTable:
+    """A table is read in place. A view is run once, by a connection of its own."""
     database, path = request.database, _only_file(request, files)
     if (attached := ("attached", path.resolve())) not in database.opened:
         name = database.new_name()
-        database.run(f"ATTACH {literal(str(path))} AS {identifier(name)} (TYPE duckdb, READ_ONLY)")
+        try:
+            database.run(f"ATTACH {literal(str(path))} AS {identifier(name)} (TYPE duckdb, READ_ONLY)")
+        except duckdb.ResourceInUseException:
+            return _copy_duckdb(request, database.transaction(attached, partial(_open_duckdb, request, path)))
         database.opened[attached] = name
-    catalog = database.opened[attached]
-    listed = database.rows(
-        "SELECT table_schema, table_name, table_type = 'VIEW' FROM information_schema.tables "
-        f"WHERE table_catalog = {literal(catalog)} ORDER BY ALL"
-    )
-    tables = {f"{row[0]}.{row[1]}": row for row in listed}
-    schema, table, is_view = tables[request.pick_table(list(tables))]
-    sql = ".".join(map(identifier, (catalog, schema, table)))
+    schema, table, is_view = _pick_duckdb_table(request, database.rows, literal(database.opened[attached]))
+    if is_view:
+        return _run_view(request, path)
+    sql = ".".join(map(identifier, (database.opened[attached], schema, table)))
     alone = f"read_duckdb({sql_paths([path])}, schema_name = {literal(schema)}, table_name = {literal(table)})"
     types = database.types(f"FROM {sql}")
     # A collation would be lost on the way to some engines and not to others.
     plain = ", ".join(f"{identifier(n)} COLLATE C AS {identifier(n)}" for n, kind in types.items() if kind == "VARCHAR")
     sql, alone = (f"(SELECT * REPLACE ({plain}) FROM {rows})" if plain else rows for rows in (sql, alone))
-    return Raw(sql, list(types), None if is_view else alone, slow=is_view, fingerprint={"table": f"{schema}.{table}"})
+    return RawTable(sql, list(types), alone, fingerprint={"table": f"{schema}.{table}"})
 
 
-def read_sqlite(request: Request, files: Files) -> Raw:
-    """SQLite types values, not columns: a column that mixes numbers and text is typed as in a CSV file."""
+def _run_view(request: ReadRequest, path: Path) -> RawTable:
+    """Our own connection forbids the casts between naive and zoned times that a view may have."""
+    database = request.database
+    config: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "temp_directory": str(database.folder / database.new_name()),
+        "memory_limit": f"{database.memory_limit // 3}B",
+        "threads": database.threads,
+    }
+    name = identifier("file" if path.stem.lower() in ("main", "memory", "system", "temp") else path.stem)
+    with duckdb.connect(config=config) as connection:
+        connection.execute(f"ATTACH {literal(str(path))} AS {name} (TYPE duckdb, READ_ONLY); USE {name}")
+        return _copy_duckdb(request, connection)
+
+
+@contextmanager
+def _open_duckdb(request: ReadRequest, path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Joins the connection that has the file open for writing, as in a notebook, and sees what it has committed."""
+    try:
+        connection = duckdb.connect(path)
+    except (duckdb.ConnectionException, duckdb.ResourceInUseException, duckdb.IOException):
+        raise request.refusal(
+            f"{request.options.shown} is open for writing, in a way that DuckDB will not share",
+            'close that connection; if it is in this program, you can also give data=connection.table("name")',
+        ) from None
+    with connection:
+        yield connection.execute("BEGIN TRANSACTION READ ONLY")
+
+
+def _pick_duckdb_table(request: ReadRequest, rows: Callable[[str], list[Any]], catalog: str) -> tuple[str, str, bool]:
+    listed = rows(
+        "SELECT table_schema, table_name, table_type = 'VIEW' FROM information_schema.tables "
+        f"WHERE table_catalog = {catalog} ORDER BY ALL"
+    )
+    tables: dict[str, tuple[str, str, bool]] = {f"{row[0]}.{row[1]}": row for row in listed}
+    return tables[request.pick_table(list(tables))]
+
+
+def _copy_duckdb(request: ReadRequest, connection: duckdb.DuckDBPyConnection) -> RawTable:
+    """A view's casts between zoned and naive times use the source's zone, and never the machine's."""
+    connection.execute(f"SET SESSION TimeZone = {literal(getattr(request.options, 'timezone', None) or 'UTC')}")
+    schema, table, _ = _pick_duckdb_table(request, lambda sql: connection.execute(sql).fetchall(), "current_database()")
+    rows = connection.sql(f"FROM {identifier(schema)}.{identifier(table)}")
+    times = [
+        name for name, type in zip(rows.columns, rows.types, strict=True) if type.id.startswith(("date", "timestamp"))
+    ]
+    chosen = rows.select(", ".join(map(identifier, request.choose(rows.columns, times))))
+    sql = request.database.load_stream(chosen.to_arrow_reader())
+    return RawTable(sql, rows.columns, fingerprint={"table": f"{schema}.{table}"})
+
+
+def read_sqlite(request: ReadRequest, files: Files) -> RawTable:
     path = _only_file(request, files)
     try:
-        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as connection:
-            connection.execute("BEGIN")
-            if path.stat().st_size % connection.execute("PRAGMA page_size").fetchone()[0]:
-                raise sqlite3.DatabaseError("the file is cut off")  # SQLite would fill the last page with zeros
-            listed = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
-            table = request.pick_table([name for (name,) in connection.execute(listed)])
-            declared = dict(connection.execute("SELECT name, type FROM pragma_table_xinfo(?)", [table]).fetchall())
-            chosen = request.choose(list(declared))
-            kinds = ", ".join(f"group_concat(DISTINCT nullif(typeof({identifier(name)}), 'null'))" for name in chosen)
-            found = connection.execute(f"SELECT {kinds} FROM {identifier(table)}").fetchone()
-            types = [_SQLITE_TYPES.get(frozenset(kinds.split(",") if kinds else ())) for kinds in found]
-            query = f"SELECT {', '.join(map(identifier, chosen))} FROM {identifier(table)} NOT INDEXED"
-            rows = _fetched(connection.execute(query), chosen, types)
+        connection = request.database.transaction(path.resolve(), partial(_open_sqlite, path))
+        return read_sqlite_table(request, connection, partial(_fetch, connection))
     except sqlite3.Error as error:
         raise request.refusal(f"cannot read {request.options.shown}: {error}") from None
+
+
+@contextmanager
+def _open_sqlite(path: Path) -> Iterator[sqlite3.Connection]:
+    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, check_same_thread=False)) as connection:
+        connection.execute("BEGIN")
+        if path.stat().st_size % connection.execute("PRAGMA page_size").fetchone()[0]:
+            raise sqlite3.DatabaseError("the file is cut off")  # SQLite would fill the last page with zeros
+        yield connection
+
+
+def read_sqlite_table(request: ReadRequest, cursor: Any, fetch: Callable[[str, pa.Schema], pa.Table]) -> RawTable:
+    """SQLite types values, not columns: a column that mixes numbers and text is typed as in a CSV file."""
+    listed = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
+    table = request.pick_table([name for (name,) in cursor.execute(listed).fetchall()])
+    declared = dict(cursor.execute(f"SELECT name, type FROM pragma_table_xinfo({literal(table)})").fetchall())
+    chosen = request.choose(list(declared))
+    kinds = ", ".join(f"group_concat(DISTINCT nullif(typeof({identifier(name)}), 'null'))" for name in chosen)
+    [found] = cursor.execute(f"SELECT {kinds} FROM {identifier(table)}").fetchall()
+    types = {
+        name: _SQLITE_TYPES.get(frozenset(kinds.split(",") if kinds else ()))
+        for name, kinds in zip(chosen, found, strict=True)
+    }
+    strings = [name for name, type in types.items() if type == pa.string()]
+    columns = (identifier(name) if type else _AS_TEXT.format(identifier(name)) for name, type in types.items())
+    query = f"SELECT {', '.join(columns)} FROM {identifier(table)} NOT INDEXED"
+    schema = pa.schema([(name, type or pa.string()) for name, type in types.items()])
+    where = time_filter(request, [name for name in strings if not request.time_format(name)], also=_NOT_ISO)
+    rows = fetch(query + where, schema)
+    if where and not len(rows):  # one row, out of range as it is, shows which text columns hold times
+        rows = fetch(f"{query} LIMIT 1", schema)
     for position, name in enumerate(chosen):
-        if declared[name].upper().startswith("BOOL") and types[position] == pa.int64():
+        if declared[name].upper().startswith("BOOL") and types[name] == pa.int64():
             rows = rows.set_column(position, name, rows[name].cast(pa.bool_()))
-    return Raw(
+    return RawTable(
         request.database.register(request.database.new_name(), rows),
         list(declared),
-        text=[name for name, type in zip(chosen, types, strict=True) if type is None],
-        strings=[name for name, type in zip(chosen, types, strict=True) if type == pa.string()],
+        text=[name for name, type in types.items() if type is None],
+        strings=strings,
         fingerprint={"table": table},
     )
 
 
-def _fetched(cursor: sqlite3.Cursor, names: Sequence[str], types: Sequence[pa.DataType | None]) -> pa.Table:
-    """A column with no one type comes as text."""
-    schema = pa.schema([(name, type or pa.string()) for name, type in zip(names, types, strict=True)])
-    batches = []
+def _fetch(connection: sqlite3.Connection, query: str, schema: pa.Schema) -> pa.Table:
+    cursor, batches = connection.execute(query), []
     while rows := cursor.fetchmany(100_000):
-        columns = (
-            values if type else [None if value is None else str(value) for value in values]
-            for values, type in zip(zip(*rows, strict=True), types, strict=True)
-        )
-        batches.append(pa.record_batch(list(columns), schema=schema))
+        batches.append(pa.record_batch(list(zip(*rows, strict=True)), schema=schema))
     return pa.Table.from_batches(batches, schema)
-
-
-def read_postgres(request: Request) -> Raw:
-    driver = request.extra("adbc_driver_postgresql.dbapi", "postgres")
-    url = re.sub(r"^[^:]*", "postgresql", request.options.data)
-    try:
-        with driver.connect(url) as connection, connection.cursor() as cursor:
-            cursor.execute("SET TRANSACTION READ ONLY")
-            return _copy_table(request, cursor)
-    except driver.Error as error:
-        cause = reason(Exception(request.options.without_secrets(str(error))))
-    raise request.refusal(f"cannot read {request.options.shown}: {cause}")  # out here, it holds no trace of the error
-
-
-def _copy_table(request: Request, cursor: Any) -> Raw:
-    cursor.execute(fill("postgres_tables"))
-    tables = {f"{row[0]}.{row[1]}": row for row in cursor.fetchall()}
-    schema, table, number = tables[request.pick_table(list(tables))]
-    cursor.execute(fill("postgres_columns", table=number))
-    declared = dict(cursor.fetchall())
-    types = {name: declared[name] for name in request.choose(list(declared))}
-    columns = ", ".join(f"{_as_sent(name, type)} AS {identifier(name)}" for name, type in types.items())
-    ranges = [
-        f"coalesce({identifier(name)}, 'infinity') = 'infinity' OR "
-        + " AND ".join(f"{identifier(name)} {sign} '{time}'" for sign, time in bounds.items())
-        for name, type in types.items()
-        if re.fullmatch(_POSTGRES_TIME, type) and (bounds := request.bounds(name))
-    ]
-    where = " AND ".join(f"({condition})" for condition in ranges) or "true"
-    cursor.execute(f"SELECT {columns} FROM {identifier(schema)}.{identifier(table)} WHERE {where}")
-    sql = request.database.load_stream(cursor.fetch_record_batch())
-    typed = ", ".join(f"{_as_kept(request, sql, name, type)} AS {identifier(name)}" for name, type in types.items())
-    return Raw(f"(SELECT {typed} FROM {sql})", list(declared), fingerprint={"table": f"{schema}.{table}"})
-
-
-def _as_sent(name: str, type: str) -> str:
-    """`infinity` is a time that never comes, which is what NULL means here."""
-    if re.fullmatch(_POSTGRES_TIME, type):
-        return f"nullif({identifier(name)}, 'infinity')"
-    return identifier(name) + ("" if re.fullmatch(_POSTGRES_NATIVE, type) else "::text")
-
-
-def _as_kept(request: Request, table: str, name: str, type: str) -> str:
-    """A `numeric` comes as text. It stays exact if 38 digits hold it."""
-    if not re.fullmatch(r"numeric(\(.*\))?", type):
-        return identifier(name)
-    number = f"nullif({identifier(name)}, 'NaN')"
-    digits = (f"coalesce(max(length(split_part({number}, '.', {side}))), 0)" for side in (1, 2))
-    [(whole, scale, infinite)] = request.database.rows(
-        f"SELECT {', '.join(digits)}, bool_or(contains({number}, 'nf')) FROM {table}"
-    )
-    if declared := re.fullmatch(r"numeric\((\d+),(\d+)\)", type):
-        scale = int(declared[2])
-    return f"{number}::{'DOUBLE' if infinite or whole + scale > 38 else f'DECIMAL(38,{scale})'}"

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +16,13 @@ from pitjoin.planning.types import Typed
 from pitjoin.specs.data import Data, Format
 from pitjoin.specs.quoting import identifier
 from pitjoin.specs.sources import Source
-from pitjoin.storage.readers.files import EXTENSIONS, Files, fingerprint, format_of, is_glob
+from pitjoin.storage.readers.files import EXTENSIONS, Files, fingerprint, format_by_name, format_of, is_glob
 from pitjoin.storage.readers.frames import read_frame
 from pitjoin.storage.readers.request import Range, Raw, Request
 from pitjoin.storage.runtime.database import Database, is_full_disk, reason
+from pitjoin.storage.stores.detection import check_plain_files
+from pitjoin.storage.stores.log import Appends, appends, chosen_step
+from pitjoin.storage.stores.registry import S3, SERVERS, imported, log_errors, log_kind, open_log
 from pitjoin.storage.text.clocks import ClockCheck
 from pitjoin.storage.text.inference import TypeInference
 from pitjoin.storage.text.loading import load_typed
@@ -59,6 +61,8 @@ class Table:
     """Columns of ordered categories, which are read as their values and so would compare in the wrong order."""
     history_start: datetime | None = None
     """With `history`: the commit time of the oldest version that can be read. None if no version has been lost."""
+    appends: Callable[[], Appends] | None = field(default=None, compare=False, repr=False)
+    """For a Delta or Iceberg table: reads from its log when rows were added."""
     check_unchanged: Callable[[], None] = field(default=lambda: None, compare=False, repr=False)
     """Raises if the data is no longer what was opened."""
     check_clock: Callable[[Source, str], None] = field(default=lambda source, column: None, compare=False, repr=False)
@@ -87,7 +91,8 @@ def open_table(
     hints = None if wanted is None else frozenset(wanted), frozenset(keys), frozenset(clocks)
     request = Request(database, options, name, *hints, between or {}, frozenset(map(str.lower, named)))
     settings = repr([getattr(options, option) for option in Data.model_fields if option != "data"])
-    asked = hints, request.named, frozenset(request.between.items())
+    zone = getattr(options, "timezone", None) if options.table else None  # a view may compute with it
+    asked = hints, request.named, frozenset(request.between.items()), options.reads_history, zone
     same = options.data if options.is_url else options.identity, settings, asked
     if same not in database.opened:
         with _explained(request):
@@ -106,16 +111,25 @@ def read_table(data: Any, name: str, *, keys: Collection[str] = (), clocks: Coll
 
 def _open(request: Request) -> Table:
     options = request.options
-    if not isinstance(options.data, str):
-        return _digested(request, _typed(request, read_frame(request)))
+    if kind := log_kind(request):
+        return _open_logged(request, kind)
+    if options.reads_history or options.version is not None:
+        option = "history" if options.reads_history else "version"
+        raise request.refusal(
+            f"`{option}` needs a Delta or Iceberg table, and {options.shown} is not one",
+            f"give the top folder of such a table, or leave out `{option}`",
+        )
+    if options.store in SERVERS:
+        return _digested(request, _typed(request, imported(SERVERS[options.store])(request)))
+    if options.store in S3:
+        copies, columns, stamps = imported("stores.s3.copy_files")(request)
+        table = _read_files(request, copies, columns)
+        return replace(table, standalone=None, fingerprint={**table.fingerprint, **fingerprint(stamps)})
     if options.is_url:
-        return _open_url(request)
-    folder = Path(options.data).expanduser().absolute()
-    if options.format == "delta" or (folder / "_delta_log").is_dir():
-        from pitjoin.storage.readers.remote import read_delta
-
-        return replace(_typed(request, read_delta(request)), inputs=(folder,))
-    return _open_local(request)
+        raise request.refusal(f"cannot read {options.shown}", "a URL starts with postgresql://, s3:// or iceberg://")
+    if isinstance(options.data, str):
+        return _open_local(request)
+    return _digested(request, _typed(request, read_frame(request)))
 
 
 def _digested(request: Request, table: Table) -> Table:
@@ -124,21 +138,18 @@ def _digested(request: Request, table: Table) -> Table:
     return replace(table, fingerprint={**table.fingerprint, "digest": f"{digest % 2**64:016x}"})
 
 
-def _open_url(request: Request) -> Table:
-    from pitjoin.storage.readers.databases import read_postgres
-    from pitjoin.storage.readers.remote import Bucket, copy_files, read_delta
+def _open_logged(request: Request, kind: str) -> Table:
+    with log_errors(request, kind):
+        log = open_log(request, kind)
+        step = chosen_step(request, log)
+        raw, history_start = imported("stores.history.read_log")(request, log, step)
 
-    scheme = request.options.data.partition("://")[0].lower()
-    if scheme.partition("+")[0] in ("postgresql", "postgres"):
-        return _digested(request, _typed(request, read_postgres(request)))
-    if scheme not in ("s3", "s3a"):
-        raise request.refusal(f"cannot read {request.options.shown}", "a URL starts with postgresql:// or s3://")
-    bucket = Bucket.at(request)
-    if request.options.format == "delta" or bucket.is_delta:
-        return _typed(request, read_delta(request, bucket))
-    copies, columns, stamps = copy_files(request, bucket)
-    table = _read_files(request, copies, columns)
-    return replace(table, standalone=None, fingerprint={**table.fingerprint, **fingerprint(stamps)})
+    def recent_appends() -> Appends:
+        with log_errors(request, kind):
+            return appends(log, step)
+
+    inputs = () if request.options.is_remote else (Path(request.options.data).expanduser().absolute(),)
+    return replace(_typed(request, raw), inputs=inputs, history_start=history_start, appends=recent_appends)
 
 
 def _open_local(request: Request) -> Table:
@@ -147,6 +158,8 @@ def _open_local(request: Request) -> Table:
     files = Files.find(place, any_extension=any_extension)
     if not files.paths:
         raise _not_found(request, path)
+    by_folder = {path.parent: path for path in files.paths if format_by_name(path) in ("parquet", None)}
+    check_plain_files(request, [path.resolve() for path in by_folder.values()])
     stamps = files.stamps()
 
     def check_unchanged() -> None:
@@ -190,8 +203,7 @@ def _read_files(request: Request, files: Files, columns: Collection[str] = ()) -
         )
     if request.options.table and format not in ("excel", "duckdb", "sqlite"):
         raise request.refusal(f"{request.options.shown} is not a database or workbook", "leave out `table`")
-    module, function = READERS[format].split(".")
-    read = getattr(import_module(f"pitjoin.storage.readers.{module}"), function)
+    read = imported(f"readers.{READERS[format]}")
     try:
         table = _typed(request, read(request, files))
     except (duckdb.InvalidInputException, duckdb.NotImplementedException):

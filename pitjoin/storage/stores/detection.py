@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import PurePath
 
-from pitjoin.storage.readers.request import Request
+from pitjoin.storage.readers.request import ReadRequest
 
 ICEBERG_METADATA = r"(v\d+|\d+-.*?)(\.gz)?\.metadata\.json(\.gz)?"
 _LOGS = {
@@ -39,7 +39,7 @@ def table_kind(folder: PurePath, names_in: Lister = local_names) -> str | None:
     return None
 
 
-def check_plain_files(request: Request, files: Iterable[PurePath], names_in: Lister = local_names) -> None:
+def check_plain_files(request: ReadRequest, files: Iterable[PurePath], names_in: Lister = local_names) -> None:
     """Refuses data files that lie at any depth inside a table with a log."""
     folders = {parent for folder in {file.parent for file in files} for parent in (folder, *folder.parents)}
     for folder in sorted(folders):

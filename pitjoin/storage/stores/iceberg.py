@@ -1,0 +1,228 @@
+"""An Iceberg table's log, through pyiceberg."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import cache, cached_property, lru_cache, partial
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyiceberg.catalog import Catalog, load_catalog
+from pyiceberg.conversions import from_bytes
+from pyiceberg.expressions import AlwaysTrue
+from pyiceberg.io.pyarrow import ArrowScan, _read_deletes, schema_to_pyarrow
+from pyiceberg.manifest import DataFile as ListedFile
+from pyiceberg.manifest import ManifestContent, ManifestFile
+from pyiceberg.schema import Schema
+from pyiceberg.table import FileScanTask, ManifestGroupPlanner, StaticTable, Table
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.snapshots import Snapshot, SnapshotLogEntry
+from pyiceberg.types import NestedField
+
+from pitjoin.storage.readers.request import ReadRequest
+from pitjoin.storage.runtime.threads import each
+from pitjoin.storage.stores.detection import ICEBERG_METADATA
+from pitjoin.storage.stores.log import Changes, DataFile, Positions, chosen_step, from_millis
+from pitjoin.storage.stores.pushdown import TimeRange
+from pitjoin.storage.stores.s3 import locate
+
+_PROPERTIES = {
+    "access_key_id": "s3.access-key-id",
+    "secret_access_key": "s3.secret-access-key",
+    "region": "s3.region",
+    "endpoint": "s3.endpoint",
+}
+_TICKS_A_MILLISECOND = {"timestamp": 10**3, "timestamptz": 10**3, "timestamp_ns": 10**6, "timestamptz_ns": 10**6}
+
+
+def open_iceberg(request: ReadRequest) -> "IcebergLog":
+    in_catalog = request.options.store in ("iceberg", "pyiceberg")
+    return IcebergLog(request, _from_catalog(request) if in_catalog else _from_files(request))
+
+
+def _from_catalog(request: ReadRequest) -> Table:
+    """From a table object, a catalog object, or `iceberg://catalog`. The last two need the `table` option."""
+    data, name = request.options.data, request.options.table
+    if isinstance(data, Table) and not name:
+        return data
+    named = re.fullmatch(r"(?i)iceberg://([^/?@]+)/?", data) if isinstance(data, str) else None
+    catalog = load_catalog(named[1]) if named and name else data
+    if not (isinstance(catalog, Catalog) and name):
+        raise request.refusal(
+            f"cannot tell which Iceberg table {request.options.shown} means",
+            'give a catalog or "iceberg://its_name" with table="namespace.name", or a table object alone',
+        )
+    return catalog.load_table(name)
+
+
+def _from_files(request: ReadRequest) -> Table:
+    """From a metadata file, or a folder whose `version-hint.text` points to one."""
+    if request.options.table:
+        raise request.refusal(f"{request.options.shown} is one Iceberg table", "leave out `table`")
+    location = locate(request)
+    properties = {_PROPERTIES[name]: value for name, value in location.settings.items()}
+    names = location.names_in(PurePosixPath(location.path, "metadata"))
+    if names and "version-hint.text" not in names:
+        found = (match for name in names if (match := re.fullmatch(ICEBERG_METADATA, name)))
+        newest = max(found, key=lambda match: int(match[1].lstrip("v").partition("-")[0]), default=["<file>"])[0]
+        raise request.refusal(
+            f"{request.options.shown} is an Iceberg table, and only its catalog knows which version is current",
+            f'give "iceberg://catalog" with `table`, or a metadata file: the newest is metadata/{newest}',
+        )
+    return StaticTable.from_metadata(location.uri, properties)
+
+
+class IcebergLog:
+    """A table that has never been written has one version, -1, with no files."""
+
+    kind = "Iceberg"
+
+    def __init__(self, request: ReadRequest, table: Table) -> None:
+        self._request, self._metadata, self._io = request, table.metadata, table.io
+        self.table_id = str(self._metadata.table_uuid)
+        self._snapshots = {snapshot.snapshot_id: snapshot for snapshot in self._metadata.snapshots}
+        self._entries, self.is_whole = _main_line(self._metadata, self._snapshots)
+        asked = request.options.version
+        if isinstance(asked, int) and asked in self._snapshots.keys() - {entry.snapshot_id for entry in self._entries}:
+            self._entries, self.is_whole = (
+                [_entry(asked, self._snapshots[asked].timestamp_ms)],
+                False,
+            )  # a tag or branch
+        self.versions: Sequence[int] = [entry.snapshot_id for entry in self._entries]
+        self._planner = ManifestGroupPlanner(self._metadata, self._io)
+        self._files = lru_cache(2)(self._list_files)
+        self._in_manifest = cache(lambda manifest: self._plan([manifest]))
+        self._deletes = cache(partial(_read_deletes, self._io))
+
+    def committed_at(self, step: int) -> datetime:
+        return from_millis(self._entries[step].timestamp_ms)
+
+    def _schema(self, step: int) -> Schema:
+        """A pinned version has the columns that it was written with."""
+        snapshot = self._snapshots.get(self.versions[step]) if self._request.options.version is not None else None
+        written = (
+            self._metadata.schema_by_id(snapshot.schema_id) if snapshot and snapshot.schema_id is not None else None
+        )
+        return written or self._metadata.schema()
+
+    def schema(self, step: int) -> pa.Schema:
+        return schema_to_pyarrow(self._schema(step), include_field_ids=False)
+
+    @cached_property
+    def _time_fields(self) -> list[NestedField]:
+        fields = self._schema(chosen_step(self._request, self)).fields
+        return [field for field in fields if str(field.field_type) in ("date", *_TICKS_A_MILLISECOND)]
+
+    def files(self, step: int) -> Mapping[str, DataFile]:
+        return self._files(step)
+
+    def _list_files(self, step: int) -> dict[str, DataFile]:
+        snapshot = self._snapshots.get(self.versions[step])
+        manifests = snapshot.manifests(self._io) if snapshot else []
+        if any(manifest.content == ManifestContent.DELETES for manifest in manifests):
+            return self._plan(manifests)
+        files: dict[str, DataFile] = {}
+        for manifest in manifests:  # snapshots share most of these, so each is read once
+            files |= self._in_manifest(manifest)
+        return files
+
+    def _plan(self, manifests: Sequence[ManifestFile]) -> dict[str, DataFile]:
+        return {task.file.file_path: self._file(task) for task in self._planner.plan_files(manifests)}
+
+    def _file(self, task: FileScanTask) -> DataFile:
+        path, deletes = task.file.file_path, frozenset(task.delete_files)
+        times = {field.name: _time_range(task.file, field) for field in self._time_fields}
+        deleted = cache(partial(self._deleted, path, deletes)) if deletes else None
+        return DataFile(path, times, (task.file, deletes), deleted)
+
+    def _deleted(self, path: str, deletes: frozenset[ListedFile]) -> Positions:
+        found = (self._deletes(file).get(path) for file in deletes)
+        return np.concatenate(
+            [np.zeros(0, np.int64), *(np.asarray(each, np.int64) for each in found if each is not None)]
+        )
+
+    def changes(self, step: int) -> Changes:
+        before, after = self.files(step - 1), self.files(step)
+        changed = {
+            path: file for path, file in after.items() if before.get(path) is not file and before.get(path) != file
+        }
+        return {**dict.fromkeys(before.keys() - after.keys()), **changed}
+
+    def exists(self, path: str) -> bool:
+        return self._io.new_input(path).exists()
+
+    def batches(self, step: int, schema: pa.Schema, files: Sequence[DataFile]) -> Iterator[tuple[str, pa.RecordBatch]]:
+        scan = ArrowScan(self._metadata, self._io, self._schema(step).select(*schema.names), AlwaysTrue())
+
+        def read(file: DataFile) -> list[tuple[str, pa.RecordBatch]]:
+            try:
+                batches = list(scan.to_record_batches([FileScanTask(file.entry[0])]))
+            except pa.ArrowInvalid as error:
+                raise OSError(f"{file.path}: {error}") from None
+            return [(file.path, batch.select(schema.names).cast(schema)) for batch in batches]
+
+        threads = self._request.database.threads
+        for batches in each(read, files, threads, threads):
+            yield from batches
+
+
+def _time_range(file: ListedFile, field: NestedField) -> TimeRange | None:
+    def bound(bounds: Mapping[int, bytes] | None) -> datetime:
+        ticks: Any = from_bytes(field.field_type, (bounds or {})[field.field_id])
+        per_millisecond = _TICKS_A_MILLISECOND.get(str(field.field_type))
+        return from_millis(ticks // per_millisecond if per_millisecond else ticks * 86_400_000)
+
+    try:
+        nulls = (file.null_value_counts or {}).get(field.field_id)
+        return TimeRange.of(bound(file.lower_bounds), bound(file.upper_bounds), nulls)
+    except (KeyError, OverflowError):
+        return None
+
+
+def _entry(snapshot_id: int, millis: int) -> SnapshotLogEntry:
+    return SnapshotLogEntry.model_validate({"snapshot-id": snapshot_id, "timestamp-ms": millis})
+
+
+def _main_line(metadata: TableMetadata, snapshots: Mapping[int, Snapshot]) -> tuple[list[SnapshotLogEntry], bool]:
+    """The snapshots that were current in turn since the last expired one, and whether none has expired."""
+    entries, current = list(metadata.snapshot_log), metadata.current_snapshot_id
+    if current not in snapshots:
+        return [_entry(-1, metadata.last_updated_ms)], not snapshots
+    if not entries or entries[-1].snapshot_id != current:
+        return [_entry(current, metadata.last_updated_ms)], False
+    first, is_whole, seen, sequence = 0, True, set(), 0
+    for position, entry in enumerate(entries):
+        snapshot = snapshots.get(entry.snapshot_id)
+        if snapshot is None:
+            first, is_whole = position + 1, False
+        elif not (entry.snapshot_id in seen or _follows(snapshot, sequence, snapshots, is_first=position == 0)):
+            first, is_whole = position, False
+        seen.add(entry.snapshot_id)
+        sequence = max(sequence, snapshot.sequence_number or 0) if snapshot else sequence
+    return _published(entries[first:], metadata), is_whole
+
+
+def _follows(snapshot: Snapshot, sequence: int, snapshots: Mapping[int, Snapshot], *, is_first: bool) -> bool:
+    """Whether nothing has expired just before a snapshot. pyiceberg makes an expired parent look like no parent."""
+    if snapshot.parent_snapshot_id is not None:
+        return not is_first and snapshot.parent_snapshot_id in snapshots
+    if snapshot.sequence_number:
+        return snapshot.sequence_number == sequence + 1
+    counts = snapshot.summary.additional_properties if snapshot.summary else {}  # format 1 has no sequence numbers
+    is_all_new = counts.get("total-data-files", "0") == counts.get("added-data-files", "0")
+    return is_first and is_all_new and "deleted-data-files" not in counts
+
+
+def _published(entries: Sequence[SnapshotLogEntry], metadata: TableMetadata) -> list[SnapshotLogEntry]:
+    """Leaves out the snapshots that no metadata file had as current, such as the empty table within an overwrite."""
+    written = sorted([*(entry.timestamp_ms for entry in metadata.metadata_log), metadata.last_updated_ms])
+    return [
+        entry
+        for entry, following in zip(entries, [*entries[1:], None], strict=True)
+        if following is None
+        or entry.timestamp_ms < written[0]
+        or bisect_left(written, entry.timestamp_ms) < bisect_left(written, following.timestamp_ms)
+    ]
