@@ -45,7 +45,9 @@ def test_connection_gives_only_the_columns_and_times_needed(connection):
     assert payments.identity != refunds.identity
 
 
-@pytest.mark.parametrize("table", [None, "SELECT * FROM refunds", "(SELECT 1) AS a", 'refunds"; DROP TABLE refunds; --'])
+@pytest.mark.parametrize(
+    "table", [None, "SELECT * FROM refunds", "(SELECT 1) AS a", 'refunds"; DROP TABLE refunds; --']
+)
 def test_connection_takes_a_table_and_no_query(connection, table):
     with pytest.raises(PitjoinError, match="give `table=` one of .*refunds"):
         read_table(Data(data=connection, table=table), "payments")

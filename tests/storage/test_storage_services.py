@@ -172,7 +172,16 @@ def test_postgres_values_keep_their_order_under_any_type_or_domain(postgres):
         table = open_table(database, Data(data=postgres, table="kinds"), "kinds")
         [greatest] = database.rows(f"SELECT max(COLUMNS(*)) FROM {table.sql}")
     ten_days = day(10) - day(0)
-    assert greatest == (Decimal("1000.5"), ten_days, Decimal("10.5"), datetime(2024, 1, 10), 16, time(10), [10.5], ["b", "c"])
+    assert greatest == (
+        Decimal("1000.5"),
+        ten_days,
+        Decimal("10.5"),
+        datetime(2024, 1, 10),
+        16,
+        time(10),
+        [10.5],
+        ["b", "c"],
+    )
 
 
 @pytest.mark.parametrize("clock", ["t", "zoned", "day"])
