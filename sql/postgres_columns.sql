@@ -15,6 +15,15 @@ WITH RECURSIVE layers AS (
     JOIN pg_type ON pg_type.oid = type
     WHERE typtype = 'd' OR (typcategory = 'A' AND NOT is_array)
 )
-SELECT DISTINCT ON (attnum) attname::text, format_type(type, NULL), format_type(type, modifier), is_array
+SELECT DISTINCT ON (attnum)
+    attname::text,
+    format_type(type, NULL),
+    format_type(type, modifier),
+    is_array,
+    (
+        SELECT array_agg(enumlabel ORDER BY enumsortorder) IS DISTINCT FROM array_agg(enumlabel ORDER BY enumlabel)
+        FROM pg_enum
+        WHERE enumtypid = type
+    ) AS is_ranked
 FROM layers
 ORDER BY attnum, depth DESC

@@ -49,7 +49,7 @@ def test_connection_gives_only_the_columns_and_times_needed(connection):
     "table", [None, "SELECT * FROM refunds", "(SELECT 1) AS a", 'refunds"; DROP TABLE refunds; --']
 )
 def test_connection_takes_a_table_and_no_query(connection, table):
-    with pytest.raises(PitjoinError, match="give `table=` one of .*refunds"):
+    with pytest.raises(PitjoinError, match=r"give `table=` one of .*refunds"):
         read_table(Data(data=connection, table=table), "payments")
 
 
@@ -96,6 +96,13 @@ def test_duckdb_view_takes_its_days_in_the_zone_of_the_source(tmp_path, is_open,
         assert read_table(source, "daily").to_pylist() == [{"day": day, "big": 2**61}]
         if is_open:
             assert notebook.execute("SELECT current_setting('TimeZone')").fetchall() == [("Pacific/Auckland",)]
+
+
+def test_duckdb_view_keeps_the_order_of_an_enum(tmp_path):
+    with duckdb.connect(tmp_path / "main.duckdb") as writer:
+        writer.execute("CREATE VIEW risks AS SELECT 'low'::ENUM('low', 'high') AS risk")
+    with Database() as database:
+        assert open_table(database, tmp_path / "main.duckdb", "risks").ranked == {"risk"}
 
 
 def test_duckdb_file_that_cannot_be_shared_says_what_to_do(tmp_path):

@@ -157,6 +157,11 @@ def test_postgres_values_come_exactly(postgres):
     }
 
 
+def test_postgres_enum_is_known_to_have_its_own_order(postgres):
+    with Database() as database:
+        assert open_table(database, Data(data=postgres, table='Pay "ments'), "events").ranked == {"tier"}
+
+
 def test_postgres_sends_only_the_columns_and_times_needed(postgres):
     guarded = Data(data=postgres, table="shop.guarded")
     assert "division by zero" in refusal(guarded)

@@ -121,7 +121,7 @@ def test_history_starts_where_older_versions_were_removed(lake):
     lake.forget()
     lake.write(day(3), rows((3, 0, 30)))
     assert history(lake.data) == ([(20, 2, None), (30, 3, None)], 2)
-    with pytest.raises(PitjoinError, match="missing|has no version"):
+    with pytest.raises(PitjoinError, match=r"missing|has no version"):
         values(lake.data, version=day(1))
 
 

@@ -105,6 +105,9 @@ def _copy_duckdb(request: ReadRequest, connection: duckdb.DuckDBPyConnection) ->
     ]
     chosen = rows.select(", ".join(map(identifier, request.choose(rows.columns, times))))
     sql = request.database.load_stream(chosen.to_arrow_reader())
+    types = zip(chosen.columns, chosen.types, strict=True)
+    if enums := [f"{identifier(name)}::{type} AS {identifier(name)}" for name, type in types if type.id == "enum"]:
+        sql = f"(SELECT * REPLACE ({', '.join(enums)}) FROM {sql})"  # Arrow did not keep their order
     return RawTable(sql, rows.columns, fingerprint={"table": f"{schema}.{table}"})
 
 

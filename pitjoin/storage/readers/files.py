@@ -15,23 +15,29 @@ from pitjoin.specs.data import Format
 from pitjoin.specs.quoting import literal
 
 COMPRESSIONS = (".gz", ".zst")
-EXTENSIONS: dict[Format, tuple[str, ...]] = {
-    "parquet": (".parquet", ".pq", ".parq"),
-    "csv": (".csv", ".tsv", ".tab", ".psv", ".txt"),
-    "json": (".jsonl", ".ndjson", ".json"),
-    "excel": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
-    "arrow": (".arrow", ".arrows", ".feather", ".ipc"),
-    "duckdb": (".duckdb", ".ddb"),
-    "sqlite": (".sqlite", ".sqlite3"),
-}
-_SIGNATURES: dict[Format, bytes] = {
-    "parquet": b"PAR1",
-    "arrow": b"ARROW1",
-    "sqlite": b"SQLite format 3\0",
-    "duckdb": b".{8}DUCK",
+
+
+@dataclass(frozen=True)
+class FileFormat:
+    reader: str
+    """A function in this package from a `ReadRequest` and its `Files` to a `RawTable`. It is imported when needed."""
+    extensions: tuple[str, ...]
+    signature: bytes | None = None
+    """A pattern for a file's first bytes."""
+    has_tables: bool = False
+
+
+FORMATS: dict[Format, FileFormat] = {
+    "parquet": FileFormat("parquet.read_parquet", (".parquet", ".pq", ".parq"), b"PAR1"),
+    "csv": FileFormat("delimited.read_delimited", (".csv", ".tsv", ".tab", ".psv", ".txt")),
+    "json": FileFormat("documents.read_json", (".jsonl", ".ndjson", ".json")),
+    "excel": FileFormat("workbooks.read_excel", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), has_tables=True),
+    "arrow": FileFormat("documents.read_arrow", (".arrow", ".arrows", ".feather", ".ipc"), b"ARROW1"),
+    "duckdb": FileFormat("databases.read_duckdb", (".duckdb", ".ddb"), b".{8}DUCK", has_tables=True),
+    "sqlite": FileFormat("databases.read_sqlite", (".sqlite", ".sqlite3"), b"SQLite format 3\0", has_tables=True),
 }
 _HIDDEN = re.compile(r"(?s)(?!\.\.$)([._]|~\$)[^=]*|.*_\$folder\$")
-_FORMATS = {extension: format for format, extensions in EXTENSIONS.items() for extension in extensions}
+_BY_EXTENSION = {extension: name for name, format in FORMATS.items() for extension in format.extensions}
 _WILD = re.compile(r"[*?\[]")
 
 
@@ -127,7 +133,7 @@ def _walk(folder: Path | str) -> Iterator[Path]:
 
 def format_by_name(path: PurePath) -> Format | None:
     extension = path.suffix.lower()
-    return _FORMATS.get(Path(path.stem).suffix.lower() if extension in COMPRESSIONS else extension)
+    return _BY_EXTENSION.get(Path(path.stem).suffix.lower() if extension in COMPRESSIONS else extension)
 
 
 def format_of(path: Path) -> Format | None:
@@ -135,7 +141,8 @@ def format_of(path: Path) -> Format | None:
         return format
     with path.open("rb") as file:
         start = file.read(16)
-    return next((format for format, mark in _SIGNATURES.items() if re.match(mark, start, re.DOTALL)), None)
+    signed = ((name, format.signature) for name, format in FORMATS.items() if format.signature)
+    return next((name for name, signature in signed if re.match(signature, start, re.DOTALL)), None)
 
 
 def sql_paths(paths: Sequence[Path]) -> str:

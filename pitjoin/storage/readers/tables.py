@@ -13,12 +13,12 @@ import pyarrow as pa
 from pitjoin.findings import nearest
 from pitjoin.planning.templates import aliased
 from pitjoin.planning.types import Typed
-from pitjoin.specs.data import Data, Format
+from pitjoin.specs.data import Data
 from pitjoin.specs.quoting import identifier
 from pitjoin.specs.sources import Source
-from pitjoin.storage.readers.files import EXTENSIONS, Files, fingerprint, format_by_name, format_of, is_glob
+from pitjoin.storage.readers.files import FORMATS, Files, fingerprint, format_by_name, format_of, is_glob
 from pitjoin.storage.readers.frames import read_frame
-from pitjoin.storage.readers.request import Range, Raw, Request
+from pitjoin.storage.readers.request import Range, RawTable, ReadRequest
 from pitjoin.storage.runtime.database import Database, is_full_disk, reason
 from pitjoin.storage.stores.detection import check_plain_files
 from pitjoin.storage.stores.log import Appends, appends, chosen_step
@@ -26,17 +26,6 @@ from pitjoin.storage.stores.registry import S3, SERVERS, imported, log_errors, l
 from pitjoin.storage.text.clocks import ClockCheck
 from pitjoin.storage.text.inference import TypeInference
 from pitjoin.storage.text.loading import load_typed
-
-READERS: dict[Format, str] = {
-    "parquet": "parquet.read_parquet",
-    "csv": "delimited.read_delimited",
-    "json": "documents.read_json",
-    "excel": "workbooks.read_excel",
-    "arrow": "documents.read_arrow",
-    "duckdb": "databases.read_duckdb",
-    "sqlite": "databases.read_sqlite",
-}
-"""Each takes a `Request` and its `Files`, and gives a `Raw`. It is imported when a file needs it."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +78,7 @@ def open_table(
     """
     options = data if isinstance(data, Data) else Data(data=data)
     hints = None if wanted is None else frozenset(wanted), frozenset(keys), frozenset(clocks)
-    request = Request(database, options, name, *hints, between or {}, frozenset(map(str.lower, named)))
+    request = ReadRequest(database, options, name, *hints, between or {}, frozenset(map(str.lower, named)))
     settings = repr([getattr(options, option) for option in Data.model_fields if option != "data"])
     zone = getattr(options, "timezone", None) if options.table else None  # a view may compute with it
     asked = hints, request.named, frozenset(request.between.items()), options.reads_history, zone
@@ -109,7 +98,7 @@ def read_table(data: Any, name: str, *, keys: Collection[str] = (), clocks: Coll
         return table
 
 
-def _open(request: Request) -> Table:
+def _open(request: ReadRequest) -> Table:
     options = request.options
     if kind := log_kind(request):
         return _open_logged(request, kind)
@@ -132,13 +121,13 @@ def _open(request: Request) -> Table:
     return _digested(request, _typed(request, read_frame(request)))
 
 
-def _digested(request: Request, table: Table) -> Table:
+def _digested(request: ReadRequest, table: Table) -> Table:
     """With no file to stand for it, a table's fingerprint comes from the values that were loaded, in any order."""
     digest = request.database.value(f"SELECT sum(hash(*COLUMNS(*))) FROM {table.sql}") or 0
     return replace(table, fingerprint={**table.fingerprint, "digest": f"{digest % 2**64:016x}"})
 
 
-def _open_logged(request: Request, kind: str) -> Table:
+def _open_logged(request: ReadRequest, kind: str) -> Table:
     with log_errors(request, kind):
         log = open_log(request, kind)
         step = chosen_step(request, log)
@@ -152,7 +141,7 @@ def _open_logged(request: Request, kind: str) -> Table:
     return replace(_typed(request, raw), inputs=inputs, history_start=history_start, appends=recent_appends)
 
 
-def _open_local(request: Request) -> Table:
+def _open_local(request: ReadRequest) -> Table:
     place, any_extension = request.options.data, request.options.format is not None
     path = Path(place).expanduser().absolute()
     files = Files.find(place, any_extension=any_extension)
@@ -179,7 +168,7 @@ def _open_local(request: Request) -> Table:
     )
 
 
-def _not_found(request: Request, path: Path) -> Exception:
+def _not_found(request: ReadRequest, path: Path) -> Exception:
     shown = request.options.shown
     if path.is_dir() or is_glob(path.name):
         return request.refusal(f"there is no data file in {shown}" if path.is_dir() else f"no file matches {shown}")
@@ -190,20 +179,21 @@ def _not_found(request: Request, path: Path) -> Exception:
     return request.refusal(f"there is no file {shown}", help if help.startswith("did") else "check the path")
 
 
-def _read_files(request: Request, files: Files, columns: Collection[str] = ()) -> Table:
-    formats = {request.options.format or format_of(path): files.shown(path) for path in files.paths}
+def _read_files(request: ReadRequest, files: Files, columns: Collection[str] = ()) -> Table:
+    examples = {request.options.format or format_of(path): path for path in files.paths}
+    formats = {format: files.shown(path) for format, path in examples.items()}
     if None in formats:
         raise request.refusal(
-            f"cannot tell what kind of file {formats[None]} is", f"give `format=` one of {', '.join(EXTENSIONS)}"
+            f"cannot tell what kind of file {formats[None]} is", f"give `format=` one of {', '.join(FORMATS)}"
         )
     (format, _), *others = formats.items()
     if others or format is None:
         raise request.refusal(
             f"{' and '.join(formats.values())} are different kinds of file", "choose one kind with a glob, like *.csv"
         )
-    if request.options.table and format not in ("excel", "duckdb", "sqlite"):
+    if request.options.table and not FORMATS[format].has_tables:
         raise request.refusal(f"{request.options.shown} is not a database or workbook", "leave out `table`")
-    read = imported(f"readers.{READERS[format]}")
+    read = imported(f"readers.{FORMATS[format].reader}")
     try:
         table = _typed(request, read(request, files))
     except (duckdb.InvalidInputException, duckdb.NotImplementedException):
@@ -213,7 +203,7 @@ def _read_files(request: Request, files: Files, columns: Collection[str] = ()) -
     return replace(table, columns=tuple(dict.fromkeys((*columns, *table.columns))))
 
 
-def _typed(request: Request, raw: Raw) -> Table:
+def _typed(request: ReadRequest, raw: RawTable) -> Table:
     """Types the text of `raw`, and replaces the types that would not survive the way to the output."""
     database = request.database
     _check_options(request, raw)
@@ -241,7 +231,7 @@ def _typed(request: Request, raw: Raw) -> Table:
     )
 
 
-def _check_options(request: Request, raw: Raw) -> None:
+def _check_options(request: ReadRequest, raw: RawTable) -> None:
     for name in (*request.options.time_format, *request.options.text):
         if name.lower() not in (*map(str.lower, raw.columns), *request.expected):
             raise request.refusal(
@@ -250,7 +240,7 @@ def _check_options(request: Request, raw: Raw) -> None:
             )
 
 
-def _inference(request: Request, raw: Raw, name: str, type: str) -> TypeInference | None:
+def _inference(request: ReadRequest, raw: RawTable, name: str, type: str) -> TypeInference | None:
     """None for a column that keeps the type that its reader gave it."""
     if name in raw.time_formats and request.wants(name):
         return TypeInference(name, raw.time_formats[name], is_time=True)
@@ -267,7 +257,7 @@ def _is_ranked_enum(database: Database, type: str) -> bool:
     return order != sorted(order)
 
 
-def _portable(request: Request, name: str, type: str) -> str:
+def _portable(request: ReadRequest, name: str, type: str) -> str:
     """The column, in a type that Arrow and Parquet keep. One with no values takes its type from its use."""
     column = Typed(identifier(name), type)
     if type in ("TIMESTAMP_S", "TIMESTAMP_MS") or (type == '"NULL"' and name.lower() in request.clocks):
@@ -278,7 +268,7 @@ def _portable(request: Request, name: str, type: str) -> str:
 
 
 @contextmanager
-def _explained(request: Request) -> Iterator[None]:
+def _explained(request: ReadRequest) -> Iterator[None]:
     """Says which table a library was reading when it failed."""
     try:
         yield
@@ -287,6 +277,4 @@ def _explained(request: Request) -> Iterator[None]:
             raise
         options = request.options
         cause = options.without_secrets(reason(error))
-        broken = any(sign in cause for sign in ("magic bytes", "too small", "Truncated", "Not an Arrow file"))
-        help = "the file is cut off or of another kind: write it again, or give its `format`" if broken else ""
-        raise request.refusal(f"cannot read {options.shown}: {cause}", help) from None
+        raise request.refusal(f"cannot read {options.shown}: {cause}") from None

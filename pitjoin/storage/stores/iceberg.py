@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cache, cached_property, lru_cache, partial
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,7 @@ from pyiceberg.schema import Schema
 from pyiceberg.table import FileScanTask, ManifestGroupPlanner, StaticTable, Table
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Snapshot, SnapshotLogEntry
-from pyiceberg.types import NestedField
+from pyiceberg.types import NestedField, PrimitiveType
 
 from pitjoin.storage.readers.request import ReadRequest
 from pitjoin.storage.runtime.threads import each
@@ -171,7 +171,7 @@ class IcebergLog:
 
 def _time_range(file: ListedFile, field: NestedField) -> TimeRange | None:
     def bound(bounds: Mapping[int, bytes] | None) -> datetime:
-        ticks: Any = from_bytes(field.field_type, (bounds or {})[field.field_id])
+        ticks: Any = from_bytes(cast(PrimitiveType, field.field_type), (bounds or {})[field.field_id])
         per_millisecond = _TICKS_A_MILLISECOND.get(str(field.field_type))
         return from_millis(ticks // per_millisecond if per_millisecond else ticks * 86_400_000)
 
@@ -189,7 +189,7 @@ def _entry(snapshot_id: int, millis: int) -> SnapshotLogEntry:
 def _main_line(metadata: TableMetadata, snapshots: Mapping[int, Snapshot]) -> tuple[list[SnapshotLogEntry], bool]:
     """The snapshots that were current in turn since the last expired one, and whether none has expired."""
     entries, current = list(metadata.snapshot_log), metadata.current_snapshot_id
-    if current not in snapshots:
+    if current is None or current not in snapshots:
         return [_entry(-1, metadata.last_updated_ms)], not snapshots
     if not entries or entries[-1].snapshot_id != current:
         return [_entry(current, metadata.last_updated_ms)], False

@@ -40,6 +40,8 @@ class Column:
     declared: str
     """The same, with them."""
     is_array: bool
+    is_ranked: bool
+    """Whether it is an enum whose labels are not in the order of their text."""
 
 
 def read_postgres(request: ReadRequest) -> RawTable:
@@ -120,7 +122,10 @@ def _copy_table(request: ReadRequest, cursor: Any) -> RawTable:
     cursor.execute(f"SELECT {sent} FROM {identifier(schema)}.{identifier(table)}{where}")
     sql = request.database.load_stream(cursor.fetch_record_batch())
     kept = aliased({column.name: _as_kept(request, sql, column) for column in columns})
-    return RawTable(f"(SELECT {kept} FROM {sql})", list(every), fingerprint={"table": f"{schema}.{table}"})
+    ranked = [column.name for column in columns if column.is_ranked]
+    return RawTable(
+        f"(SELECT {kept} FROM {sql})", list(every), ranked=ranked, fingerprint={"table": f"{schema}.{table}"}
+    )
 
 
 def _as_sent(request: ReadRequest, column: Column) -> str:
