@@ -159,7 +159,9 @@ def test_no_way_of_writing_a_column_gets_round_its_clock(expression, value):
 
 
 @pytest.mark.parametrize(
-    "expression", ["v" + " + v" * 400, "(" * 5_000 + "-v" + ")" * 5_000, "v + " + "1" * 200_000], ids=len
+    "expression",
+    ["v" + " + v" * 3_000, "abs(" * 400 + "v" + ")" * 400, "(" * 5_000 + "-v" + ")" * 5_000, "v + " + "1" * 200_000],
+    ids=len,
 )
 def test_an_expression_past_the_limits_is_refused(expression):
     assert error_codes(pj.validate(case_with(feature={"value": expression}), data=False).findings) == {

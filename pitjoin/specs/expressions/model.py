@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 ONLY, ORDER = "\0only", "\0order"
@@ -62,13 +62,23 @@ class Expression:
         )
         return f"({self.pieces[0]}{''.join(filled)})"
 
-    def renamed(self, rename: Callable[[str], str]) -> "Expression":
-        """The same expression over columns of other names."""
-        gaps = tuple(map(rename, self.gaps))
-        if gaps == self.gaps:
-            return self
-        split = self.split and replace(self.split, calls=tuple(call.renamed(rename) for call in self.split.calls))
-        return replace(self, gaps=gaps, split=split)
+    def filled(self, text: str, operands: Mapping[str, str]) -> "Expression":
+        """With some gaps replaced by checked SQL: a constant, or the `placeholder` of another column."""
+
+        def fill(part: Expression) -> Expression:
+            rest = (
+                (operands.get(gap) or placeholder(gap)) + piece
+                for gap, piece in zip(part.gaps, part.pieces[1:], strict=True)
+            )
+            return Expression.from_sql(text, part.pieces[0] + "".join(rest))
+
+        def fill_call(call: Call) -> Call:
+            return Call(
+                call.aggregate, call.value and fill(call.value), call.where and fill(call.where), fill(call.original)
+            )
+
+        split = self.split and Split(tuple(map(fill_call, self.split.calls)), replace(self.split.outer, text=text))
+        return replace(fill(self), advice=self.advice, split=split)
 
 
 @dataclass(frozen=True)
@@ -80,10 +90,6 @@ class Call:
     where: Expression | None
     original: Expression
     """The same call in DuckDB's terms. `Split.outer` expects a result of this expression's type."""
-
-    def renamed(self, rename: Callable[[str], str]) -> "Call":
-        value, where = (part and part.renamed(rename) for part in (self.value, self.where))
-        return Call(self.aggregate, value, where, self.original.renamed(rename))
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,18 @@
 """From a user's text to an `Expression`, refusing whatever could reach past the rows that it is given."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 
 from pitjoin.specs.expressions import advice
-from pitjoin.specs.expressions.functions import is_aggregate, objection
+from pitjoin.specs.expressions.catalog import AGGREGATE_MACROS, ORDERED_AGGREGATES
+from pitjoin.specs.expressions.chains import regroup
+from pitjoin.specs.expressions.functions import expand_macro, is_aggregate, is_type, objection
 from pitjoin.specs.expressions.model import ONLY, ORDER, Expression, placeholder
+from pitjoin.specs.expressions.shapes import is_fillable, shape_of
 from pitjoin.specs.expressions.splitting import split
 from pitjoin.specs.expressions.syntax import (
+    MOST_TERMS,
     Node,
     arguments,
     children,
@@ -34,7 +37,6 @@ _REFUSED = {
 }
 _CLOCKS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
 _CONSTANTS = {"true", "false", "null"}
-_ORDER_MATTERS = re.compile(r"first|last|any_value|arbitrary|list|.*agg|group_concat|mode|arg_?m.*|m.._by|approx_.*")
 
 
 def parse(text: str, names: Mapping[str, str], *, aggregate: bool = False) -> Expression:
@@ -45,7 +47,8 @@ def parse(text: str, names: Mapping[str, str], *, aggregate: bool = False) -> Ex
     parsed = _parse(text, aggregate)
     if clock := next((name for name in parsed.gaps if name.lower() in _CLOCKS and name.lower() not in names), None):
         return _refused(text, f"`{clock}`, which reads the machine's clock")
-    return parsed.renamed(lambda name: names.get(name.lower(), name))
+    respelled = {name: placeholder(known) for name in parsed.gaps if (known := names.get(name.lower(), name)) != name}
+    return parsed.filled(text, respelled) if respelled and not parsed.unparsed else parsed
 
 
 def _refused(text: str, reason: str, instead: str | None = None) -> Expression:
@@ -60,6 +63,15 @@ class _UnsafeError(Exception):
 def _parse(text: str, aggregate: bool) -> Expression:
     if len(text) > LONGEST:
         return _refused(text, f"more than {LONGEST:,} characters")
+    shape, operands = shape_of(text)
+    checked = _check(shape, aggregate)
+    if is_fillable(checked) and (checked.split or not aggregate):
+        return checked.filled(text, operands)
+    return _check(text, aggregate)
+
+
+@lru_cache(maxsize=1024)
+def _check(text: str, aggregate: bool) -> Expression:
     try:
         tree = parse_select(text)
         if tree["error"] or _has_alias(tree):
@@ -75,7 +87,7 @@ def _parse(text: str, aggregate: bool) -> Expression:
 
 def _not_an_expression(text: str, why: str) -> Expression:
     if "depth limit" in why:
-        return _refused(text, _TOO_DEEP)
+        return _refused(text, f"{_TOO_DEEP}, or more than {MOST_TERMS:,} terms")
     return Expression(text, ("", ""), (text,), unparsed=why.splitlines()[0], advice=advice.for_unparsed(text))
 
 
@@ -115,8 +127,11 @@ class _Checker:
             return self._visit_column(node["column_names"], scope)
         if kind == "FUNCTION":
             _check_call(node)
+        elif kind == "TYPE" and not is_type(node["type_name"]):
+            raise _UnsafeError(f"a cast to `{node['type_name']}`, which is not one of DuckDB's types")
         elif kind not in _PLAIN and (parent, kind) != ("COMPARISON", "COLLATE"):
             raise _refusal(node)
+        regroup(node)
         if is_aggregate(function_name(node)):
             return self._visit_aggregate(node, scope, depth)
         if parameters := lambda_parameters(node):
@@ -142,12 +157,15 @@ class _Checker:
             raise _UnsafeError(f"the aggregate `{name}()`", advice.for_aggregate(node))
         if self._in_call:
             raise _UnsafeError(f"the aggregate `{name}()` inside another aggregate", advice.for_nested(node))
+        if name in AGGREGATE_MACROS:
+            overwrite(node, expand_macro(node))
+            return self.visit(node, scope, depth)
         self._in_call = True
         for child in children(node):
             self.visit(child, scope, depth + 1)
         self._in_call = False
         self._calls[gap := f"\0call {len(self._calls)}"] = dict(node)
-        overwrite(node, gap_node(gap))
+        return overwrite(node, gap_node(gap))
 
     def expression(self, text: str, root: Node) -> Expression:
         """The tree that was visited, written back out."""
@@ -177,9 +195,7 @@ def _check_call(node: Node) -> None:
     name = function_name(node)
     if node.get("catalog") or node.get("schema") not in (None, "", "main"):
         raise _UnsafeError(f"a dotted call of `{name}`; write it as {name}(...)")
-    if node.get("is_operator") and not name[0].isalpha():
-        return
-    if reason := objection(name, len(node["arguments"])):
+    if reason := objection(node):
         raise _UnsafeError(reason)
 
 
@@ -189,8 +205,8 @@ def _confined(call: Node) -> Node:
     if call["filter"]:
         counts = {"class": "CONJUNCTION", "type": "CONJUNCTION_AND", "children": [counts, call["filter"]]}
     orders = list(call["order_bys"]["orders"])
-    if _ORDER_MATTERS.fullmatch(name):
-        by_value = call["arguments"] and (call["distinct"] or (name == "any_value" and not orders))
+    if name in ORDERED_AGGREGATES and call["arguments"]:
+        by_value = call["distinct"] or (name == "any_value" and not orders)
         key = arguments(call)[0] if by_value else gap_node(ORDER)
         orders.append({"type": "ORDER_DEFAULT", "null_order": "ORDER_DEFAULT", "expression": key})
     return {**call, "filter": counts, "order_bys": {**call["order_bys"], "orders": orders}}

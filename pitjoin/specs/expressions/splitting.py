@@ -62,11 +62,11 @@ def split(text: str, outer: Expression, calls: Mapping[str, Node]) -> Split | No
         if not (match := _formula(node)):
             return None
         formula, definitions = match
-        value, where = (node and to_sql([node])[0] for node in ([*arguments(node), None][0], node["filter"]))
-        value = formula.value.format(value) if value else None
+        value = formula.value.format(*to_sql(arguments(node)[:1])) if node["arguments"] else None
+        where = to_sql([node["filter"]])[0] if node["filter"] else None
         columns = {}
         for key, (name, definition) in definitions.items():
-            call = _call(text, name, definition, value, where or None)
+            call = _call(text, name, definition, value, where)
             columns[key] = placeholder(str(found.setdefault(call, len(found))))
         results[gap] = formula.result.format(**columns)
     sql = results[outer.column] if outer.column else outer.sql(results.__getitem__)

@@ -14,7 +14,10 @@ from pitjoin.specs.quoting import literal
 Node = dict[str, Any]
 
 MOST_TERMS = 2_500
+"""In one sum. DuckDB's parser nests each term a level deeper than the next."""
 _SEPARATOR = f"next_{os.urandom(8).hex()}"
+_VERBATIM = re.compile(f"{_SEPARATOR}_([0-9a-f]+)")
+_LEVELS_AT_ONCE = 40
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[][{}]|[^][{}:,"]+')
 
 
@@ -38,7 +41,10 @@ class _Parser:
                 config = {"enable_external_access": False, "autoload_known_extensions": False, "threads": 1}
                 self._connections[os.getpid()] = connection = duckdb.connect(config={**config})
                 connection.execute(f"SET max_expression_depth = {MOST_TERMS + 100}").fetchall()
-            return list(self._connections[os.getpid()].execute(query).fetchall())
+            try:
+                return list(self._connections[os.getpid()].execute(query).fetchall())
+            except duckdb.SerializationException as error:
+                raise RecursionError("the tree is too deep for DuckDB to write out") from error
 
 
 _PARSER = _Parser()
@@ -83,11 +89,35 @@ def plain_select() -> Node:
 
 
 def to_sql(nodes: Sequence[Node]) -> list[str]:
-    """The SQL of each node, in one call to DuckDB."""
+    """The SQL of each node, in one call to DuckDB unless a tree is deep."""
+    try:
+        return _write(nodes)
+    except RecursionError:
+        for node in nodes:
+            _write_deep_parts(node, 0)
+        return _write(nodes)
+
+
+def _write(nodes: Sequence[Node]) -> list[str]:
     items = [item for node in nodes for item in (column_node(_SEPARATOR), {**node, "alias": ""})]
     tree = {"error": False, "statements": [{"node": {**plain_select(), "select_list": items[1:]}}]}
     ((select,),) = ask(f"SELECT json_deserialize_sql({literal(json.dumps(tree))})")
+    select = _VERBATIM.sub(lambda match: f"({bytes.fromhex(match[1]).decode()})", select)
     return list(select.removeprefix("SELECT ").split(f", {_SEPARATOR}, "))
+
+
+def _write_deep_parts(node: Node, depth: int) -> None:
+    """DuckDB writes out only so many levels at once."""
+    for child in children(node):
+        if depth >= _LEVELS_AT_ONCE and child["class"] in ("FUNCTION", "OPERATOR", "CASE", "CAST", "COMPARISON"):
+            overwrite(child, verbatim_node(to_sql([child])[0]))
+        else:
+            _write_deep_parts(child, depth + 1)
+
+
+def verbatim_node(sql: str) -> Node:
+    """A leaf that `to_sql` writes as this SQL, which must be checked already."""
+    return column_node(f"{_SEPARATOR}_{sql.encode().hex()}")
 
 
 def column_node(name: str) -> Node:
@@ -129,6 +159,11 @@ def function_name(node: Node) -> str:
 
 def arguments(node: Node) -> list[Node]:
     return [argument["expression"] for argument in node.get("arguments", ())]
+
+
+def string_constant(node: Node) -> str | None:
+    written = node.get("literal", {})
+    return str(written["text"]) if written.get("kind") == "STRING" else None
 
 
 def lambda_parameters(node: Node) -> list[str]:
