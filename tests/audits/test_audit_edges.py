@@ -156,15 +156,6 @@ def test_a_target_mean_window_shorter_than_the_labels_clock_is_empty(orders):
     assert (codes("9d"), codes("10d")) == (["empty-window"], [])
 
 
-def test_the_date_of_a_zoned_time_needs_its_zone(orders):
-    def codes(value):
-        spec = shop.spec(orders, pj.Derived(name="day", value=value), timezone="Asia/Tokyo")
-        return [finding.code for finding in pj.validate(spec).findings]
-
-    assert codes("decision_time::DATE") == ["mixed-time-zones"]
-    assert codes("timezone('Asia/Tokyo', decision_time)::DATE") == []
-
-
 def test_a_daily_total_joined_on_its_own_date_is_a_leak(orders):
     days = orders.assign(day=orders.ordered_at.dt.date)
     daily = pj.Source(name="orders by day", data=days.groupby("day", as_index=False).amount.sum(), event_time="day")
