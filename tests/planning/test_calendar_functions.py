@@ -126,6 +126,7 @@ EXPECTED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", EXPECTED)
 def test_a_calendar_function_agrees_with_zoneinfo_across_clock_changes(connection, text):
     for zone in CHANGES:
