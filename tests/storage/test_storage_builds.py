@@ -132,6 +132,7 @@ def test_source_that_changes_during_a_build_leaves_the_old_output(here):
 
 
 @posix
+@pytest.mark.slow
 def test_ctrl_c_ends_the_command_quietly_and_leaves_the_old_output(here):
     write_events(100_000)  # one key on the SQL engine: this would take minutes
     with start("-o", "train.parquet") as process:
@@ -142,6 +143,7 @@ def test_ctrl_c_ends_the_command_quietly_and_leaves_the_old_output(here):
 
 
 @posix
+@pytest.mark.slow
 def test_after_a_kill_two_builds_at_once_leave_one_whole_file_and_nothing_else(here):
     write_events(100_000)
     with start("-o", "train.parquet") as process:
@@ -155,6 +157,7 @@ def test_after_a_kill_two_builds_at_once_leave_one_whole_file_and_nothing_else(h
 
 
 @posix
+@pytest.mark.slow
 def test_full_disk_is_a_plain_error_and_leaves_the_old_output(here):
     write_events(500)
     with start("-o", "train.parquet", limit=2000) as process:

@@ -61,6 +61,7 @@ def leftovers(folder):
 
 
 @posix
+@pytest.mark.slow
 def test_kill_leaves_the_old_file_and_the_next_run_cleans_up(here, writer):
     writer.kill()
     writer.wait()
@@ -70,6 +71,7 @@ def test_kill_leaves_the_old_file_and_the_next_run_cleans_up(here, writer):
     assert leftovers(here) == []
 
 
+@pytest.mark.slow
 def test_two_writers_to_one_path_each_leave_a_whole_file(here, writer):
     write("out/train")
     assert (here / "out/train").read_text() == "ours"
@@ -186,6 +188,7 @@ def test_full_temporary_disk_is_not_blamed_on_the_output(here, output):
     assert ((here / "out/train").read_text(), leftovers(here)) == ("old", [])
 
 
+@pytest.mark.slow
 def test_csv_larger_than_an_odd_memory_limit_is_loaded_whole(tmp_path):
     with Database(70_000_321, threads=2) as database:
         database.run(f"COPY (SELECT range AS id, repeat('x', 100) FROM range(300_000)) TO '{tmp_path}/a.csv'")

@@ -418,6 +418,7 @@ def test_identity_is_the_table_however_it_is_spelled(tmp_path, monkeypatch):
     assert len({group[0].identity for group in same}) == len(same)
 
 
+@pytest.mark.slow
 def test_reading_files_does_not_import_pandas(tmp_path):
     parquet_files(tmp_path / "parquet", **{"k=1/a": {"v": [1]}, "k=2/a": {"v": [1.5]}})
     (tmp_path / "a.csv").write_text("id,t\n1,2024-01-01\n")

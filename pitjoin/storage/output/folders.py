@@ -4,14 +4,14 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
 from pitjoin.findings import unusable
 from pitjoin.storage.output.manifest import IN_FOLDER
-from pitjoin.storage.output.writing import would_be_read, write_failure
-from pitjoin.storage.runtime.scratch import scratch_folder
+from pitjoin.storage.output.writing import staging, would_be_read
+from pitjoin.storage.output.writing import synced as synced
 
 _PART = re.compile(r"part-[0-9]{7}\.parquet")
 
@@ -24,29 +24,17 @@ def parts_in(folder: Path) -> list[Path]:
     return sorted(file for file in folder.iterdir() if _PART.fullmatch(file.name))
 
 
-def synced(path: Path) -> Path:
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())
-    return path
-
-
 @contextmanager
 def replacing_folder(path: str | os.PathLike[str], inputs: Iterable[Path]) -> Iterator[Path]:
     """Gives an empty folder, which takes the place of `path` if the block ends without an error."""
     if "://" in str(path):
         raise unusable("the output must be a path, not a URL", "leave out the path, and write with to_spark().write")
-    with ExitStack() as cleanup:
-        try:
-            target = Path(os.path.realpath(Path(path).expanduser()))
-            _check_apart(path, target, inputs)
-            _check_replaceable(path, target)
-            temporary = cleanup.enter_context(scratch_folder(target.parent)) / "table"
-            temporary.mkdir()
-            yield temporary
-            _check_replaceable(path, target)
-            _swap(temporary, target)
-        except OSError as error:
-            raise write_failure(path, error) from None
+    with staging(path, lambda target: _check_apart(path, target, inputs)) as (temporary, target):
+        _check_replaceable(path, target)
+        temporary.mkdir()
+        yield temporary
+        _check_replaceable(path, target)
+        _swap(temporary, target)
 
 
 def _check_apart(path: str | os.PathLike[str], target: Path, inputs: Iterable[Path]) -> None:

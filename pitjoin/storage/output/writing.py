@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -20,32 +20,52 @@ def replacing(path: str | os.PathLike[str], inputs: Iterable[Path] = ()) -> Iter
 
     `inputs` are the files, folders and globs that are being read; `path` may not be, or become, one of their files.
     """
+    with staging(path, lambda target: _check_target(path, target, inputs)) as (temporary, target):
+        yield temporary
+        synced(temporary)  # before it is renamed, so that a power cut cannot leave an empty file
+        with suppress(OSError):
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
+        with suppress(OSError):  # not every system can sync a folder
+            synced(target.parent)
+
+
+@contextmanager
+def staging(path: str | os.PathLike[str], check: Callable[[Path], None]) -> Iterator[tuple[Path, Path]]:
+    """Gives a free path in a hidden folder beside `path`, and `path` resolved. Explains any failure to write there."""
     with ExitStack() as cleanup:
         try:
             target = Path(os.path.realpath(Path(path).expanduser()))  # a link stays a link
-            _check_target(path, target, inputs)
+            check(target)
             temporary = cleanup.enter_context(scratch_folder(target.parent)) / target.name
         except OSError as error:
-            raise write_failure(path, error) from None
+            raise _write_failure(path, error) from None
         try:
-            yield temporary
-            _put_in_place(temporary, target)
+            yield temporary, target
         except (OSError, duckdb.Error) as error:
-            _check_temporary_space(temporary, error)
-            if temporary.parent.name in str(error) or (isinstance(error, OSError) and not error.filename):
-                raise write_failure(path, error) from None
+            is_named = temporary.parent.name in str(error)
+            if is_full_disk(error) and not is_named and _can_grow(temporary):
+                raise no_temporary_space() from None
+            if is_named or (isinstance(error, OSError) and not error.filename):
+                raise _write_failure(path, error) from None
             raise
 
 
-def _check_temporary_space(temporary: Path, error: Exception) -> None:
-    """A failed write seldom names its file. If the output can still grow, it is the temporary folder that is full."""
-    if is_full_disk(error) and temporary.parent.name not in str(error):
-        with suppress(OSError):
-            with temporary.open("ab") as file:
-                file.write(bytes(4096))
-                file.flush()
-                os.fsync(file.fileno())
-            raise no_temporary_space() from None
+def synced(path: Path) -> Path:
+    """Waits until the file, or the list of a folder's files, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+    return path
+
+
+def _can_grow(output: Path) -> bool:
+    """A failed write seldom names its file. If the output takes another block, its disk is not the full one."""
+    with suppress(OSError), (output / "probe" if output.is_dir() else output).open("ab", buffering=0) as file:
+        return file.write(bytes(4096)) == 4096
+    return False
 
 
 def _check_target(path: str | os.PathLike[str], target: Path, inputs: Iterable[Path]) -> None:
@@ -74,20 +94,7 @@ def would_be_read(target: Path, place: Path) -> bool:
     return is_visible(inside) and any(matches_glob(path.parts, Path(pattern).parts) for path in (inside, *folders))
 
 
-def _put_in_place(temporary: Path, target: Path) -> None:
-    """The content reaches the disk before the name does, so that a power cut cannot leave an empty file."""
-    with temporary.open("rb+") as file:
-        os.fsync(file.fileno())
-    with suppress(OSError):
-        shutil.copymode(target, temporary)
-    temporary.replace(target)
-    with suppress(OSError), ExitStack() as cleanup:  # not every system can sync a folder
-        folder = os.open(target.parent, os.O_RDONLY)
-        cleanup.callback(os.close, folder)
-        os.fsync(folder)
-
-
-def write_failure(path: str | os.PathLike[str], error: Exception) -> PitjoinError:
+def _write_failure(path: str | os.PathLike[str], error: Exception) -> PitjoinError:
     if is_full_disk(error):
         return unusable(f"cannot write {path}: there is no space left", "free some, or write elsewhere")
     if isinstance(error, FileNotFoundError | NotADirectoryError) and not Path(path).parent.is_dir():

@@ -1,5 +1,6 @@
 """CSV and its kin. DuckDB reads every field as text and guesses nothing: its guesses drop rows and round values."""
 
+import codecs
 import csv
 import io
 import re
@@ -99,7 +100,7 @@ def _select(paths: Sequence[Path], layout: Layout, chosen: Sequence[str], added:
 
 
 def is_utf8(request: ReadRequest) -> bool:
-    return request.options.encoding.lower().replace("_", "-") in ("utf-8", "utf8", "utf-8-sig")
+    return codecs.lookup(request.options.encoding).name in ("utf-8", "utf-8-sig")
 
 
 @contextmanager

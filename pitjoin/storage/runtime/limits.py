@@ -31,8 +31,8 @@ def memory_bytes(limit: int | str) -> int:
 
 def default_memory(connection: duckdb.DuckDBPyConnection) -> int:
     """Half of what there is, going by a connection whose limit has not been set."""
-    [(limit,)] = connection.execute("SELECT current_setting('memory_limit')").fetchall()
-    return max(int(memory_bytes(limit) / _DUCKDB_FRACTION / 2), LEAST_MEMORY)
+    [(limit,)] = connection.execute("SELECT parse_formatted_bytes(current_setting('memory_limit'))").fetchall()
+    return max(int(limit / _DUCKDB_FRACTION / 2), LEAST_MEMORY)
 
 
 def thread_count(threads: int | None, connection: duckdb.DuckDBPyConnection | None = None) -> int:
