@@ -183,7 +183,3 @@ class RawTable:
     """By lower-case column: a clause that says where it held dates, which `sql` gives as timestamps."""
     zones: Mapping[str, str] = field(default_factory=dict)
     """By lower-case column: the zone that its type names, which DuckDB does not keep."""
-
-
-Request = ReadRequest
-Raw = RawTable
