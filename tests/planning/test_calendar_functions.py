@@ -94,6 +94,8 @@ EXPECTED = {
     "strftime(t, '%d %H:%M')::VARCHAR": lambda t: t.strftime("%d %H:%M"),
     "strftime('%z %%z %Z', t)": lambda t: f"{as_text(t)[19:]} %z {t.tzinfo}",
     "strftime(t, '%Y-%m-%d %H:%M')::TIMESTAMPTZ": later,
+    "[t]::DATE[]::VARCHAR[]::TIMESTAMPTZ[]": lambda t: [midnight(t.date(), t.tzinfo)],
+    "(json_object('a', t::TIMESTAMP) -> 'a')::TIMESTAMPTZ": later,
     "t::DATE::TIMESTAMPTZ": lambda t: midnight(t.date(), t.tzinfo),
     "date_trunc('day', t)": lambda t: midnight(t.date(), t.tzinfo),
     "date_trunc('month', t)": lambda t: midnight(t.date().replace(day=1), t.tzinfo),
@@ -168,6 +170,7 @@ NIGHT = pa.table({"t": pd.to_datetime(["2024-06-01 21:00Z", "2024-06-01 23:00Z"]
     [
         ("count(DISTINCT t::DATE)", 2),
         ("list(DISTINCT hour(t))", [1, 23]),
+        ("len(list(DISTINCT date_trunc('day', t + INTERVAL 1 DAY)))", 2),
         ("day(max(t))", 2),
         ("count(*) FILTER (t >= DATE '2024-06-02')", 1),
         ("string_agg(DISTINCT t, ' ')", "2024-06-01 23:00:00+02 2024-06-02 01:00:00+02"),

@@ -191,6 +191,9 @@ ROUND_NANOSECONDS = frozenset(
 
 def converted(clock: WallClock, value: Operand, target: Typed, cast: str = "CAST") -> str | None:
     """A cast to or from a zoned time, or from nanoseconds; None where DuckDB's own owes nothing to a zone."""
+    if value.type.endswith("[]") and target.type.endswith("[]"):
+        item = converted(clock, Operand("part", value.type[:-2]), Typed("", target.type[:-2]), cast)
+        return item and f"list_transform({value.sql}, lambda part: {item})"
     if target.family == "zoned":
         return _as_zoned(clock, value, target, cast)
     if target.family in ("date", "naive", "TIME") and not target.in_nanoseconds and value.is_time:
@@ -205,6 +208,8 @@ def converted(clock: WallClock, value: Operand, target: Typed, cast: str = "CAST
 
 
 def _as_zoned(clock: WallClock, value: Operand, target: Typed, cast: str) -> str | None:
+    if value.type == "JSON":
+        value = Operand(f"json_extract_string({value.sql}, '$')", "VARCHAR")
     if value.family == "text":
         return None if clock.zone == "UTC" else clock.parsed(value.sql, cast, target.in_nanoseconds)
     if not value.is_time:

@@ -117,7 +117,7 @@ class _Rewriter:
     def _type_of_node(self, node: Node, sql: str) -> str:
         if node["class"] == "CONSTANT":
             return "VARCHAR" if string_constant(node) is not None else ""
-        return "" if node["class"] == "LAMBDA" else self._types.get(sql) or self._type(sql)
+        return "" if lambda_parameters(node) else self._types.get(sql) or self._type(sql)
 
     def _replace(self, node: Node, sql: str | None) -> None:
         if sql is not None:
@@ -126,7 +126,7 @@ class _Rewriter:
     def _rewrite_cast(self, node: Node) -> None:
         null = {**node, "child": verbatim_node("NULL")}
         value, target = self._operands([node["child"], null])
-        if value.is_zoned or target.is_zoned or value.in_nanoseconds:
+        if _MAY_NEED_A_ZONE.search(f"{value.type} {target.type}"):
             self._replace(node, converted(self._clock, value, target, "TRY_CAST" if node["try_cast"] else "CAST"))
 
     def _bring_to_zoned(self, nodes: list[Node], is_comparison: bool) -> None:
