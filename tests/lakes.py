@@ -143,7 +143,7 @@ class IcebergLake:
                 return value
             return self.stamps[min(bisect_left(self.stamps, (value,)), len(self.stamps) - 1)][1]
 
-        path = self.folder / "retimed.metadata.json"
+        path = self.folder / "v1.metadata.json"
         path.write_text(json.dumps(retimed(json.loads(self.table.metadata.model_dump_json()))))
         return path
 

@@ -26,8 +26,12 @@ _PASSWORD = re.compile(r"://[^:/?]*:(.*)@", re.DOTALL)
 _OPTION = re.compile(r"[?&]([^=&?]*)=([^&]*)")
 _LOCATING = ("host", "port", "dbname", "options", "service", "endpoint_override")
 """The URL options that say which table is meant. Any other may be a secret."""
-_CONNECTIONS = ("adbc_driver_manager", "pyiceberg")
-"""The packages whose objects only lead to a table that is kept elsewhere."""
+_CONNECTIONS = {
+    "adbc_driver_manager.dbapi.Connection": "ADBC",
+    "pyiceberg.catalog.Catalog": "iceberg",
+    "pyiceberg.table.Table": "iceberg",
+}
+"""The classes whose objects only lead to a table that is kept elsewhere, and the store of each."""
 
 
 def split_query(url: str) -> tuple[str, str]:
@@ -116,11 +120,11 @@ class Data(Spec):
 
     @property
     def store(self) -> str | None:
-        """A URL's scheme, or a connection's package. None for local files and tables in memory."""
+        """A URL's scheme in lower case, or `ADBC` or `iceberg` for a connection. None for local data."""
         if self.is_url:
             return str(re.split("[+:]", self.data)[0].lower())
-        packages = (kind.__module__.partition(".")[0] for kind in type(self.data).__mro__)
-        return next((package for package in packages if package in _CONNECTIONS), None)
+        classes = (f"{kind.__module__}.{kind.__name__}" for kind in type(self.data).__mro__)
+        return next(filter(None, map(_CONNECTIONS.get, classes)), None)
 
     @property
     def is_remote(self) -> bool:

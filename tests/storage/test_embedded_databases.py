@@ -53,6 +53,11 @@ def test_connection_takes_a_table_and_no_query(connection, table):
         read_table(Data(data=connection, table=table), "payments")
 
 
+def test_stream_from_a_cursor_is_a_table_in_memory(connection):
+    with connection.cursor() as cursor:
+        assert read_table(cursor.execute("SELECT 1 AS id").fetch_record_batch(), "ids").to_pylist() == [{"id": 1}]
+
+
 def test_closed_connection_is_an_error_that_says_so(connection):
     connection.close()
     with pytest.raises(PitjoinError, match="cannot read from the ADBC connection"):

@@ -5,6 +5,7 @@ import shutil
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
+from uuid import UUID
 
 import deltalake
 import pyarrow as pa
@@ -175,6 +176,7 @@ def test_iceberg_table_is_an_object_a_metadata_file_or_a_name_in_a_catalog(icebe
     monkeypatch.setattr(pyiceberg.catalog, "_ENV_CONFIG", Config())
     assert read(iceberg.table) == ROWS
     assert read(iceberg.table.metadata_location.removeprefix("file://")) == ROWS
+    assert read(iceberg.table.metadata_location) == ROWS
     assert read(iceberg.catalog, table="shop.events") == ROWS
     assert read("iceberg://lake", table="shop.events") == ROWS
     assert 'table="namespace.name"' in refusal("iceberg://lake")
@@ -200,6 +202,19 @@ def test_iceberg_columns_follow_renames_and_partitions(iceberg):
     found = read(iceberg.table).sort_by("k").drop_columns("at").to_pydict()
     assert found == {"k": [1, 2, 3], "value": [10, 20, 30], "v": [None, None, "x"]}
     assert read(iceberg.table, version=pinned) == ROWS
+
+
+def test_iceberg_values_come_exactly(tmp_path):
+    values = {
+        "id": pa.array([UUID(int=10).bytes], pa.uuid()),
+        "ends": [datetime(9999, 12, 31)],
+        "day": [date(1, 1, 1)],
+        "price": [Decimal("1.50")],
+        "nested": [{"items": [{"x": "a"}]}],
+    }
+    table = IcebergLake(tmp_path, pa.table(values).schema).table
+    table.append(pa.table(values))
+    assert read(table).to_pydict() == values | {"id": [str(UUID(int=10))]}
 
 
 def test_iceberg_table_that_was_never_written_is_empty(tmp_path):

@@ -162,6 +162,22 @@ def test_postgres_enum_is_known_to_have_its_own_order(postgres):
         assert open_table(database, Data(data=postgres, table='Pay "ments'), "events").ranked == {"tier"}
 
 
+def test_servers_have_no_history(postgres, bucket):
+    for data in (postgres, bucket("events")):
+        assert "`history` needs a Delta or Iceberg table" in refusal(History(data=data))
+
+
+def test_s3_folder_that_is_marked_by_an_empty_object_is_a_folder(bucket):
+    import boto3
+
+    login = {"aws_access_key_id": "key", "aws_secret_access_key": SECRET, "region_name": "us-east-1"}
+    client = boto3.client("s3", endpoint_url=f"http://{bucket('').rpartition('=')[2]}", **login)
+    for key, body in {"marked": b"", "marked/day=1": b"", "marked/day=1/a.csv": b"v\n5\n"}.items():
+        client.put_object(Bucket="lake", Key=key, Body=body)
+    assert read_table(bucket("marked"), "events").to_pylist() == [{"v": 5, "day": 1}]
+    assert "s3://pond/marked" in refusal(bucket("marked").replace("@lake", "@pond"))
+
+
 def test_postgres_sends_only_the_columns_and_times_needed(postgres):
     guarded = Data(data=postgres, table="shop.guarded")
     assert "division by zero" in refusal(guarded)

@@ -67,7 +67,7 @@ def test_version_is_checked_when_it_is_declared(version):
         Data(data="events", version=version)
 
 
-@pytest.mark.parametrize("data", [rows((1, 0, 10)), "events.parquet", "postgresql://127.0.0.1:1/shop"])
+@pytest.mark.parametrize("data", [rows((1, 0, 10)), "events.parquet"])
 def test_other_tables_have_no_version_or_history(data):
     with pytest.raises(PitjoinError, match="`version` needs a Delta or Iceberg table"):
         values(data, version=0)

@@ -39,6 +39,11 @@ def table_kind(folder: PurePath, names_in: Lister = local_names) -> str | None:
     return None
 
 
+def is_metadata_file(place: str) -> bool:
+    """Whether a path or URL has the name of an Iceberg metadata file."""
+    return place.endswith((".metadata.json", ".metadata.json.gz"))
+
+
 def check_plain_files(request: ReadRequest, files: Iterable[PurePath], names_in: Lister = local_names) -> None:
     """Refuses data files that lie at any depth inside a table with a log."""
     folders = {parent for folder in {file.parent for file in files} for parent in (folder, *folder.parents)}

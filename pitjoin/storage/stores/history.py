@@ -168,7 +168,7 @@ def _joined_across_rewrites(request: ReadRequest, table: str, columns: Sequence[
             "history_rows",
             table=table,
             columns=", ".join(names),
-            same=" AND ".join(f"added.{name} IS NOT DISTINCT FROM removed.{name}" for name in names),
+            same=" AND ".join(f"a.{name} IS NOT DISTINCT FROM b.{name}" for name in names),
             committed_at=identifier(COMMITTED_AT),
             removed_at=identifier(REMOVED_AT),
         )

@@ -27,6 +27,7 @@ from pitjoin.storage.runtime.threads import each
 from pitjoin.storage.stores.detection import ICEBERG_METADATA
 from pitjoin.storage.stores.log import Changes, DataFile, Positions, chosen_step, from_millis
 from pitjoin.storage.stores.pushdown import TimeRange
+from pitjoin.storage.stores.registry import S3
 from pitjoin.storage.stores.s3 import locate
 
 _PROPERTIES = {
@@ -39,8 +40,7 @@ _TICKS_A_MILLISECOND = {"timestamp": 10**3, "timestamptz": 10**3, "timestamp_ns"
 
 
 def open_iceberg(request: ReadRequest) -> "IcebergLog":
-    in_catalog = request.options.store in ("iceberg", "pyiceberg")
-    return IcebergLog(request, _from_catalog(request) if in_catalog else _from_files(request))
+    return IcebergLog(request, _from_catalog(request) if request.options.store == "iceberg" else _from_files(request))
 
 
 def _from_catalog(request: ReadRequest) -> Table:
@@ -62,6 +62,8 @@ def _from_files(request: ReadRequest) -> Table:
     """From a metadata file, or a folder whose `version-hint.text` points to one."""
     if request.options.table:
         raise request.refusal(f"{request.options.shown} is one Iceberg table", "leave out `table`")
+    if request.options.store not in (None, *S3):  # pyiceberg knows `file://` and other clouds' URLs
+        return StaticTable.from_metadata(request.options.data)
     location = locate(request)
     properties = {_PROPERTIES[name]: value for name, value in location.settings.items()}
     names = location.names_in(PurePosixPath(location.path, "metadata"))

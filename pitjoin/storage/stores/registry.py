@@ -1,6 +1,5 @@
 """Tells which store some `data` is in, and has that store's reader."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -12,7 +11,7 @@ import duckdb
 from pitjoin.findings import PitjoinError
 from pitjoin.storage.readers.request import ReadRequest
 from pitjoin.storage.runtime.database import is_full_disk, reason
-from pitjoin.storage.stores.detection import READABLE, table_kind
+from pitjoin.storage.stores.detection import READABLE, is_metadata_file, table_kind
 
 if TYPE_CHECKING:
     from pitjoin.storage.stores.log import Log
@@ -20,9 +19,9 @@ if TYPE_CHECKING:
 SERVERS = {
     "postgresql": "stores.postgres.read_postgres",
     "postgres": "stores.postgres.read_postgres",
-    "adbc_driver_manager": "stores.adbc.read_adbc",
+    "ADBC": "stores.adbc.read_adbc",
 }
-"""By a URL's scheme or a connection's package: a function from a `ReadRequest` to a `RawTable`."""
+"""By `Data.store`: a function from a `ReadRequest` to a `RawTable`."""
 LOGS = {"Delta": "stores.delta.open_delta", "Iceberg": "stores.iceberg.open_iceberg"}
 """By kind of table: a function from a `ReadRequest` to a `Log`."""
 S3 = ("s3", "s3a")
@@ -38,14 +37,12 @@ def imported(name: str) -> Any:
 def log_kind(request: ReadRequest) -> str | None:
     """`Delta` or `Iceberg`, if the data is one whole table of that kind."""
     options = request.options
-    if options.store in ("iceberg", "pyiceberg"):
+    if options.store == "iceberg" or (options.format in (None, "iceberg") and is_metadata_file(options.shown)):
         return "Iceberg"
     if not isinstance(options.data, str) or options.store not in (None, *S3):
         return None
     if (stated := (options.format or "").title()) in READABLE:
         return stated
-    if not options.format and re.search(r"\.metadata\.json(\.gz)?$", options.shown):
-        return "Iceberg"
     if options.store is None:
         kind = table_kind(Path(options.data).expanduser())
     else:

@@ -31,13 +31,15 @@ class Location:
     """The login, region and endpoint, for libraries that make their own connection."""
 
     def names_in(self, folder: PurePath) -> list[str]:
-        """None where the login may not list, as is usual for the folders above its own."""
+        """Empty where the login may not list, as is usual for the folders above its own."""
         if "/" not in folder.as_posix():  # a name beside the bucket would be another bucket
             return []
         try:
             return [file.base_name for file in self.system.get_file_info(fs.FileSelector(folder.as_posix(), True))]
-        except OSError:
-            return []
+        except OSError as error:
+            if isinstance(error, NotADirectoryError) or "ACCESS_DENIED" in str(error):
+                return []
+            raise
 
 
 def locate(request: ReadRequest) -> Location:
