@@ -175,6 +175,32 @@ def test_a_time_that_spark_holds_as_text_is_refused(spark, paid):
         pj.build(spec_over(frame.withColumn("at", frame["at"].cast("string"))), spark=spark)
 
 
+LOGS = {
+    "Delta": "_delta_log/00000000000000000000.json",
+    "Iceberg": "metadata/00001-a.metadata.json",
+    "Hudi": ".hoodie/hoodie.properties",
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "reached"),
+    [("Delta", "lake/pay"), ("Delta", "lake/*/day=1/*.parquet"), ("Iceberg", "lake/pay"), ("Hudi", "lake")],
+)
+def test_the_files_of_a_table_with_a_log_are_not_read_as_plain_parquet(kind, reached, spark, tmp_path):
+    for file in ("pay/day=1/rows.parquet", "pay/day=2/rows.parquet", "plain/day=1/rows.parquet", f"pay/{LOGS[kind]}"):
+        (path := tmp_path / "lake" / file).parent.mkdir(parents=True)
+        pq.write_table(payments(5), path) if path.suffix == ".parquet" else path.write_text("{}")
+    with pytest.raises(pj.PitjoinError, match=f"{kind} (table|log)"):
+        pj.build(spec_over(f"file://{tmp_path}/{reached}"), spark=spark)
+
+
+def test_timestamps_at_local_midnight_need_a_zone(spark):
+    days = spark.range(30).selectExpr(
+        "id", "1 AS card", "1.0D AS amount", "timestamp_seconds(1704034800 + 86400 * id) AS at"
+    )
+    assert "ambiguous-grain" in {finding.code for finding in pj.validate(spec_over(days), spark=spark).findings}
+
+
 def test_the_command_runs_through_spark_connect_on_a_url(spark, connect_port, paid, tmp_path):
     (tmp_path / "features.py").write_text(spec_text(paid.as_uri()))
     command = ["build", "features.py", "-o", "train", "--engine", "spark", "--master", f"sc://127.0.0.1:{connect_port}"]

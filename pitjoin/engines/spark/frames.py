@@ -1,6 +1,7 @@
 """Spark's own DataFrames, as sources and as results."""
 
 import hashlib
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -43,7 +44,7 @@ def narrowed(frame: DataFrame, columns: Iterable[str]) -> DataFrame:
 
 def prototype(frame: DataFrame) -> pa.Table:
     """Its columns, with no rows."""
-    return to_arrow_schema(frame.schema, timezone="UTC").empty_table()
+    return _arrow_schema(frame.schema).empty_table()
 
 
 def from_frame(
@@ -94,7 +95,7 @@ def _unchanged(digests: Mapping[int, int], types: Mapping[str, str], piece: Piec
 def to_frame(parcels: DataFrame, finish: Callable[[pa.Table], pa.Table], schema: pa.Schema) -> DataFrame:
     """The tables that `finish` makes of the pieces."""
     types = spark_schema(schema)
-    return parcels.mapInArrow(partial(_unpack, finish, to_arrow_schema(types, timezone="UTC")), types)
+    return parcels.mapInArrow(partial(_unpack, finish, _arrow_schema(types)), types)
 
 
 def _unpack(
@@ -108,7 +109,7 @@ def folder_as_frame(session: SparkSession, folder: Path) -> DataFrame:
     """The executors read the files as they wrote them: Spark's own reader refuses some of their types."""
     files = parts_in(folder)
     types = spark_schema(pq.read_schema(folder / IN_FOLDER))
-    read = partial(_read_files, files, to_arrow_schema(types, timezone="UTC"))
+    read = partial(_read_files, files, _arrow_schema(types))
     return session.range(0, len(files), 1, len(files)).mapInArrow(read, types)
 
 
@@ -121,7 +122,14 @@ def _read_files(
 
 def table_as_frame(session: SparkSession, table: pa.Table) -> DataFrame:
     types = spark_schema(table.schema)
-    return session.createDataFrame(table.cast(to_arrow_schema(types, timezone="UTC")), types)
+    return session.createDataFrame(table.cast(_arrow_schema(types)), types)
+
+
+def _arrow_schema(types: StructType) -> pa.Schema:
+    """With zoned times in UTC, which PySpark 4.1 assumes and later versions must be told."""
+    if "timezone" in inspect.signature(to_arrow_schema).parameters:
+        return to_arrow_schema(types, timezone="UTC")
+    return to_arrow_schema(types)
 
 
 def spark_schema(schema: pa.Schema) -> StructType:

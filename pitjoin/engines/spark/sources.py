@@ -1,6 +1,5 @@
 """Opens a table for the cluster. The driver keeps its types, its size and its fingerprint, and none of its rows."""
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
@@ -16,6 +15,7 @@ from pitjoin.engines.spark.files import from_files, is_read_in_place
 from pitjoin.engines.spark.frames import from_frame, narrowed, prototype
 from pitjoin.engines.spark.relations import Relation
 from pitjoin.engines.spark.tasks import PARCELS, ROWS, packed
+from pitjoin.engines.spark.urls import frame_for
 from pitjoin.engines.streams import stream
 from pitjoin.findings import PitjoinError
 from pitjoin.planning.types import Typed
@@ -31,7 +31,6 @@ from pitjoin.storage.text.clocks import check_local_days
 if TYPE_CHECKING:
     from pitjoin.engines.spark.runner import SparkRunner
 
-CATALOG = "catalog://"
 MOST_SENT = 2**30
 """The most bytes of one table that the driver will read and hand out itself."""
 _SHOWN = 4
@@ -66,34 +65,18 @@ class Sources:
         """As `open_table`."""
         options = data if isinstance(data, Data) else Data(data=data)
         hints = None if wanted is None else frozenset(wanted), frozenset(keys), frozenset(clocks)
-        same = (
-            options.identity,
-            repr([getattr(options, option) for option in Data.model_fields if option != "data"]),
-            hints,
-        )
+        settings = repr([getattr(options, option) for option in Data.model_fields if option != "data"])
+        same = options.identity, settings, hints, options.reads_history, getattr(options, "timezone", None) if options.table else None
         if same not in self._opened:
             database.reads_in_place = True
             request, name = ReadRequest(database, options, name, *hints, {}), database.new_name()
             with explained():
-                frame = self._frame(options)
+                frame = frame_for(self.cluster.session, request)
                 table, relation = self._read(request, name) if frame is None else self._adopt(request, frame, name)
             database.run(f"CREATE TEMP VIEW {identifier(name)} AS FROM {table.sql} LIMIT 0")
             self._opened[same] = replace(table, sql=identifier(name), standalone=None)
             self._relations[identifier(name)] = relation
         return self._opened[same]
-
-    def _frame(self, options: Data) -> DataFrame | None:
-        """Spark reads its catalog, and Parquet and Delta at a URL that carries no login or settings of ours."""
-        data, session = options.data, self.cluster.session
-        if not isinstance(data, str):
-            return data if isinstance(data, DataFrame) else None
-        if data.startswith(CATALOG):
-            return session.table(data.removeprefix(CATALOG))
-        ours = re.match(r"postgres|s3a?://.*[@?]", data, re.IGNORECASE | re.DOTALL)
-        format = options.format or format_by_name(Path(data)) or "parquet"
-        if options.is_url and not ours and format in ("parquet", "delta"):
-            return session.read.format(format).option("mergeSchema", True).load(data)
-        return None
 
     def _adopt(self, request: ReadRequest, frame: DataFrame, name: str) -> tuple[Table, Relation]:
         times = [field.name for field in frame.schema if field.dataType.typeName().startswith(("date", "timestamp"))]
