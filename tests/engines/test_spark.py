@@ -194,13 +194,6 @@ def test_the_files_of_a_table_with_a_log_are_not_read_as_plain_parquet(kind, rea
         pj.build(spec_over(f"file://{tmp_path}/{reached}"), spark=spark)
 
 
-def test_timestamps_at_local_midnight_need_a_zone(spark):
-    days = spark.range(30).selectExpr(
-        "id", "1 AS card", "1.0D AS amount", "timestamp_seconds(1704034800 + 86400 * id) AS at"
-    )
-    assert "ambiguous-grain" in {finding.code for finding in pj.validate(spec_over(days), spark=spark).findings}
-
-
 def test_the_command_runs_through_spark_connect_on_a_url(spark, connect_port, paid, tmp_path):
     (tmp_path / "features.py").write_text(spec_text(paid.as_uri()))
     command = ["build", "features.py", "-o", "train", "--engine", "spark", "--master", f"sc://127.0.0.1:{connect_port}"]

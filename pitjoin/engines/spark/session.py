@@ -51,8 +51,11 @@ def own_session(master: str | None) -> Iterator["SparkSession"]:
     check_installed()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="pyspark")
-        with _started(master, _QUIET) as session:
+        session = _started(master, _QUIET)
+        try:
             yield session
+        finally:
+            session.stop()  # in PySpark 4.1, a Connect session is not a context manager
 
 
 def _started(master: str | None, settings: Mapping[str, str]) -> "SparkSession":

@@ -66,7 +66,13 @@ class Sources:
         options = data if isinstance(data, Data) else Data(data=data)
         hints = None if wanted is None else frozenset(wanted), frozenset(keys), frozenset(clocks)
         settings = repr([getattr(options, option) for option in Data.model_fields if option != "data"])
-        same = options.identity, settings, hints, options.reads_history, getattr(options, "timezone", None) if options.table else None
+        same = (
+            options.identity,
+            settings,
+            hints,
+            options.reads_history,
+            getattr(options, "timezone", None) if options.table else None,
+        )
         if same not in self._opened:
             database.reads_in_place = True
             request, name = ReadRequest(database, options, name, *hints, {}), database.new_name()
