@@ -1,4 +1,4 @@
--- Each row, after the number of its range. The ranges share out a sample evenly.
+-- Each row, after the number of its range. The ranges hold equal parts of a sample.
 WITH cuts AS (
     SELECT *, ntile($pieces) OVER (ORDER BY $order) - 1 AS "pitjoin.range" FROM $sample
 )

@@ -28,8 +28,8 @@ def assert_as_on_one_machine(spec, spark, path=None, **options):
     return got
 
 
-def tiny_tasks(monkeypatch, rows, room):
+def tiny_tasks(monkeypatch, rows, memory):
     """A few rows then fill a task, and are split as billions would be."""
     from pitjoin.engines.spark.tasks import Sizes
 
-    monkeypatch.setattr(Sizes, "within", lambda memory_limit: Sizes(rows, room))
+    monkeypatch.setattr(Sizes, "within", lambda memory_limit: Sizes(rows, memory))

@@ -211,7 +211,7 @@ def executors(spark):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the executors in /proc")
 def test_an_executor_that_is_killed_mid_job_changes_nothing(spark, paid, tmp_path, monkeypatch):
-    tiny_tasks(monkeypatch, rows=150, room=100_000)
+    tiny_tasks(monkeypatch, rows=150, memory=100_000)
     tracker, (victim, _), killed = spark.sparkContext.statusTracker(), executors(spark), []
 
     def kill_once_a_stage_is_under_way():

@@ -1,4 +1,4 @@
-"""The Spark engine's own work, with a few rows to a task. A stand-in delivers the parcels, so no Java is started."""
+"""The Spark engine's own work, with a few rows to a task. A stand-in delivers the blocks, so no Java is started."""
 
 import errno
 import random
@@ -28,7 +28,7 @@ from pitjoin.storage.runtime.database import Database
 cloudpickle = pytest.importorskip("pyspark.cloudpickle", reason='needs PySpark: pip install ".[spark]"')
 
 from pitjoin.engines.spark.runner import SparkRunner  # noqa: E402
-from pitjoin.engines.spark.tasks import PARCELS, TaskError, Workshop, failure_in  # noqa: E402
+from pitjoin.engines.spark.tasks import BLOCKS, TaskConfig, TaskError, failure_in  # noqa: E402
 
 pytestmark = pytest.mark.slow
 SESSION = SimpleNamespace(version="4.1.0", createDataFrame=None)
@@ -39,29 +39,29 @@ class StandIn(nullcontext):
 
     jobs = largest = collected = 0
 
-    def __init__(self, session, workshop):
+    def __init__(self, session, config):
         super().__init__(self)
-        self.session, self.workshop, self.kept = session, workshop, []
+        self.session, self.config, self.kept = session, config, []
 
     def blank(self, pieces):
-        return lambda: [[pa.record_batch([[n], [""], [0], [b""]], schema=PARCELS)] for n in range(pieces)]
+        return lambda: [[pa.record_batch([[n], [""], [0], [b""]], schema=BLOCKS)] for n in range(pieces)]
 
-    def sent(self, parcels, pieces):
-        return self.shuffled([lambda: [parcels.to_batches()]], pieces)
+    def sent(self, blocks, pieces):
+        return self.shuffled([lambda: [blocks.to_batches()]], pieces)
 
     def mapped(self, frame, work):
         work = cloudpickle.loads(cloudpickle.dumps(work))
-        return lambda: [list(self.workshop.run(work, partition)) for partition in frame()]
+        return lambda: [list(self.config.run(work, partition)) for partition in frame()]
 
     def shuffled(self, frames, pieces):
         def partitions():
             batches = [batch for frame in frames for partition in frame() for batch in partition]
-            parcels = [batch.slice(row, 1) for batch in batches for row in range(len(batch))]
-            random.Random(0).shuffle(parcels)
-            assert all(parcel["piece"][0].as_py() < pieces for parcel in parcels)
-            dealt = [[parcel for parcel in parcels if parcel["piece"][0].as_py() == n] for n in range(pieces)]
-            StandIn.largest = max(StandIn.largest, *(sum(parcel.nbytes for parcel in own) for own in dealt))
-            return dealt
+            blocks = [batch.slice(row, 1) for batch in batches for row in range(len(batch))]
+            random.Random(0).shuffle(blocks)
+            assert all(block["piece"][0].as_py() < pieces for block in blocks)
+            delivered = [[block for block in blocks if block["piece"][0].as_py() == n] for n in range(pieces)]
+            StandIn.largest = max(StandIn.largest, *(sum(block.nbytes for block in own) for own in delivered))
+            return delivered
 
         return partitions
 
@@ -71,7 +71,7 @@ class StandIn(nullcontext):
     def collect(self, frames):
         StandIn.jobs += 1
         try:
-            table = pa.Table.from_batches([parcel for frame in frames for own in frame() for parcel in own], PARCELS)
+            table = pa.Table.from_batches([block for frame in frames for own in frame() for block in own], BLOCKS)
         except TaskError as error:
             raise failure_in(f"TaskError: {error}") from None
         StandIn.collected += table.nbytes
@@ -86,13 +86,13 @@ def stand_in(monkeypatch):
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_case_is_the_same_in_pieces(name, tmp_path, monkeypatch):
-    tiny_tasks(monkeypatch, rows=3, room=2000)
+    tiny_tasks(monkeypatch, rows=3, memory=2000)
     assert_as_on_one_machine(feature_set(CASES[name], tmp_path), SESSION)
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_a_random_case_is_the_same_in_pieces(seed, tmp_path, monkeypatch):
-    tiny_tasks(monkeypatch, rows=8, room=4000)
+    tiny_tasks(monkeypatch, rows=8, memory=4000)
     spec = feature_set(Draw(random.Random(seed)).case, tmp_path if seed % 2 else None)
     assert_as_on_one_machine(spec, SESSION)
 
@@ -150,14 +150,14 @@ def layered_program(position):
 
 @pytest.mark.parametrize("rows", [9, 1000])
 def test_views_subprograms_and_published_columns_are_the_same_in_pieces(rows, monkeypatch):
-    tiny_tasks(monkeypatch, rows=rows, room=20_000)
+    tiny_tasks(monkeypatch, rows=rows, memory=20_000)
     rng, columns = np.random.default_rng(0), ["key", "t", "v", "again"]
     tables = {
         name: pa.table({column: rng.integers(end, size=20) for column, end in (("key", 4), ("t", 60), ("v", 9))})
         for name in "ab"
     }
     with Database() as driver, Database() as alone:
-        runner = SparkRunner(StandIn(SESSION, Workshop(fill("macros"), 2**28, 1)), driver, lambda stage: None)
+        runner = SparkRunner(StandIn(SESSION, TaskConfig(fill("macros"), 2**28, 1)), driver, lambda stage: None)
         alone.run(fill("macros"))
         for name, table in tables.items():
             runner.attach(name, runner.open(driver, table, name))
@@ -172,19 +172,19 @@ def test_views_subprograms_and_published_columns_are_the_same_in_pieces(rows, mo
 @pytest.mark.parametrize("by", ["key", []], ids=["one key", "no key"])
 def test_a_busy_key_is_split_by_decision_time(by, monkeypatch):
     table = events(20_000, keys=1)
-    tiny_tasks(monkeypatch, rows=2_000, room=1_500_000)
+    tiny_tasks(monkeypatch, rows=2_000, memory=1_500_000)
     assert_as_on_one_machine(spec_over(table, by), SESSION)
     assert StandIn.largest < table.nbytes / 3
 
 
 def test_a_busy_key_that_never_forgets_is_still_right(monkeypatch):
-    tiny_tasks(monkeypatch, rows=500, room=100_000)
+    tiny_tasks(monkeypatch, rows=500, memory=100_000)
     assert_as_on_one_machine(spec_over(events(2_000, keys=2), window="all"), SESSION)
 
 
 def test_the_driver_gets_a_small_share_of_a_large_table(tmp_path, monkeypatch):
     pq.write_table(table := events(300_000, keys=1000), tmp_path / "s.parquet")
-    tiny_tasks(monkeypatch, rows=100_000, room=10**8)
+    tiny_tasks(monkeypatch, rows=100_000, memory=10**8)
     assert pj.build(spec_over(tmp_path / "s.parquet"), tmp_path / "train", spark=SESSION).manifest["rows"] == len(table)
     assert StandIn.collected < table.nbytes / 100
     assert StandIn.jobs <= 6
@@ -196,7 +196,7 @@ def test_versions_meet_though_their_key_and_their_piece_differ(record_id, monkey
     records = [None if n % 11 == 0 else f"r{n % 20}" for n in range(60)]
     spelled = [name and (name.upper() if n < 30 else name) for n, name in enumerate(records)]
     table = table.append_column("record", [records]).append_column("spelled", [spelled])
-    tiny_tasks(monkeypatch, rows=15, room=10_000)
+    tiny_tasks(monkeypatch, rows=15, memory=10_000)
     spec = spec_over(table, window="30d", record_id=record_id, arrival_time="at")
     assert len(assert_as_on_one_machine(spec, SESSION)) == 26
 
@@ -206,14 +206,14 @@ def test_a_schedule_keeps_its_order_across_pieces(at, monkeypatch):
     def daily(source):
         return pj.Decisions.every("1d", source=source, by="key", start="2024-01-01", end="2024-01-06", horizon="1h")
 
-    tiny_tasks(monkeypatch, rows=25, room=20_000)
+    tiny_tasks(monkeypatch, rows=25, memory=20_000)
     assert len(assert_as_on_one_machine(spec_over(events(100, keys=40), decisions=daily), SESSION, at=at)) > 25
 
 
 @pytest.mark.parametrize(("key", "fits"), [(3.0, True), (3.5, False)])
 def test_rows_to_score_are_checked_and_converted_in_every_piece(key, fits, monkeypatch):
     rows = events(30, seed=1).set_column(1, "key", [[1.0] * 29 + [key]])
-    tiny_tasks(monkeypatch, rows=12, room=20_000)
+    tiny_tasks(monkeypatch, rows=12, memory=20_000)
     assert (assert_as_on_one_machine(spec_over(events(30)), SESSION, decisions=rows) is not None) == fits
 
 
@@ -223,14 +223,14 @@ def test_a_folder_is_read_in_slices_with_its_partitions_and_missing_columns(extr
     for key, rows in enumerate([table[:50], table[:0], table[50:55].drop_columns("v"), table[55:]]):
         (tmp_path / f"key={key}").mkdir()
         pq.write_table(rows, tmp_path / f"key={key}" / "rows.parquet", row_group_size=8)
-    tiny_tasks(monkeypatch, rows=20, room=20_000)
+    tiny_tasks(monkeypatch, rows=20, memory=20_000)
     spec = spec_over(tmp_path, decisions=lambda source: pj.Decisions(source=source, horizon="1h", keep=["id", extra]))
     assert assert_as_on_one_machine(spec, SESSION)["id"].to_pylist() == list(range(90))
 
 
 def test_text_is_handed_out_by_the_driver_up_to_a_limit(tmp_path, monkeypatch):
     pyarrow.csv.write_csv(events(50), tmp_path / "s.csv")
-    tiny_tasks(monkeypatch, rows=20, room=20_000)
+    tiny_tasks(monkeypatch, rows=20, memory=20_000)
     assert len(assert_as_on_one_machine(spec_over(tmp_path / "s.csv"), SESSION)) == 50
     monkeypatch.setattr("pitjoin.engines.spark.sources.MOST_SENT", 1000)
     for data in (tmp_path / "s.csv", events(50)):
@@ -244,7 +244,7 @@ def test_an_empty_table_gives_an_empty_folder_with_its_types(tmp_path):
 
 
 def test_a_folder_is_replaced_whole_and_read_like_any_table(tmp_path, monkeypatch):
-    tiny_tasks(monkeypatch, rows=20, room=20_000)
+    tiny_tasks(monkeypatch, rows=20, memory=20_000)
     pj.build(spec_over(events(70)), tmp_path / "train", spark=SESSION)
     spec = spec_over(events(30))
     built = pj.build(spec, tmp_path / "train", spark=SESSION)
@@ -258,7 +258,7 @@ def test_a_folder_is_replaced_whole_and_read_like_any_table(tmp_path, monkeypatc
 
 
 def test_a_failure_while_writing_leaves_the_previous_folder(tmp_path, monkeypatch):
-    tiny_tasks(monkeypatch, rows=20, room=20_000)
+    tiny_tasks(monkeypatch, rows=20, memory=20_000)
     before = pj.build(spec_over(events(30)), tmp_path / "train", spark=SESSION).to_arrow()
 
     def fill_the_disk(path, *arguments):

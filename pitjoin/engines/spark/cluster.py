@@ -13,7 +13,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from pitjoin.engines.spark.tasks import BATCH_BYTES, PARCELS, Work, Workshop, failure_in
+from pitjoin.engines.spark.tasks import BATCH_BYTES, BLOCKS, TaskConfig, Work, failure_in
 from pitjoin.findings import unusable
 
 SCHEMA = "piece long, slot string, rank long, bytes binary"
@@ -23,14 +23,14 @@ _INSTALL = "install pitjoin on every executor, and set PYSPARK_PYTHON to that Py
 
 @dataclass
 class Cluster:
-    """Its DataFrames hold parcels, and those of one piece lie side by side in one partition."""
+    """Its DataFrames hold blocks, and those of one piece lie side by side in one partition."""
 
     session: SparkSession
-    workshop: Workshop
+    config: TaskConfig
     kept: list[DataFrame] = field(default_factory=list)
 
     def __enter__(self) -> Self:
-        """Spark's usual batches of 64 MB double what the JVM spends on passing parcels to Python."""
+        """Spark's usual batches of 64 MB double what the JVM spends on passing blocks to Python."""
         self._batch_bytes = self.session.conf.get(_BATCH_SETTING)
         self.session.conf.set(_BATCH_SETTING, BATCH_BYTES)
         return self
@@ -45,14 +45,14 @@ class Cluster:
         columns = "id AS piece", "'' AS slot", "0L AS rank", "X'' AS bytes"
         return self.session.range(0, pieces, 1, pieces).selectExpr(*columns)
 
-    def sent(self, parcels: pa.Table, pieces: int) -> DataFrame:
-        return self.shuffled([self.session.createDataFrame(parcels)], pieces)
+    def sent(self, blocks: pa.Table, pieces: int) -> DataFrame:
+        return self.shuffled([self.session.createDataFrame(blocks)], pieces)
 
     def mapped(self, frame: DataFrame, work: Work) -> DataFrame:
-        return frame.mapInArrow(partial(self.workshop.run, work), SCHEMA)
+        return frame.mapInArrow(partial(self.config.run, work), SCHEMA)
 
     def shuffled(self, frames: Sequence[DataFrame], pieces: int) -> DataFrame:
-        """Brings each parcel to its piece."""
+        """Brings each block to its piece."""
         return _united(frames).repartitionById(pieces, F.col("piece").cast("int"))
 
     def keep(self, frame: DataFrame, level: StorageLevel = StorageLevel.MEMORY_AND_DISK_DESER) -> DataFrame:
@@ -63,7 +63,7 @@ class Cluster:
     def collect(self, frames: Sequence[DataFrame]) -> pa.Table:
         """One job."""
         with explained():
-            return _united(frames).toArrow().cast(PARCELS)
+            return _united(frames).toArrow().cast(BLOCKS)
 
 
 @contextmanager

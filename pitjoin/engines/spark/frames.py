@@ -18,7 +18,7 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import StructType
 
 from pitjoin.engines.spark.cluster import SCHEMA, Cluster
-from pitjoin.engines.spark.relations import Relation, ask, held, size_of
+from pitjoin.engines.spark.relations import Relation, ask, size_of, stored_rows
 from pitjoin.engines.spark.tasks import ROWS, Piece, Sent, opened, packed, unpacked
 from pitjoin.findings import unusable
 from pitjoin.planning.templates import aliased
@@ -53,8 +53,8 @@ def from_frame(
     """The rows and a digest of them. Spark may give them in another order each time, so two copies are kept."""
     frame = narrowed(frame, types)
     empty = cluster.mapped(cluster.blank(1), partial(_give, prototype(frame)))
-    parcels = empty.union(frame.mapInArrow(partial(_pack, most_rows, cluster.workshop.build), SCHEMA))
-    relation = Relation(name, cluster.keep(parcels, StorageLevel.DISK_ONLY_2), 1, 0)
+    blocks = empty.union(frame.mapInArrow(partial(_pack, most_rows, cluster.config.build), SCHEMA))
+    relation = Relation(name, cluster.keep(blocks, StorageLevel.DISK_ONLY_2), 1, 0)
     sizes, digests = ask(cluster, [(relation, size_of), (relation, _digest)])
     relation = replace(relation, read=partial(_unchanged, digests, dict(types))).numbered(sizes)
     return relation, hashlib.sha256(repr(digests).encode()).hexdigest()[:16]
@@ -80,7 +80,7 @@ def _cut(first: int, most_rows: int, batches: Iterable[pa.RecordBatch]) -> Sent:
 
 
 def _digest(piece: Piece) -> int:
-    rows = f"SELECT hash(row_number() OVER (), hash(*COLUMNS(*))) AS row {held(piece)}"
+    rows = f"SELECT hash(row_number() OVER (), hash(*COLUMNS(*))) AS row {stored_rows(piece)}"
     return int(piece.database.value(f"SELECT coalesce(sum(row), 0) FROM ({rows})"))
 
 
@@ -89,20 +89,20 @@ def _unchanged(digests: Mapping[int, int], types: Mapping[str, str], piece: Piec
         changed = "a DataFrame gave other rows, or another order, when Spark computed it again"
         raise unusable(changed, "run again, or save it as a table first")
     columns = {name: f"CAST({identifier(name)} AS {type})" for name, type in types.items()}
-    return f"SELECT {aliased(columns)} {held(piece)}"
+    return f"SELECT {aliased(columns)} {stored_rows(piece)}"
 
 
-def to_frame(parcels: DataFrame, finish: Callable[[pa.Table], pa.Table], schema: pa.Schema) -> DataFrame:
+def to_frame(blocks: DataFrame, finish: Callable[[pa.Table], pa.Table], schema: pa.Schema) -> DataFrame:
     """The tables that `finish` makes of the pieces."""
     types = spark_schema(schema)
-    return parcels.mapInArrow(partial(_unpack, finish, _arrow_schema(types)), types)
+    return blocks.mapInArrow(partial(_unpack, finish, _arrow_schema(types)), types)
 
 
 def _unpack(
     finish: Callable[[pa.Table], pa.Table], schema: pa.Schema, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    for _, parcels in groupby(opened(batches), key=itemgetter(0)):
-        yield from finish(unpacked(parcels)[ROWS]).cast(schema).to_batches(max_chunksize=2**16)
+    for _, blocks in groupby(opened(batches), key=itemgetter(0)):
+        yield from finish(unpacked(blocks)[ROWS]).cast(schema).to_batches(max_chunksize=2**16)
 
 
 def folder_as_frame(session: SparkSession, folder: Path) -> DataFrame:

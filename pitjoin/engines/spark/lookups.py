@@ -11,9 +11,9 @@ from pyspark.sql import DataFrame
 
 from pitjoin.engines.local import LocalRunner
 from pitjoin.engines.protocol import SPINE
-from pitjoin.engines.spark.relations import Question, Relation, ask, held, joined, rows_of, sample_of
+from pitjoin.engines.spark.relations import Question, Relation, ask, joined, rows_of, sample_of, stored_rows
 from pitjoin.engines.spark.routes import Routes, interval
-from pitjoin.engines.spark.tasks import ROWS, Piece, Sent, dealt
+from pitjoin.engines.spark.tasks import ROWS, Piece, Sent, split_rows
 from pitjoin.engines.streams import facts_in_view
 from pitjoin.engines.sweep.arrays import to_arrow, view
 from pitjoin.engines.sweep.room import Room
@@ -87,7 +87,7 @@ def _planned_routes(runner: "SparkRunner", spine: Relation, sources: Mapping[Loo
     for lookup in large:
         ticks = [tick for pair in joined(next(answers).values()) for tick in pair if tick is not None] or [0]
         decisions, facts = pa.concat_tables(next(answers).values()), pa.concat_tables(next(answers).values())
-        room = replace(Room.of(runner.database, lookup), size=int(runner.sizes.room * fraction))
+        room = replace(Room.of(runner.database, lookup), size=int(runner.sizes.lookup_bytes * fraction))
         sent, _ = standardized(lookup)
         routes[lookup] = Routes.planned(runner.database, sent, room, decisions, facts, (min(ticks), max(ticks)))
     return routes
@@ -131,8 +131,8 @@ def _measure(lookups: Sequence[_Routed], piece: Piece) -> Sent:
     if ROWS in piece.tables:
         own = next(each for each in lookups if piece.number in each.pieces)
         for result in _measured(own.lookup, piece):
-            for home, rows in dealt(result, view(result["row"]) >> _PLACE_BITS):
-                yield home, f"results.{own.first}", rows
+            for origin, rows in split_rows(result, view(result["row"]) >> _PLACE_BITS):
+                yield origin, f"results.{own.first}", rows
 
 
 def _measured(lookup: Lookup, piece: Piece) -> Iterator[pa.Table]:
@@ -149,7 +149,7 @@ def _measured(lookup: Lookup, piece: Piece) -> Iterator[pa.Table]:
 
 def sort_spine(nested: bool, piece: Piece) -> Sent:
     """Results are matched to a piece's decisions by place, so a task that is run again must give the same order."""
-    rows = piece.database.arrow(f"{held(piece)} ORDER BY ALL") if nested else _in_order(piece.tables[ROWS])
+    rows = piece.database.arrow(f"{stored_rows(piece)} ORDER BY ALL") if nested else _in_order(piece.tables[ROWS])
     yield piece.number, ROWS, rows
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from pitjoin.engines.spark.cluster import Cluster
-from pitjoin.engines.spark.tasks import ROWS, Piece, Sent, Work, dealt, opened, unpacked
+from pitjoin.engines.spark.tasks import ROWS, Piece, Sent, Work, opened, split_rows, unpacked
 from pitjoin.engines.sweep.arrays import view
 from pitjoin.planning.templates import fill
 from pitjoin.specs.quoting import identifier, literal
@@ -24,13 +24,13 @@ Reader = Callable[[Piece], str]
 Question = Callable[[Piece], Any]
 
 
-def held(piece: Piece) -> str:
+def stored_rows(piece: Piece) -> str:
     return f"FROM {piece.database.register('piece.rows', piece.tables[ROWS])}"
 
 
 @dataclass(frozen=True, eq=False)
 class Relation:
-    """Piece 0 is always there, if only to hold the types."""
+    """A table in pieces. Piece 0 exists even if it has no rows, so that the columns' types are known."""
 
     name: str
     """What queries call one piece of it."""
@@ -38,7 +38,7 @@ class Relation:
     pieces: int
     rows: int
     """Exact for a source or a cached view, and otherwise an estimate from its inputs."""
-    read: Reader = held
+    read: Reader = stored_rows
 
     def mapped(self, cluster: Cluster, work: Work) -> DataFrame:
         return cluster.mapped(self.frame, partial(_with_view, self.name, self.read, work))
@@ -60,26 +60,26 @@ class Relation:
         stored = Relation(self.name, frame, self.pieces, self.rows)
         return replace(stored, rows=stored.count(cluster))
 
-    def dealt(self, cluster: Cluster, address: str, pieces: int) -> "Relation":
+    def repartitioned(self, cluster: Cluster, address: str, pieces: int) -> "Relation":
         """Moves each row to the piece that the SQL `address` gives it. Rows that meet stay in order."""
         query = f"SELECT ({address})::BIGINT, * FROM {identifier(self.name)}"
         frame = cluster.shuffled([self.mapped(cluster, partial(send_rows, query))], pieces)
         return Relation(self.name, frame, pieces, self.rows)
 
     def grouped(self, cluster: Cluster, together: Sequence[str], pieces: int) -> "Relation":
-        """Rows that agree on the SQL `together` share a piece. A NULL agrees with nothing, so those are spread out."""
+        """Rows that agree on the SQL `together` go to one piece. Those with a NULL in it go to any."""
         if self.pieces == pieces == 1:
             return self
         alone = " OR ".join(f"({part}) IS NULL" for part in together)
         spread = f"CASE WHEN {alone} THEN hash(row_number() OVER ()) ELSE hash({', '.join(together)}) END"
-        return self.dealt(cluster, f"{spread} % {pieces}", pieces).kept(cluster)
+        return self.repartitioned(cluster, f"{spread} % {pieces}", pieces).kept(cluster)
 
     def ordered(self, cluster: Cluster, order: str, pieces: int) -> "Relation":
         """Sorted across its pieces, at cuts that a sample suggests, and numbered."""
         query = f"SELECT COLUMNS(lambda name: name <> {literal(POSITION)}) FROM {identifier(self.name)}"
         (samples,) = ask(cluster, [(self, partial(sample_of, query, min(100 * pieces / (self.rows or 1), 1)))])
         sample = pa.concat_tables(samples.values())
-        frame = cluster.shuffled([self.mapped(cluster, partial(_deal_sorted, query, order, sample, pieces))], pieces)
+        frame = cluster.shuffled([self.mapped(cluster, partial(_send_sorted, query, order, sample, pieces))], pieces)
         cut = Relation(self.name, cluster.keep(frame), pieces, self.rows, partial(_sorted, order))
         (sizes,) = ask(cluster, [(cut, size_of)])
         return cut.numbered(sizes)
@@ -98,11 +98,11 @@ def ask(cluster: Cluster, questions: Sequence[tuple[Relation, Question]]) -> lis
     asked: dict[Relation, dict[str, Question]] = {}
     for number, (relation, question) in enumerate(questions):
         asked.setdefault(relation, {})[str(number)] = question
-    parcels = cluster.collect([relation.mapped(cluster, partial(_answer, own)) for relation, own in asked.items()])
+    blocks = cluster.collect([relation.mapped(cluster, partial(_answer, own)) for relation, own in asked.items()])
     answers: list[dict[int, Any]] = [{} for _ in questions]
-    for parcel in opened(parcels.sort_by("piece").to_batches()):
-        ((slot, answer),) = unpacked([parcel]).items()
-        answers[int(slot)][parcel[0]] = pickle.loads(answer[0][0].as_buffer())
+    for block in opened(blocks.sort_by("piece").to_batches()):
+        ((slot, answer),) = unpacked([block]).items()
+        answers[int(slot)][block[0]] = pickle.loads(answer[0][0].as_buffer())
     return answers
 
 
@@ -118,8 +118,10 @@ def size_of(piece: Piece) -> int:
     return len(piece.tables[ROWS])
 
 
-def sample_of(query: str, share: float, piece: Piece) -> pa.Table:
-    return piece.database.arrow(f"FROM ({query}) USING SAMPLE {share * 100:.9f}% (bernoulli, {piece.number % 2**31})")
+def sample_of(query: str, fraction: float, piece: Piece) -> pa.Table:
+    return piece.database.arrow(
+        f"FROM ({query}) USING SAMPLE {fraction * 100:.9f}% (bernoulli, {piece.number % 2**31})"
+    )
 
 
 def joined(answers: Iterable[Iterable[Any]]) -> list[Any]:
@@ -158,10 +160,10 @@ def _numbered(starts: Mapping[int, int], read: Reader, piece: Piece) -> str:
 
 
 def _sorted(order: str, piece: Piece) -> str:
-    return f"{held(piece)} ORDER BY {order}"
+    return f"{stored_rows(piece)} ORDER BY {order}"
 
 
-def _deal_sorted(rows: str, order: str, sample: pa.Table, pieces: int, piece: Piece) -> Sent:
+def _send_sorted(rows: str, order: str, sample: pa.Table, pieces: int, piece: Piece) -> Sent:
     sampled = piece.database.register("sample", sample)
     return send_rows(fill("ranges", rows=rows, order=order, sample=sampled, pieces=pieces), piece)
 
@@ -169,4 +171,4 @@ def _deal_sorted(rows: str, order: str, sample: pa.Table, pieces: int, piece: Pi
 def send_rows(query: str, piece: Piece, slot: str = ROWS) -> Sent:
     """Sends each row of the query to the piece that its first column names."""
     table = piece.database.arrow(query)
-    return ((number, slot, rows) for number, rows in dealt(table.remove_column(0), view(table.column(0))))
+    return ((number, slot, rows) for number, rows in split_rows(table.remove_column(0), view(table.column(0))))

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from pitjoin.engines.shelf import Shelved
-from pitjoin.engines.spark.tasks import dealt
+from pitjoin.engines.spark.tasks import split_rows
 from pitjoin.engines.sweep.arrays import Array, to_arrow, view
 from pitjoin.engines.sweep.room import Room
 from pitjoin.engines.sweep.stretches import needed, stretches
@@ -55,17 +55,17 @@ class Routes:
         return cls(np.array(sorted(cuts), np.int64).reshape(-1, 2), span)
 
     def decisions(self, database: Database, lookup: Lookup, table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
-        return dealt(table, self._part(hashes(database, lookup, table), view(table["t"])))
+        return split_rows(table, self._part(hashes(database, lookup, table), view(table["t"])))
 
     def facts(self, database: Database, lookup: Lookup, table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
         keys = hashes(database, lookup, table)
         if (self.cuts[:, 1] == ALWAYS).all():
-            return dealt(table, np.searchsorted(self.cuts[:, 0], keys, side="right"))
+            return split_rows(table, np.searchsorted(self.cuts[:, 0], keys, side="right"))
         seen = database.arrow(f"SELECT {_seen(lookup)} FROM {database.register('routed', table)}")
         first, last = (self._part(keys, view(ticks)) for ticks in seen.columns)
         copies = np.maximum(last - first + 1, 0)
         parts = np.arange(copies.sum()) + np.repeat(first - (copies.cumsum() - copies), copies)
-        return dealt(table, parts, np.repeat(np.arange(len(table)), copies))
+        return split_rows(table, parts, np.repeat(np.arange(len(table)), copies))
 
     def _part(self, keys: Array, ticks: Array) -> Array:
         """Ranks among the cuts' own hashes and ticks are small enough to be searched as one number."""

@@ -14,7 +14,7 @@ from pitjoin.engines.spark.cluster import explained
 from pitjoin.engines.spark.files import from_files, is_read_in_place
 from pitjoin.engines.spark.frames import from_frame, narrowed, prototype
 from pitjoin.engines.spark.relations import Relation
-from pitjoin.engines.spark.tasks import PARCELS, ROWS, packed
+from pitjoin.engines.spark.tasks import BLOCKS, ROWS, packed
 from pitjoin.engines.spark.urls import frame_for
 from pitjoin.engines.streams import stream
 from pitjoin.findings import PitjoinError
@@ -114,14 +114,14 @@ class Sources:
 
     def _sent(self, request: ReadRequest, table: Table, name: str) -> Relation:
         """Text, workbooks and databases are typed from all their values, which only one reader can do."""
-        parcels: list[pa.RecordBatch] = []
+        blocks: list[pa.RecordBatch] = []
         sizes, size = {}, 0
         for piece, batch in enumerate(stream(request.database, f"FROM {table.sql}", self.runner.sizes.rows)):
             if (size := size + batch.nbytes) > MOST_SENT:
                 raise _too_large(request)
-            parcels += packed(piece, iter([(piece, ROWS, pa.Table.from_batches([batch]))]))
+            blocks += packed(piece, iter([(piece, ROWS, pa.Table.from_batches([batch]))]))
             sizes[piece] = len(batch)
-        frame = self.cluster.sent(pa.Table.from_batches(parcels, PARCELS), len(sizes))
+        frame = self.cluster.sent(pa.Table.from_batches(blocks, BLOCKS), len(sizes))
         return Relation(name, frame, len(sizes), table.rows).numbered(sizes)
 
 

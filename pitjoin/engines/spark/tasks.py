@@ -1,4 +1,4 @@
-"""What happens in an executor: parcels become tables, some work is done on them, and its tables become parcels."""
+"""What happens in an executor: blocks become tables, some work is done on them, and its tables become blocks."""
 
 import gc
 import json
@@ -22,9 +22,9 @@ from pitjoin.engines.sweep.arrays import Array, to_arrow
 from pitjoin.findings import PitjoinError, unusable
 from pitjoin.storage.runtime.database import Database
 
-PARCELS = pa.schema({"piece": pa.int64(), "slot": pa.string(), "rank": pa.int64(), "bytes": pa.binary()})
-"""A piece's parcels for one slot are one table, in the order of their ranks however Spark delivers them."""
-_PARCEL_BYTES = 2**20
+BLOCKS = pa.schema({"piece": pa.int64(), "slot": pa.string(), "rank": pa.int64(), "bytes": pa.binary()})
+"""A piece's blocks for one slot are one table, in the order of their ranks however Spark delivers them."""
+_BLOCK_BYTES = 2**20
 BATCH_BYTES = 2**22
 ROWS = "rows"
 """The slot of a piece's own rows."""
@@ -42,7 +42,7 @@ class Sizes:
 
     rows: int
     """Of a source."""
-    room: int
+    lookup_bytes: int
     """The bytes that one part of a lookup may need."""
 
     @classmethod
@@ -65,7 +65,7 @@ Work = Callable[[Piece], Sent]
 
 
 @dataclass(frozen=True)
-class Workshop:
+class TaskConfig:
     """What every task is set up with."""
 
     macros: str
@@ -76,17 +76,17 @@ class Workshop:
     """Spark would take the same plan over changed files for one that it has cached."""
 
     def run(self, work: Work, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """Does `work` on each piece among the parcels."""
-        _settle()
+        """Does `work` on each piece among the blocks."""
+        _freeze_modules()
         try:
             if self.version != pitjoin.__version__:
                 versions = f"an executor has pitjoin {pitjoin.__version__}, and the driver has {self.version}"
                 raise unusable(versions, "install the same on both")
-            for number, parcels in groupby(opened(batches), key=itemgetter(0)):
+            for number, blocks in groupby(opened(batches), key=itemgetter(0)):
                 with Database(self.memory_limit, self.threads) as database:
                     database.run(self.macros)
                     try:
-                        yield from packed(number, work(Piece(number, unpacked(parcels), database)))
+                        yield from packed(number, work(Piece(number, unpacked(blocks), database)))
                     except _FAILS_ON_DATA as error:
                         raise TaskError(json.dumps([type(error).__name__, str(error), ""])) from None
         except PitjoinError as error:
@@ -94,7 +94,7 @@ class Workshop:
 
 
 @cache
-def _settle() -> None:
+def _freeze_modules() -> None:
     """PySpark collects garbage after every task. Walking the imported modules took longer than many a task."""
     if "pyspark.worker" in sys.modules:
         gc.freeze()
@@ -113,25 +113,25 @@ def failure_in(report: str) -> Exception | None:
     return error
 
 
-Parcel = tuple[int, str, int, pa.Buffer]
+Block = tuple[int, str, int, pa.Buffer]
 
 
-def opened(batches: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:
+def opened(batches: Iterable[pa.RecordBatch]) -> Iterator[Block]:
     for batch in batches:
         contents = (content.as_buffer() for content in batch["bytes"])
         yield from zip(*(batch[name].to_pylist() for name in ("piece", "slot", "rank")), contents, strict=True)
 
 
-def unpacked(parcels: Iterable[Parcel]) -> dict[str, pa.Table]:
+def unpacked(blocks: Iterable[Block]) -> dict[str, pa.Table]:
     slots = defaultdict(list)
-    for _, slot, _, content in sorted(parcels, key=itemgetter(2)):
+    for _, slot, _, content in sorted(blocks, key=itemgetter(2)):
         if slot:
             slots[slot].append(pa.ipc.open_stream(content).read_all())
     return {slot: pa.concat_tables(tables) for slot, tables in slots.items()}
 
 
 def packed(sender: int, sent: Sent) -> Iterator[pa.RecordBatch]:
-    """Each batch holds a few megabytes of parcels."""
+    """Each batch holds a few megabytes of blocks."""
     sink, labels = pa.BufferOutputStream(), []
     for rank, (piece, slot, table) in enumerate(_sliced(sent), sender << 24):
         with pa.ipc.new_stream(sink, table.schema) as writer:
@@ -146,7 +146,7 @@ def packed(sender: int, sent: Sent) -> Iterator[pa.RecordBatch]:
 
 def _sliced(sent: Sent) -> Sent:
     for piece, slot, table in sent:
-        rows = max(_PARCEL_BYTES * len(table) // max(table.nbytes, 1), 1)
+        rows = max(_BLOCK_BYTES * len(table) // max(table.nbytes, 1), 1)
         yield from ((piece, slot, table.slice(first, rows)) for first in range(0, len(table) or 1, rows))
 
 
@@ -154,11 +154,11 @@ def _batch(labels: list[tuple[int, str, int, int]], contents: pa.Buffer) -> pa.R
     *columns, ends = zip(*labels, strict=True)
     offsets = pa.py_buffer(np.array([0, *ends], np.int32))
     return pa.record_batch(
-        [*columns, pa.Array.from_buffers(pa.binary(), len(ends), [None, offsets, contents])], schema=PARCELS
+        [*columns, pa.Array.from_buffers(pa.binary(), len(ends), [None, offsets, contents])], schema=BLOCKS
     )
 
 
-def dealt(table: pa.Table, pieces: Array, rows: Array | None = None) -> Iterator[tuple[int, pa.Table]]:
+def split_rows(table: pa.Table, pieces: Array, rows: Array | None = None) -> Iterator[tuple[int, pa.Table]]:
     """Gives each of `rows` (by default, all) to its piece, in order. Piece 0 always gets a table, and so the types."""
     if rows is None and not pieces.any():
         yield 0, table
@@ -168,3 +168,6 @@ def dealt(table: pa.Table, pieces: Array, rows: Array | None = None) -> Iterator
     for piece, (first, end) in enumerate(pairwise([0, *sizes.cumsum()])):
         if first < end or piece == 0:
             yield piece, table.slice(first, end - first)
+
+
+Workshop = TaskConfig

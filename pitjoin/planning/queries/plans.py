@@ -132,16 +132,16 @@ class _Query:
 def _join(query: _Query) -> str:
     lookup, matches = query.lookup, query.matches
     first, *others = (within(measure) for measure in query.measures)
-    shared = [condition for condition in first if all(condition in other for other in others)]
+    common = [condition for condition in first if all(condition in other for other in others)]
     if (reach := replace(lookup, measures=tuple(query.measures)).reach) is not None:
-        shared.append(f"event >= {moved('t', -reach)}")
-    aggregation = Aggregation(lookup, query.measures, query.ties, settled=shared)
+        common.append(f"event >= {moved('t', -reach)}")
+    aggregation = Aggregation(lookup, query.measures, query.ties, settled=common)
     facts = aggregation.ranked(query.facts)
     if lifetime := lookup.max_lifetime:
         # Matching on the period as well keeps a busy key's facts from meeting all of its decisions.
         facts = f"(SELECT *, visible_from // {lifetime} + unnest([0, 1]) AS period FROM {facts})"
         matches.append(f"t // {lifetime} = period")
-    conditions = all_of([*matches, "visible_from <= t", "t < visible_until" if lookup.expires else None, *shared])
+    conditions = all_of([*matches, "visible_from <= t", "t < visible_until" if lookup.expires else None, *common])
     pairs = fill("window", but=query.without_keys, decisions=query.decisions, facts=facts, conditions=conditions)
     return aggregation.grouped(pairs)
 
