@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 
-from pydantic import Field, PlainValidator, field_serializer, field_validator
+from pydantic import Field, PlainSerializer, PlainValidator, field_serializer, field_validator
 
 from pitjoin.specs.base import Names, Spec, Text, moment
 
@@ -53,6 +53,13 @@ def _version(version: object) -> int | date:
     return moment(version)
 
 
+Version = Annotated[
+    int | date | str,
+    PlainValidator(_version, json_schema_input_type=int | str),
+    PlainSerializer(lambda version: version if isinstance(version, int) else version.isoformat()),
+]
+
+
 class Data(Spec):
     """A table, with the options that settle how it is read."""
 
@@ -62,7 +69,7 @@ class Data(Spec):
     """By default, what the file's extension says."""
     table: Text | None = None
     """Which table of a database, or sheet of a workbook, where there are several."""
-    version: Annotated[int | date | str, PlainValidator(_version, json_schema_input_type=int | str)] | None = None
+    version: Version | None = None
     """Pins a Delta or Iceberg table: a version number or snapshot id, or the time at which a version was current."""
     encoding: Text = "utf-8"
     delimiter: Annotated[str, Field(pattern=r'^[^"\r\n\x00]$')] | None = None
@@ -97,10 +104,6 @@ class Data(Spec):
     @field_serializer("data", when_used="json")
     def _described(self, data: Any) -> Any:
         return self.shown if isinstance(data, str) else {"in_memory": type(data).__name__}
-
-    @field_serializer("version", when_used="json")
-    def _version_as_json(self, version: int | date | None) -> int | str | None:
-        return version.isoformat() if isinstance(version, date) else version
 
     def __eq__(self, other: object) -> bool:
         """A table in memory is equal only to itself."""

@@ -61,6 +61,12 @@ def test_version_that_the_log_lacks_is_refused_with_those_it_has(lake, version):
         values(lake.data, version=version)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("version", [3, date(2024, 3, 1), day(1.5)])
+def test_version_survives_being_saved(version):
+    assert Data.model_validate(Data(data="events", version=version).model_dump()).version == version
+
+
 @pytest.mark.parametrize("version", [-1, True, 1.5, "last week"])
 def test_version_is_checked_when_it_is_declared(version):
     with pytest.raises(ValueError, match="version"):
