@@ -20,7 +20,7 @@ from pitjoin.storage.readers.files import FORMATS, Files, fingerprint, format_by
 from pitjoin.storage.readers.frames import read_frame
 from pitjoin.storage.readers.request import Range, RawTable, ReadRequest
 from pitjoin.storage.runtime.database import Database, is_full_disk, reason
-from pitjoin.storage.stores.detection import check_plain_files
+from pitjoin.storage.stores.detection import beside_logs, check_plain_files
 from pitjoin.storage.stores.log import Appends, appends, chosen_step
 from pitjoin.storage.stores.registry import S3, SERVERS, imported, log_errors, log_kind, open_log
 from pitjoin.storage.text.clocks import ClockCheck
@@ -147,8 +147,8 @@ def _open_local(request: ReadRequest) -> Table:
     files = Files.find(place, any_extension=any_extension)
     if not files.paths:
         raise _not_found(request, path)
-    by_folder = {path.parent: path for path in files.paths if format_by_name(path) in ("parquet", None)}
-    check_plain_files(request, [path.resolve() for path in by_folder.values()])
+    tables = [str(path) for path in files.paths if format_by_name(path) in ("parquet", None)]
+    check_plain_files(request, beside_logs(tables))
     stamps = files.stamps()
 
     def check_unchanged() -> None:

@@ -3,9 +3,11 @@
 Such a folder also holds files that were replaced or never committed. Only the table's log says which ones count.
 """
 
+# ruff: noqa: PTH
 import os
 import re
 from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import PurePath
 
 from pitjoin.storage.readers.request import ReadRequest
@@ -26,7 +28,7 @@ Lister = Callable[[PurePath], Iterable[str]]
 
 def local_names(folder: PurePath) -> list[str]:
     try:
-        return os.listdir(folder)  # noqa: PTH208
+        return os.listdir(folder)
     except OSError:
         return []
 
@@ -42,6 +44,23 @@ def table_kind(folder: PurePath, names_in: Lister = local_names) -> str | None:
 def is_metadata_file(place: str) -> bool:
     """Whether a path or URL has the name of an Iceberg metadata file."""
     return place.endswith((".metadata.json", ".metadata.json.gz"))
+
+
+def beside_logs(files: Iterable[str]) -> list[PurePath]:
+    """Whatever is named like a log in a folder above these local files. Thousands of `Path`s would be slow."""
+
+    @cache
+    def real(path: str) -> str:
+        parent, name = os.path.split(path)
+        inside = os.path.join(real(parent), name) if name else path
+        return os.path.realpath(inside) if name == ".." or os.path.islink(inside) else inside
+
+    folders: set[str] = set()
+    for path in map(real, {os.path.dirname(file): file for file in files}.values()):
+        while (path := os.path.dirname(path)) not in folders:
+            folders.add(path)
+    places = (f"{folder}/{log}" for folder in folders for log, _ in _LOGS.values())
+    return [PurePath(place) for place in places if os.access(place, os.F_OK)]
 
 
 def check_plain_files(request: ReadRequest, files: Iterable[PurePath], names_in: Lister = local_names) -> None:
