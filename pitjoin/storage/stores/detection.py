@@ -3,7 +3,7 @@
 Such a folder also holds files that were replaced or never committed. Only the table's log says which ones count.
 """
 
-# ruff: noqa: PTH
+# ruff: noqa: PTH114, PTH118, PTH120, PTH208
 import os
 import re
 from collections.abc import Callable, Iterable
