@@ -284,17 +284,27 @@ def test_nested_json_integers_are_signed_and_exact(tmp_path, large):
         assert database.value(f'SELECT "new"[1].v - "old".v FROM {sql}') == 3 - large
 
 
-def test_many_small_files_are_loaded_once_with_every_schema_compared(tmp_path, monkeypatch):
-    monkeypatch.setattr("pitjoin.storage.readers.parquet.MANY_FILES", 3)
-    parquet_files(tmp_path, **{f"n={n}/a": {"v": [value], "unread": ["x"]} for n, value in enumerate([1, 2, 2.5])})
+@pytest.mark.parametrize(
+    ("values", "options", "is_loaded"),
+    [
+        ([[1], [], [2.5, float("inf")]], {}, True),
+        ([pa.array(["b", None]).dictionary_encode(), pa.array(["a"]).dictionary_encode()], {}, True),
+        ([pa.array([n], pa.timestamp("ms", "Asia/Tokyo")) for n in (1, 2)], {}, True),
+        ([[datetime(9999, 12, 31)]] * 2, {"use_deprecated_int96_timestamps": True, "store_schema": False}, True),
+        ([[{"a": [1]}], [None]], {}, True),
+        ([[7], ["007"]], {}, False),
+        ([[date(2024, 1, 1)], [datetime(2024, 1, 1, 9)]], {}, False),
+    ],
+)
+def test_many_small_files_are_read_once_and_give_the_same_table(tmp_path, monkeypatch, values, options, is_loaded):
+    monkeypatch.setattr("pitjoin.storage.readers.parquet_files.MANY_FILES", 2)
+    for n, column in enumerate(values):
+        (tmp_path / f"n={n}").mkdir()
+        pq.write_table(pa.table({"v": column, "unread": column}), tmp_path / f"n={n}/a.parquet", **options)
     with Database() as database:
         table = open_table(database, tmp_path, "a", wanted=["n", "v"])
-        assert "read_parquet" not in table.sql
-        assert (
-            database.rows(f"FROM {table.sql}")
-            == database.rows(f"FROM {table.standalone}")
-            == [(1, 0), (2, 1), (2.5, 2)]
-        )
+        loaded, in_place = (database.arrow(f"SELECT v, n FROM {sql}") for sql in (table.sql, table.standalone))
+    assert (loaded, "read_parquet" not in table.sql) == (in_place, is_loaded)
 
 
 @pytest.mark.parametrize("write", [write_duckdb, write_sqlite])

@@ -255,6 +255,13 @@ def test_timestamps_from_before_parquet_had_naive_ones_are_utc(tmp_path):
     assert read_table(path, "e")["t"].to_pylist() == [NOON.replace(tzinfo=UTC)]
 
 
+def test_durations_in_parquet_are_not_counts_of_their_unit(tmp_path):
+    for unit in ("s", "ms", "us", "ns"):
+        waits = pd.to_timedelta([90], "s").as_unit(unit)
+        pd.DataFrame({"k": "a", "t": [datetime(2024, 1, 19, 9)], "v": waits}).to_parquet(tmp_path / f"{unit}.parquet")
+    assert seen(tmp_path) == 4 * 90
+
+
 def test_int96_files_join_zoned_ones_but_not_naive_ones(tmp_path):
     times = [datetime(2024, 1, day, 9, tzinfo=UTC) for day in (1, 2, 3)]
     for n, write in enumerate((as_spark_writes, pd.DataFrame.to_parquet, as_spark_writes)):
@@ -262,7 +269,7 @@ def test_int96_files_join_zoned_ones_but_not_naive_ones(tmp_path):
         write(pd.DataFrame({"t": [times[n]]}), tmp_path / f"n={n}/a.parquet")
     assert read_table(tmp_path, "e").to_pydict() == {"t": times, "n": [0, 1, 2]}
     pd.DataFrame({"t": [NOON]}).to_parquet(tmp_path / "n=1/a.parquet")
-    with pytest.raises(pj.PitjoinError, match=r"`t` is TIMESTAMPTZ in .* but TIMESTAMP in"):
+    with pytest.raises(pj.PitjoinError, match=r"`t` is TIMESTAMP WITH TIME ZONE in .* but TIMESTAMP in"):
         read_table(tmp_path, "e")
 
 

@@ -1,10 +1,10 @@
-"""Parquet files, read in place. Opening them reads only their footers."""
+"""Parquet files, read in place. Every footer is compared, since DuckDB would cast each file to the first's types."""
 
 import json
 import re
 from base64 import b64decode
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
@@ -16,11 +16,10 @@ from pitjoin.planning.types import Typed
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.files import Files
 from pitjoin.storage.readers.frames import check_not_periods, is_ranked, zones_of
+from pitjoin.storage.readers.parquet_files import open_files, stacked_rows, united
 from pitjoin.storage.readers.partitions import partition_values, scan, typed_list
 from pitjoin.storage.readers.request import RawTable, ReadRequest
 
-MANY_FILES, FEW_ROWS = 100, 10_000
-"""With this many files, of this few rows each, opening them for every query costs more than loading them once."""
 _WRITES_LOCAL_TIMES = r"(?i)impala|fastparquet|duckdb"
 _WIDEST = {"integer": "number", "decimal": "number", "DOUBLE": "number", "date": "naive", "JSON": "text"}
 
@@ -33,15 +32,15 @@ class _Schema:
     types: Mapping[str, str]
     fields: pa.Schema
     """The types that pandas, Polars or Arrow saved, which say more than Parquet's; empty for other writers."""
-    instants: tuple[str, ...]
-    """The columns that hold UTC times, but that DuckDB reads as naive."""
+    converted: Mapping[str, str]
+    """The SQL of each column whose meaning DuckDB does not read from the file."""
 
     def type_of(self, column: str) -> str | None:
         return next((type for name, type in self.types.items() if name.lower() == column.lower()), None)
 
 
 def read_parquet(request: ReadRequest, files: Files) -> RawTable:
-    of_file, sizes = zip(*_footers(request, files), strict=True)
+    of_file, sizes, rows = _open(request, files)
     schemas = list({schema.path: schema for schema in of_file}.values())
     stored = {name.lower(): name for schema in schemas for name in schema.types}
     for schema in schemas:
@@ -51,13 +50,15 @@ def read_parquet(request: ReadRequest, files: Files) -> RawTable:
     widened = {name.lower(): where for name in compared if (where := _compare(request, files, schemas, name))}
     folders = partition_values(files, stored)
     added = {name: typed_list(request, name, [*folders[name].values()]) for name in filter(request.wants, folders)}
-    sql = _rows(files.paths, of_file, added)
+    sql, loaded = _rows(files.paths, of_file, added), None
+    if rows is not None:
+        types = request.database.types(f"FROM {_rows([schema.path for schema in schemas], schemas, {})}")
+        loaded = stacked_rows(request, rows, sizes, types, added)
     return RawTable(
-        sql,
+        loaded or sql,
         [*stored.values(), *folders],
         standalone=sql,
         rows=sum(sizes),
-        slow=len(sizes) >= MANY_FILES and sum(sizes) < FEW_ROWS * len(sizes) and not request.database.reads_in_place,
         untyped=added,
         by_file=lambda: ((files.shown(path), scan("read_parquet", [path], "", {})) for path in files.paths),
         widened_dates=widened,
@@ -68,40 +69,43 @@ def read_parquet(request: ReadRequest, files: Files) -> RawTable:
 
 def _rows(paths: Sequence[Path], schemas: Sequence[_Schema], added: Mapping[str, str]) -> str:
     """All the files, in order. Each has its schema, and a value in each of the `added` lists."""
-    # Left alone, DuckDB would cast every file to the types of the first.
     differ = any(schema is not schemas[0] for schema in schemas)
     options = ", can_have_nan = true" + (", union_by_name = true" if differ else "")
     scans, first = [], 0
-    for instants, alike in groupby(schemas, key=lambda schema: schema.instants):
+    for converted, alike in groupby(schemas, key=lambda schema: schema.converted):
         last = first + len(list(alike))
         lists = {name: f"({values})[{first + 1}:]" if first else values for name, values in added.items()}
         rows = scan("read_parquet", paths[first:last], options, lists)
-        zoned = aliased({name: f"timezone('UTC', {identifier(name)})" for name in instants})
-        scans.append(f"(SELECT * REPLACE ({zoned}) FROM {rows})" if zoned else rows)
+        scans.append(f"(SELECT * REPLACE ({aliased(converted)}) FROM {rows})" if converted else rows)
         first = last
     return scans[0] if len(scans) == 1 else f"(FROM {' UNION ALL BY NAME FROM '.join(scans)})"
 
 
-def _footers(request: ReadRequest, files: Files) -> Iterator[tuple[_Schema, int]]:
-    """Each file's schema and number of rows. Files with equal schemas share one object."""
-    schemas: dict[object, _Schema] = {}
-    previous = None
-    for path in files.paths:
-        with request.reading(files.shown(path)):
-            footer = pq.read_metadata(str(path))
-            written = footer.schema, footer.metadata or {}, footer.created_by
-            if written != previous:
-                saved = _saved_schema(written[1].get(b"ARROW:schema", b""))
-                instants = tuple(_instants(footer, saved))
-                key = repr(footer.schema).partition("\n")[2], saved, instants
-                if key not in schemas:
-                    names = footer.schema.to_arrow_schema().names
-                    request.check_distinct(names, names)
-                    types = request.database.types(f"FROM {scan('read_parquet', [path], '', {})}")
-                    instants = tuple(name for name in instants if Typed(name, types.get(name, "")).family == "naive")
-                    schemas[key] = _Schema(path, types | dict.fromkeys(instants, "TIMESTAMPTZ"), saved, instants)
-        previous = written
-        yield schemas[key], footer.num_rows
+def _open(request: ReadRequest, files: Files) -> tuple[list[_Schema], list[int], pa.Table | None]:
+    """Each file's schema and number of rows, and all the rows if they were read too. Equal schemas are one object."""
+    known: dict[object, _Schema] = {}
+    schemas: list[_Schema] = []
+    sizes, tables, previous = [], [], None
+    for footers, table in open_files(request, files):
+        tables.append(table)
+        for path, footer in footers.items():
+            written = footer.schema, footer.metadata, footer.created_by
+            schemas.append(schemas[-1] if written == previous else _schema(request, path, footer, known))
+            sizes.append(footer.num_rows)
+            previous = written
+    return schemas, sizes, united(tables)
+
+
+def _schema(request: ReadRequest, path: Path, footer: pq.FileMetaData, known: dict[object, _Schema]) -> _Schema:
+    saved = _saved_schema((footer.metadata or {}).get(b"ARROW:schema", b""))
+    converted = _instants(footer, saved) | _durations(saved)
+    key = repr(footer.schema).partition("\n")[2], saved, *converted.values()  # its first line is an address
+    if key not in known:
+        names = footer.schema.to_arrow_schema().names
+        request.check_distinct(names, names)
+        schema = _Schema(path, {}, saved, {name: sql for name, sql in converted.items() if name in names})
+        known[key] = replace(schema, types=request.database.types(f"FROM {_rows([path], [schema], {})}"))
+    return known[key]
 
 
 def _saved_schema(text: bytes) -> pa.Schema:
@@ -111,8 +115,9 @@ def _saved_schema(text: bytes) -> pa.Schema:
         return pa.schema([])
 
 
-def _instants(footer: pq.FileMetaData, saved: pa.Schema) -> Iterator[str]:
+def _instants(footer: pq.FileMetaData, saved: pa.Schema) -> dict[str, str]:
     """INT96, and timestamps from before Parquet had naive ones, are UTC unless their writer is known to differ."""
+    instants = {}
     for column in map(footer.schema.column, range(footer.num_columns)):
         if column.physical_type == "INT96" or json.loads(column.logical_type.to_json()).get("is_from_converted_type"):
             if column.path in saved.names:
@@ -120,7 +125,15 @@ def _instants(footer: pq.FileMetaData, saved: pa.Schema) -> Iterator[str]:
             else:
                 is_utc = not (re.match(_WRITES_LOCAL_TIMES, footer.created_by) or b"pandas" in (footer.metadata or {}))
             if is_utc:
-                yield column.path
+                instants[column.path] = f"timezone('UTC', {identifier(column.path)})"
+    return instants
+
+
+def _durations(saved: pa.Schema) -> dict[str, str]:
+    """Parquet holds a duration as a plain count of some unit."""
+    units = {"s": "* 1000000", "ms": "* 1000", "us": "", "ns": "// 1000"}
+    durations = (field for field in saved if pa.types.is_duration(field.type))
+    return {field.name: f"to_microseconds({identifier(field.name)} {units[field.type.unit]})" for field in durations}
 
 
 def _ranked(request: ReadRequest, schema: _Schema) -> list[str]:
