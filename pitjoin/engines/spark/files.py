@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import pyarrow.parquet as pq
+
 from pitjoin.engines.spark.cluster import Cluster
 from pitjoin.engines.spark.relations import POSITION, Relation
 from pitjoin.engines.spark.tasks import Piece
 from pitjoin.findings import unusable
 from pitjoin.planning.templates import aliased
-from pitjoin.planning.types import Typed
 from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.readers.files import Files, sql_paths
+from pitjoin.storage.readers.parquet import conversions
 from pitjoin.storage.readers.partitions import partition_values, scan, typed_list
 from pitjoin.storage.readers.request import ReadRequest
 from pitjoin.storage.readers.tables import Table
@@ -81,15 +83,16 @@ def _select(own: _Slice, types: Mapping[str, str], piece: Piece) -> str:
     if not own.path.is_file():
         raise unusable(f"an executor cannot see {own.path}", "put it where every executor has it, under that path")
     rows = scan("read_parquet", [own.path], ", can_have_nan = true", {})
-    stored = {name.lower(): type for name, type in piece.database.types(f"FROM {rows}").items()}
+    stored = {name.lower() for name in piece.database.types(f"FROM {rows}")}
+    converted = {name.lower(): sql for name, sql in conversions(pq.read_metadata(own.path)).items()}
     if _ROW in stored:  # it hides DuckDB's own
         rows, number = f'(SELECT *, row_number() OVER () - 1 AS "pitjoin.row" FROM {rows})', '"pitjoin.row"'
     else:
         number = _ROW
 
     def value(name: str) -> str:
-        if (Typed(name, stored.get(name.lower(), "")).family, Typed(name, types[name]).family) == ("naive", "zoned"):
-            return f"timezone('UTC', file.{identifier(name)})"  # Spark's own INT96
+        if name.lower() in converted:
+            return converted[name.lower()]
         text = own.folders.get(name)
         return f"file.{identifier(name)}" if name.lower() in stored else "NULL" if text is None else literal(text)
 

@@ -33,7 +33,6 @@ class _Schema:
     fields: pa.Schema
     """The types that pandas, Polars or Arrow saved, which say more than Parquet's; empty for other writers."""
     converted: Mapping[str, str]
-    """The SQL of each column whose meaning DuckDB does not read from the file."""
 
     def type_of(self, column: str) -> str | None:
         return next((type for name, type in self.types.items() if name.lower() == column.lower()), None)
@@ -97,8 +96,7 @@ def _open(request: ReadRequest, files: Files) -> tuple[list[_Schema], list[int],
 
 
 def _schema(request: ReadRequest, path: Path, footer: pq.FileMetaData, known: dict[object, _Schema]) -> _Schema:
-    saved = _saved_schema((footer.metadata or {}).get(b"ARROW:schema", b""))
-    converted = _instants(footer, saved) | _durations(saved)
+    saved, converted = _saved_schema(footer), conversions(footer)
     key = repr(footer.schema).partition("\n")[2], saved, *converted.values()  # its first line is an address
     if key not in known:
         names = footer.schema.to_arrow_schema().names
@@ -108,7 +106,14 @@ def _schema(request: ReadRequest, path: Path, footer: pq.FileMetaData, known: di
     return known[key]
 
 
-def _saved_schema(text: bytes) -> pa.Schema:
+def conversions(footer: pq.FileMetaData) -> dict[str, str]:
+    """The SQL of each column whose meaning DuckDB does not read from the file."""
+    saved = _saved_schema(footer)
+    return _instants(footer, saved) | _durations(saved)
+
+
+def _saved_schema(footer: pq.FileMetaData) -> pa.Schema:
+    text = (footer.metadata or {}).get(b"ARROW:schema", b"")
     try:
         return pa.ipc.read_schema(pa.py_buffer(b64decode(text))).remove_metadata()
     except (pa.ArrowException, OSError, ValueError):  # there is none, or the rows can be read without it
