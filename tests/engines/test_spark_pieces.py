@@ -311,3 +311,12 @@ def test_without_java_or_pyspark_the_fix_is_one_line(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyspark", None)
     with pytest.raises(pj.PitjoinError, match=r'needs PySpark\n  help: .*pip install "\.\[spark\]"'):
         pj.build(spec_over(events(1)), engine="spark")
+
+
+def test_int96_times_and_durations_are_read_in_tasks_as_on_the_driver(tmp_path):
+    table = events(20).drop_columns("v").append_column("v", pa.array(range(20), pa.duration("ms")))
+    zoned = [
+        field.with_type(pa.timestamp("us", "UTC")) if field.type == "timestamp[us]" else field for field in table.schema
+    ]
+    pq.write_table(table.cast(pa.schema(zoned)), tmp_path / "a.parquet", use_deprecated_int96_timestamps=True)
+    assert assert_as_on_one_machine(spec_over(tmp_path), SESSION)["decision_time"].type.tz == "UTC"
