@@ -1,8 +1,14 @@
 """Whether outputs agree: with each other on every row, and with the definition on a sample of rows."""
 
+import json
+import os
+from importlib import import_module
+
 import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 TOLERANCE = {"rtol": 1e-6, "atol": 1e-4, "equal_nan": True}
@@ -20,10 +26,28 @@ def differences(ours: str, theirs: str) -> str | None:
             continue
         if name not in right.schema_arrow.names:
             return f"no `{name}`"
-        a, b = (file.read([name])[0].to_numpy().astype(float) for file in (left, right))
-        if wrong := np.count_nonzero(~np.isclose(a, b[order], **TOLERANCE)):
+        if wrong := unequal(left.read([name])[0], right.read([name])[0], order):
             return f"`{name}` differs on {wrong:,} rows"
     return None
+
+
+def unequal(ours, theirs, order=slice(None)) -> int:
+    """Lists are compared by their first items."""
+    columns = (pc.list_element(each, 0) if hasattr(each.type, "value_type") else each for each in (ours, theirs))
+    a, b = (column.to_numpy().astype(float) for column in columns)
+    return np.count_nonzero(~np.isclose(a, b[order], **TOLERANCE))
+
+
+def engines_differ(job: dict) -> str | None:
+    """Names the first column in which pitjoin's SQL engine gives other values, for a sample of the decisions."""
+    os.environ["JOB"] = json.dumps(job)
+    features = import_module("contenders.features")
+    decisions = pq.read_table(job["decisions"])
+    ids = np.unique(np.random.default_rng(0).integers(len(decisions), size=job["sample"]))
+    wanted = features.pj.build(features.spec, decisions=decisions.take(ids), engine="sql").to_arrow()
+    batches = pq.ParquetFile(job["output"]).iter_batches()
+    got = pa.Table.from_batches(batch.filter(pc.is_in(batch["id"], pa.array(ids))) for batch in batches)
+    return next((f"`{name}` differs" for name in wanted.column_names if unequal(got[name], wanted[name])), None)
 
 
 def weights(rows):
@@ -53,6 +77,8 @@ DEFINITIONS = {
     "last3": lambda rows: list(rows.nsmallest(3, "age").amount) or None,
     "since_first": lambda rows: rows.age.max(),
     "since_last": lambda rows: rows.age.min(),
+    "trend": lambda rows: np.polyfit(-rows.age / 86_400, rows.amount, 1)[0] if len(rows) > 1 else None,
+    "top3": lambda rows: list(rows.groupby("shop").size().nlargest(3).index) or None,
     "decayed_sum": lambda rows: (rows.amount * weights(rows)).sum(),
     "decayed_mean": lambda rows: np.average(rows.amount, weights=weights(rows)) if len(rows) else None,
 }

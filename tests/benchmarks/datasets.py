@@ -1,6 +1,7 @@
 """Simulated tables: a year of events at distinct instants, and decisions drawn over the same keys."""
 
 import shutil
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ DAY = 86_400_000_000
 YEAR = 365 * DAY
 START = int(np.datetime64("2024-01-01", "us").astype(np.int64))
 ROWS_AT_ONCE = 10_000_000
+GROUP_BYTES = 2**27
 
 
 def generate(shape: Shape, seed: int, folder: Path) -> None:
@@ -22,6 +24,8 @@ def generate(shape: Shape, seed: int, folder: Path) -> None:
         path = folder / f"source{number}.parquet"
         if shape.copies and number:
             shutil.copyfile(folder / "source0.parquet", path)
+        elif shape.files > 1:
+            write_partitions(path, pa.concat_tables(event_parts(shape, rng)), shape.files)
         else:
             write(path, event_parts(shape, rng))
     write(folder / "decisions.parquet", [decisions(shape, rng)])
@@ -33,9 +37,15 @@ def write(path, parts):
     parts = iter(parts)
     first = next(parts)
     with pq.ParquetWriter(path, first.schema) as writer:
-        writer.write_table(first)
-        for part in parts:
-            writer.write_table(part)
+        for part in chain([first], parts):
+            writer.write_table(part, min(2**20, max(GROUP_BYTES * len(part) // part.nbytes, 1)))
+
+
+def write_partitions(folder, table, files):
+    rows = -(-len(table) // files)
+    for number, first in enumerate(range(0, len(table), rows)):
+        (folder / f"load={number:04}").mkdir(parents=True, exist_ok=True)
+        pq.write_table(table.slice(first, rows), folder / f"load={number:04}" / "part.parquet")
 
 
 def keys(shape, rng, rows):
@@ -66,8 +76,11 @@ def event_parts(shape, rng):
             "key": keys(shape, rng, len(ids)),
             "at": times(at),
             "amount": amounts(rng, len(ids)),
-            "shop": rng.integers(5000, size=len(ids)),
-        }
+            "shop": rng.integers(shape.shops, size=len(ids)),
+        } | {f"v{number}": amounts(rng, len(ids)) for number in range(shape.columns)}
+        if shape.embedding:
+            floats = rng.random(len(ids) * shape.embedding, np.float32)
+            columns["embedding"] = pa.ListArray.from_arrays(np.arange(len(ids) + 1) * shape.embedding, floats)
         table = pa.table(columns)
         yield with_history(table, ids, at, rng) if shape.history else table
 

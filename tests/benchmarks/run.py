@@ -83,6 +83,7 @@ def job_for(workload: Workload, options) -> dict:
         "sources": [str(folder / f"source{number}.parquet") for number in range(shape.sources)],
         "aggregates": workload.aggregates,
         "days": workload.days,
+        "listed": workload.listed,
         "clocks": workload.clocks,
         "options": {"engine": options.engine} | workload.options,
         "sorted": not shape.shuffled,
@@ -98,6 +99,8 @@ def flights_job(workload: Workload, folder: Path) -> dict:
 
 def read_through(path: str) -> int:
     """Brings a file into the page cache, and gives its size."""
+    if Path(path).is_dir():
+        return sum(map(read_through, Path(path).iterdir()))
     with Path(path).open("rb") as file:
         return sum(map(len, iter(lambda: file.read(1 << 20), b"")))
 
@@ -133,6 +136,8 @@ def check(results: list[Result], jobs: dict[str, dict]) -> None:
         job = jobs[result.contender]
         if result.workload.shape is None:
             problem, fine = apart("flights", "mistakes", job), "all agree with pandas"
+        elif result is written[0] and job["listed"]:
+            problem, fine = apart("checking", "engines_differ", job), "sample as in SQL"
         elif result is written[0]:
             problem, fine = apart("checking", "mistakes", job), "sample right"
         else:

@@ -42,7 +42,8 @@ def described(workload):
     shape = workload.shape
     if shape is None:
         return f"`{workload.name}`: {workload.about}"
-    sizes = [f"{shape.sources} x " * (shape.sources > 1) + f"{shape.events:,} events", f"{shape.keys:,} keys"]
+    copies = f"{shape.sources} x " if shape.sources > 1 else ""
+    sizes = [f"{copies}{shape.events:,} events", f"{shape.keys:,} keys"]
     if workload.decisions == "decisions.parquet":
         sizes.append(f"{shape.decisions:,} decisions")
     return f"`{workload.name}`: {workload.about} ({', '.join(sizes)})"
@@ -68,7 +69,7 @@ def ratio(result, ours):
 def side_by_side(groups):
     rows = [
         [
-            described(ours.workload) * (result is ours),
+            described(ours.workload) if result is ours else "",
             result.contender,
             *figures(result),
             ratio(result, ours),
@@ -86,7 +87,7 @@ def alone(results, plain):
         if plain is None or plain.failure or result.failure or result.workload.shape is None:
             return ""
         times, more = result.seconds / plain.seconds, result.workload.features / plain.workload.features
-        return f"{times:.2f}x" + f" ({times / more:.2f}x a feature)" * (more != 1)
+        return f"{times:.2f}x" if more == 1 else f"{times:.2f}x ({times / more:.2f}x a feature)"
 
     def read(result):
         return f"{result.runs[0].read / 1e6:,.0f} of {result.input_bytes / 1e6:,.0f}"
@@ -100,7 +101,11 @@ def by_keys(title, family, results):
     def cell(result):
         if result is None or result.failure:
             return result.failure if result else ""
-        return f"{result.seconds:.2f} / {result.cpu:.2f} / {result.gigabytes:.2f}" + f" {result.check}" * result.wrong
+        text = f"{result.seconds:.2f} / {result.cpu:.2f} / {result.gigabytes:.2f}"
+        plain = found.get(f"{family}/plain/{result.workload.name.rpartition('/')[2]}")
+        if plain and not plain.failure:
+            text += f" ({result.seconds / plain.seconds:.2f}x)"
+        return f"{text} {result.check}" if result.wrong else text
 
     found = {result.workload.name: result for result in results if result.workload.name.startswith(f"{family}/")}
     names = dict.fromkeys(result.workload.about for result in found.values())
@@ -117,6 +122,7 @@ def markdown(groups: list[list[Result]]) -> str:
         side_by_side([group for group in groups if len(group[0].workload.contenders) > 1]),
         alone(single, plain),
         by_keys("Each aggregate alone, over 30 days, on the data of `windows`", "aggregate", ours),
+        by_keys("Each calendar option, with six aggregates over one window, against `plain`", "calendar", ours),
         by_keys("Each kind of history, with the 18 features of `windows`", "history", ours),
     ]
     return "\n".join(filter(None, parts))

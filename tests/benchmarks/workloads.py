@@ -1,12 +1,13 @@
 """What is timed, on what data, and against whom."""
 
+import random
 from dataclasses import dataclass, field, replace
 
 SIX = ("count", "sum", "mean", "min", "max", "std")
 AGGREGATES = (
     *SIX,
     *("var", "skew", "kurtosis", "count_distinct", "median", "p90", "mode", "first", "last", "last3"),
-    *("since_first", "since_last", "decayed_sum", "decayed_mean"),
+    *("since_first", "since_last", "decayed_sum", "decayed_mean", "trend", "top3"),
 )
 LATE = {"arrival_time": "arrived_at"}
 CORRECTED = LATE | {"record_id": "record"}
@@ -17,6 +18,19 @@ HISTORY = {
     "valid_to": {"valid_to": "ended_at"},
     "column_clock": {"columns": {"amount": {"at": "settled_at"}}, "with_row": ["key"]},
 }
+CALENDAR = {
+    "plain": ({"window": "30d"}, {}),
+    "months": ({"window": "1mo"}, {}),
+    "business-days": ({"window": "21bd"}, {}),
+    "offset": ({"window": "1mo", "offset": "1mo"}, {}),
+    "align": ({"window": "1mo", "align": "month"}, {}),
+    "to-date": ({"window": "mtd"}, {}),
+    "rows": ({"window": "30d", "rows": 5}, {}),
+    "zone": ({"window": "30d"}, {"timezone": "Europe/London"}),
+    "batch": ({"window": "30d"}, {"batch": "day", "lag": "6h"}),
+    "business-lag": ({"window": "30d"}, {"lag": "2bd"}),
+}
+"""More fields of the `Window`, and of its source."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +50,13 @@ class Shape:
     history: bool = False
     week: bool = False
     """Adds `week.parquet`: 1,000 decisions in one week."""
+    shops: int = 5000
+    columns: int = 0
+    """Adds `v0`, `v1`..., which are like `amount`."""
+    embedding: int = 0
+    """Adds `embedding`, a list of so many floats."""
+    files: int = 1
+    """With more than one, a source is a folder with a partition for each."""
 
     def scaled(self, scale: float) -> "Shape":
         return replace(
@@ -63,6 +84,8 @@ class Workload:
     """Arguments of `pj.build`."""
     decisions: str = "decisions.parquet"
     once: bool = False
+    listed: tuple[dict, ...] = ()
+    """Features of the first source, in place of `aggregates` and `days`: each a `Window`'s fields, or a `Latest`'s."""
 
     @property
     def features(self) -> int:
@@ -76,6 +99,44 @@ HUGE = Shape(events=100_000_000, decisions=10_000_000, keys=2_000_000, week=True
 WINDOWS = ("pitjoin", "polars", "polars:packed", "duckdb")
 LATEST = ("pitjoin", "polars", "pandas", "duckdb", "timefence", "feast")
 TWO_GB = {"memory_limit": "2GB"}
+
+WIDE = Shape(events=3_000_000, decisions=300_000, keys=40_000)
+BY_HAND = ("pitjoin", "polars", "duckdb")
+
+
+def wide(name, about, shape, features, contenders=BY_HAND, **fields):
+    listed = tuple({"name": f"f{number}"} | feature for number, feature in enumerate(features))
+    return Workload(f"wide/{name}", about, shape, contenders, listed=listed, **fields)
+
+
+def window(aggregate, days, value="amount", **fields):
+    return {"aggregate": aggregate, "window": f"{days}d", "value": value} | fields
+
+
+def drawn(seed):
+    """A wide spec that mixes windows and latest values, filters, offsets and row limits."""
+    rng, features = random.Random(seed), []
+    for _ in range(rng.choice([10, 25, 50])):
+        where = rng.choice([None, f"shop % {rng.choice([2, 10, 50])} = 1", f"amount > {rng.randrange(5, 80)}"])
+        shared = {"value": rng.choice(["amount", *(f"v{number}" for number in range(8))]), "where": where}
+        if rng.random() < 0.3:
+            features.append(shared)
+            continue
+        shared |= rng.choice([{}, {}, {}, {"offset": "7d"}, {"rows": 5}])
+        days, aggregates = rng.choice([1, 7, 30, 90]), [*SIX, *SIX, "median", "count_distinct", "last"]
+        features += [window(name, days, **shared) for name in dict.fromkeys(rng.sample(aggregates, 3))]
+    shape = replace(WIDE, events=1_000_000, decisions=100_000, columns=8)
+    return replace(
+        wide("", f"{len(features)} random features", shape, features, ("pitjoin", "duckdb"), once=True),
+        name=f"random/{seed}",
+    )
+
+
+def calendar(name, keys):
+    fields, clocks = CALENDAR[name]
+    feature = {"name": "f", "aggregate": SIX, "value": "amount"} | fields
+    return Workload(f"calendar/{name}/{keys}", name, KEYS[keys], clocks=clocks, listed=(feature,), once=True)
+
 
 WORKLOADS = (
     Workload("windows", "6 aggregates x 3 windows, skewed keys", MANY, WINDOWS),
@@ -105,11 +166,58 @@ WORKLOADS = (
         once=True,
     ),
     Workload("corrections", "`windows` with 5% late and 5% corrected rows", Shape(history=True), clocks=CORRECTED),
-    Workload("wide", "300 features", Shape(sources=10, copies=True), days=(1, 3, 7, 14, 30), once=True),
+    Workload("sources", "300 features", Shape(sources=10, copies=True), days=(1, 3, 7, 14, 30), once=True),
     Workload("huge", 'memory_limit="2GB"', HUGE, options=TWO_GB, once=True),
     Workload("huge-hot", "the same, half on one key", replace(HUGE, hot=True, week=False), options=TWO_GB, once=True),
     Workload("week", "only 1,000 decisions, in one week", HUGE, decisions="week.parquet"),
     Workload("flights", "all 336,776 real flights, 6 aggregates over 30 days by origin", None, ("sweep",)),
+    wide(
+        "filters",
+        "120 windows, each with its own `where`",
+        WIDE,
+        [window(SIX[n % 3], 30, where=f"shop % 40 = {n % 40} AND amount > {n // 40 * 10}") for n in range(120)],
+        ("pitjoin", "duckdb"),
+    ),
+    wide(
+        "per",
+        "a count and a sum for each of 50 values",
+        replace(WIDE, shops=50),
+        [window(name, 30, per={"shop": list(range(50))}) for name in SIX[:2]],
+        ("pitjoin", "duckdb"),
+    ),
+    wide(
+        "latest-filters",
+        "40 latest values, each with its own `where`",
+        WIDE,
+        [{"value": "amount", "where": f"shop % 40 = {n}"} for n in range(40)],
+        ("pitjoin", "polars"),
+    ),
+    wide(
+        "columns",
+        "the latest of 150 columns",
+        replace(WIDE, events=500_000, columns=150),
+        [{"value": f"v{n}"} for n in range(150)],
+        ("pitjoin", "polars"),
+    ),
+    wide(
+        "clocks",
+        "the latest of 30 columns, each with its own `Written` lag",
+        replace(WIDE, events=500_000, columns=30),
+        [{"value": f"v{n}"} for n in range(30)],
+        clocks={"columns": {f"v{n}": {"lag": f"{n + 1}h"} for n in range(30)}, "with_row": ["key"]},
+    ),
+    wide("files", "one window over 4,000 files", replace(WIDE, files=4000), [window("sum", 30)], ("pitjoin", "duckdb")),
+    wide(
+        "embedding",
+        'the latest list of 384 floats, with memory_limit="1GB"',
+        replace(WIDE, events=300_000, decisions=1_500_000, embedding=384),
+        [{"value": "embedding"}],
+        ("pitjoin", "polars"),
+        options={"memory_limit": "1GB"},
+        once=True,
+    ),
+    *(calendar(name, keys) for name in CALENDAR for keys in KEYS),
+    *(drawn(seed) for seed in range(20)),
     *(
         Workload(f"aggregate/{name}/{keys}", name, shape, aggregates=(name,), days=(30,), once=True)
         for name in AGGREGATES

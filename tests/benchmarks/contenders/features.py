@@ -10,10 +10,14 @@ job = json.loads(os.environ["JOB"])
 
 def features(number, data):
     name = f"s{number}"
-    source = pj.Source(name=name, data=data, event_time="at", lag="0s", **job["clocks"])
+    source = pj.Source(name=name, data=data, event_time="at", **{"lag": "0s"} | job["clocks"])
+    if job["listed"]:
+        for fields in job["listed"]:
+            yield (pj.Window if "aggregate" in fields else pj.Latest)(source=source, by="key", **fields)
+        return
     if not job["aggregates"]:
         yield pj.Latest(name=name, source=source, by="key", value="amount")
-    shop = [aggregate for aggregate in job["aggregates"] if aggregate in ("count_distinct", "mode")]
+    shop = [aggregate for aggregate in job["aggregates"] if aggregate in ("count_distinct", "mode", "top3")]
     amount = [aggregate for aggregate in job["aggregates"] if aggregate not in shop]
     for value, aggregates in (("shop", shop), ("amount", amount)):
         if aggregates:
@@ -29,10 +33,11 @@ def features(number, data):
 
 
 def feature_set(read):
-    requests = pj.Source(name="decisions", data=read(job["decisions"]), event_time="at", lag="0s")
+    zone = job["clocks"].get("timezone")
+    requests = pj.Source(name="decisions", data=read(job["decisions"]), event_time="at", lag="0s", timezone=zone)
     return pj.FeatureSet(
         name="benchmark",
-        decisions=pj.Decisions(source=requests, horizon="1h", keep=["id"]),
+        decisions=pj.Decisions(source=requests, horizon="1w", keep=["id"]),
         allowed_sources=["decisions", *(f"s{number}" for number in range(len(job["sources"])))],
         features=[feature for number, path in enumerate(job["sources"]) for feature in features(number, read(path))],
     )

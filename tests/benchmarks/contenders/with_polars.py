@@ -62,4 +62,25 @@ def latest():
     return (table if job["sorted"] else table.sort("id")).drop("key").collect()
 
 
-(windows() if job["aggregates"] else latest()).write_parquet(job["output"], compression="snappy")
+def listed():
+    """One `join_asof` for each filter of the latest values."""
+    source, groups = pl.read_parquet(job["sources"][0]).lazy().set_sorted("at"), {}
+    lags = {name: clock["lag"] for name, clock in job["clocks"].get("columns", {}).items()}
+    for each in job["listed"]:
+        groups.setdefault(each.get("where"), {})[each["name"]] = each["value"]
+    decisions = pl.read_parquet(job["decisions"]).lazy().set_sorted("at")
+    parts = [decisions.drop("key")]
+    for where, values in groups.items():
+        rows = (source.filter(pl.sql_expr(where)) if where else source).with_columns(event="at")
+        joined = decisions.join_asof(rows, on="at", by="key", allow_exact_matches=False, check_sortedness=False)
+        known = {name: pl.col("event").dt.offset_by(lag) < pl.col("at") for name, lag in lags.items()}
+        columns = {
+            name: pl.when(known[value]).then(value) if value in known else value for name, value in values.items()
+        }
+        parts.append(joined.select(**columns))
+    return pl.concat(pl.collect_all(parts), how="horizontal")
+
+
+(listed() if job["listed"] else windows() if job["aggregates"] else latest()).write_parquet(
+    job["output"], compression="snappy"
+)
