@@ -1,40 +1,61 @@
-"""A table that grows by whole columns, and need not fit in memory."""
+"""Columns and tables that need not fit in memory."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
+import numpy as np
 import pyarrow as pa
 
-from pitjoin.engines.shelf import Shelf, Shelved
+from pitjoin.engines.spill import SpillStore, Stored
+
+
+class Column:
+    """One stored piece or more, end to end. Each is a table of one column."""
+
+    def __init__(self, pieces: Iterable[Stored]) -> None:
+        self.pieces = list(pieces)
+        self.starts = list(accumulate((piece.rows for piece in self.pieces), initial=0))
+        self.rows, self.size = self.starts[-1], sum(piece.size for piece in self.pieces)
+
+    def slice(self, first: int, end: int) -> pa.ChunkedArray:
+        low = min(bisect_right(self.starts, first), len(self.pieces)) - 1
+        pieces = self.pieces[low : max(bisect_left(self.starts, end), low + 1)]
+        return pa.concat_tables(piece.read() for piece in pieces).column(0).slice(first - self.starts[low], end - first)
 
 
 class Columns:
-    """Its rows are cut into chunks, and each column of each chunk is shelved apart. There is always one chunk."""
+    """A table that grows by whole columns."""
 
-    def __init__(self, shelf: Shelf, chunks: Iterable[pa.Table]) -> None:
-        self._shelf = shelf
-        self._columns: dict[str, list[Shelved]] = {}
-        self.add_chunks(chunks)
-        self.sizes = [each.rows for each in next(iter(self._columns.values()))]
+    def __init__(self, store: SpillStore) -> None:
+        self.store = store
+        self.columns: dict[str, Column] = {}
 
     @property
-    def names(self) -> list[str]:
-        return list(self._columns)
+    def rows(self) -> int:
+        return next(iter(self.columns.values())).rows
 
-    def add_chunks(self, chunks: Iterable[pa.Table]) -> None:
-        """New columns, as a table for each chunk."""
-        added: dict[str, list[Shelved]] = {}
-        for chunk in chunks:
-            for index, name in enumerate(chunk.column_names):
-                added.setdefault(name, []).append(self._shelf.put(chunk.select([index])))
-        self._columns |= added
+    def add(self, tables: Iterable[pa.Table]) -> None:
+        """New columns, from one table or more that hold their rows in order."""
+        added: dict[str, list[Stored]] = {}
+        for table in tables:
+            for index, name in enumerate(table.column_names):
+                added.setdefault(name, []).append(self.store.put(table.select([index])))
+        self.columns |= {name: Column(pieces) for name, pieces in added.items()}
 
-    def add(self, table: pa.Table) -> None:
-        """New columns, as one table. They go in one by one, since a slice keeps its whole column in memory."""
-        for index in range(table.num_columns):
-            starts = accumulate(self.sizes, initial=0)
-            self.add_chunks(table.select([index]).slice(*cut) for cut in zip(starts, self.sizes, strict=False))
+    def size(self, names: Sequence[str]) -> int:
+        return sum(self.columns[name].size for name in names)
 
-    def chunks(self, names: Sequence[str]) -> Iterator[pa.Table]:
-        for chunk in range(len(self.sizes)):
-            yield pa.Table.from_arrays([self._columns[name][chunk].read().column(0) for name in names], list(names))
+    def chunks(self, names: Sequence[str], most_rows: int, most_bytes: int) -> Iterator[pa.Table]:
+        """These columns, in one table or more of about so many rows and bytes at most."""
+        columns = [self.columns[name] for name in names]
+        cuts = {*range(0, self.rows, most_rows), self.rows}
+        if self.size(names) > most_bytes:
+            rows = np.array(sorted({start for column in columns for start in column.starts}))
+            before = sum(np.interp(rows, c.starts, np.cumsum([0, *(p.size for p in c.pieces)])) for c in columns)
+            for first, end in list(pairwise(sorted(cuts))):
+                low, high = np.interp([first, end], rows, before)
+                steps = np.linspace(low, high, int((high - low) // most_bytes) + 2)[1:-1]
+                cuts.update(np.interp(steps, before, rows).astype(int).tolist())
+        for first, end in pairwise(sorted(cuts)) if self.rows else [(0, 0)]:
+            yield pa.Table.from_arrays([column.slice(first, end) for column in columns], list(names))

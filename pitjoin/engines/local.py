@@ -1,6 +1,7 @@
 """Runs a program on this machine."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Literal
@@ -8,16 +9,16 @@ from typing import TYPE_CHECKING, Literal
 import pyarrow as pa
 
 from pitjoin.engines.columns import Columns
+from pitjoin.engines.memory import SPINE_SHARE, chunk_bytes, chunk_rows, share
 from pitjoin.engines.protocol import SPINE, Progress, Rows
-from pitjoin.engines.shelf import Shelf
-from pitjoin.engines.sizes import SPINE_SHARE, chunk_rows
+from pitjoin.engines.spill import SpillStore
 from pitjoin.engines.streams import facts_in_view, stream
 from pitjoin.planning.queries import lookup_query
 from pitjoin.planning.steps import Lookup, Program, Projection, Publish, Step, Subprogram, View
 from pitjoin.planning.templates import aliased, fill
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.runtime.database import Database
-from pitjoin.storage.runtime.threads import Behind
+from pitjoin.storage.runtime.threads import BackgroundTask
 
 if TYPE_CHECKING:
     from pitjoin.engines.sweep import Sweeper
@@ -66,20 +67,20 @@ class LocalSpine:
         for step in program.prelude:
             self.apply(step)
         limit = self.database.memory_limit
-        batches = stream(self.database, program.decisions, chunk_rows(program, limit))
-        shelf = Shelf(self.database, int(limit * SPINE_SHARE))
-        with Behind(self.database.threads) as behind:
+        self._chunk = chunk_rows(program, limit), chunk_bytes(limit)
+        self._columns = Columns(SpillStore(self.database, share(limit, SPINE_SHARE)))
+        with BackgroundTask(self.database.threads) as background:
             if self._will_sweep(program):
-                behind.start(partial(import_module, "pitjoin.engines.sweep"))
-            self._columns = Columns(shelf, (pa.Table.from_batches([batch]) for batch in batches))
+                background.start(partial(import_module, "pitjoin.engines.sweep"))
+            self._columns.add(self._stream(program.decisions))
 
     @property
     def rows(self) -> int:
-        return sum(self._columns.sizes)
+        return self._columns.rows
 
     @property
     def names(self) -> Sequence[str]:
-        return self._columns.names
+        return list(self._columns.columns)
 
     def apply(self, step: Step) -> None:
         if isinstance(step, Subprogram):
@@ -92,15 +93,15 @@ class LocalSpine:
         elif isinstance(step, Projection):
             self._add(f"SELECT {aliased(step.columns)} FROM {SPINE}", step.reads)
         else:
-            engine = self._engine(step)
-            self.runner.used.add(engine)
-            (self._join if engine == "sql" else self._sweeper.add)(step)
+            for engine, lookup in self._by_engine(step):
+                self.runner.used.add(engine)
+                (self._join if engine == "sql" else self._sweeper.add)(lookup)
 
     def gather(self, query: str, columns: Sequence[str]) -> Rows:
         return [row for _ in self._each_chunk(columns) for row in self.database.rows(query)]
 
     def parts(self, columns: Sequence[str]) -> Iterator[pa.Table]:
-        return self._columns.chunks(columns)
+        return self._columns.chunks(columns, *self._chunk)
 
     def publish(self, relation: str, columns: Sequence[str]) -> None:
         """Makes these columns a table of DuckDB's."""
@@ -115,20 +116,23 @@ class LocalSpine:
             self.database.register(SPINE, chunk)
             yield
 
+    def _stream(self, query: str) -> Iterator[pa.Table]:
+        return (table.combine_chunks() for table in stream(self.database, query, self._chunk[0]))
+
     def _add(self, query: str, reads: Sequence[str]) -> None:
-        self._columns.add_chunks(self.database.arrow(query) for _ in self._each_chunk(reads))
+        self._columns.add(self.database.arrow(query) for _ in self._each_chunk(reads))
 
     def _join(self, lookup: Lookup) -> None:
-        reads, at = lookup.reads, identifier(lookup.at)
-        columns = aliased({name: identifier(name) for name in reads}, "row_number() OVER () AS row")
+        at = identifier(lookup.at)
+        columns = aliased({name: identifier(name) for name in lookup.reads}, "row_number() OVER () AS row")
 
-        def joined() -> pa.Table:
+        def joined() -> Iterator[pa.Table]:
             ((earliest, latest),) = self.database.rows(f"SELECT min({at}), max({at}) FROM {SPINE}")
             facts = facts_in_view(lookup, earliest or 0, latest or 0)
             query = lookup_query(lookup, f"(SELECT {columns} FROM {SPINE})", facts, ties=True)
-            return self.database.arrow(f"{query}\nORDER BY row").drop_columns("row")
+            return (table.drop_columns("row") for table in self._stream(f"{query}\nORDER BY row"))
 
-        self._columns.add_chunks(joined() for _ in self._each_chunk(reads))
+        self._columns.add(table for _ in self._each_chunk(lookup.reads) for table in joined())
 
     @cached_property
     def _sweeper(self) -> "Sweeper":
@@ -144,13 +148,22 @@ class LocalSpine:
     def _size(self, relation: str) -> int:
         return int(self.database.value(f"SELECT count(*) FROM {identifier(relation)}"))
 
+    def _by_engine(self, lookup: Lookup) -> Iterator[tuple[str, Lookup]]:
+        """The measures that have no kernel are left to SQL, and the others go wherever they are quickest."""
+        swept = replace(lookup, measures=tuple(each for each in lookup.measures if each.aggregate.kernel))
+        if not swept.measures or self._engine(swept) == "sql":
+            yield "sql", lookup
+            return
+        yield "sweep", swept
+        if joined := tuple(each for each in lookup.measures if not each.aggregate.kernel):
+            yield "sql", replace(lookup, measures=joined)
+
     def _engine(self, lookup: Lookup) -> str:
-        if any(measure.aggregate.kernel is None for measure in lookup.measures):
-            return "sql"
         if self.runner.engine != "auto":
             return self.runner.engine
-        facts = self._size(lookup.source)
-        if self.rows + facts > SMALL_ROWS or len(lookup.measures) > FEW_MEASURES:
+        if self.rows > SMALL_ROWS or len(lookup.measures) > FEW_MEASURES:
+            return "sweep"
+        if self.rows + (facts := self._size(lookup.source)) > SMALL_ROWS:
             return "sweep"
         if self.rows * facts <= SMALL_PAIRS or lookup.is_as_of_join:
             return "sql"

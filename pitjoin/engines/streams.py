@@ -1,16 +1,19 @@
 """Reading a query's rows as they come, so that they are never all in memory."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from functools import partial
 
 import duckdb
 import pyarrow as pa
 
+from pitjoin.engines.memory import batch_bytes, fixed_width
 from pitjoin.planning.queries import in_view
 from pitjoin.planning.steps import Lookup
 from pitjoin.storage.runtime.database import Database
 
-BUNDLE_BYTES = 2**24
+FIXED_ROWS = 2**14
+UNBOUNDED_ROWS = 2**10
+"""How many rows DuckDB is asked for at a time: where their width is known, and where it is not."""
 
 
 def facts_in_view(lookup: Lookup, earliest: int, latest: int) -> str:
@@ -18,38 +21,39 @@ def facts_in_view(lookup: Lookup, earliest: int, latest: int) -> str:
     return f"(FROM (\n{lookup.facts}\n) WHERE {in_view(lookup, earliest, latest)})"
 
 
-def stream(database: Database, query: str, rows: int) -> Generator[pa.RecordBatch, None, None]:
-    """Batches of at most `rows`, in order; always at least one. Nothing else may use `database` meanwhile."""
+def stream(database: Database, query: str, rows: int) -> Generator[pa.Table, None, None]:
+    """One table or more, in order, of at most `rows` and about `batch_bytes`.
+
+    Nothing else may use `database` meanwhile.
+    """
+    most_bytes = batch_bytes(database.memory_limit)
+
+    def start() -> pa.RecordBatchReader:
+        relation = database.connection.sql(query)
+        fixed = all(fixed_width(str(kind)) for kind in relation.types)
+        at_once = max(most_bytes // (16 * len(relation.types)), 1) if fixed else UNBOUNDED_ROWS
+        return relation.to_arrow_reader(min(rows, at_once, FIXED_ROWS))
+
     try:
-        with database.waited(lambda: database.connection.sql(query).to_arrow_reader(rows)) as reader:
-            schema, following = reader.schema, partial(next, map(_joined, _bundles(reader, rows)), None)
-            nothing = pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)
-            yield database.waited(following) or nothing
-            while (batch := database.waited(following)) is not None:
-                yield batch
-    except OSError as error:  # Arrow passes on only the text of DuckDB's errors
-        name = str(error).partition(" Error: ")[0].replace(" ", "").lower() + "exception"
-        kinds = {known.lower(): kind for known, kind in vars(duckdb).items()}
-        raise kinds.get(name, duckdb.Error)(str(error)) from None
+        with database.waited(start) as reader:
+            following = partial(next, _tables(reader, rows, most_bytes), None)
+            while (table := database.waited(following)) is not None:
+                yield table
+    except OSError as error:
+        # Arrow passes on only the text of DuckDB's errors. Run with no reader, the query raises the error itself.
+        database.run(f"EXPLAIN ANALYZE {query}")
+        raise duckdb.Error(str(error)) from None
 
 
-def _bundles(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[list[pa.RecordBatch]]:
-    """DuckDB ends a batch wherever a row group or a file ends, and each batch has a cost: small ones go together."""
-    bundle: list[pa.RecordBatch] = []
-    filled = 0.0
-    for batch in batches:
-        share = max(len(batch) / rows, batch.get_total_buffer_size() / BUNDLE_BYTES)
-        if bundle and filled + share > 1:
-            yield bundle
-            bundle, filled = [], 0
-        bundle.append(batch)
-        filled += share
-        if filled > 0.9:
-            yield bundle
-            bundle, filled = [], 0
-    if bundle:
-        yield bundle
-
-
-def _joined(bundle: list[pa.RecordBatch]) -> pa.RecordBatch:
-    return bundle[0] if len(bundle) == 1 else pa.concat_batches(bundle)
+def _tables(reader: pa.RecordBatchReader, rows: int, most_bytes: int) -> Iterator[pa.Table]:
+    batches: list[pa.RecordBatch] = []
+    held_rows, held_bytes = 0, 0
+    for batch in reader:
+        size = batch.get_total_buffer_size()
+        if batches and (held_rows + len(batch) > rows or held_bytes + size > most_bytes):
+            yield pa.Table.from_batches(batches)
+            batches, held_rows, held_bytes = [], 0, 0
+        batches.append(batch)
+        held_rows, held_bytes = held_rows + len(batch), held_bytes + size
+    nothing = [pa.nulls(0, field.type) for field in reader.schema]
+    yield pa.Table.from_batches(batches or [pa.record_batch(nothing, schema=reader.schema)])

@@ -4,6 +4,11 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
+KernelName = (
+    Literal["count", "sum", "mean", "min", "max", "std", "var", "skew", "kurtosis", "decayed_sum", "decayed_mean"]
+    | Literal["trend", "distinct", "quantile", "mode", "top", "oldest", "newest"]
+)
+
 
 @dataclass(frozen=True)
 class Aggregate:
@@ -15,8 +20,8 @@ class Aggregate:
     `$only` keeps the facts in the window that have a value. `$number` is `$value` as a DOUBLE, and `$centered` is its
     distance from one of the values, which keeps the digits of a small spread. `$order` sorts oldest to newest.
     """
-    kernel: str | None
-    """The part of the sweep that computes it; None if only SQL can."""
+    kernel: KernelName | None
+    """Its entry in the sweep's table of kernels; None if only SQL can."""
     takes: Literal["number", "any", "time"] = "number"
     """`time` aggregates the event time of the rows that have a value, and gives its age in seconds."""
     gives: Literal["count", "total", "float", "value", "list"] = "float"
@@ -42,14 +47,13 @@ class Aggregate:
     """The columns of the facts that a user's own aggregate reads."""
 
 
-def _since(which: str, function: str) -> Aggregate:
+def _since(which: str, function: Literal["min", "max"]) -> Aggregate:
     name, english, sql = f"since_{which}", f"seconds since the {which}", f"{function}($value) $only"
-    return Aggregate(name, english, sql, "moments", "time", needs_value=False, needs_event=True, looks_back=True)
+    return Aggregate(name, english, sql, function, "time", needs_value=False, needs_event=True, looks_back=True)
 
 
-def _decayed(plain: str, sql: str) -> Aggregate:
-    name, english = f"decayed_{plain}", f"decayed {plain}"
-    return Aggregate(name, english, sql, "decay", undecayed=plain, needs_event=True, looks_back=True)
+def _decayed(name: KernelName, plain: str, sql: str) -> Aggregate:
+    return Aggregate(name, f"decayed {plain}", sql, name, undecayed=plain, needs_event=True, looks_back=True)
 
 
 # Weights count from the newest fact, so that a mean of very old facts does not underflow to 0 / 0.
@@ -72,24 +76,24 @@ _KURTOSIS = f"CASE WHEN {_N} > 3 THEN {_EXCESS} / ({_N} - 2) / ({_N} - 3) END"
 AGGREGATES = {
     aggregate.name: aggregate
     for aggregate in (
-        Aggregate("count", "number", "count(*) $only", "moments", "any", "count", needs_value=False),
-        Aggregate("sum", "sum", "coalesce(sum($value) $only, 0)", "moments", gives="total"),
-        Aggregate("mean", "mean", "avg($number) $only", "moments"),
-        Aggregate("min", "smallest", "min($value) $only", "moments", "any", "value"),
-        Aggregate("max", "largest", "max($value) $only", "moments", "any", "value"),
-        Aggregate("std", "sample standard deviation", "stddev_samp($centered) $only", "moments"),
-        Aggregate("var", "sample variance", _VAR, "moments"),
-        Aggregate("skew", "sample skewness", _SKEW, "moments"),
-        Aggregate("kurtosis", "sample excess kurtosis", _KURTOSIS, "moments"),
+        Aggregate("count", "number", "count(*) $only", "count", "any", "count", needs_value=False),
+        Aggregate("sum", "sum", "coalesce(sum($value) $only, 0)", "sum", gives="total"),
+        Aggregate("mean", "mean", "avg($number) $only", "mean"),
+        Aggregate("min", "smallest", "min($value) $only", "min", "any", "value"),
+        Aggregate("max", "largest", "max($value) $only", "max", "any", "value"),
+        Aggregate("std", "sample standard deviation", "stddev_samp($centered) $only", "std"),
+        Aggregate("var", "sample variance", _VAR, "var"),
+        Aggregate("skew", "sample skewness", _SKEW, "skew"),
+        Aggregate("kurtosis", "sample excess kurtosis", _KURTOSIS, "kurtosis"),
         Aggregate("count_distinct", "number of distinct", "count(DISTINCT $value) $only", "distinct", "any", "count"),
         Aggregate("median", "median", "quantile_cont($number, $parameter) $only", "quantile", parameter=0.5),
         Aggregate("mode", "most common", "mode($value ORDER BY $value) $only", "mode", "any", "value"),
-        Aggregate("first", "first", "arg_min($value, $order) $only", "pick", "any", "value", ordered=True),
-        Aggregate("last", "last", "arg_max($value, $order) $only", "pick", "any", "value", ordered=True),
+        Aggregate("first", "first", "arg_min($value, $order) $only", "oldest", "any", "value", ordered=True),
+        Aggregate("last", "last", "arg_max($value, $order) $only", "newest", "any", "value", ordered=True),
         _since("first", "min"),
         _since("last", "max"),
-        replace(_decayed("sum", _DECAYED_SUM), scales_with_age=True),
-        _decayed("mean", f"sum($number * {_WEIGHT}) $only / sum({_WEIGHT}) $only"),
+        replace(_decayed("decayed_sum", "sum", _DECAYED_SUM), scales_with_age=True),
+        _decayed("decayed_mean", "mean", f"sum($number * {_WEIGHT}) $only / sum({_WEIGHT}) $only"),
         Aggregate("trend", "daily trend", _TREND, "trend", needs_event=True),
     )
 }
@@ -125,7 +129,7 @@ def named(name: str) -> Aggregate | None:
         )
     if (match := re.fullmatch(r"last([1-9][0-9]{0,3})", name)) and int(match[1]) <= LONGEST_LIST:
         sql = "arg_max($value, $order, $parameter) $only"
-        return Aggregate(name, f"last {match[1]}", sql, "pick", "any", "list", ordered=True, parameter=int(match[1]))
+        return Aggregate(name, f"last {match[1]}", sql, "newest", "any", "list", ordered=True, parameter=int(match[1]))
     if (match := re.fullmatch(r"top([1-9][0-9]{0,3})", name)) and int(match[1]) <= LONGEST_LIST:
         sql = f"arg_min(DISTINCT $value, ({_HEAVIEST_FIRST}, $value), $parameter) $only"
         return Aggregate(name, f"top {match[1]}", sql, "top", "any", "list", parameter=int(match[1]), takes_weight=True)

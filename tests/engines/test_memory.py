@@ -1,8 +1,6 @@
 """A build that has to split and spill gives the same table as one that does not."""
 
-import signal
 import time
-import traceback
 from contextlib import nullcontext
 from datetime import datetime, timedelta
 
@@ -12,10 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import pitjoin as pj
-from pitjoin.engines import local, shelf, sizes
-from pitjoin.engines.shelf import Shelf
+from pitjoin.engines import local, memory
+from pitjoin.engines.spill import SpillStore
 from pitjoin.engines.streams import stream
-from pitjoin.engines.sweep import room, splitting
+from pitjoin.engines.sweep import matching, scheduling, sweeper
 from pitjoin.storage.runtime.database import Database
 
 HOUR = 3_600_000_000
@@ -72,14 +70,16 @@ def mixed(orders):
 
 @pytest.fixture
 def cramp(monkeypatch):
-    """Leaves the sweep about 200 kB and the spine 20 kB, in chunks of 150 rows."""
+    """Leaves the sweep about `budget` bytes and the spine 20 kB, in chunks of 150 rows."""
 
-    def cramped(spec, **options):
+    def cramped(spec, budget=2_000_000, **options):
         with monkeypatch.context() as patch:
-            patch.setattr(room, "SWEEP_SHARE", 2e-4)
+            patch.setattr(sweeper, "SWEEP_SHARE", budget / 9e8)
+            patch.setattr(sweeper, "SORTING_BYTES", budget // 200)
             patch.setattr(local, "SPINE_SHARE", 2e-5)
-            patch.setattr(sizes, "MOST_CHUNK_ROWS", 150)
-            patch.setattr(splitting, "PILES", 8)
+            patch.setattr(memory, "MOST_CHUNK_ROWS", 150)
+            patch.setattr(memory, "MOST_BATCH_BYTES", 4000)
+            patch.setattr(matching, "BATCH_ROWS", 200)
             return pj.build(spec, memory_limit="1GB", **options).to_arrow()
 
     return cramped
@@ -98,13 +98,27 @@ def test_the_limit_and_the_threads_change_no_value(cramp, clocks):
     spec, stages = shop(mixed, **clocks), []
     expected = pj.build(spec, engine="sql").to_arrow()
     assert_same(cramp(spec, engine="sweep", threads=3, progress=stages.append), expected)
-    assert any(stage.startswith("sweeping part 2") for stage in stages)
+    assert any(stage.startswith("sweeping decisions 1 to") for stage in stages)
     assert_same(pj.build(spec, engine="sweep", threads=1).to_arrow(), expected)
 
 
 def lifetime(orders):
     odd = "CASE amount WHEN 0 THEN 'inf'::DOUBLE WHEN 1 THEN '-inf'::DOUBLE ELSE amount END"
-    simple = ["count", "sum", "mean", "min", "max", "std", "var", "since_first", "since_last"]
+    simple = [
+        "count",
+        "sum",
+        "mean",
+        "min",
+        "max",
+        "std",
+        "var",
+        "skew",
+        "trend",
+        "first",
+        "last3",
+        "since_first",
+        "since_last",
+    ]
     shared = {"source": orders, "by": "user", "window": ["20h", "all"]}
     return [
         *(pj.Window(name=f"v{n}", value=v, aggregate=simple, **shared) for n, v in enumerate(["amount", odd])),
@@ -117,15 +131,23 @@ def lifetime(orders):
 
 
 def test_a_window_too_large_for_memory_is_swept_in_portions(cramp, monkeypatch):
-    spec, held, real = shop(lifetime, events=6000, decisions=40), [], splitting.Split._sweep
+    spec, held, real = shop(lifetime, events=6000, decisions=40), [], scheduling.Part.__init__
 
-    def watched(split, lookup, facts, *decisions):
-        held.append(splitting.needed(split.room, [], facts) / split.room.size)
-        return real(split, lookup, facts, *decisions)
+    def watched(part, *arguments):
+        real(part, *arguments)
+        held.append(len(part.event))
 
-    monkeypatch.setattr(splitting.Split, "_sweep", watched)
-    assert_same(cramp(spec, engine="sweep"), pj.build(spec, engine="sql").to_arrow())
-    assert max(held) <= 1
+    monkeypatch.setattr(scheduling.Part, "__init__", watched)
+    assert_same(cramp(spec, 400_000, engine="sweep"), pj.build(spec, engine="sql").to_arrow())
+    assert max(held) < 2000
+
+
+def test_a_window_that_must_be_held_whole_is_refused_if_it_cannot_be(cramp):
+    def features(orders):
+        return [pj.Window(name="usual", source=orders, by="user", value="amount", aggregate="median", window="all")]
+
+    with pytest.raises(pj.PitjoinError, match=r"(?s)too many rows in a single window for `median`.*times as large"):
+        cramp(shop(features), 100_000, engine="sweep")
 
 
 @pytest.mark.parametrize(("item", "tied"), [("soap", True), ("tea", False)])
@@ -135,7 +157,7 @@ def test_a_tie_is_found_across_portions(cramp, item, tied):
         return [pj.Latest(name="item", source=orders.model_copy(update={"data": rows}), by=[])]
 
     with pytest.raises(pj.PitjoinError, match="ambiguous-tie") if tied else nullcontext():
-        assert set(cramp(shop(features), engine="sweep")["item"].to_pylist()) == {"tea"}
+        assert set(cramp(shop(features), 200_000, engine="sweep")["item"].to_pylist()) == {"tea"}
 
 
 def test_the_sql_engine_works_chunk_by_chunk(cramp):
@@ -168,13 +190,13 @@ def test_a_value_that_fails_on_the_data_names_its_feature(cramp, engine, value):
 
 
 @pytest.mark.parametrize("rows", [0, 10])
-def test_a_full_shelf_holds_no_memory_and_leaves_no_file(rows):
+def test_a_full_store_holds_no_memory_and_leaves_no_file(rows):
     with Database() as database:
         before = pa.total_allocated_bytes()
-        shelved = Shelf(database).put(pa.table({"n": pa.repeat(7, 1_000_000)}).slice(0, rows))
+        stored = SpillStore(database).put(pa.table({"n": pa.repeat(7, 1_000_000)}).slice(0, rows))
         assert pa.total_allocated_bytes() - before < 1_000_000
-        assert shelved.read()["n"].to_pylist() == [7] * rows
-        del shelved
+        assert stored.read()["n"].to_pylist() == [7] * rows
+        del stored
         deadline = time.monotonic() + 30
         while list(database.folder.glob("loaded.*")) and time.monotonic() < deadline:
             time.sleep(0.01)
@@ -202,24 +224,9 @@ def test_row_groups_that_no_decision_can_see_are_not_read(tmp_path, engine, kind
     assert pj.build(spec, engine=engine).to_arrow()["spent"].to_pylist() == [48 + 49]
 
 
-def test_ctrl_c_while_piled_facts_are_read_is_not_taken_for_bad_data(cramp, monkeypatch):
-    real = shelf.Shelf._read
-
-    def interrupted(self, start, end):
-        table = real(self, start, end)
-        if "event" in table.column_names and "<genexpr>" in [frame.name for frame in traceback.extract_stack()[-3:]]:
-            monkeypatch.setattr(shelf.Shelf, "_read", real)
-            signal.raise_signal(signal.SIGINT)
-        return table
-
-    monkeypatch.setattr(shelf.Shelf, "_read", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        cramp(shop(mixed), engine="sweep", threads=1)
-
-
 def test_small_row_groups_are_streamed_together_and_in_order(tmp_path):
     pq.write_table(pa.table({"n": np.arange(1000)}), tmp_path / "t.parquet", row_group_size=30)
     with Database(threads=2) as database:
         batches = list(stream(database, f"FROM '{tmp_path}/t.parquet'", 100))
-    assert all(50 <= len(batch) <= 100 for batch in batches)
-    assert pa.Table.from_batches(batches)["n"].to_pylist() == list(range(1000))
+    assert all(50 <= len(batch) <= 100 for batch in batches[:-1])
+    assert pa.concat_tables(batches)["n"].to_pylist() == list(range(1000))

@@ -7,16 +7,19 @@ from dataclasses import replace
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
+from typing import get_args
 
 import duckdb
 import pyarrow as pa
 import pytest
 
+from pitjoin.engines import local, memory
 from pitjoin.engines.local import LocalRunner
-from pitjoin.engines.sweep import matching, merging, room, shares, splitting, timeline
-from pitjoin.engines.sweep.lookups import Sweep
+from pitjoin.engines.sweep import layout, matching, scheduling, sweeper, timeline
+from pitjoin.engines.sweep.aggregation import portions
+from pitjoin.engines.sweep.aggregation.measures import KERNELS
 from pitjoin.planning.steps import ALWAYS, NEVER, Bounds, Lookup, Measure, Program
-from pitjoin.specs.aggregates import LATEST, named, nth
+from pitjoin.specs.aggregates import LATEST, KernelName, named, nth
 from pitjoin.storage.runtime.database import Database
 
 NUMBERS = {
@@ -157,7 +160,7 @@ def expected(each, facts, t):
     }[name]()
 
 
-def draw(seed, kind):
+def draw(seed, kind, sizes=(0, 3, 30, 60)):
     """Few keys and few ticks, so that ties and boundaries are common."""
     rng = random.Random(f"{kind}{seed}")
     arrow_type, pool = (NUMBERS | OTHERS)[kind]
@@ -166,7 +169,7 @@ def draw(seed, kind):
     static, wobble = rng.random() < 0.15, rng.choice([0, 2, 7])
     delay, visible_until = (-99, False) if static else (delay, visible_until)
     facts = []
-    for _ in range(rng.choice([0, 3, 30, 60])):
+    for _ in range(rng.choice(sizes)):
         event = rng.randrange(span)
         visible_from = event + (rng.choice([1, 1, 1, -3, 4, 15]) if delay is None else delay)
         facts.append(
@@ -211,8 +214,16 @@ def draw(seed, kind):
         if not (static and name.startswith("decayed") and seed % 2)
     )
     order = rng.choice([("event",), ("event", "arrival"), ("event", "arrival", "tie")])
-    lookup = Lookup("lookup", "facts", "FROM facts", tuple(keys), measures, order, delay, visible_until)
+    lookup = Lookup(
+        "lookup", "facts", "SELECT *, v AS again FROM facts", tuple(keys), measures, order, delay, visible_until
+    )
     return replace(lookup, static=static, ticks_per_day=DAY), fact_table, pa.Table.from_pylist(decisions, wanted)
+
+
+def picks_and_counts(lookup):
+    """Each is repeated on a second column, which shares the facts that the first picks."""
+    own = [each for each in lookup.measures if each.aggregate.ordered or each.aggregate.name == "count"]
+    return (*own, *(replace(each, name=f"{each.name}_again", value="again") for each in own))
 
 
 def in_view(lookup, facts, decision, each):
@@ -230,9 +241,13 @@ def in_view(lookup, facts, decision, each):
 
 
 def sweep(database, lookup, decisions):
-    ordered = timeline.Timeline(decisions, database.threads, static=timeline.is_static(lookup))
-    columns = {new: decisions[old] for old, new in timeline.edge_names(lookup).items()}
-    return Sweep(database, lookup, ordered, pa.table(columns)).finish()
+    """The lookup is made at another tick than `t`, which it must not read."""
+    database.register("decisions", decisions)
+    query = "SELECT 0::BIGINT AS t, t AS due, * EXCLUDE (t) FROM decisions"
+    program = Program("decisions", query, (replace(lookup, at="due"),))
+    spine = LocalRunner(database, "sweep", lambda stage: None).run(program)
+    names = [name for each in lookup.measures for name in (each.name, each.tied) if name in spine.names]
+    return pa.concat_tables(spine.parts(names))
 
 
 def check(lookup, fact_table, decisions, result):
@@ -272,10 +287,13 @@ def check(lookup, fact_table, decisions, result):
 def test_every_aggregate_matches_a_plain_loop(database, monkeypatch, kind):
     for seed in range(16):
         monkeypatch.setattr(timeline, "SORTED_AT_ONCE", 4 if seed % 5 else 1000)
-        monkeypatch.setattr(shares, "PART_ROWS", 16 if seed % 2 else 1000)
+        monkeypatch.setattr(scheduling, "PART_ROWS", 16 if seed % 2 else 1000)
         monkeypatch.setattr(matching, "BATCH_ROWS", 16 if seed % 3 else 1000)
         monkeypatch.setattr(matching, "FEW_KEYS", 1 if seed % 4 < 2 else 1000)
+        monkeypatch.setattr(layout, "MOST_PICKED_BYTES", 0 if seed % 4 == 1 else 16)
         lookup, facts, decisions = draw(seed, kind)
+        if seed % 4 == 1:  # with nothing computed on them, values of any type are left in the payload
+            lookup = replace(lookup, measures=picks_and_counts(lookup))
         database.register("facts", facts)
         result = sweep(database, lookup, decisions)
         check(lookup, facts, decisions, result)
@@ -353,19 +371,26 @@ def test_one_tick_decides_the_order_in_a_span_of_centuries(database):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("share", [0.4, 1e-4])
-def test_a_lookup_at_another_tick_matches_a_plain_loop_in_memory_and_split(monkeypatch, share):
-    monkeypatch.setattr(room, "SWEEP_SHARE", share)
-    monkeypatch.setattr(splitting, "PILES", 2)
-    with Database("1GB", threads=2) as database:
-        for seed in range(12):
-            lookup, facts, decisions = draw(seed, "INTEGER")
-            if seed % 2:
-                mergeable = (each for each in lookup.measures if merging.can_merge(replace(lookup, measures=(each,))))
-                lookup = replace(lookup, measures=tuple(mergeable))
-            database.register("facts", facts)
-            database.register("decisions", decisions)
-            query = "SELECT 0::BIGINT AS t, t AS due, * EXCLUDE (t) FROM decisions"
-            program = Program("decisions", query, (replace(lookup, at="due"),))
-            spine = LocalRunner(database, "sweep", lambda stage: None).run(program)
-            check(lookup, facts, decisions, pa.concat_tables(spine.parts(spine.names)))
+@pytest.mark.parametrize("kind", ["INTEGER", "DECIMAL(38,3)", "VARCHAR"])
+def test_a_sweep_with_almost_no_memory_matches_a_plain_loop(database, monkeypatch, kind):
+    """It takes several passes, spills everything, cuts keys by time, and measures their facts in portions."""
+    monkeypatch.setattr(local, "SPINE_SHARE", 0)
+    monkeypatch.setattr(matching, "BATCH_ROWS", 4)
+    monkeypatch.setattr(sweeper, "SORTING_BYTES", 400)
+    monkeypatch.setattr(memory, "MOST_BATCH_BYTES", 64)
+    used = set()
+    for name in ("_merged", "_pruned"):
+        real = getattr(portions, name)
+        monkeypatch.setattr(portions, name, lambda *given, name=name, real=real: used.add(name) or real(*given))
+    for seed in range(10):
+        lookup, facts, decisions = draw(seed, kind, [40])
+        monkeypatch.setattr(sweeper, "SWEEP_SHARE", (5000 if seed % 2 else 80_000) / database.memory_limit)
+        if seed % 2:
+            lookup = replace(lookup, measures=tuple(filter(portions.strategy, lookup.measures)))
+        database.register("facts", facts)
+        check(lookup, facts, decisions, sweep(database, lookup, decisions))
+    assert used == {"_merged", "_pruned"}
+
+
+def test_every_kernel_that_an_aggregate_can_name_exists():
+    assert {name for names in get_args(KernelName) for name in get_args(names)} == set(KERNELS)

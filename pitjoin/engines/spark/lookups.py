@@ -16,7 +16,6 @@ from pitjoin.engines.spark.routes import Routes, interval
 from pitjoin.engines.spark.tasks import ROWS, Piece, Sent, split_rows
 from pitjoin.engines.streams import facts_in_view
 from pitjoin.engines.sweep.arrays import to_arrow, view
-from pitjoin.engines.sweep.room import Room
 from pitjoin.planning.queries import standardized
 from pitjoin.planning.steps import ALWAYS, NEVER, Lookup, Program, Projection
 from pitjoin.planning.templates import aliased
@@ -87,9 +86,9 @@ def _planned_routes(runner: "SparkRunner", spine: Relation, sources: Mapping[Loo
     for lookup in large:
         ticks = [tick for pair in joined(next(answers).values()) for tick in pair if tick is not None] or [0]
         decisions, facts = pa.concat_tables(next(answers).values()), pa.concat_tables(next(answers).values())
-        room = replace(Room.of(runner.database, lookup), size=int(runner.sizes.lookup_bytes * fraction))
+        budget = int(runner.sizes.lookup_bytes * fraction)
         sent, _ = standardized(lookup)
-        routes[lookup] = Routes.planned(runner.database, sent, room, decisions, facts, (min(ticks), max(ticks)))
+        routes[lookup] = Routes.planned(runner.database, sent, budget, decisions, facts, (min(ticks), max(ticks)))
     return routes
 
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from pitjoin.engines.shelf import Shelved
+from pitjoin.engines.memory import list_length
 from pitjoin.engines.spark.tasks import split_rows
 from pitjoin.engines.sweep.arrays import Array, to_arrow, view
-from pitjoin.engines.sweep.room import Room
-from pitjoin.engines.sweep.stretches import needed, stretches
+from pitjoin.engines.sweep.budget import Costs
+from pitjoin.engines.sweep.scheduling import lifetimes
 from pitjoin.planning.queries import key_names, moved
 from pitjoin.planning.steps import ALWAYS, NEVER, Lookup
 from pitjoin.storage.runtime.database import Database
@@ -38,20 +38,27 @@ class Routes:
 
     @classmethod
     def planned(
-        cls, database: Database, lookup: Lookup, room: Room, decisions: pa.Table, facts: pa.Table, span: tuple[int, int]
+        cls,
+        database: Database,
+        lookup: Lookup,
+        budget: int,
+        decisions: pa.Table,
+        facts: pa.Table,
+        span: tuple[int, int],
     ) -> "Routes":
-        """From a sample of both sides, and the same share of a task's room."""
+        """From a sample of both sides, and the same fraction of a task's bytes."""
         ours, theirs = hashes(database, lookup, decisions), hashes(database, lookup, facts)
         keys, codes = np.unique(np.concatenate([ours, theirs]), return_inverse=True)
-        each = needed(room, _shelved(decisions), []), needed(room, [], _shelved(facts))
-        weights = np.repeat(np.divide(each, [len(ours) or 1, len(theirs) or 1]), [len(ours), len(theirs)])
+        costs, results = Costs.of(lookup), 80 + 8 * sum(map(list_length, lookup.measures))
+        each = costs.decision + results, costs.part(0, 1, 0) + 2.5 * facts.nbytes / (len(facts) or 1)
+        weights = np.repeat(each, [len(ours), len(theirs)])
         loads = np.bincount(codes, weights)
-        even = loads.sum() / max(np.ceil(loads.sum() / room.size), 1)
+        even = loads.sum() / max(np.ceil(loads.sum() / budget), 1)
         middles = (loads.cumsum() - loads / 2) // even
         cuts = [(key, ALWAYS) for key in keys[1:][np.diff(middles) > 0]]
-        for key in np.intersect1d(keys[loads > room.size], ours):
-            own = decisions.filter(to_arrow(ours == key)), facts.filter(to_arrow(theirs == key))
-            cuts += [(key, earliest) for earliest, _ in stretches(lookup, room, *map(_shelved, own))][1:]
+        for key in np.intersect1d(keys[loads > budget], ours):
+            ticks, own = view(decisions["t"])[ours == key], facts.filter(to_arrow(theirs == key))
+            cuts += [(key, tick) for tick in _time_cuts(ticks, lifetimes(lookup, own), each, budget)]
         return cls(np.array(sorted(cuts), np.int64).reshape(-1, 2), span)
 
     def decisions(self, database: Database, lookup: Lookup, table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
@@ -92,5 +99,19 @@ def _seen(lookup: Lookup) -> str:
     return f"{visible_from}, least({visible_until} - 1, {too_old})"
 
 
-def _shelved(table: pa.Table) -> list[Shelved]:
-    return [Shelved(len(table), table.nbytes, lambda: table)]
+def _time_cuts(ticks: Array, seen: tuple[Array, Array], each: tuple[float, float], budget: int) -> Iterator[int]:
+    """The tick at which each of a busy key's parts begins, but the first. `each` is the bytes of a decision and a fact.
+
+    Where one instant alone sees too many facts, a part takes half as many again, so the work stays linear.
+    """
+    cuts, repeats = np.unique(ticks, return_counts=True)
+    for_decisions = np.cumsum(repeats) * each[0]
+    opened = for_decisions + each[1] * np.sort(seen[0]).searchsorted(cuts, side="right")
+    closed = np.append(0, for_decisions[:-1]) + each[1] * np.sort(np.maximum(*seen)).searchsorted(cuts)
+    first = 0
+    while True:
+        allowed = max(budget, 1.5 * (opened[first] - closed[first]))
+        first = max(first + 1, int(opened.searchsorted(closed[first] + allowed, side="right")))
+        if first == len(cuts):
+            return
+        yield int(cuts[first])

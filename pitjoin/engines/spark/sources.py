@@ -119,7 +119,7 @@ class Sources:
         for piece, batch in enumerate(stream(request.database, f"FROM {table.sql}", self.runner.sizes.rows)):
             if (size := size + batch.nbytes) > MOST_SENT:
                 raise _too_large(request)
-            blocks += packed(piece, iter([(piece, ROWS, pa.Table.from_batches([batch]))]))
+            blocks += packed(piece, iter([(piece, ROWS, batch)]))
             sizes[piece] = len(batch)
         frame = self.cluster.sent(pa.Table.from_batches(blocks, BLOCKS), len(sizes))
         return Relation(name, frame, len(sizes), table.rows).numbered(sizes)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from pitjoin.engines.memory import chunk_rows
 from pitjoin.engines.protocol import LAST_DECISION, SPINE, Rows
-from pitjoin.engines.sizes import chunk_rows
 from pitjoin.engines.spark.lookups import assemble, filled_by, sort_spine, ties_of, with_results
 from pitjoin.engines.spark.relations import Relation, ask, table_of
 from pitjoin.planning.steps import Lookup, Program, Projection, Publish, Step, Subprogram

@@ -17,7 +17,6 @@ import numpy as np
 import pyarrow as pa
 
 import pitjoin
-from pitjoin.engines.sizes import SWEEP_SHARE
 from pitjoin.engines.sweep.arrays import Array, to_arrow
 from pitjoin.findings import PitjoinError, unusable
 from pitjoin.storage.runtime.database import Database
@@ -47,7 +46,7 @@ class Sizes:
 
     @classmethod
     def within(cls, memory_limit: int) -> "Sizes":
-        return cls(memory_limit // 500, int(memory_limit * SWEEP_SHARE * 0.75))
+        return cls(memory_limit // 500, memory_limit * 3 // 10)
 
     def pieces(self, rows: int) -> int:
         return -(-rows // self.rows) or 1

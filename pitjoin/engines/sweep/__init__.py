@@ -1,7 +1,8 @@
 """The engine for large inputs. Its cost grows with facts plus decisions, never with their product.
 
-Decisions are sorted by key and time, so each fact is visible to one *run* of them. DuckDB streams the facts, which are
-dealt into *parts* of whole keys that fit the processor's cache; compiled kernels then aggregate over each part's runs.
+Decisions are sorted by key and time into a *timeline*, so each fact is visible to one *run* of them. DuckDB streams the
+facts, which are partitioned by key into *buckets*. A few buckets make a *part* that fits the processor's cache, and
+compiled kernels aggregate over each part's runs. Wide values stay behind, in the *payload*, until the end.
 """
 
 from pitjoin.engines.sweep.sweeper import Sweeper

@@ -7,6 +7,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pitjoin.engines.memory import MOST_ARRAY_BYTES
+
 Array: TypeAlias = npt.NDArray[Any]
 
 
@@ -16,6 +18,16 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if column.num_chunks == 0:
         return pa.nulls(0, column.type)
     return column.chunk(0) if column.num_chunks == 1 else pa.concat_arrays(column.chunks)
+
+
+def widened(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """In a type that holds all of it in one array, which text of over 2 GiB needs."""
+    larger = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}.get(column.type)
+    return column.cast(larger) if larger and column.nbytes > MOST_ARRAY_BYTES else column
+
+
+def alone(array: pa.Array) -> pa.Table:
+    return pa.Table.from_arrays([array], ["value"])
 
 
 def view(column: pa.Array | pa.ChunkedArray, dtype: npt.DTypeLike = np.int64) -> Array:
@@ -33,8 +45,34 @@ def present(array: pa.Array) -> Array | None:
         return None
     if array.null_count == len(array):
         return np.zeros(len(array), bool)
-    bits = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
-    return bits[array.offset : array.offset + len(array)].view(bool)
+    return _bits(array, 0)
+
+
+def truths(array: pa.Array) -> Array:
+    """Where a BOOLEAN is true."""
+    if array.null_count == len(array):
+        return np.zeros(len(array), bool)
+    return _bits(array, 1) & _bits(array, 0) if array.null_count else _bits(array, 1)
+
+
+def _bits(array: pa.Array, buffer: int) -> Array:
+    packed = np.frombuffer(array.buffers()[buffer], np.uint8)[array.offset // 8 :]
+    return np.unpackbits(packed, count=array.offset % 8 + len(array), bitorder="little")[array.offset % 8 :].view(bool)
+
+
+def widths(array: pa.Array) -> Array:
+    """About the bytes of each value."""
+    kind = array.type
+    if len(array) and (pa.types.is_string(kind) or pa.types.is_binary(kind)):
+        return np.diff(np.frombuffer(array.buffers()[1], np.int32)[array.offset :][: len(array) + 1]) + np.int64(4)
+    if len(array) and (pa.types.is_list(kind) or pa.types.is_map(kind)):
+        offsets, items = view(array.offsets, np.int32), array.values
+        if pa.types.is_primitive(items.type):
+            return np.diff(offsets) * np.int64(-(-items.type.bit_width // 8)) + 4
+        return np.diff(np.append(0, widths(items).cumsum())[offsets]) + 4
+    if pa.types.is_struct(kind):
+        return sum(map(widths, array.flatten()), np.zeros(len(array), np.int64))
+    return np.full(len(array), array.nbytes // max(len(array), 1) + 1)
 
 
 def to_arrow(values: Array, valid: Array | None = None, kind: pa.DataType | None = None) -> pa.Array:
@@ -74,12 +112,14 @@ def gather(column: pa.Array | pa.ChunkedArray, rows: Array, wanted: Array | None
     )
 
 
-def gathered(table: pa.Table | pa.RecordBatch, rows: Array) -> Any:
+def gathered(table: pa.Table, rows: Array) -> pa.Table:
     return table.from_arrays([gather(column, rows) for column in table.columns], schema=table.schema)
 
 
 def take(array: pa.Array, rows: Array) -> pa.Array:
     """NULL where the row is negative."""
+    if rows.min(initial=0) >= 0:
+        return gather(array, rows)
     return gather(array, np.maximum(rows, 0), rows >= 0)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pitjoin.engines.sweep.arrays import Array
-from pitjoin.engines.sweep.kernels import dealing
+from pitjoin.engines.sweep.kernels import partitioning
 
 GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 """Multiplying by this spreads a word over its high bits."""
@@ -18,13 +18,13 @@ class Index:
         if spread < 2**bits:  # the low bits alone tell them apart
             bits = max(spread.bit_length(), 2)
         multiplier = 1 << (64 - bits) if spread < 2**bits else GOLDEN
-        self._table = (np.empty_like(words), multiplier, bits, np.full(2**bits, -1, np.int32))
+        self._table = (np.empty(len(words) + 1, np.int64), multiplier, bits, np.full(2**bits, -1, np.int32))
         self.codes: Array = np.empty(len(words), np.int32)
-        dealing.index(*self._table, len(words), words, self.codes)
+        partitioning.index(*self._table, len(words), words, self.codes)
         self.count = int(self.codes.max(initial=-1)) + 1
 
     def find(self, wanted: Array) -> Array:
         """The number of each, or -1."""
         codes = np.empty(len(wanted), np.int32)
-        dealing.find(*self._table, len(wanted), wanted, codes)
+        partitioning.find(*self._table, len(wanted), wanted, codes, np.empty_like(codes))
         return codes

@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pitjoin.engines.streams import facts_in_view, stream
-from pitjoin.engines.sweep.arrays import gather, to_arrow, view
+from pitjoin.engines.sweep.arrays import gather, to_arrow, truths, view, whole
 from pitjoin.engines.sweep.index import Index
+from pitjoin.engines.sweep.layout import Layout
 from pitjoin.engines.sweep.timeline import Timeline
-from pitjoin.planning.steps import Lookup
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.runtime.database import Database
 
@@ -30,42 +30,28 @@ PLAIN = {*INTEGERS, "VARCHAR", "DATE", "UUID"}
 
 @dataclass(frozen=True)
 class Matched:
-    batches: Generator[pa.RecordBatch, None, None]
-    coded: Callable[[pa.RecordBatch], pa.RecordBatch]
-    """Gives a batch the columns `code` and `columns_read`. The code is -1 where no decision has the key."""
+    tables: Generator[pa.Table, None, None]
+    codes: Callable[[pa.Table], pa.Array]
+    """The code of each fact in one of `tables`; -1 where no decision has its key."""
 
 
-def columns_read(lookup: Lookup) -> list[str]:
-    names = ["event"]
-    if lookup.delay is None:
-        names += ["visible_from", "visible_until"] if lookup.expires else ["visible_from"]
-    if any(measure.aggregate.ordered or measure.bounds.rows for measure in lookup.measures):
-        names += lookup.order
-    names += [name for each in lookup.measures for name in (each.value, each.where, each.weight) if name]
-    return list(dict.fromkeys(names))
-
-
-def key_types(database: Database, lookup: Lookup) -> dict[str, str]:
-    types = database.types(lookup.facts)
-    return {f"key_{index}": types[f"key_{index}"] for index in range(len(lookup.keys))}
-
-
-def matched(database: Database, lookup: Lookup, timeline: Timeline, piled: bool) -> Matched:
-    facts = f"{facts_in_view(lookup, *timeline.span)} AS facts"
-    columns = ", ".join(f"facts.{identifier(name)}" for name in columns_read(lookup))
-    types, keys = key_types(database, lookup), partial(database.register, "sweep.keys", timeline.keys)
-    if (piled or timeline.keys.num_rows > FEW_KEYS) and set(types.values()) <= PLAIN:
+def matched(database: Database, layout: Layout, timeline: Timeline) -> Matched:
+    facts = f"{facts_in_view(layout.lookup, *timeline.span)} AS facts"
+    columns = ", ".join(f"facts.{identifier(name)}" for name in layout.columns)
+    types = {name: layout.types[name] for name in timeline.keys.column_names[:-1]}
+    keys = partial(database.register, "sweep.keys", timeline.keys)
+    if timeline.keys.num_rows > FEW_KEYS and set(types.values()) <= PLAIN:
         exact = len(types) == 1 and types["key_0"] in INTEGERS
         word = "key_0::BIGINT" if exact else f"hash({typed(types)})"
         if word not in timeline.indexes:
             timeline.indexes[word] = Index(view(database.arrow(f"SELECT {word} FROM {keys()}").column(0)), slots=3)
         if (index := timeline.indexes[word]).count == timeline.keys.num_rows:  # or else two keys have one hash
             compared = [] if exact else list(types)
-            query = f"SELECT {', '.join([word, columns, *compared])} FROM {facts}"
-            return Matched(stream(database, query, BATCH_ROWS), partial(_coded, index, timeline.keys.select(compared)))
+            query = f"SELECT {', '.join([f'{word} AS word', columns, *compared])} FROM {facts}"
+            return Matched(stream(database, query, BATCH_ROWS), partial(_codes, index, timeline.keys.select(compared)))
     matches = " AND ".join(f"facts.{key} = keys.{key}::{kind}" for key, kind in types.items()) or "true"
     query = f"SELECT keys.code, {columns} FROM {facts} JOIN {keys()} AS keys ON {matches}"
-    return Matched(_joined_as_written(database, query), lambda batch: batch)
+    return Matched(_joined_as_written(database, query), lambda table: whole(table.column(0)))
 
 
 def typed(types: Mapping[str, str]) -> str:
@@ -73,16 +59,16 @@ def typed(types: Mapping[str, str]) -> str:
     return ", ".join(f"{key}::{kind}" for key, kind in types.items()) or "0"
 
 
-def _coded(index: Index, keys: pa.Table, batch: pa.RecordBatch) -> pa.RecordBatch:
+def _codes(index: Index, keys: pa.Table, facts: pa.Table) -> pa.Array:
     """A fact has a code only if its first column finds one, and it also equals that key in the columns of `keys`."""
-    codes = index.find(view(batch.column(0)))
+    codes = index.find(view(facts.column(0)))
     for name in keys.column_names:
-        same = pc.equal(gather(keys[name], np.maximum(codes, 0)), batch[name])
-        codes = np.where(view(same.cast(pa.uint8()), bool), codes, -1)
-    return batch.drop_columns(keys.column_names).set_column(0, "code", to_arrow(codes))
+        same = pc.equal(gather(keys[name], np.maximum(codes, 0)), whole(facts[name]))
+        codes = np.where(truths(same), codes, -1)
+    return to_arrow(codes)
 
 
-def _joined_as_written(database: Database, query: str) -> Generator[pa.RecordBatch, None, None]:
+def _joined_as_written(database: Database, query: str) -> Generator[pa.Table, None, None]:
     """DuckDB takes a stream of facts for one row, and so would hold all of them in the join's hash table."""
     database.run("SET disabled_optimizers = 'join_order, build_side_probe_side'")
     try:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pitjoin.engines.sweep.arrays import Array
-from pitjoin.engines.sweep.kernels import dealing
+from pitjoin.engines.sweep.kernels import partitioning
 
 
 class Sorting:
@@ -29,7 +29,7 @@ class Sorting:
         self._arrange(keys, ticks, (self._words & ((1 << len(keys).bit_length()) - 1)).view(np.int64))
 
     def close(self) -> tuple[Array, Array]:
-        """The places in `rough` whose order is in doubt, and for each a rising number shared with its rivals."""
+        """The places in `rough` that may be out of order, and for each a rising number shared with its rivals."""
         if self._exact:
             return equals(np.empty(0, bool))
         if self._words is None:
@@ -39,7 +39,7 @@ class Sorting:
 
     def _arrange(self, keys: Array, ticks: Array, order: Array) -> None:
         self.rough, self.keys, self.ticks = order, np.empty_like(keys), np.empty_like(ticks)
-        self._exact = dealing.arrange(len(order), order, keys, ticks, self.keys, self.ticks) == 0
+        self._exact = partitioning.arrange(len(order), order, keys, ticks, self.keys, self.ticks) == 0
 
 
 def _sorted_words(keys: Array, key_bits: int, ticks: Array) -> Array:
@@ -59,8 +59,15 @@ def _sorted_words(keys: Array, key_bits: int, ticks: Array) -> Array:
 def by_group(group_of: Array, groups: int) -> tuple[Array, Array]:
     """The rows by group and then as they came; and where each group starts among them, with the end of the last."""
     order, starts = np.empty(len(group_of), np.int64), np.zeros(groups + 2, np.int64)
-    dealing.deal(len(group_of), group_of, groups, starts, order)
+    partitioning.counting_sort(len(group_of), group_of, groups, starts, order)
     return order, starts[:-1]
+
+
+def looked_up(table: Array, codes: Array) -> Array:
+    """`table[codes + 1]`, so that its first entry is for the code -1."""
+    found = np.empty_like(codes)
+    partitioning.look_up(len(codes), codes, table, found)
+    return found
 
 
 def in_order(keys: Array, ticks: Array) -> tuple[Array, Array]:

@@ -1,59 +1,79 @@
 """Sweeps the lookups of one spine, within the memory limit."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-
 import pyarrow as pa
 
 from pitjoin.engines.columns import Columns
+from pitjoin.engines.memory import MOST_ARRAY_BYTES, SWEEP_SHARE, share
 from pitjoin.engines.protocol import Progress
 from pitjoin.engines.sweep.kernels.compiling import ANNOUNCE
-from pitjoin.engines.sweep.lookups import Sweep
-from pitjoin.engines.sweep.room import NoRoom, Room
-from pitjoin.engines.sweep.splitting import Split
-from pitjoin.engines.sweep.timeline import Timeline, edge_names, is_static
+from pitjoin.engines.sweep.layout import Layout
+from pitjoin.engines.sweep.sweeping import Pieces, Sweep, filled
+from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.planning.steps import Lookup
 from pitjoin.planning.templates import aliased
 from pitjoin.storage.runtime.database import Database
 
-TIMELINE_BYTES = 40
-"""For each decision, at most."""
+SORTING_BYTES = 64
+"""What making a timeline takes for each decision, beside two copies of the columns that it reads."""
 
 
 class Sweeper:
     def __init__(self, database: Database, spine: Columns, progress: Progress) -> None:
         self.database, self.spine, self.progress = database, spine, progress
+        self._budget = share(database.memory_limit, SWEEP_SHARE)
         self._timelines: dict[tuple[str, tuple[str, ...], bool], Timeline] = {}
+        """Those of the whole spine, by the tick and keys that they sort on, and whether they are static."""
 
     def add(self, lookup: Lookup) -> None:
         """Adds the lookup's measures to the spine."""
+        if self.spine.rows == 0:
+            nothing = aliased({measure.name: f"NULL::{measure.type}" for measure in lookup.measures})
+            self.spine.add([self.database.arrow(f"SELECT {nothing} LIMIT 0")])
+            return
         announcing = ANNOUNCE.set(self.progress)
         try:
-            if not any(self.spine.sizes):
-                nothing = aliased({measure.name: f"NULL::{measure.type}" for measure in lookup.measures})
-                self.spine.add(self.database.arrow(f"SELECT {nothing} LIMIT 0"))
-            elif sweep := self._in_memory(lookup):
-                self.spine.add(sweep.finish())
-            else:
-                self._timelines.clear()
-                self.spine.add_chunks(Split(self.database, lookup, self.progress).sweep(self._decisions(lookup)))
+            self.spine.columns |= {name: filled(own, self.spine.rows) for name, own in self._sweep(lookup).items()}
         finally:
             ANNOUNCE.reset(announcing)
 
-    def _in_memory(self, lookup: Lookup) -> Sweep | None:
-        room, rows = Room.of(self.database, lookup), sum(self.spine.sizes)
-        if room.held(rows, 0) > room.size:
-            return None
-        decisions, key = pa.concat_tables(self._decisions(lookup)), (lookup.at, lookup.keys, is_static(lookup))
-        if key not in self._timelines:
-            if len(self._timelines) * rows * TIMELINE_BYTES > room.size // 8:
-                self._timelines.clear()
-            self._timelines[key] = Timeline(decisions, self.database.threads, static=is_static(lookup))
-        with suppress(NoRoom):
-            return Sweep(self.database, lookup, self._timelines[key], decisions)
-        return None
+    def _sweep(self, lookup: Lookup) -> Pieces:
+        """If the decisions are too many to sort in memory, each pass takes some, and reads the facts they see."""
+        layout, rows, size = (
+            Layout(lookup, self.database.types(lookup.facts)),
+            self.spine.rows,
+            self.spine.size(lookup.reads),
+        )
+        passes = min((rows * SORTING_BYTES + 2 * size) // (self._budget * 4 // 5) + 1, rows)
+        most_bytes = min(self._budget * 2 // 5, MOST_ARRAY_BYTES)
+        edge_names = {name for measure in lookup.measures for name in measure.bounds.columns}
+        pieces: Pieces = {}
+        done = 0
+        for decisions in self.spine.chunks(lookup.reads, -(-rows // passes), most_bytes):
+            if len(decisions) < rows:
+                self.progress(f"sweeping decisions {done + 1:,} to {done + len(decisions):,} of {rows:,}")
+            timeline = self._timeline(lookup, decisions)
+            edges = {name: timeline.sorted(decisions[name]) for name in edge_names}
+            del decisions
+            held = sum(each.size for each in {timeline, *self._timelines.values()}) + 8 * timeline.rows * len(edges)
+            sweep = Sweep(self.database, layout, timeline, max(self._budget - held, self._budget // 3))
+            for name, own in sweep.run(edges, self.spine.store).items():
+                first = done
+                for piece in own:
+                    pieces.setdefault(name, {})[first] = piece
+                    first += piece.rows
+            done += timeline.rows
+            del timeline, edges, sweep
+        return pieces
 
-    def _decisions(self, lookup: Lookup) -> Iterator[pa.Table]:
-        edges = edge_names(lookup)
-        names = ["t", *(f"key_{index}" for index in range(len(lookup.keys))), *edges.values()]
-        return (chunk.rename_columns(names) for chunk in self.spine.chunks([lookup.at, *lookup.keys, *edges]))
+    def _timeline(self, lookup: Lookup, decisions: pa.Table) -> Timeline:
+        changing = any(each.aggregate.scales_with_age or each.bounds.reach is not None for each in lookup.measures)
+        key = (lookup.at, lookup.keys, lookup.static and not changing)
+        if key in self._timelines and len(decisions) == self.spine.rows:
+            return self._timelines[key]
+        if sum(each.size for each in self._timelines.values()) > self._budget // 8:
+            self._timelines.clear()
+        keys = [decisions[name] for name in lookup.keys]
+        timeline = Timeline(decisions[lookup.at], keys, self.database.threads, static=key[-1])
+        if len(decisions) == self.spine.rows:
+            self._timelines[key] = timeline
+        return timeline

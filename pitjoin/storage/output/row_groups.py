@@ -19,6 +19,8 @@ from thrift.transport.TTransport import TMemoryBuffer
 from pitjoin.storage.runtime.threads import each
 
 GROUP_ROWS = 2**17
+LEAST_GROUP_BYTES = 2**24
+"""A part of few but wide rows is cut, to give each thread a row group, into none much smaller than this."""
 MAGIC = b"PAR1"
 POSITIONS: Mapping[int, Any] = {4: {1: {2: None, 3: {9: None, 11: None}}, 5: None}}
 """By the field numbers of `parquet.thrift`: where each row group, column chunk, data page and dictionary page starts.
@@ -39,7 +41,8 @@ def write_parquet(
     with path.open("wb") as file:
         file.write(MAGIC)
         for part in parts:
-            groups = [[part.slice(first, GROUP_ROWS)] for first in range(0, len(part), GROUP_ROWS)]
+            rows = min(-(-len(part) // min(threads, part.nbytes // LEAST_GROUP_BYTES + 1)), GROUP_ROWS) or 1
+            groups = [[part.slice(first, rows)] for first in range(0, len(part), rows)]
             for pages, footer in each(partial(_encoded, schema), groups, min(threads, len(groups)), 2 * threads):
                 footers.append(_parsed(_moved(footer, file.tell() - len(MAGIC))))
                 _send(file, pages)

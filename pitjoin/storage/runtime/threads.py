@@ -60,4 +60,4 @@ class BackgroundTask:
             self._running.pop().result()
 
 
-Behind = BackgroundTask
+BackgroundTask = BackgroundTask

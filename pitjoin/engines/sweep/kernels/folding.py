@@ -11,16 +11,28 @@ from typing import TypeAlias
 from pitjoin.engines.sweep.kernels.compiling import Floats, Ints, Longs, helper, kernel
 
 State: TypeAlias = tuple[float, float, float, float, float, float, float, float, float]
-"""Starts with the number of facts.
+"""The number of facts, and then, by the kind of fold:
 
-For MOMENTS, it has the fields of `Moments`. For DECAY: the weighted total, the weight, and the fact that weighs 1. For
-TREND: a fact and its value, and the sums of x, y, x * x and x * y, which are times and values measured from that fact.
+- SUMS: their total.
+- MOMENTS: the other fields of `Moments`.
+- DECAY: the time of the newest; and the weighted total and the weight, with the newest weighing 1.
+- TREND: the time and value of one; and the sums of x, y, x * x and x * y, which are times and values less those.
+
+A time is two fields, its high bits and its low bits, so that it is exact.
 """
-Fold: TypeAlias = tuple[int, Longs, float]
-"""Which of the three it is, the event time of each fact, and the half-life."""
-MOMENTS, DECAY, TREND = range(3)
-FIELDS = 9
+Facts: TypeAlias = tuple[int, Ints, Ints, Floats, Longs]
+"""How many; and the low, high, number and event time of each."""
+Fold: TypeAlias = tuple[int, float]
+"""The kind, and the half-life."""
+SUMS, MOMENTS, DECAY, TREND = range(4)
+LOW_BITS = 2**32 - 1
 EMPTY: State = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+
+
+@helper
+def fields(kind: int) -> int:
+    """How many fields of a state it uses."""
+    return 2 if kind == SUMS else 9 if kind == MOMENTS else 5 if kind == DECAY else 8
 
 
 @kernel
@@ -30,7 +42,8 @@ def cut_blocks(facts: int, low: Ints, high: Ints, decisions: int, block_ends: In
     `block_ends` starts as zeros, with one to spare.
     """
     for fact in range(facts):
-        block_ends[low[fact]] = max(block_ends[low[fact]], high[fact])
+        if fact + 1 == facts or (low[fact + 1] != low[fact]) | (high[fact + 1] < high[fact]):
+            block_ends[low[fact]] = max(block_ends[low[fact]], high[fact])
     furthest, end = 0, 0
     for decision in range(decisions):
         furthest = max(furthest, block_ends[decision], decision + 1)
@@ -56,37 +69,40 @@ def _merge_moments(a: State, b: State) -> State:
 
 
 @helper
-def _merge_trends(a: State, b: State, event: Longs) -> State:
-    n, x, y = b[0], float(event[int(b[1])] - event[int(a[1])]), b[2] - a[2]
-    xx, xy = b[5] + x * (2 * b[3] + x * n), b[6] + x * b[4] + y * (b[3] + x * n)
-    return (a[0] + n, a[1], a[2], a[3] + (b[3] + x * n), a[4] + (b[4] + y * n), a[5] + xx, a[6] + xy, 0.0, 0.0)
+def _merge_trends(a: State, b: State) -> State:
+    n, x, y = b[0], (b[1] - a[1]) + (b[2] - a[2]), b[3] - a[3]
+    xx, xy = b[6] + x * (2 * b[4] + x * n), b[7] + x * b[5] + y * (b[4] + x * n)
+    return (a[0] + n, a[1], a[2], a[3], a[4] + (b[4] + x * n), a[5] + (b[5] + y * n), a[6] + xx, a[7] + xy, 0.0)
 
 
 @helper
-def _merge_decayed(a: State, b: State, event: Longs, half_life: float) -> State:
-    gap = event[int(b[3])] - event[int(a[3])]
+def _merge_decayed(a: State, b: State, half_life: float) -> State:
+    gap = (b[1] - a[1]) + (b[2] - a[2])
     old, new = (a, b) if gap >= 0 else (b, a)
     weight = math.exp2(-abs(gap) / half_life)
-    return (a[0] + b[0], new[1] + old[1] * weight, new[2] + old[2] * weight, new[3], 0.0, 0.0, 0.0, 0.0, 0.0)
+    return (a[0] + b[0], new[1], new[2], new[3] + old[3] * weight, new[4] + old[4] * weight, 0.0, 0.0, 0.0, 0.0)
 
 
 @helper
 def _merge(a: State, b: State, how: Fold) -> State:
+    if how[0] == SUMS:
+        return (a[0] + b[0], a[1] + b[1], 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
     if a[0] == 0:
         return b
     if b[0] == 0:
         return a
     if how[0] == MOMENTS:
         return _merge_moments(a, b)
-    return _merge_decayed(a, b, how[1], how[2]) if how[0] == DECAY else _merge_trends(a, b, how[1])
+    return _merge_decayed(a, b, how[1]) if how[0] == DECAY else _merge_trends(a, b)
 
 
 @helper
-def _with_fact(a: State, x: float, fact: int, how: Fold) -> State:
-    if how[0] == DECAY:
-        return _merge(a, (1.0, x, 1.0, float(fact), 0.0, 0.0, 0.0, 0.0, 0.0), how)
-    if how[0] == TREND:
-        return _merge(a, (1.0, float(fact), x, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0), how)
+def _with_fact(a: State, x: float, event: Longs, fact: int, how: Fold) -> State:
+    if how[0] == SUMS:
+        return (a[0] + 1, a[1] + x, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+    if how[0] != MOMENTS:
+        high, low = float(event[fact] & ~LOW_BITS), float(event[fact] & LOW_BITS)
+        return _merge(a, (1.0, high, low, x, 1.0 if how[0] == DECAY else 0.0, 0.0, 0.0, 0.0, 0.0), how)
     if a[0] == 0:
         return (1.0, x, x, x, x, 0.0, 0.0, 0.0, 0.0)
     d = x - a[4]
@@ -95,37 +111,43 @@ def _with_fact(a: State, x: float, fact: int, how: Fold) -> State:
 
 
 @helper
-def _load(s: Floats, at: int, step: int) -> State:
+def _load(s: Floats, at: int, step: int, how: Fold) -> State:
+    if how[0] == SUMS:
+        return (s[at], s[at + step], 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
     if s[at] == 0:
         return EMPTY
     first = (s[at], s[at + step], s[at + 2 * step], s[at + 3 * step], s[at + 4 * step])
-    return (*first, s[at + 5 * step], s[at + 6 * step], s[at + 7 * step], s[at + 8 * step])
+    if how[0] == DECAY:
+        return (*first, 0.0, 0.0, 0.0, 0.0)
+    last = s[at + 8 * step] if how[0] == MOMENTS else 0.0
+    return (*first, s[at + 5 * step], s[at + 6 * step], s[at + 7 * step], last)
 
 
 @helper
-def _store(states: Floats, at: int, step: int, state: State) -> None:
-    for field in range(FIELDS):
-        states[at + field * step] = state[field]
+def _store(states: Floats, at: int, step: int, state: State, how: Fold) -> None:
+    for field in range(len(state)):
+        if field < fields(how[0]):
+            states[at + field * step] = state[field]
 
 
 @helper
-def _get(states: Floats, i: int) -> State:
-    return _load(states, i * FIELDS, 1)
+def _get(states: Floats, i: int, how: Fold) -> State:
+    return _load(states, i * fields(how[0]), 1, how)
 
 
 @helper
 def _add(states: Floats, i: int, state: State, how: Fold) -> None:
-    _store(states, i * FIELDS, 1, _merge(_get(states, i), state, how))
+    _store(states, i * fields(how[0]), 1, _merge(_get(states, i, how), state, how), how)
 
 
 @helper
-def _clear(states: Floats, first: int, end: int) -> None:
+def _clear(states: Floats, first: int, end: int, how: Fold) -> None:
     for i in range(first, end):
-        states[i * FIELDS] = 0
+        states[i * fields(how[0])] = states[i * fields(how[0]) + 1] = 0
 
 
 @helper
-def _plant(states: Floats, n: int, low: int, high: int, state: State, how: Fold) -> None:
+def _add_to_tree(states: Floats, n: int, low: int, high: int, state: State, how: Fold) -> None:
     low, high = low + n, high + n
     while low < high:
         if low & 1:
@@ -141,44 +163,28 @@ def _spread_blocks(states: Floats, n: int, block_ends: Ints, how: Fold, result: 
     while first < n:
         end, running = block_ends[first], EMPTY
         for i in range(end - 1, first - 1, -1):
-            running = _merge(running, _get(states, n + i), how)
-            _store(states, (n + i) * FIELDS, 1, running)
+            running = _merge(running, _get(states, n + i, how), how)
+            _store(states, (n + i) * fields(how[0]), 1, running, how)
         running = EMPTY
         for i in range(first, end):
-            running = _merge(running, _get(states, i), how)
-            _store(result, i, n, _merge(running, _get(states, n + i), how))
+            running = _merge(running, _get(states, i, how), how)
+            _store(result, i, n, _merge(running, _get(states, n + i, how), how), how)
         first = end
 
 
 @helper
 def _spread_tree(states: Floats, n: int, how: Fold, result: Floats) -> None:
     for node in range(2, 2 * n):
-        _add(states, 2 * n + node, _get(states, 2 * n + (node >> 1)), how)
+        _add(states, 2 * n + node, _get(states, 2 * n + (node >> 1), how), how)
     for i in range(n):
-        _store(result, i, n, _merge(_load(result, i, n), _get(states, 3 * n + i), how))
+        _store(result, i, n, _merge(_load(result, i, n, how), _get(states, 3 * n + i, how), how), how)
 
 
-@kernel
-def fold(
-    facts: int,
-    low: Ints,
-    high: Ints,
-    numbers: Floats,
-    kind: int,
-    event: Longs,
-    half_life: float,
-    n: int,
-    block_ends: Ints,
-    states: Floats,
-    result: Floats,
-) -> None:
-    """Fills `result`, field by field, for `n` decisions. It skips NaN.
-
-    `states` is room for `n` tails, each from its decision to the end of its block; `n` heads, each from the start of
-    its block to its decision; and a tree of `2 * n` nodes.
-    """
-    how, planted, fact = (kind, event, half_life), False, 0
-    _clear(states, 0, 2 * n)
+@helper
+def _fold(how: Fold, runs: Facts, n: int, block_ends: Ints, states: Floats, result: Floats) -> None:
+    facts, low, high, numbers, event = runs
+    has_tree, fact = False, 0
+    _clear(states, 0, 2 * n, how)
     while fact < facts:
         first, end, state = low[fact], high[fact], EMPTY
         if end <= first:
@@ -186,7 +192,7 @@ def fold(
             continue
         while fact < facts and (low[fact] == first) & (high[fact] == end):
             if not math.isnan(numbers[fact]):
-                state = _with_fact(state, numbers[fact], fact, how)
+                state = _with_fact(state, numbers[fact], event, fact, how)
             fact += 1
         if block_ends[first] <= end:
             _add(states, first, state, how)
@@ -194,10 +200,46 @@ def fold(
         if first < end and (first == 0 or block_ends[first - 1] == first) and end <= block_ends[first]:
             _add(states, n + end - 1, state, how)
         elif first < end:
-            if not planted:
-                _clear(states, 2 * n, 4 * n)
-            planted = True
-            _plant(states, n, first, end, state, how)
+            if not has_tree:
+                _clear(states, 2 * n, 4 * n, how)
+            has_tree = True
+            _add_to_tree(states, n, first, end, state, how)
     _spread_blocks(states, n, block_ends, how, result)
-    if planted:
+    if has_tree:
         _spread_tree(states, n, how, result)
+
+
+@kernel
+def fold(
+    kind: int,
+    half_life: float,
+    facts: int,
+    low: Ints,
+    high: Ints,
+    numbers: Floats,
+    event: Longs,
+    n: int,
+    block_ends: Ints,
+    states: Floats,
+    result: Floats,
+) -> None:
+    """Fills `result`, field by field, for `n` decisions. It skips NaN.
+
+    `states` is space for `n` tails, each from its decision to the end of its block; `n` heads, each from the start of
+    its block to its decision; and a tree of `2 * n` nodes. The two commonest kinds are compiled apart, as constants.
+    """
+    runs = (facts, low, high, numbers, event)
+    if kind == SUMS:
+        _fold((SUMS, 0.0), runs, n, block_ends, states, result)
+    elif kind == MOMENTS:
+        _fold((MOMENTS, 0.0), runs, n, block_ends, states, result)
+    else:
+        _fold((DECAY if kind == DECAY else TREND, half_life), runs, n, block_ends, states, result)
+
+
+@kernel
+def merge(kind: int, half_life: float, n: int, more: Floats, result: Floats) -> None:
+    """Takes the result of a fold of other facts into `result`."""
+    how = (kind, half_life)
+    for i in range(n):
+        _store(result, i, n, _merge(_load(result, i, n, how), _load(more, i, n, how), how), how)

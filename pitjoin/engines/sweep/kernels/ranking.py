@@ -3,8 +3,6 @@
 import math
 from typing import TypeAlias
 
-import numpy as np
-
 from pitjoin.engines.sweep.kernels.compiling import Floats, Ints, Longs, helper, kernel
 
 Tournament: TypeAlias = tuple[int, Floats, Ints]
@@ -34,6 +32,14 @@ def _total(sums: Floats, first: int, end: int, fact: int, weight: float) -> floa
     return weight
 
 
+@helper
+def _rounded(total: float) -> float:
+    """To 36 bits, so that the order in which it was added up does not break a tie."""
+    scaled = total * 131073.0
+    rounded = scaled - (scaled - total)
+    return total if math.isnan(rounded) else rounded
+
+
 @kernel
 def top(
     decisions: int,
@@ -56,7 +62,7 @@ def top(
     """Fills each decision's slots with the heaviest ranks, and of equals the smallest.
 
     The facts of rank `r` are numbered from `starts[r]`. `sums` has two zeros for each fact, and `winners` two -1s for
-    each rank. `rounded` compares totals in single precision.
+    each rank. `rounded` is for weights that are not whole numbers.
     """
     tournament, added, removed = (ranks, scores, winners), 0, 0
     for decision in range(decisions):
@@ -66,7 +72,7 @@ def top(
             added, removed, rank = added + (not leaves), removed + leaves, rank_of[fact]
             counts[rank] += -1 if leaves else 1
             total = _total(sums, starts[rank], starts[rank + 1], fact, 0.0 if leaves else weights[fact])
-            scores[rank] = -math.inf if math.isnan(total) else float(np.float32(total)) if rounded else total
+            scores[rank] = -math.inf if math.isnan(total) else _rounded(total) if rounded else total
             _enter(tournament, rank, counts[rank] > 0)
         for slot in range(offsets[decision], offsets[decision + 1]):
             slots[slot] = winners[1]

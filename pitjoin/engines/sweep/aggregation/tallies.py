@@ -3,10 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
+from pitjoin.engines.sweep.aggregation.frames import Frame
+from pitjoin.engines.sweep.aggregation.runs import Changes, is_rising, tally
 from pitjoin.engines.sweep.arrays import Array, floats, lists, to_arrow
-from pitjoin.engines.sweep.frames import Frame
 from pitjoin.engines.sweep.kernels import ranking, tallying
-from pitjoin.engines.sweep.runs import Changes, is_rising, tally
 from pitjoin.engines.sweep.sorting import by_group
 from pitjoin.planning.steps import Measure
 
@@ -28,7 +28,7 @@ def mode(frame: Frame, measure: Measure) -> pa.Array:
     result = np.empty(frame.decisions, np.int32)
     ranks = len(values.examples) + 1
     tallying.mode(*_changes(frame, measure), ranks, np.zeros(2 * ranks, np.int64), result)
-    return values.from_ranks(result)
+    return frame.part.output(str(measure.value), values.rows_with(result))
 
 
 def top(frame: Frame, measure: Measure) -> pa.Array:
@@ -39,7 +39,10 @@ def top(frame: Frame, measure: Measure) -> pa.Array:
     weights, rounded = np.ones(count), False
     if measure.weight:
         column = frame.part.values(measure.weight)
-        weights, rounded = runs.of(np.where(np.isnan(column.unscaled), 0, column.unscaled)), column.integers is None
+        weights, rounded = (
+            runs.of(np.where(np.isnan(column.unscaled), 0, column.unscaled)),
+            pa.types.is_floating(column.type),
+        )
     lengths = np.minimum(_distinct(frame, str(measure.value)), int(measure.aggregate.parameter or 1))
     offsets = np.append(0, lengths.cumsum())
     slots = np.empty(offsets[-1], np.int32)
@@ -47,7 +50,7 @@ def top(frame: Frame, measure: Measure) -> pa.Array:
     totals = runs.of(values.ranks), weights, starts, np.zeros(2 * count), rounded
     tournament = ranks, np.zeros(ranks, np.int32), np.zeros(ranks), np.full(2 * ranks, -1, np.int32)
     ranking.top(*changes, *totals, *tournament, offsets, slots)
-    return lists(values.from_ranks(slots), offsets)
+    return lists(frame.part.output(str(measure.value), values.rows_with(slots)), offsets)
 
 
 def _distinct(frame: Frame, value: str) -> Array:

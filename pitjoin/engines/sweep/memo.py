@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
-class kept(Generic[T]):
+class cached(Generic[T]):
     """Like `functools.cached_property`, which before Python 3.12 makes every thread wait for every other."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
@@ -23,6 +23,16 @@ class kept(Generic[T]):
 class Memo:
     def __init__(self) -> None:
         self._results: dict[Hashable, Any] = {}
+        self._latest: dict[Hashable, Any] = {}
+
+    def latest(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Like `once`, for results so large that only the last is kept."""
+        if key not in self._latest:
+            self._latest = {key: compute()}
+        return self._latest[key]  # type: ignore[no-any-return]
+
+    def known(self, key: Hashable) -> bool:
+        return key in self._results
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._results:

@@ -97,13 +97,13 @@ class Edge:
         if self._lowest is self._highest:
             return _cut(runs, passed, is_start)
         # Only for a fact that the edge passes more than once is there a stretch between these two.
-        doubtful = np.flatnonzero((self._lowest.take(passed, mode="clip") <= event) & (passed < runs.high))
-        last_passed = seek(self._starts, self._lowest, codes[doubtful], event[doubtful], 1)
-        some = runs.take(doubtful)
-        between = Runs(np.maximum(some.low, passed[doubtful]), np.minimum(some.high, last_passed), some.facts)
+        repeated = np.flatnonzero((self._lowest.take(passed, mode="clip") <= event) & (passed < runs.high))
+        last_passed = seek(self._starts, self._lowest, codes[repeated], event[repeated], 1)
+        some = runs.take(repeated)
+        between = Runs(np.maximum(some.low, passed[repeated]), np.minimum(some.high, last_passed), some.facts)
         if not is_start:
-            passed[doubtful] = last_passed
-        certain, extra = _cut(runs, passed, is_start), self._by_segment(between, event[doubtful], is_start)
+            passed[repeated] = last_passed
+        certain, extra = _cut(runs, passed, is_start), self._by_segment(between, event[repeated], is_start)
         facts = np.append(certain.numbers(), extra.numbers())
         return Runs(np.append(certain.low, extra.low), np.append(certain.high, extra.high), facts)
 

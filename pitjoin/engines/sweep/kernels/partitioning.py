@@ -1,4 +1,4 @@
-"""Looking up the keys of facts, and dealing facts into buckets."""
+"""Looking up the keys of facts, and partitioning rows by them."""
 
 from pitjoin.engines.sweep.kernels.compiling import Ints, Longs, helper, kernel
 
@@ -23,14 +23,22 @@ def index(words: Longs, multiplier: int, bits: int, table: Ints, rows: int, give
 
 
 @kernel
-def find(words: Longs, multiplier: int, bits: int, table: Ints, facts: int, wanted: Longs, codes: Ints) -> None:
-    """The place in `words` of each of `wanted`, or -1. The first loop has no branch, so its cache misses overlap.
+def find(
+    words: Longs, multiplier: int, bits: int, table: Ints, facts: int, wanted: Longs, codes: Ints, missed: Ints
+) -> None:
+    """The place in `words` of each of `wanted`, or -1. `missed` is space for those that are not in their first slot.
 
-    An even multiplier picks out low bits that no two words share, so there the first slot is the only one to try.
+    The first two loops have no branch, so their cache misses overlap. An even multiplier picks out low bits that no two
+    words share, so there the first slot is the only one to try.
     """
     for fact in range(facts):
         codes[fact] = table[_slot(wanted[fact], multiplier, bits)]
+    misses = 0
     for fact in range(facts):
+        missed[misses] = fact
+        misses += (codes[fact] >= 0) & (words[max(codes[fact], 0)] != wanted[fact])
+    for miss in range(misses):
+        fact = missed[miss]
         slot = _slot(wanted[fact], multiplier, bits)
         while codes[fact] >= 0 and words[codes[fact]] != wanted[fact]:
             slot = (slot + 1) & ((1 << bits) - 1)
@@ -38,8 +46,8 @@ def find(words: Longs, multiplier: int, bits: int, table: Ints, facts: int, want
 
 
 @kernel
-def deal(rows: int, group_of: Ints, groups: int, starts: Longs, order: Longs) -> None:
-    """A counting sort of the rows by group. `starts` comes as zeros, with two to spare."""
+def counting_sort(rows: int, group_of: Ints, groups: int, starts: Longs, order: Longs) -> None:
+    """Puts the rows in order of their groups. `starts` comes as zeros, with two to spare."""
     for row in range(rows):
         starts[group_of[row] + 2] += 1
     for group in range(2, groups + 2):
@@ -51,11 +59,18 @@ def deal(rows: int, group_of: Ints, groups: int, starts: Longs, order: Longs) ->
 
 
 @kernel
+def look_up(rows: int, codes: Ints, table: Ints, found: Ints) -> None:
+    """`table[codes + 1]`, which NumPy would first widen to 64 bits."""
+    for row in range(rows):
+        found[row] = table[codes[row] + 1]
+
+
+@kernel
 def arrange(rows: int, order: Longs, keys: Ints, ticks: Longs, new_keys: Ints, new_ticks: Longs) -> int:
     """Puts keys and ticks in `order`, and counts the rows that are no later than the row before, with the same key."""
     for row in range(rows):
         new_keys[row], new_ticks[row] = keys[order[row]], ticks[order[row]]
-    doubtful = 0
+    unsorted = 0
     for row in range(1, rows):
-        doubtful += (new_keys[row] == new_keys[row - 1]) & (new_ticks[row] <= new_ticks[row - 1])
-    return doubtful
+        unsorted += (new_keys[row] == new_keys[row - 1]) & (new_ticks[row] <= new_ticks[row - 1])
+    return unsorted

@@ -1,0 +1,1 @@
+"""Computes the measures of one part, in memory."""

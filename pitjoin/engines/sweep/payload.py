@@ -1,0 +1,92 @@
+"""Values that stay behind while their row numbers go through the sweep, and gathering from stored columns."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from pitjoin.engines.columns import Column
+from pitjoin.engines.spill import SpillStore, Stored
+from pitjoin.engines.sweep.arrays import Array, alone, gather, lists, present, take, to_arrow, view, whole, widths
+from pitjoin.engines.sweep.sorting import by_group, cut_every
+from pitjoin.engines.sweep.values import Values
+
+
+class Payload:
+    """Each column is stored beside the width of each of its values, so that no gather is larger than `most_bytes`."""
+
+    def __init__(self, names: Sequence[str], store: SpillStore, most_bytes: int) -> None:
+        self._store, self._most_bytes, self._rows = store, most_bytes, 0
+        self._values: dict[str, list[Stored]] = {name: [] for name in names}
+        self._widths: dict[str, list[Stored]] = {name: [] for name in names}
+        self._widest = dict.fromkeys(names, 1)
+
+    def add(self, facts: pa.Table) -> int:
+        """Returns the number of their first row."""
+        for name, pieces in self._values.items():
+            if pa.types.is_primitive(facts[name].type):
+                pieces.append(self._store.put(facts.select([name])))
+                self._widest[name] = 16
+            else:
+                values = whole(facts[name])
+                pieces.append(self._store.put(alone(values)))
+                self._widths[name].append(self._store.put(alone(to_arrow(sizes := widths(values)))))
+                self._widest[name] = int(sizes.max(initial=self._widest[name]))
+        self._rows += len(facts)
+        return self._rows - len(facts)
+
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        """Once all facts have been added."""
+        return {name: Column(pieces) for name, pieces in self._values.items()}
+
+    def ranks(self, name: str, rows: Array, groups: Array) -> Array:
+        """As `Values.ranks`, but in order only among the rows of each of the rising `groups`."""
+        starts = np.append(np.flatnonzero(np.diff(groups, prepend=-1)), len(rows))
+        cuts = starts[self._cuts(name, rows, starts)]
+        return np.concatenate([Values(taken(self.columns[name], rows[a:b])).ranks for a, b in pairwise(cuts)])
+
+    def values(self, name: str, column: Column, chosen: pa.Array) -> Iterator[pa.Array]:
+        """In pieces, the values of `column` for a row number, or a list of them, in each row of `chosen`."""
+        listed = pa.types.is_list(chosen.type)
+        rows = row_numbers(chosen.flatten() if listed else chosen)
+        offsets = view(chosen.offsets, np.int32) - chosen.offsets[0].as_py() if listed else np.arange(len(rows) + 1)
+        for first, end in pairwise(self._cuts(name, rows, offsets)):
+            values = taken(column, rows[offsets[first] : offsets[end]])
+            yield lists(values, offsets[first : end + 1] - offsets[first]) if listed else values
+
+    def _cuts(self, name: str, rows: Array, starts: Array) -> Array:
+        """Indices of `starts`, which are places in `rows`, between which there are few enough bytes."""
+        if not self._widths[name] or self._widest[name] * len(rows) <= self._most_bytes:
+            return np.array([0, len(starts) - 1])
+        sizes = np.where(rows >= 0, view(taken(Column(self._widths[name]), rows)), 0)
+        return cut_every(self._most_bytes, np.append(0, sizes.cumsum())[starts])
+
+
+def row_numbers(rows: pa.Array) -> Array:
+    """-1 for NULL."""
+    return view(rows) if (valid := present(rows)) is None else np.where(valid, view(rows), -1)
+
+
+def compacted(column: Column, most_bytes: int) -> Column:
+    """In one piece, which is quicker to gather from, if it is small enough."""
+    if column.size > most_bytes:
+        return column
+    table = alone(whole(column.slice(0, column.rows)))
+    return Column([Stored(column.rows, column.size, lambda: table)])
+
+
+def taken(column: Column, rows: Array) -> pa.Array:
+    """The values at `rows`, and NULL where one is negative. One piece of the column is read at a time."""
+    if len(column.pieces) == 1:
+        return take(whole(column.pieces[0].read()[0]), rows)
+    order, ends = by_group(np.searchsorted(column.starts, rows, side="right").astype(np.int32), len(column.starts))
+    found = [pa.nulls(ends[1], column.pieces[0].read()[0].type)]
+    for piece, start, (first, end) in zip(column.pieces, column.starts, pairwise(ends[1:]), strict=False):
+        if first < end:
+            found.append(gather(piece.read()[0], rows[order[first:end]] - start))
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return gather(pa.concat_arrays(found), places)

@@ -1,0 +1,126 @@
+"""Runs one lookup for the decisions of one timeline: reads its facts, measures the parts, and orders the results."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pitjoin.engines.columns import Column
+from pitjoin.engines.memory import MOST_ARRAY_BYTES, batch_bytes
+from pitjoin.engines.spill import SpillStore, Stored
+from pitjoin.engines.sweep.aggregation.part import Part
+from pitjoin.engines.sweep.arrays import Array, alone, to_arrow, whole
+from pitjoin.engines.sweep.buckets import Batch, Buckets
+from pitjoin.engines.sweep.layout import Layout
+from pitjoin.engines.sweep.matching import matched
+from pitjoin.engines.sweep.payload import Payload, compacted, taken
+from pitjoin.engines.sweep.scheduling import Scheduler, Task
+from pitjoin.engines.sweep.timeline import Timeline
+from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.runtime.threads import each
+
+READERS = 4
+"""More threads than this would only wait for DuckDB."""
+GATHERED_ROWS = 2**18
+Pieces = dict[str, dict[int, Stored]]
+"""Pieces of columns, by their names and their first rows."""
+
+
+class Sweep:
+    """Of its `budget` of bytes, half is for the parts, 30% for the buckets, and 20% for the payload and the results."""
+
+    def __init__(self, database: Database, layout: Layout, timeline: Timeline, budget: int) -> None:
+        self._database, self._layout, self._timeline, self._budget = database, layout, timeline, budget
+        self._store, self._batch_bytes = SpillStore(database, budget // 5), batch_bytes(database.memory_limit)
+        self._payload = Payload(layout.payload, self._store, self._batch_bytes)
+        self._threads = max(min(database.threads, budget // (8 * self._batch_bytes)), 1)
+
+    def run(self, edges: Mapping[str, Array], output: SpillStore) -> dict[str, list[Stored]]:
+        """The pieces of a column for each measure, in the order in which the decisions came.
+
+        A measure also gets its `tied` column, if a tie decided any of its values.
+        """
+        leaders, results = self._layout.leaders, self._measured(edges)
+        rows = len(self._timeline.t)
+        threads = max(self._threads // len(results), 1)
+
+        def restored(name: str) -> list[Stored]:
+            column, store = self._compacted(filled(results.pop(name), rows)), self._store if name in leaders else output
+            step = max(min(self._batch_bytes * column.rows // max(column.size, 1), GATHERED_ROWS), 1)
+            places = (self._timeline.places[first : first + step] for first in range(0, self._timeline.rows, step))
+            return list(each(lambda some: store.put(alone(taken(column, some))), places, threads))
+
+        columns = dict(zip(list(results), each(restored, list(results), self._threads), strict=True))
+        chosen = {name: Column(columns.pop(name)) for name in leaders if name in columns}
+        late = {measure.name: str(measure.value) for measure in self._layout.lookup.measures if measure.name in leaders}
+        values = each(partial(self._values, chosen, output), late.items(), min(self._threads, len(late)))
+        return columns | dict(zip(late, values, strict=True))
+
+    def _read(self) -> Buckets:
+        facts = matched(self._database, self._layout, self._timeline)
+
+        def partitioned(numbered: tuple[pa.Table, int]) -> Batch:
+            return Batch.of(self._timeline, {"code": facts.codes(numbered[0])} | self._layout.narrowed(*numbered))
+
+        threads, numbered = min(self._threads, READERS), ((table, self._payload.add(table)) for table in facts.tables)
+        with closing(facts.tables):
+            batches = each(partitioned, numbered, threads, ahead=2 * threads)
+            return Buckets(self._database, batches, len(self._timeline.buckets) - 1, self._budget * 3 // 10)
+
+    def _measured(self, edges: Mapping[str, Array]) -> Pieces:
+        """In the order of the timeline."""
+
+        def part(first: int, end: int, facts: pa.Table) -> Part:
+            own_edges = {name: ticks[first:end] for name, ticks in edges.items()}
+            return Part(self._layout, self._payload, self._timeline.between(first, end), own_edges, facts)
+
+        def run(task: Task) -> None:
+            for name, values in task.run():  # a copy, since it may be a view of much larger working memory
+                results.setdefault(name, {})[task.first] = self._store.put(alone(pa.concat_arrays([values])))
+
+        results: Pieces = {}
+        budget, threads = self._budget // 2, self._database.threads
+        tasks = list(Scheduler(self._layout.lookup, self._timeline, self._read(), part, budget).tasks())
+        small = [task for task in tasks if task.size <= budget // threads]
+        for some in filter(None, (small, [task for task in tasks if task.size > budget // threads])):
+            list(each(run, some, min(threads, len(some), budget // max(task.size for task in some))))
+        return results
+
+    def _values(self, chosen: Mapping[str, Column], output: SpillStore, measure: tuple[str, str]) -> list[Stored]:
+        """A measure's values, for the row numbers that it chose itself, and elsewhere for those of its leader."""
+        name, value = measure
+        column, shared = self._compacted(self._payload.columns[value]), chosen[self._layout.leaders[name]]
+
+        def gathered(first: int, end: int) -> list[Stored]:
+            rows = shared.slice(first, end)
+            if chosen.get(name, shared) is not shared:
+                rows = pc.coalesce(chosen[name].slice(first, end), rows)
+            return [output.put(alone(values)) for values in self._payload.values(value, column, whole(rows))]
+
+        cuts, threads = pairwise(shared.starts), max(self._threads // len(self._layout.leaders), 1)
+        return [piece for pieces in each(lambda cut: gathered(*cut), cuts, threads) for piece in pieces]
+
+    def _compacted(self, column: Column) -> Column:
+        return compacted(column, min(self._budget // 3 // self._threads, MOST_ARRAY_BYTES))
+
+
+def filled(pieces: Mapping[int, Stored], rows: int) -> Column:
+    """A column of pieces by their first rows. Between them it is false if BOOLEAN, and otherwise NULL."""
+    kind, found, done = next(iter(pieces.values())).read()[0].type, [], 0
+
+    def gap(length: int) -> Stored:
+        make = partial(_false, length) if kind == pa.bool_() else partial(pa.nulls, length, kind)
+        return Stored(length, length, lambda: alone(make()))
+
+    for first, piece in sorted(pieces.items()):
+        found += [gap(first - done), piece] if first > done else [piece]
+        done = first + piece.rows
+    return Column([*found, gap(rows - done)] if rows > done else found)
+
+
+def _false(length: int) -> pa.Array:
+    return to_arrow(np.zeros(length, bool))
