@@ -250,6 +250,7 @@ def test_weights_tie_only_where_rounding_made_the_difference(database, kind, wei
         "arg_max_null(v, [w, 1][1])",
         "{'a': first(concat(v, ') FILTER (', ', $x'))}['a']",
         "count(DISTINCT v) + median(v) + corr(v, w) + quantile_disc(v, 0.3)",
+        "geomean(v + 3) + wavg(v, abs(w))",
     ],
 )
 def test_a_users_aggregate_gives_the_same_over_a_frame_as_over_a_join(database, text):

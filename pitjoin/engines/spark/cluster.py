@@ -31,12 +31,15 @@ class Cluster:
 
     def __enter__(self) -> Self:
         """Spark's usual batches of 64 MB double what the JVM spends on passing blocks to Python."""
-        self._batch_bytes = self.session.conf.get(_BATCH_SETTING)
+        self._batch_bytes = self.session.conf.get(_BATCH_SETTING, None)
         self.session.conf.set(_BATCH_SETTING, BATCH_BYTES)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.session.conf.set(_BATCH_SETTING, str(self._batch_bytes))
+        if self._batch_bytes is None:
+            self.session.conf.unset(_BATCH_SETTING)
+        else:
+            self.session.conf.set(_BATCH_SETTING, self._batch_bytes)
         for frame in reversed(self.kept):
             frame.unpersist()
 
