@@ -40,6 +40,9 @@ if TYPE_CHECKING:
     from pitjoin.specs.features import Window as Window
     from pitjoin.specs.labels import Label as Label
     from pitjoin.specs.labels import Outcome as Outcome
+    from pitjoin.specs.made import Enrich as Enrich
+    from pitjoin.specs.made import Rollup as Rollup
+    from pitjoin.specs.made import Union as Union
     from pitjoin.specs.sources import Source as Source
     from pitjoin.specs.sources import Written as Written
 
@@ -72,6 +75,7 @@ _NAMES = {
     "specs.feature_set": ("FeatureSet",),
     "specs.features": ("Column", "Derived", "Latest", "TargetMean", "Window"),
     "specs.labels": ("Label", "Outcome"),
+    "specs.made": ("Enrich", "Rollup", "Union"),
     "specs.sources": ("Source", "Written"),
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}

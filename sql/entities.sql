@@ -1,7 +1,4 @@
--- Each entity, with the first period in which it was known.
-SELECT $keys, (greatest(later(min(visible_from), $wait), $start) - $start + $period - 1) // $period AS first_period
-FROM (
-    $facts
-)
-GROUP BY $keys
-HAVING later(min(visible_from), $wait) <= $end
+-- Each entity, with when it was first known, and its last event.
+SELECT $keys, min($first_known) AS first_known, max($last_event) AS last_event
+FROM $rows
+GROUP BY ALL

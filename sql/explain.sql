@@ -5,8 +5,5 @@ SELECT
         ELSE 'used'
     END AS reason,
     $columns
-FROM (
-    SELECT *, $record_deleted AS record_deleted
-    FROM (SELECT *, $masked FROM (SELECT *, $t AS t, $since AS since, never() AS until FROM $rows))
-), decision
+FROM (SELECT *, $record_deleted AS record_deleted FROM (SELECT *, $t AS t FROM $rows)), decision
 WHERE $matches

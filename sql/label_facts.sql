@@ -2,4 +2,4 @@
 SELECT
     $columns
 FROM $history
-WHERE label IS NOT NULL AND visible_from < visible_until AND $conditions
+WHERE visible_from < visible_until AND $conditions

@@ -1,10 +1,8 @@
--- A decision for each entity in each period from its first.
+-- A decision for each entity at each time of the schedule, from when it was first known.
 SELECT
     $columns
 FROM (
-    SELECT *, $start + unnest(range(first_period, ($end - $start) // $period + 1)) * $period AS t
-    FROM (
-        $entities
-    )
-)
-ORDER BY t, $keys
+    $entities
+) AS entities
+JOIN (FROM (SELECT $time AS t FROM range($periods) AS periods(number)) WHERE t <= $end) AS times
+    ON $conditions

@@ -12,7 +12,7 @@ WHERE EXISTS (FROM revised WHERE $same_record) IS FALSE
 UNION ALL
 SELECT
     *,
-    coalesce(min(there) OVER (newest_first RANGE UNBOUNDED PRECEDING EXCLUDE GROUP), never()) AS replaced,
+    coalesce(min(available_at) OVER (newest_first RANGE UNBOUNDED PRECEDING EXCLUDE GROUP), never()) AS replaced,
     count(*) OVER (newest_first RANGE CURRENT ROW) > 1 AS tied_versions
 FROM distinct_versions
 WINDOW newest_first AS (PARTITION BY $record ORDER BY $newest_first)

@@ -13,7 +13,8 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from pitjoin.builds.built import Built, read_built
-from pitjoin.builds.job import result_parts, started
+from pitjoin.builds.execution import execute
+from pitjoin.builds.job import started
 from pitjoin.builds.manifest import manifest
 from pitjoin.engines.protocol import Progress
 from pitjoin.engines.spark.session import session_for
@@ -54,14 +55,16 @@ def build(
         spec, decisions=decisions, at=at, engine=engine, memory_limit=memory_limit, threads=threads, progress=progress
     ) as job:
         if path is None:
-            tally = _Tally(result_parts(*job.run_checked()))
+            run = execute(job)
+            job, tally = run.job, _Tally(run.parts())
             table = pa.concat_tables(tally)
             job.database.check_unchanged()
             recorded = manifest(job, tally.schema, tally.rows, tally.filled)
             return Built(recorded, None, job.findings, time.perf_counter() - began, lambda: table)
-        with replacing(path, job.inputs) as temporary:
+        with replacing(path, job.opened.inputs) as temporary:
             check_parquet_name(path)
-            tally = _Tally(result_parts(*job.run_checked()))
+            run = execute(job)
+            job, tally = run.job, _Tally(run.parts())
             if progress:
                 progress("writing")
             describe = cache(lambda: manifest(job, tally.schema, tally.rows, tally.filled))

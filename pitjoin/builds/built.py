@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pitjoin.engines.spark.session import session_for
-from pitjoin.findings import Code, Finding, unusable
+from pitjoin.findings import Code, Finding, nearest, unusable
 from pitjoin.reports.blocks import Block, Findings, Grid, Paragraph
 from pitjoin.reports.report import Report
 from pitjoin.reports.values import nearby
@@ -63,15 +63,18 @@ class Built(Report):
             return folder_as_frame(session, self.path)
         return table_as_frame(session, self.to_arrow())
 
-    def xy(self) -> tuple["pd.DataFrame", "pd.Series[Any]"]:
-        """The features and the label, row for row, with no ids or clocks. Numbers are NumPy's, with NaN for NULL."""
-        if not (label := self.names("label")):
-            raise unusable(
-                f"`{self.manifest['name']}` has no label", 'for the features alone, use to_pandas()[names("feature")]'
-            )
-        table = self.to_arrow().select([*self.names("feature"), *label])
+    def xy(self, label: str | None = None) -> tuple["pd.DataFrame", "pd.Series[Any]"]:
+        """The features and a label, row for row, with no ids or clocks. Numbers are NumPy's, with NaN for NULL."""
+        name, labels = self.manifest["name"], self.names("label")
+        if not labels:
+            raise unusable(f"`{name}` has no label", 'for the features alone, use to_pandas()[names("feature")]')
+        chosen = [each for each in labels if label is None or each.lower() == label.lower()]
+        if len(chosen) != 1:
+            problem = f"has {len(labels)} labels, so say which" if label is None else f"has no label `{label}`"
+            raise unusable(f"`{name}` {problem}", nearest(label or "", labels))
+        table = self.to_arrow().select([*self.names("feature"), *chosen])
         frame = pa.table([_for_a_model(column) for column in table.columns], table.column_names).to_pandas()
-        return frame.drop(columns=label), frame[label[0]]
+        return frame.drop(columns=chosen), frame[chosen[0]]
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow().__arrow_c_stream__(requested_schema)

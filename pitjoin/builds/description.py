@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pitjoin.reports.blocks import Block, Grid, Paragraph
 from pitjoin.reports.report import Report
-from pitjoin.rules.descriptions import described
+from pitjoin.rules.descriptions import described, described_tables
 from pitjoin.rules.resolution import Resolved
 from pitjoin.specs.feature_set import FeatureSet
 
@@ -20,6 +20,8 @@ class Description(Report):
     name: str
     horizon: str
     columns: Sequence[Mapping[str, Any]]
+    tables: Sequence[Mapping[str, Any]] = ()
+    """The made tables, each after those that it is made from."""
 
     @property
     def title(self) -> str:
@@ -28,7 +30,7 @@ class Description(Report):
     def blocks(self) -> Iterator[Block]:
         rows = [
             [
-                column["name"] + " (hidden)" * (column["role"] == "hidden"),
+                f"{column['name']} (hidden)" if column["role"] == "hidden" else column["name"],
                 ". ".join(filter(None, [(column["description"] or "").rstrip(". "), column["definition"]])),
                 column["event_time"] or "",
                 column["lag"] or "",
@@ -37,18 +39,26 @@ class Description(Report):
             for column in self.columns
         ]
         yield Grid("", ["column", "meaning", "event time", "lag", "comes from"], rows)
+        for table in self.tables:
+            yield Paragraph(f"`{table['name']}`: {table['definition']}")
+            if table["columns"]:
+                yield Grid("", ["column", "meaning"], list(table["columns"].items()))
         yield Paragraph(f"The horizon is {self.horizon}: a feature with a longer lag is rejected.")
 
     def summary(self) -> dict[str, Any]:
-        return {"name": self.name, "horizon": self.horizon, "columns": self.columns}
+        return {"name": self.name, "horizon": self.horizon, "columns": self.columns, "tables": self.tables}
 
 
 def describe(target: "FeatureSet | Built | str | os.PathLike[str]") -> Description:
     """Needs no source data."""
     if isinstance(target, FeatureSet):
-        columns = [asdict(column) for column in described(Resolved(target), hidden=True)]
-        return Description(target.name, target.decisions.model_dump(mode="json")["horizon"], columns)
+        resolved = Resolved(target)
+        columns = [asdict(column) for column in described(resolved, hidden=True)]
+        tables = [asdict(table) for table in described_tables(resolved)]
+        return Description(target.name, target.decisions.model_dump(mode="json")["horizon"], columns, tables)
     from pitjoin.builds.built import Built, load
 
     manifest = (target if isinstance(target, Built) else load(target)).manifest
-    return Description(manifest["name"], manifest["spec"]["decisions"]["horizon"], manifest["columns"])
+    return Description(
+        manifest["name"], manifest["spec"]["decisions"]["horizon"], manifest["columns"], manifest.get("tables", ())
+    )

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from pitjoin import __version__
 from pitjoin.builds.job import Job
-from pitjoin.rules.descriptions import described
+from pitjoin.rules.descriptions import described, described_tables
 from pitjoin.storage.output.manifest import FORMAT
 
 _LIBRARIES = ("duckdb", "pyarrow", "pydantic", "numpy", "pyspark")
@@ -34,11 +34,12 @@ def manifest(job: Job, schema: pa.Schema, rows: int, filled: Mapping[str, int]) 
         "name": job.spec.name,
         "rows": rows,
         "columns": columns,
+        "tables": [asdict(table) for table in described_tables(job.resolved)],
         "spec": spec,
         "spec_hash": hashlib.sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest(),
-        "sources": {source.name: job.tables[source.relation].fingerprint for source in job.resolved.sources},
-        "scored": job.scored_table and job.scored_table.fingerprint,
-        "at": job.request.at and job.request.at.isoformat(),
+        "sources": {source.name: table.fingerprint for source, table in job.tables.items()},
+        "scored": job.opened.scored and job.opened.scored.fingerprint,
+        "at": job.selection.at and job.selection.at.isoformat(),
         "warnings": [
             {"code": f.code, "message": f.message, "help": f.help, "feature": f.feature} for f in job.findings
         ],

@@ -1,6 +1,7 @@
 """`to_sql`: the table as a script for any DuckDB."""
 
-from pitjoin.builds.job import macros, started
+from pitjoin.builds.execution import execute
+from pitjoin.builds.job import macros_for, started
 from pitjoin.planning.script import as_query
 from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.specs.quoting import identifier
@@ -13,11 +14,11 @@ def to_sql(spec: FeatureSet) -> str:
     A source that DuckDB cannot read by itself, such as a DataFrame, is read from a table with the source's name.
     """
     with started(spec) as job:
-        plan, _ = job.run_checked()
+        plan = execute(job).plan
         relations = {}
         for source in job.resolved.sources:
-            standalone = job.tables[source.relation].standalone
+            standalone = job.opened.tables[source.relation].standalone
             note = "" if standalone else "-- Create or register this table first.\n"
             relations[source.relation] = f"{note}FROM {standalone or identifier(source.name)}"
-        query = as_query(plan.program, relations | job.definitions)
-        return f"{SET_UP}SET SESSION TimeZone = 'UTC';\n\n{macros(spec)}\n\n{query};\n"
+        query = as_query(plan.program, relations)
+        return f"{SET_UP}SET SESSION TimeZone = 'UTC';\n\n{macros_for(spec)}\n\n{query};\n"

@@ -9,7 +9,7 @@ from pitjoin.findings import Finding, PitjoinError, errors
 from pitjoin.reports.blocks import Block, Findings, Grid, Paragraph
 from pitjoin.reports.report import Report
 from pitjoin.reports.timing import timing_blocks, who_writes
-from pitjoin.rules.descriptions import described
+from pitjoin.rules.descriptions import described, described_tables
 from pitjoin.rules.faults import Faults
 from pitjoin.rules.registry import apply_rules
 from pitjoin.rules.resolution import Resolved
@@ -45,7 +45,7 @@ class Validation(Report):
             yield Grid("Declared and real lag", ["source", "declared", "median", "p99", "worst"], rows)
         faults = len(errors(self.findings))
         counts = {"feature": len(self._resolved.features), "error": faults, "warning": len(self.findings) - faults}
-        tally = ", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+        tally = ", ".join(f"{count:,} {noun}{'' if count == 1 else 's'}" for noun, count in counts.items())
         yield Paragraph(f"{tally}. {'The spec and the data were' if self.read_data else 'Only the spec was'} checked.")
         yield from timing_blocks(self._resolved, self._faults.rejected())
 
@@ -56,6 +56,7 @@ class Validation(Report):
             "findings": self.findings,
             "arrivals": self.arrivals,
             "columns": described(self._resolved),
+            "tables": described_tables(self._resolved),
             "fields": who_writes(self._resolved),
         }
 
@@ -69,8 +70,10 @@ def validate(spec: FeatureSet, data: bool = True, *, spark: Any = None) -> Valid
     if data:
         try:
             with _started(spec, spark) as job:
-                job.attempt()
-                return Validation(job.findings, True, job.arrivals, job.resolved, job.faults)
+                from pitjoin.builds.execution import attempt
+
+                job, run = attempt(job)
+                return Validation(job.findings, True, run.arrivals if run else (), job.resolved, job.faults)
         except PitjoinError as error:
             failures = error.findings
     resolved = Resolved(checked(spec))

@@ -4,23 +4,30 @@ import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from functools import cached_property
 from itertools import count
 from typing import Any
 
 from pitjoin.engines.protocol import SPINE, Rows, Runner, Spine
+from pitjoin.planning.binding import Binding, spine_column
 from pitjoin.planning.facts import Facts
 from pitjoin.planning.measures import COUNT, Measures
-from pitjoin.planning.plan import Plan, spine_column
+from pitjoin.planning.plan import Plan
 from pitjoin.planning.readings import NAIVE
-from pitjoin.planning.steps import Lookup, Measure
+from pitjoin.planning.source_rows import SourceRows
+from pitjoin.planning.stage import Stage
+from pitjoin.planning.states import States, Viewpoint
+from pitjoin.planning.steps import Input, Lookup, Measure
 from pitjoin.planning.templates import fill
 from pitjoin.planning.types import Typed
 from pitjoin.rules.faults import Fault
-from pitjoin.rules.nodes import DECISION_TIME, Node
-from pitjoin.rules.timing import TimedSource
+from pitjoin.rules.lineage import origins
+from pitjoin.rules.nodes import DECISION_TIME, KeepNode, LookupNode
+from pitjoin.rules.timing import TimedSource, columns_of, named_column
+from pitjoin.specs.expressions import Expression
 from pitjoin.specs.quoting import identifier, literal
+from pitjoin.storage.readers.tables import Table
 
-Found = Iterator[tuple[Node, Fault]]
 SAMPLES = 3
 
 
@@ -33,7 +40,7 @@ class Evidence:
         return self.count > 0
 
     def __str__(self) -> str:
-        return f"{self.count:,} row{'s' * (self.count != 1)}"
+        return f"{self.count:,} row{'' if self.count == 1 else 's'}"
 
     def of(self, fault: Fault) -> Fault:
         return replace(fault, count=self.count, samples=self.samples)
@@ -63,73 +70,132 @@ class Arrivals:
     """Whether the table was large enough for these to come from a sample."""
 
 
-@dataclass
-class Inspection:
-    plan: Plan
-    runner: Runner
-    spine: Spine
-    sizes: Mapping[TimedSource, int]
-    arrivals: list[Arrivals] = field(default_factory=list)
-    _numbers: Iterator[int] = field(default_factory=count)
+@dataclass(frozen=True)
+class SourceLookup:
+    """A lookup as it bears on one of the sources that its rows come from."""
+
+    measures: Measures
+    lookup: Lookup
+    source: TimedSource
+    keys: Mapping[int, Expression]
+    """By its number, each key that is an expression over the source's own columns."""
 
     @property
-    def lookups(self) -> dict[TimedSource, list[Measures]]:
-        by_source: dict[TimedSource, list[Measures]] = {}
-        for measures in self.plan.measures:
-            by_source.setdefault(measures.facts.table, []).append(measures)
-        return by_source
+    def nodes(self) -> Sequence[LookupNode]:
+        return self.measures.facts.nodes
 
-    def declaration(self, table: TimedSource) -> Node:
-        return next(node for node in self.plan.binding.resolved.declarations if node.source is table)
+    @property
+    def has_all_keys(self) -> bool:
+        return len(self.keys) == len(self.lookup.keys)
 
-    def todays_rows(self, measures: Measures) -> Facts:
-        """A lookup's source with its keys, and no clock applied."""
-        return Facts([replace(node, kind="Window") for node in measures.facts.nodes], self.plan.binding, NAIVE)
+    def today(self, times: Sequence[Expression] = ()) -> tuple[States, dict[str, str]]:
+        """The source's rows with no clock applied, and their keys."""
+        binding, node = self.measures.facts.binding, self.nodes[0]
+        rows = SourceRows(
+            binding, self.source, Viewpoint(NAIVE, include_ended=True), columns_of(*self.keys.values(), *times)
+        )
+        keys = (
+            binding.value(self.source, key).as_key(binding.key_type(node, node.keys[i])) for i, key in self.keys.items()
+        )
+        return rows.states(), {f"key_{index}": key for index, key in enumerate(keys)}
+
+    def rows(self, columns: Mapping[str, str], times: Sequence[Expression] = ()) -> str:
+        """A query for today's keys and `columns`, which may read the columns of `times`."""
+        states, keys = self.today(times)
+        return states.query({**keys, **columns} or {"one": "1"}, (f"{key} IS NOT NULL" for key in keys.values()))
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """One stage of a plan that has run: the decisions' own, or that of a made table."""
+
+    plan: Plan
+    stage: Stage
+    runner: Runner
+    spine: Spine
+    tables: Mapping[TimedSource, Table]
+    names: Iterator[int] = field(default_factory=count)
+    """Numbers the columns that checks add to the spine."""
+
+    @property
+    def binding(self) -> Binding:
+        return self.plan.binding
+
+    @cached_property
+    def source_lookups(self) -> list[SourceLookup]:
+        matched = ((measures, lookup) for measures, lookup in self.stage.lookups if measures.facts.node.matches_row)
+        return [
+            SourceLookup(measures, lookup, source, dict(_keys_in(measures.facts, source)))
+            for measures, lookup in matched
+            for source in measures.facts.table.bases
+        ]
+
+    @cached_property
+    def histories(self) -> dict[TimedSource, list[LookupNode]]:
+        """Each source whose rows are looked up, at any depth, and the nodes that do so."""
+        found: dict[TimedSource, list[LookupNode]] = {}
+        resolved = self.binding.resolved
+        for node in (node for node in resolved.own_nodes if node in self.plan.nodes and node is not resolved.entities):
+            for lookup, _ in resolved.traced(node).lookups:
+                for source in lookup.source.bases:
+                    found.setdefault(source, []).append(lookup)
+        return found
 
     def any_decision(self, condition: str, columns: Sequence[str]) -> bool:
         return bool(self.spine.gather(f"SELECT 1 FROM {SPINE} WHERE {condition} LIMIT 1", columns))
 
     def found_any(self, measures: Collection[Measure]) -> bool:
-        """Whether one of these is anything but NULL or 0 for some decision."""
-        signs = (f"{identifier(m.name)} {'<> 0' if Typed('', m.type).is_number else 'IS NOT NULL'}" for m in measures)
-        return self.any_decision(" OR ".join(signs), [measure.name for measure in measures])
+        """Whether one of these is anything but NULL or 0 for some decision. The first few usually settle that."""
+        return any(
+            self.any_decision(" OR ".join(is_filled(m.name, m.type) for m in some), [m.name for m in some])
+            for some in filter(None, (list(measures)[:4], list(measures)[4:]))
+        )
 
     def decisions(self, condition: str, columns: Sequence[str], also: Mapping[str, str] | None = None) -> Evidence:
         """The decisions that meet a condition on `columns` of the spine."""
         rows = f"{SPINE} WHERE {condition}"
         if not (total := sum(n for (n,) in self.spine.gather(f"SELECT count(*) FROM {rows}", columns))):
             return Evidence()
-        kept = {node.name: spine_column(node) for node in self.plan.rows.nodes if node.kind == "keep"}
-        shown = {**kept, DECISION_TIME: DECISION_TIME, **(also or {})}
-        query = sampling({name: identifier(column) for name, column in shown.items()}, rows)
-        return evidence(total, self.spine.gather(query, [*columns, *shown.values()]))
+        kept = {node.name: spine_column(node) for node in self.plan.rows.nodes if isinstance(node, KeepNode)}
+        own = self.stage is self.plan.stage
+        shown = {**kept, DECISION_TIME: DECISION_TIME, **(also or {})} if own else dict(also or {})
+        time = {} if own else {"time": f"try({self.binding.ticks.timestamp('t').sql})"}
+        query = sampling(time | {name: identifier(column) for name, column in shown.items()}, rows)
+        return evidence(total, self.spine.gather(query, ["t", *columns, *shown.values()]))
 
     def reaching(
-        self, measures: Measures, rows: str, visible_from: str, visible_until: str, offsets: Sequence[int] = (0,)
+        self, found: SourceLookup, rows: str, intervals: Sequence[tuple[str, str]], at: str | None = None
     ) -> Evidence:
-        """The decisions that have the key of one of `rows` and lie in its interval, for any `shift` in `offsets`."""
-        lookup, name = measures.lookup, f"check.{next(self._numbers)}"
-        keys = "".join(f"key_{index}, " for index in range(len(lookup.keys)))
-        facts = fill(
-            "reach",
-            keys=keys,
-            visible_from=visible_from,
-            visible_until=visible_until,
-            rows=rows,
-            offsets=str(list(offsets)),
-        )
-        counted = (Measure(name, COUNT, None, "BIGINT"),)
-        self.spine.apply(Lookup(name, lookup.source, facts, lookup.keys, counted, record=lookup.record))
-        return self.decisions(f"{identifier(name)} > 0", [name], dict(self._key_names(measures)))
+        """The decisions with the key of one of `rows`, whose tick, or column `at`, is in one of its intervals."""
+        keys = {found.nodes[0].keys[index].decision.expression.text: found.lookup.keys[index] for index in found.keys}
+        spine_keys = tuple(found.lookup.keys[index] for index in found.keys)
+        return self.within(found.today()[0].input, rows, intervals, spine_keys, at or found.lookup.at, keys)
 
-    def within(self, rows: str) -> Evidence:
-        """The decisions with `since <= t < until` for any of `rows`, which come from the decision table."""
-        table, name = self.plan.rows, f"check.{next(self._numbers)}"
-        facts = fill("reach", keys="", visible_from="since", visible_until="until", rows=rows, offsets="[0]")
+    def within(
+        self,
+        table: Input,
+        rows: str,
+        intervals: Sequence[tuple[str, str]],
+        keys: tuple[str, ...] = (),
+        at: str = "t",
+        shown: Mapping[str, str] | None = None,
+    ) -> Evidence:
+        name = f"check.{next(self.names)}"
+        starts, ends = (", ".join(part) for part in zip(*intervals, strict=True))
+        facts = fill("reach", keys="".join(f"key_{i}, " for i in range(len(keys))), starts=starts, ends=ends, rows=rows)
         counted = (Measure(name, COUNT, None, "BIGINT"),)
-        self.spine.apply(Lookup(name, table.relation, facts, (), counted, record=table.record))
-        return self.decisions(f"{identifier(name)} > 0", [name])
+        self.spine.apply(Lookup(name, table.relation, facts, keys, counted, record=table.together, at=at))
+        return self.decisions(f"{identifier(name)} > 0", [name], shown)
 
-    def _key_names(self, measures: Measures) -> Iterator[tuple[str, str]]:
-        names = (key.decision.expression.text for key in measures.facts.node.keys)
-        return zip(names, measures.lookup.keys, strict=True)
+
+def is_filled(column: str, type: str) -> str:
+    """A condition: the spine column is not NULL, zero or false."""
+    test = "<> 0" if Typed("", type).is_number else "IS TRUE" if type == "BOOLEAN" else "IS NOT NULL"
+    return f"{identifier(column)} {test}"
+
+
+def _keys_in(facts: Facts, source: TimedSource) -> Iterator[tuple[int, Expression]]:
+    for index, key in enumerate(facts.node.keys):
+        copied = [name for table, name in origins(facts.table, key.source.expression, same_row=True) if table is source]
+        if facts.table is source or copied:
+            yield index, key.source.expression if facts.table is source else named_column(copied[0])

@@ -1,24 +1,26 @@
 """Timestamps that are all midnight may be dates in disguise, and a day's total is not known at its start."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 
-from pitjoin.checks.evidence import Found, Inspection
+from pitjoin.checks.evidence import Inspection, SourceLookup
 from pitjoin.findings import Code
+from pitjoin.planning.availability import Availability
 from pitjoin.planning.binding import column
-from pitjoin.planning.facts import Facts, select_from
-from pitjoin.planning.schedules import calendar
-from pitjoin.planning.ticks import DAY, stands_for_a_day, wall_time
+from pitjoin.planning.decisions.labels import averaged_labels
+from pitjoin.planning.source_rows import select_from
+from pitjoin.planning.steps import Input
+from pitjoin.planning.ticks import stands_for_a_day, wall_time
 from pitjoin.planning.types import Typed
-from pitjoin.rules.faults import Fault
-from pitjoin.rules.timing import TimedSource, columns_of
-from pitjoin.specs.durations import MICROSECOND, ZERO, duration
+from pitjoin.rules.faults import Fault, Found
+from pitjoin.rules.timing import TimedSource
+from pitjoin.specs.durations import DAY, MICROSECOND, Span, span
 from pitjoin.specs.expressions import Expression
-from pitjoin.specs.labels import Label
 
 GRAIN_HELP = (
     'set grain="day" on the source if a stamp means some time that day, or grain="instant" if it means midnight'
 )
+MIDNIGHT = "is nearly always midnight and may stand for days"
 MOST_STRAYS = 1_000
 MIDNIGHTS_FOR_A_STRAY = 20
 """A few rows with a time of day do not show that the others are not dates."""
@@ -26,11 +28,11 @@ MIDNIGHTS_FOR_A_STRAY = 20
 
 def all_midnight(inspection: Inspection, table: TimedSource, time: Expression, relation: str) -> bool:
     """Whether a clock of unstated grain falls on several days, and at midnight on all rows but a few."""
-    binding = inspection.plan.binding
+    binding = inspection.binding
     clock = binding.raw(table, time, column)
-    if table.spec.grain or stands_for_a_day(clock, table.spec):
+    if table.spec.grain or stands_for_a_day(clock, table):
         return False
-    stamps = select_from(binding, table, time.columns, {"stamp": f"epoch_us({wall_time(clock, table.spec)})"}, relation)
+    stamps = select_from(binding, table, time.columns, {"stamp": f"epoch_us({wall_time(clock, table)})"}, relation)
     ask, time_of_day = partial(inspection.runner.gather, relation=relation), f"stamp % {DAY // MICROSECOND}"
     timed = f"FROM ({stamps}) WHERE {time_of_day} <> 0 LIMIT {MOST_STRAYS + 1}"
     if (strays := sum(count for (count,) in ask(f"SELECT count(*) FROM ({timed})"))) > MOST_STRAYS:
@@ -43,65 +45,73 @@ def all_midnight(inspection: Inspection, table: TimedSource, time: Expression, r
 
 def scheduled_at_midnight(inspection: Inspection) -> Found:
     """An entity that signed up "at midnight" may get a decision before it really existed."""
-    binding, request = inspection.plan.binding, inspection.plan.rows.request
-    schedule = binding.resolved.spec.decisions.schedule
-    if not schedule or (request.relation and not request.at):
+    if (scheduled := inspection.plan.scheduled) is None:
         return
-    entities = binding.resolved.decisions[1]
-    table = entities.table
-    if table.event and all_midnight(inspection, table, table.event, table.relation):
-        together = columns_of(*(table.record or (key.source.expression for key in entities.keys)))
-        sizes = (
-            calendar(entities, schedule, binding, request.at, wait=wait).size
-            for wait in (0, binding.ticks.span(DAY) - 1)
-        )
-        as_instants, as_days = (
-            sum(n for (n,) in inspection.runner.gather(size, table.relation, together)) for size in sizes
-        )
-        if as_instants != as_days:
-            says = f"starts each entity at `{table.event.text}`, which is nearly always midnight and may stand for days"
-            yield entities, Fault(Code.AMBIGUOUS_GRAIN, says, GRAIN_HELP, count=as_instants - as_days)
+    for source in scheduled.entities.source.bases:
+        if source.event and not source.spec.batch and all_midnight(inspection, source, source.event, source.relation):
+            early = scheduled.rows({"t": "t"}, f"t < later(first_known, {inspection.binding.ticks.span(DAY) - 1})")
+            known = scheduled.known
+            answers = inspection.runner.gather(f"SELECT count(*) FROM ({early})", known.relation, known.together)
+            if count := sum(n for (n,) in answers):
+                says = f"starts each entity at `{source.event.text}`, which {MIDNIGHT}"
+                yield scheduled.entities, Fault(Code.AMBIGUOUS_GRAIN, says, GRAIN_HELP, count=count)
 
 
 def ambiguous_grain(inspection: Inspection) -> Found:
-    day = inspection.plan.binding.ticks.span(DAY)
-    for table, lookups in inspection.lookups.items():
-        midnight: dict[Expression, bool] = {}
-        for measures in lookups:
-            edges: dict[Expression, set[int]] = {}
-            for time, offset in _edges(measures.facts):
-                edges.setdefault(time, set()).add(offset)
-            for time, offsets in edges.items():
-                if time not in midnight:
-                    midnight[time] = all_midnight(inspection, table, time, table.relation)
-                if not midnight[time]:
-                    continue
-                today = inspection.todays_rows(measures)
-                rows = today.query({"stamp": today.tick(time)})
-                visible_from = (
-                    "CASE WHEN shift < 0 THEN stamp + shift WHEN stamp IS NOT NULL THEN later(stamp, shift) END"
+    """Asks whether any decision falls between what a stamp gives as an instant, and what it would as a day."""
+    midnight = cache(lambda source, time: all_midnight(inspection, source, time, source.relation))
+    day = inspection.binding.ticks.span(DAY)
+    for found in inspection.source_lookups:
+        intervals: dict[tuple[Expression, str], dict[tuple[str, str], None]] = {}
+        for time, at, shift in _dependence(found):
+            if midnight(found.source, time):
+                intervals.setdefault((time, at), {})[shift("stamp"), shift(f"later(stamp, {day - 1})")] = None
+        for (time, at), own in intervals.items():
+            rows = found.rows({"stamp": Availability(inspection.binding, found.source).tick(time)}, [time])
+            if affected := inspection.reaching(found, rows, list(own), at):
+                says = (
+                    f"reads `{found.source.name}`, where `{time.text}` {MIDNIGHT}; "
+                    f"that would change what {affected} can see"
                 )
-                if found := inspection.reaching(
-                    measures, rows, visible_from, f"later({visible_from}, {day - 1})", sorted(offsets)
-                ):
-                    says = (
-                        f"reads `{table.name}`, where `{time.text}` is nearly always midnight and may stand for days; "
-                        f"that would change what {found} can see"
-                    )
-                    yield from (
-                        (n, found.of(Fault(Code.AMBIGUOUS_GRAIN, says, GRAIN_HELP))) for n in measures.facts.nodes
-                    )
+                yield from ((node, affected.of(Fault(Code.AMBIGUOUS_GRAIN, says, GRAIN_HELP))) for node in found.nodes)
+                break
+
+
+def _dependence(found: SourceLookup) -> Iterator[tuple[Expression, str, Callable[[str], str]]]:
+    """Each clock, with a spine column that is held against it, and how a stamp is moved for that."""
+    facts, source, lookup = found.measures.facts, found.source, found.lookup
+    own_event = facts.node.own_event if facts.table is source else None
+    if event := own_event or source.event:
+        for bounds in dict.fromkeys(measure.bounds for measure in lookup.measures):
+            yield from ((event, edge, _later(1)) for edge in bounds.columns)
+            if bounds.reach is not None and not bounds.start:
+                yield event, lookup.at, _later(bounds.reach + 1)
+    if facts.node.is_label:
+        return
+    availability = Availability(facts.binding, source, own_lag=facts.viewpoint.own_lag)
+    times = (source.event, own_event, source.snapshot, None if facts.node.include_ended else source.valid_to)
+    yield from ((time, lookup.at, availability.after) for time in times if time)
+    if source.arrival:
+        yield source.arrival, lookup.at, _later(availability.strict)
+    reads = (read for node in facts.nodes for read in facts.binding.resolved.reads(node) if not read.on_row)
+    for clock in dict.fromkeys(clock for read in reads if read.source is source for clock in read.timing.clocks):
+        if time := clock.at or source.event:
+            yield time, lookup.at, partial(availability.after, column_lag=clock.lag)
+
+
+def _later(ticks: int) -> Callable[[str], str]:
+    return lambda stamp: f"later({stamp}, {ticks})"
 
 
 def dates_among_timestamps(inspection: Inspection) -> Found:
     """`coalesce(timestamp, date)` turns a date into its midnight, a day before it is sure to have passed."""
-    binding = inspection.plan.binding
+    binding = inspection.binding
     for node in (node for node in inspection.plan.rows.nodes if node.feature):
-        for table, time in dict.fromkeys(node.times()):
+        for table, time in (pair for pair in binding.resolved.traced(node).times() if not pair[1].column):
             types = [Typed(name, binding.columns[table][name]) for name in time.columns]
             dates = [type.sql for type in types if type.family == "date"]
             mixed = dates and any(type.is_time and type.family != "date" for type in types)
-            if mixed and not (table.spec.grain or stands_for_a_day(binding.raw(table, time), table.spec)):
+            if mixed and not (table.grain or binding.is_daily(table, time)):
                 says = f"waits for `{time.text}`, where the date `{dates[0]}` may count as its first instant"
                 help = f'write `{dates[0]} + INTERVAL 1 DAY` for the end of that day, and set grain="instant"'
                 yield node, Fault(Code.AMBIGUOUS_GRAIN, says, help)
@@ -109,36 +119,25 @@ def dates_among_timestamps(inspection: Inspection) -> Found:
 
 def ambiguous_label_grain(inspection: Inspection) -> Found:
     """A `TargetMean` would count a label in the morning that was settled only that evening."""
-    rows, label = inspection.plan.rows, inspection.plan.binding.resolved.spec.label
-    means = [node for node in rows.nodes if node.kind == "TargetMean"]
-    if not (means and isinstance(label, Label)):
-        return
-    ticks, table = rows.ticks, rows.table
-    due = f"later(t, {ticks.span(duration(label.known_after or ZERO))})"
-    for clock in dict.fromkeys(clock for name in rows.label_clocks for clock in table.timing(name).clocks):
-        if clock.at and all_midnight(inspection, table, clock.at, rows.relation):
-            known = f"later({rows.tick(clock.at)}, {ticks.span(max(clock.lag, table.lag or ZERO))})"
-            doubt = {"since": f"later(greatest({known}, {due}), 1)", "until": f"later({known}, {ticks.span(DAY)})"}
-            if found := inspection.within(rows.query(doubt, [rows.chosen])):
+    rows, binding = inspection.plan.rows, inspection.binding
+    for label, means in averaged_labels(rows).items():
+        calendar = binding.calendar(rows.table)
+        due = calendar.after("t", span(label.spec.known_after or Span()))
+        reads = [read for read in binding.resolved.reads(label) if read.on_row]
+        for source, time in dict.fromkeys((r.source, time) for r in reads for time in r.source.clock_times([r.column])):
+            if not all_midnight(inspection, source, time, rows.selection.relation or source.relation):
+                continue
+            known = [calendar.after(tick, source.lag or Span()) for tick in rows.label_clocks(label).values()]
+            columns = {f"known_{i}": tick for i, tick in enumerate(known)} | {"due": due}
+            day = binding.ticks.span(DAY)
+            intervals = [(f"later(greatest(known_{i}, due), 1)", f"later(known_{i}, {day})") for i in range(len(known))]
+            if known and (
+                found := inspection.within(
+                    Input(rows.relation, rows.record), rows.query(columns, [rows.chosen]), intervals
+                )
+            ):
                 says = (
-                    f"waits for labels until `{clock.at.text}`, which is nearly always midnight "
+                    f"waits for labels until `{time.text}`, which is nearly always midnight "
                     f"and may stand for days; that would change what {found} can see"
                 )
                 yield from ((node, found.of(Fault(Code.AMBIGUOUS_GRAIN, says, GRAIN_HELP))) for node in means)
-
-
-def _edges(facts: Facts) -> Iterator[tuple[Expression, int]]:
-    """Each clock, with the ticks after it at which a fact appears or goes."""
-    table, node, ticks = facts.table, facts.node, facts.ticks
-    strict = int(not table.spec.inclusive)
-    if node.is_label and node.event:
-        yield from ((node.event, strict), (node.event, strict - ticks.span(node.window or ZERO)))
-        return
-    yield from ((time, facts.wait()) for time in (table.event, node.event, facts.ends and table.valid_to) if time)
-    if table.arrival:
-        yield table.arrival, strict
-    for name in facts.clock_of:
-        clocks = table.timing(name).clocks
-        yield from ((time, facts.wait(clock.lag)) for clock in clocks if (time := clock.at or table.event))
-    windows = {other.window for other in facts.nodes if other.window is not None}
-    yield from ((node.event, ticks.span(window) + 1) for window in windows if node.event)

@@ -1,22 +1,69 @@
-"""Every check that needs the data. A new check is one more function here."""
+"""Every check that needs the data. A new check is one more function in one of these tuples."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import count
+from typing import Any
 
 from pitjoin.checks import decisions, grain, keys, results, sources
+from pitjoin.checks.evidence import Arrivals, Inspection
+from pitjoin.engines.protocol import Runner, Spine
+from pitjoin.findings import Code
+from pitjoin.planning.plan import Plan
+from pitjoin.rules.faults import Fault, Found
+from pitjoin.rules.nodes import Node
+from pitjoin.rules.timing import TimedSource
+from pitjoin.storage.readers.tables import Table
 
-CHECKS = (
+Check = Callable[[Inspection], Found]
+
+OF_THE_TABLE: tuple[Check, ...] = (
     decisions.decision_rows,
-    keys.unfit_float_keys,
-    keys.todays_state,
-    grain.ambiguous_grain,
     grain.scheduled_at_midnight,
     grain.dates_among_timestamps,
     grain.ambiguous_label_grain,
-    results.ambiguous_tie,
     results.undated_labels,
     results.overdue_labels,
-    keys.no_key_matches,
-    results.no_row_matches,
+    results.all_blank,
     sources.missing_times,
     sources.ends_early,
     sources.unmentioned_times,
-    sources.late_arrivals,
+    sources.static_files_with_a_clock,
 )
+OF_EACH_STAGE: tuple[Check, ...] = (
+    keys.unfit_float_keys,
+    keys.todays_state,
+    keys.lost_versions,
+    keys.ambiguous_end,
+    grain.ambiguous_grain,
+    results.ambiguous_tie,
+    keys.no_key_matches,
+    results.no_row_matches,
+)
+"""These look at lookups, so they run on those inside each made table too."""
+
+
+def apply_checks(
+    plan: Plan, runner: Runner, spine: Spine, tables: Mapping[TimedSource, Table]
+) -> tuple[list[tuple[Node, Fault]], list[Arrivals]]:
+    inner = [
+        (stage, spine.subprograms[name]) for name, stage in plan.relations.stages.items() if name in spine.subprograms
+    ]
+    runs = [(check, plan.stage, spine) for check in OF_THE_TABLE]
+    runs += [(check, *stage) for stage in ((plan.stage, spine), *inner) for check in OF_EACH_STAGE]
+
+    def attempt(number: int) -> list[tuple[Node, Fault]]:
+        check, stage, own = runs[number]
+        return list(check(Inspection(plan, stage, runner, own, tables, count(number, len(runs)))))
+
+    whole = Inspection(plan, plan.stage, runner, spine, tables)
+    askers: list[Callable[[], Any]] = [partial(attempt, number) for number in range(len(runs))]
+    arrivals, *answers = runner.together([partial(sources.real_arrivals, whole), *askers])
+    found = [*(pair for own in answers for pair in own), *sources.late_arrivals(whole, arrivals)]
+    explained = {node for node, fault in found if fault.code != Code.ALL_BLANK}
+    blank, resolved = {node for node, fault in found if fault.code == Code.ALL_BLANK}, plan.binding.resolved
+
+    def is_news(node: Node) -> bool:
+        return node not in explained and (explained | blank).isdisjoint(resolved.under(node))
+
+    return [(node, fault) for node, fault in found if fault.code != Code.ALL_BLANK or is_news(node)], arrivals

@@ -1,22 +1,25 @@
 """Checks on each source's clocks. Most are answered by Parquet's statistics, or by a glance at the first rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from math import ceil
 
-from pitjoin.checks.evidence import Arrivals, Evidence, Found, Inspection, evidence, sampling
+from pitjoin.checks.evidence import Arrivals, Evidence, Inspection, evidence, sampling
 from pitjoin.engines.protocol import LAST_DECISION
 from pitjoin.findings import Code
-from pitjoin.planning.binding import column
-from pitjoin.planning.facts import dated, select_from
-from pitjoin.planning.plan import LABEL
+from pitjoin.planning.availability import Availability
+from pitjoin.planning.binding import column, spine_column
+from pitjoin.planning.source_rows import select_from
 from pitjoin.planning.templates import all_of, fill
-from pitjoin.planning.ticks import DAY, wall_time
+from pitjoin.planning.ticks import wall_time
 from pitjoin.planning.types import Typed
-from pitjoin.rules.faults import Fault
-from pitjoin.rules.timing import TimedSource, columns_of
-from pitjoin.specs.durations import MICROSECOND, ZERO, rounded, spell
+from pitjoin.rules.faults import Fault, Found
+from pitjoin.rules.leaks import static_fault
+from pitjoin.rules.nodes import OutcomeNode
+from pitjoin.rules.timing import TimedSource, columns_of, longest
+from pitjoin.specs.durations import DAY, MICROSECOND, ZERO, rounded, spell
 from pitjoin.specs.expressions import Expression
+from pitjoin.specs.quoting import identifier
 
 GLANCE = 10_000
 SAMPLE = 100_000
@@ -24,8 +27,8 @@ _CUT_SHORT = "if the extract was cut short, later decisions see stale values and
 
 
 def missing_times(inspection: Inspection) -> Found:
-    binding = inspection.plan.binding
-    for table in inspection.lookups:
+    binding = inspection.binding
+    for table in inspection.histories:
         for time in filter(None, (table.event, table.arrival)):
             clock = binding.raw(table, time)
             stamps = f"({select_from(binding, table, time.columns, {'stamp': clock.sql})})"
@@ -34,54 +37,64 @@ def missing_times(inspection: Inspection) -> Found:
             if any(endless for _, endless in answers):
                 help = f"give those rows a real time, as in greatest({time.text}, '1900-01-01')"
                 yield (
-                    inspection.declaration(table),
+                    inspection.binding.resolved.declarations[table],
                     Fault(Code.INVALID_EXPRESSION, f"has -infinity in `{time.text}`", help),
                 )
             if any(missing for missing, _ in answers) and (found := _timeless(inspection, table, time)):
                 says = f"has no `{time.text}` on {found}, which no decision will see"
                 help = "fill it in, or give a fallback, as in coalesce(a, b)"
-                yield inspection.declaration(table), found.of(Fault(Code.NULL_TIME, says, help, severity="warning"))
+                yield (
+                    inspection.binding.resolved.declarations[table],
+                    found.of(Fault(Code.NULL_TIME, says, help, severity="warning")),
+                )
 
 
 def _timeless(inspection: Inspection, table: TimedSource, time: Expression) -> Evidence:
-    binding, shown = inspection.plan.binding, list(inspection.plan.binding.columns[table])[:4]
-    stamp = binding.ticks.of(binding.raw(table, time), table.spec)
+    binding, shown = inspection.binding, list(inspection.binding.columns[table])[:4]
+    availability = Availability(binding, table)
+    stamp = (availability.event(table) if time == table.event else None) or availability.tick(time)
     read = (*shown, *columns_of(time, table.tombstone, table.arrival))
-    rows = f"({select_from(binding, table, read, {'stamp': dated(binding, table, stamp)})}) WHERE stamp IS NULL"
+    rows = f"({select_from(binding, table, read, {'stamp': stamp})}) WHERE stamp IS NULL"
     total = sum(count for (count,) in inspection.runner.gather(f"SELECT count(*) FROM {rows}", table.relation))
     return evidence(total, inspection.runner.gather(sampling({n: column(n) for n in shown}, rows), table.relation))
 
 
 def ends_early(inspection: Inspection) -> Found:
-    binding, ticks = inspection.plan.binding, inspection.plan.binding.ticks
+    binding, ticks = inspection.binding, inspection.binding.ticks
     last_decision = _last(inspection, LAST_DECISION, "t")
-    for table in inspection.lookups:
-        if table.event is None or last_decision is None:
+    for table in inspection.histories:
+        if table.event is None or last_decision is None or (table.snapshot and table.snapshot != table.event):
             continue
         clock = binding.raw(table, table.event)
         stamps = select_from(binding, table, table.event.columns, {"stamp": clock.sql})
-        extremes = ", ".join(ticks.of(Typed(name, clock.type), table.spec) for name in ("oldest", "newest"))
+        extremes = ", ".join(ticks.of(Typed(name, clock.type), table) for name in ("oldest", "newest"))
         query = f"SELECT {extremes} FROM (SELECT min(stamp) AS oldest, max(stamp) AS newest FROM ({stamps}))"
         times = [time for pair in inspection.runner.gather(query, table.relation) for time in pair if time is not None]
         if not times:
             continue
         span = max(times) - min(times)
-        usual = max(span // 10, 2 * span // max(inspection.sizes[table] - 1, 1))
+        usual = max(span // 10, 2 * span // max(inspection.tables[table].rows - 1, 1))
         for needed, what, help in (*_last_outcome(inspection, table), (last_decision, "the last decision", _CUT_SHORT)):
-            if (gap := needed - max(times)) > max(usual, ticks.span(max(DAY, binding.resolved.horizon))):
+            if (gap := needed - max(times)) > max(usual, ticks.span(max(DAY, binding.resolved.horizon.longest))):
                 says = f"ends {spell(gap // ticks.span(DAY) * DAY)} before {what}"
-                yield inspection.declaration(table), Fault(Code.SOURCE_ENDS_EARLY, says, help, severity="warning")
+                yield (
+                    inspection.binding.resolved.declarations[table],
+                    Fault(Code.SOURCE_ENDS_EARLY, says, help, severity="warning"),
+                )
                 break
 
 
 def _last_outcome(inspection: Inspection, table: TimedSource) -> Iterator[tuple[int, str, str]]:
-    binding = inspection.plan.binding
-    label = binding.resolved.label
-    if label and label.source is table and label.window and LABEL in inspection.spine.names:
-        last = _last(inspection, f"{LAST_DECISION} WHERE {LABEL} IS NOT NULL", "t", LABEL)
-        if last is not None:
+    outcomes = (node for node in inspection.histories[table] if isinstance(node, OutcomeNode))
+    for name, reach in ((spine_column(node), node.extent.reach) for node in outcomes):
+        last = _last(inspection, f"{LAST_DECISION} WHERE {identifier(name)} IS NOT NULL", "t", name)
+        if last is not None and reach:
             help = "outcomes that the data does not reach count as none: set `observed_until` to where it really ends"
-            yield last + binding.ticks.span(label.window), "the end of the last outcome that counts as observed", help
+            yield (
+                last + inspection.binding.ticks.span(reach.shortest),
+                "the end of the last outcome that counts as observed",
+                help,
+            )
 
 
 def _last(inspection: Inspection, query: str, *columns: str) -> int | None:
@@ -90,17 +103,20 @@ def _last(inspection: Inspection, query: str, *columns: str) -> int | None:
 
 def unmentioned_times(inspection: Inspection) -> Found:
     """A later timestamp often marks when some of the row's columns were really written."""
-    binding, rows = inspection.plan.binding, inspection.plan.rows
-    for table in dict.fromkeys([*inspection.lookups, *[rows.table] * (rows.table in inspection.sizes)]):
-        used = [time for node in inspection.plan.nodes for source, time in node.times() if source is table]
-        mentioned = {*table.timings, *columns_of(*used, rows.time if table is rows.table else None)}
+    binding, rows = inspection.binding, inspection.plan.rows
+    times = {pair for node in inspection.plan.nodes for pair in binding.resolved.traced(node).times()}
+    for table in dict.fromkeys(
+        [*inspection.histories, *(base for base in rows.table.bases if base in inspection.tables)]
+    ):
+        used = [time for source, time in times if source is table]
+        mentioned = {*table.timings, *columns_of(*used, *table.times, rows.time if table in rows.table.bases else None)}
         types = binding.columns[table]
         names = [name for name, type in types.items() if Typed("", type).is_time and name not in mentioned]
         if not (names and table.event):
             continue
-        event = wall_time(binding.raw(table, table.event), table.spec)
-        times = (wall_time(Typed(column(name), types[name]), table.spec) for name in names)
-        votes = ", ".join(f"sum(2 * ({time} > {event})::INTEGER - 1)" for time in times)
+        event = wall_time(binding.raw(table, table.event), table)
+        walls = (wall_time(Typed(column(name), types[name]), table) for name in names)
+        votes = ", ".join(f"sum(2 * ({time} > {event})::INTEGER - 1)" for time in walls)
         glance = select_from(binding, table, (*names, *table.event.columns), {})
         answers = inspection.runner.gather(f"SELECT {votes} FROM ({glance} LIMIT {GLANCE})", table.relation)
         for name, later in zip(names, zip(*answers, strict=True), strict=False):
@@ -110,42 +126,62 @@ def unmentioned_times(inspection: Inspection) -> Found:
                     f"give Written(at={name!r}) to any column that is written then; "
                     f"if the row stops being true then, declare valid_to={name!r}; or else list it in `with_row`"
                 )
-                yield inspection.declaration(table), Fault(Code.UNMENTIONED_TIME, says, help, severity="warning")
+                yield (
+                    inspection.binding.resolved.declarations[table],
+                    Fault(Code.UNMENTIONED_TIME, says, help, severity="warning"),
+                )
 
 
-def late_arrivals(inspection: Inspection) -> Found:
-    for table, lookups in inspection.lookups.items():
-        declared = min(measures.facts.node.lag for measures in lookups)
-        if not (table.event and table.arrival):
-            continue
-        if arrivals := _arrivals(inspection, table, table.event, table.arrival, declared):
-            inspection.arrivals.append(arrivals)
-        if arrivals and arrivals.worst > declared:
-            says = (
-                f"declares a lag of {spell(declared)}, but {arrivals.late_share:.1%} of its rows arrived later "
-                f"(median {rounded(arrivals.median)}, p99 {rounded(arrivals.p99)}, worst {rounded(arrivals.worst)})"
-            )
-            help = (
-                "each row still waits for its own arrival; for a lag that the horizon can rely on, declare "
-                f'lag="{rounded(max(arrivals.p99, declared))}" (99% of rows) or lag="{rounded(arrivals.worst)}" (all)'
-            )
-            yield inspection.declaration(table), Fault(Code.LATE_ARRIVALS, says, help, severity="warning")
+def static_files_with_a_clock(inspection: Inspection) -> Found:
+    """The same files can be reached by a folder, a glob and a name, which the spec alone cannot tell."""
+    timed = [source for source in inspection.tables if not source.spec.static]
+    for source, nodes in ((source, nodes) for source, nodes in inspection.histories.items() if source.spec.static):
+        files = {file.resolve() for file in inspection.tables[source].files}
+        for twin in (twin for twin in timed if twin.spec.table == source.spec.table and not source.timed_twin):
+            alike = inspection.tables[twin].columns == inspection.tables[source].columns
+            if alike and not files.isdisjoint(file.resolve() for file in inspection.tables[twin].files):
+                yield from ((node, static_fault(source, twin.name)) for node in nodes if not node.own_event)
+
+
+def real_arrivals(inspection: Inspection) -> list[Arrivals]:
+    found = (
+        _arrivals(
+            inspection, table, table.event, table.arrival, min(longest([n.own_lag, table.lag]).longest for n in nodes)
+        )
+        for table, nodes in inspection.histories.items()
+        if table.event and table.arrival
+    )
+    return list(filter(None, found))
+
+
+def late_arrivals(inspection: Inspection, measured: Iterable[Arrivals]) -> Found:
+    """Each row waits for its own arrival, so lateness is no leak. It matters when most rows come too late to help."""
+    resolved = inspection.binding.resolved
+    for arrivals in (each for each in measured if each.median > max(resolved.horizon.longest, each.declared)):
+        says = (
+            f"declares a lag of {spell(arrivals.declared)}, but most of its rows arrive later than the horizon, "
+            f"{resolved.horizon} (median {rounded(arrivals.median)}, "
+            f"p99 {rounded(arrivals.p99)}, worst {rounded(arrivals.worst)})"
+        )
+        help = "each row waits for its arrival, so features are staler than that: load it sooner, or widen the horizon"
+        table = next(table for table in inspection.histories if table.name == arrivals.source)
+        yield resolved.declarations[table], Fault(Code.LATE_ARRIVALS, says, help, severity="warning")
 
 
 def _arrivals(
     inspection: Inspection, table: TimedSource, event: Expression, arrival: Expression, declared: timedelta
 ) -> Arrivals | None:
-    binding, ticks = inspection.plan.binding, inspection.plan.binding.ticks
-    every = ceil(inspection.sizes[table] / SAMPLE) or 1
-    arrived, happened = (ticks.of(binding.raw(table, time), table.spec) for time in (arrival, event))
-    record = ", ".join(part.sql(column) for part in table.record)
+    binding, ticks = inspection.binding, inspection.binding.ticks
+    every = ceil(inspection.tables[table].rows / SAMPLE) or 1
+    arrived, happened = (ticks.of(binding.raw(table, time), table) for time in (arrival, event))
+    record = ", ".join(binding.raw(table, part).sql for part in table.record)
     columns = {
         "waited": f"try({arrived} - {happened})",
         "sampled": f"hash({record or 'waited'}, {0 if record else arrived}) % {every} = 0",
     }
     waits = select_from(binding, table, columns_of(event, arrival, *table.record), columns)
     if record:
-        named = all_of(f"{part.sql(column)} IS NOT NULL" for part in table.record)
+        named = all_of(f"{binding.raw(table, part).sql} IS NOT NULL" for part in table.record)
         waits = fill("first_arrivals", waits=waits, named=named, arrived=arrived, record=record)
     query = fill("arrivals", declared=ticks.span(declared), waits=waits)
     answers = inspection.runner.gather(query, table.relation, binding.together(table, table.record))

@@ -1,6 +1,6 @@
 """Runs a program on this machine."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from importlib import import_module
@@ -10,13 +10,14 @@ import pyarrow as pa
 
 from pitjoin.engines.columns import Columns
 from pitjoin.engines.memory import SPINE_SHARE, chunk_bytes, chunk_rows, share
-from pitjoin.engines.protocol import SPINE, Progress, Rows
+from pitjoin.engines.protocol import SPINE, Progress, Rows, T
 from pitjoin.engines.spill import SpillStore
 from pitjoin.engines.streams import facts_in_view, stream
 from pitjoin.planning.queries import lookup_query
 from pitjoin.planning.steps import Lookup, Program, Projection, Publish, Step, Subprogram, View
 from pitjoin.planning.templates import aliased, fill
 from pitjoin.specs.quoting import identifier
+from pitjoin.storage.readers.tables import Table, open_table
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.runtime.threads import BackgroundTask
 
@@ -32,11 +33,32 @@ FEW_MEASURES = 60
 
 
 class LocalRunner:
+    most_scheduled = 200_000_000
+    position = "row_number() OVER () - 1"
+    open = staticmethod(open_table)
+
     def __init__(self, database: Database, engine: Engine, progress: Progress) -> None:
         self.database, self.engine, self.progress = database, engine, progress
         self.used: set[str] = set()
         """The engines that ran a lookup."""
         self._created: dict[str, str] = {}
+
+    def attach(self, name: str, table: Table) -> None:
+        self.database.run(f"CREATE TEMP VIEW {identifier(name)} AS FROM {table.sql}")
+
+    def prepare(self, steps: Iterable[View | Subprogram]) -> dict[str, "LocalSpine"]:
+        """Gives the spine of each subprogram."""
+        spines = {}
+        for step in steps:
+            if isinstance(step, View):
+                self.create(step)
+            else:
+                spines[step.name] = spine = self.run(step.program)
+                spine.publish(step.name, spine.names)
+        return spines
+
+    def together(self, askers: Sequence[Callable[[], T]]) -> list[T]:
+        return [asker() for asker in askers]
 
     def define(self, relation: str, query: str) -> None:
         self.database.run(f"CREATE OR REPLACE TABLE {identifier(relation)} AS {query}")
@@ -63,9 +85,7 @@ class LocalRunner:
 class LocalSpine:
     def __init__(self, runner: LocalRunner, program: Program) -> None:
         self.runner, self.database = runner, runner.database
-        self.subprograms: dict[str, LocalSpine] = {}
-        for step in program.prelude:
-            self.apply(step)
+        self.subprograms = runner.prepare(program.prelude)
         limit = self.database.memory_limit
         self._chunk = chunk_rows(program, limit), chunk_bytes(limit)
         self._columns = Columns(SpillStore(self.database, share(limit, SPINE_SHARE)))
@@ -83,11 +103,8 @@ class LocalSpine:
         return list(self._columns.columns)
 
     def apply(self, step: Step) -> None:
-        if isinstance(step, Subprogram):
-            self.subprograms[step.name] = self.runner.run(step.program)
-            self.subprograms[step.name].publish(step.name, self.subprograms[step.name].names)
-        elif isinstance(step, View):
-            self.runner.create(step)
+        if isinstance(step, Subprogram | View):
+            self.subprograms |= self.runner.prepare([step])
         elif isinstance(step, Publish):
             self.publish(step.name, step.columns)
         elif isinstance(step, Projection):

@@ -1,12 +1,14 @@
 """What builds and checks need of whatever runs a program, on one machine or many."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
 
-from pitjoin.planning.steps import Program, Step
+from pitjoin.planning.steps import Program, Relation, Step
+from pitjoin.storage.readers.tables import Table
 
+T = TypeVar("T")
 Progress = Callable[[str], None]
 Rows = list[tuple[Any, ...]]
 SPINE = "spine"
@@ -38,6 +40,24 @@ class Spine(Protocol):
 
 
 class Runner(Protocol):
+    most_scheduled: int
+    """How many rows a schedule may have."""
+    position: str
+    """SQL for a row's place in the whole of the relation called `source`."""
+
+    @property
+    def open(self) -> Callable[..., Table]:
+        """`open_table`, or what the engine has in its place."""
+
+    def attach(self, name: str, table: Table) -> None:
+        """Makes a table from `open` readable as `name`."""
+
+    def prepare(self, steps: Iterable[Relation]) -> object:
+        """Makes these relations now, for `gather` to read."""
+
+    def together(self, askers: Sequence[Callable[[], T]]) -> list[T]:
+        """Calls each. An engine may call one several times, so that their questions share its jobs."""
+
     def define(self, relation: str, query: str) -> None:
         """Names the rows of a query over the sources."""
 

@@ -1,14 +1,29 @@
 """Turns a node's expressions into typed SQL."""
 
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 
 from pitjoin.findings import Code
-from pitjoin.planning.scalars import Describe, Render, Scalars, TypeCheckError
-from pitjoin.planning.ticks import Ticks
+from pitjoin.planning.calendar import Calendar
+from pitjoin.planning.scalars import Render, Scalars, TypeCheckError
+from pitjoin.planning.ticks import Ticks, stands_for_a_day
 from pitjoin.planning.types import Typed, key_type
-from pitjoin.rules.nodes import DECISION_TIME, Key, Node, Term
+from pitjoin.rules.lineage import origins
+from pitjoin.rules.nodes import (
+    DECISION_TIME,
+    ColumnNode,
+    DerivedNode,
+    KeepNode,
+    Key,
+    LabelNode,
+    LatestNode,
+    LookupNode,
+    Node,
+    Term,
+)
 from pitjoin.rules.resolution import SCHEDULE, Resolved
-from pitjoin.rules.timing import TimedSource
+from pitjoin.rules.timing import Table, TimedSource
+from pitjoin.specs.aggregates import Aggregate
 from pitjoin.specs.expressions import Expression
 from pitjoin.specs.quoting import identifier
 
@@ -23,38 +38,58 @@ def feature(name: str) -> str:
     return name if name == DECISION_TIME else f"feature.{name}"
 
 
+def spine_column(node: Node) -> str:
+    prefix = "row" if node.owner else "label" if node.is_label else "keep" if isinstance(node, KeepNode) else "feature"
+    return f"{prefix}.{node.name}"
+
+
+@dataclass(frozen=True, eq=False)
 class Binding:
-    """`describe` gives the column types of a query over constants, so that binding reads no data."""
+    """A resolved spec with the type of everything in it. `planning/typecheck.py` makes one."""
 
-    def __init__(
-        self,
-        resolved: Resolved,
-        columns: Mapping[TimedSource, Mapping[str, str]],
-        untyped: Mapping[TimedSource, Collection[str]],
-        describe: Describe,
-    ) -> None:
-        """`untyped` holds the keys, in lower case, that came from text and only look like numbers."""
-        self.resolved, self.columns, self._untyped, self.scalars = resolved, dict(columns), untyped, Scalars(describe)
-        self.types: dict[str, str] = {}
-        """The type of each feature, and of `decision_time`."""
-        self.position = "row_number() OVER () - 1"
-        """A row's place in the table `source`. An engine that reads tables in pieces has its own."""
-        self.ticks = Ticks(nanoseconds=False, zoned=False)
+    resolved: Resolved
+    columns: Mapping[Table, Mapping[str, str]]
+    types: Mapping[str, str]
+    """The type of each feature and label, and of `decision_time`."""
+    untyped: Mapping[TimedSource, Collection[str]]
+    """The keys, in lower case, that came from text and only look like numbers."""
+    scalars: Scalars
+    ticks: Ticks
+    position: str
+    """SQL for a row's place in the table `source`."""
 
-    def together(self, table: TimedSource, parts: Iterable[Expression]) -> tuple[str, ...]:
+    def calendar(self, table: Table) -> Calendar:
+        return Calendar(self.ticks, table.zone or self.resolved.zone, tuple(table.holidays))
+
+    def is_daily(self, table: Table, time: Expression | None = None) -> bool:
+        """Whether a time, by default the table's event, stands for a whole day."""
+        if time:
+            return stands_for_a_day(self.raw(table, time), table)
+        return all(base.event and self.is_daily(base, base.event) for base in table.bases)
+
+    def together(self, table: Table, parts: Iterable[Expression]) -> tuple[str, ...]:
         """SQL over a table's own columns, for an engine that must keep the rows that agree on `parts` in one piece."""
         types = self.columns[table]
-        return tuple(part.sql(lambda name: Typed(identifier(name), types[name]).without_nan().sql) for part in parts)
+        return tuple(self.raw(table, p, lambda n: Typed(identifier(n), types[n]).without_nan().sql).sql for p in parts)
 
-    def raw(self, table: TimedSource, expression: Expression, render: Render = column) -> Typed:
-        return self.scalars.typed(expression, self.columns[table], render, table.spec.timezone)
+    def raw(self, table: Table, expression: Expression, render: Render = column) -> Typed:
+        return self.scalars.typed(expression, self.columns[table], render, table.zone)
 
-    def value(self, table: TimedSource, expression: Expression, render: Render = column) -> Typed:
+    def value(self, table: Table, expression: Expression, render: Render = column) -> Typed:
         """An expression as it is stored in the spine."""
-        value = self.raw(table, expression, render).portable().in_zone(table.spec.timezone)
+        value = self.raw(table, expression, render).portable().in_zone(table.zone)
         return value if expression.column else value.without_nan()
 
-    def term(self, table: TimedSource, term: Term, render: Render = column) -> Typed:
+    def condition(self, table: Table, expression: Expression, render: Render = column) -> str:
+        return self.raw(table, expression, render).cast("BOOLEAN").sql
+
+    def rank(self, table: Table, parts: Iterable[Expression], render: Render = column) -> str | None:
+        """One value that sorts as these do in turn, each with NULL lowest."""
+        values = [self.value(table, part, render).sql for part in parts]
+        pairs = (f"'has_{i}': {value} IS NOT NULL, 'value_{i}': {value}" for i, value in enumerate(values))
+        return f"{{{', '.join(pairs)}}}" if len(values) > 1 else next(iter(values), None)
+
+    def term(self, table: Table, term: Term, render: Render = column) -> Typed:
         if term.is_feature:
             (name,) = term.expression.columns
             return Typed(identifier(feature(name)), self.types[name])
@@ -74,45 +109,59 @@ class Binding:
         help = 'give both one type, in the data or in the key, as in by={"id": "CAST(id AS VARCHAR)"}'
         raise TypeCheckError(says, help, Code.KEY_TYPE_MISMATCH)
 
-    def measured(self, node: Node, render: Render = column) -> Typed | None:
-        """What a lookup's aggregate is taken of."""
+    def measured(self, node: LookupNode, render: Render = column) -> Typed | None:
+        """What a lookup's named aggregate is taken of."""
         if node.value is None or node.aggregate is None:
             return None
-        value = self.value(node.table, node.value, render)
-        if node.aggregate.takes != "number":
-            return value if node.kind == "Latest" else value.in_seconds()
-        if not (value := value.as_number()).is_number:
-            says = f"takes the {node.aggregate.name} of `{node.value.text}`, which is {value.type}, not a number"
+        if node.aggregate.takes == "number":
+            return self.number(node, node.value, render, f"takes the {node.aggregate.name} of")
+        value = self.value(node.source, node.value, render)
+        return value if isinstance(node, LatestNode) else value.in_seconds()
+
+    def number(self, node: LookupNode, expression: Expression, render: Render, use: str) -> Typed:
+        if not (value := self.value(node.source, expression, render).as_number()).is_number:
+            says = f"{use} `{expression.text}`, which is {value.type}, not a number"
             raise TypeCheckError(says, "convert it in `value`, as in CAST(x AS DOUBLE)")
         return value
 
-    def derived(self, node: Node) -> Typed:
-        value = self.scalars.typed(
-            node.expression,
-            self.types,
-            lambda name: identifier(feature(name)),
-            self.resolved.spec.decisions.source.timezone,
-        ).portable()
+    def derived(self, node: Node, render: Render | None = None) -> Typed:
+        """A `Derived`: over features, or in an `Enrich`, over the row."""
+        if node.owner:
+            value = self.value(node.row, node.expression, render or column)
+        else:
+            value = self.scalars.typed(
+                node.expression, self.types, lambda name: identifier(feature(name)), self.resolved.zone
+            ).portable()
         finite = Typed(f"CASE WHEN isfinite({value.sql}) THEN {value.sql} END", value.type)
         return finite if value.family == "float" else value
 
+    def label(self, node: LabelNode, render: Render = column) -> Typed:
+        """`render` reads the decision row. The labels that it is made from are read from the spine."""
+        if not node.inputs:
+            return self.value(node.row, node.expression, render)
+        inputs = {label.name: label for label in node.inputs}
+        types = {**self.columns[node.row], **{name: self.types[name] for name in inputs}}
+        value = self.scalars.typed(
+            node.expression,
+            types,
+            lambda name: identifier(spine_column(inputs[name])) if name in inputs else render(name),
+            node.row.zone,
+        )
+        return value.portable().in_zone(node.row.zone).without_nan()
+
     def result(self, node: Node) -> str:
         """A node's type, before its default."""
-        value = self.measured(node)
         if node.indicator:
             return "BOOLEAN"
-        if node.kind == "Derived":
+        if isinstance(node, DerivedNode):
             return self.derived(node).type
-        if node.aggregate is None:
-            if node.source and node.value and self.raw(node.table, node.value).type == "HUGEINT":
-                return "BIGINT"  # The user's own sum of integers, typed as ours is.
-            return self.value(node.table, node.value).type if node.value else "DOUBLE"
-        if node.aggregate.gives == "count":
-            return "BIGINT"
-        if node.aggregate.gives == "float" or value is None:
-            return "DOUBLE"
-        total = {"integer": "BIGINT", "decimal": f"DECIMAL(38,{value.scale})"}.get(value.family, "DOUBLE")
-        return {"total": total, "value": value.type, "list": f"{value.type}[]"}[node.aggregate.gives]
+        if isinstance(node, LabelNode):
+            return self.label(node).type
+        if isinstance(node, LookupNode) and node.aggregate:
+            return aggregate_type(node.aggregate, self.measured(node))
+        if isinstance(node, LookupNode) and node.value and self.raw(node.table, node.value).type == "HUGEINT":
+            return "BIGINT"  # The user's own sum of integers, typed as ours is.
+        return self.value(node.table, node.value).type if node.value else "DOUBLE"
 
     def defaulted(self, node: Node, value: Typed) -> Typed:
         default = node.feature.default if node.feature and not node.indicator else None
@@ -124,12 +173,21 @@ class Binding:
         type = self.scalars.type_of(f"coalesce(x, {constant})", {"x": value.type}, repr(default))
         return Typed(f"coalesce({value.sql}, {constant})", type)
 
-    def _was_text(self, table: TimedSource, term: Term) -> bool:
+    def _was_text(self, table: Table, term: Term) -> bool:
         expression: Expression | None = term.expression
         if term.is_feature:
             origin = self.resolved.by_name[term.expression.columns[0]]
-            copied = origin.kind in ("Column", "Latest") or (origin.aggregate and origin.aggregate.gives == "value")
-            table, expression = origin.table, origin.value if copied else None
+            picks = isinstance(origin, LookupNode) and origin.aggregate and origin.aggregate.gives == "value"
+            table, expression = origin.table, origin.value if picks or isinstance(origin, ColumnNode) else None
         if table.relation == SCHEDULE:
-            table = self.resolved.timed(self.resolved.spec.decisions.source)
-        return bool(expression and expression.column and expression.column.lower() in self._untyped.get(table, ()))
+            table = self.resolved.table(self.resolved.spec.decisions.source)
+        return any(name.lower() in self.untyped.get(source, ()) for source, name in origins(table, expression))
+
+
+def aggregate_type(aggregate: Aggregate, value: Typed | None) -> str:
+    if aggregate.gives == "count":
+        return "BIGINT"
+    if aggregate.gives == "float" or value is None:
+        return "DOUBLE"
+    total = {"integer": "BIGINT", "decimal": f"DECIMAL(38,{value.scale})"}.get(value.family, "DOUBLE")
+    return {"total": total, "value": value.type, "list": f"{value.type}[]"}[aggregate.gives]

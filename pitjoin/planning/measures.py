@@ -1,113 +1,267 @@
 """From nodes that share their facts to one lookup, and to the SQL that finishes each column."""
 
-from dataclasses import replace
-from datetime import timedelta
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
-from pitjoin.planning.binding import column, feature
+from pitjoin.planning.binding import aggregate_type, column, spine_column
+from pitjoin.planning.edges import Edges
 from pitjoin.planning.facts import Facts
-from pitjoin.planning.steps import Bounds, Lookup, Measure
+from pitjoin.planning.states import States
+from pitjoin.planning.steps import Bounds, Lookup, Measure, PushdownBounds
 from pitjoin.planning.templates import all_of
+from pitjoin.planning.ticks import ALWAYS, SECOND, stands_for_a_day
 from pitjoin.planning.types import Typed
-from pitjoin.rules.nodes import Node
-from pitjoin.specs.aggregates import AGGREGATES, Aggregate
-from pitjoin.specs.expressions import ONLY, ORDER
+from pitjoin.rules.nodes import LatestNode, LookupNode
+from pitjoin.rules.timing import TimedSource, columns_of
+from pitjoin.specs.aggregates import AGGREGATES, Aggregate, named
+from pitjoin.specs.durations import DAY
+from pitjoin.specs.expressions import ONLY, ORDER, Call
 from pitjoin.specs.quoting import identifier
 
 COUNT = AGGREGATES["count"]
 
 
+@dataclass(frozen=True)
+class Anchor:
+    """When a lookup reads its table, if that is not at `t`."""
+
+    at: str = "t"
+    """A spine column."""
+    lead: int = 0
+    """The furthest that it can be after `t`, in ticks."""
+    ages_from: str = "t"
+
+
+@dataclass
 class Measures:
-    def __init__(self, facts: Facts, name: str, keys: tuple[str, ...]) -> None:
-        self.facts = facts
-        self._values: dict[str, str] = {}
-        conditions = [facts.conditions(node) for node in facts.nodes]
-        self._common = [condition for condition in conditions[0] if all(condition in other for other in conditions)]
+    """Gathers the measures of one lookup. `tick_column` adds SQL over `t` to the spine, and gives its name."""
+
+    facts: Facts
+    name: str
+    keys: tuple[str, ...]
+    tick_column: Callable[[str], str]
+    anchor: Anchor = field(default_factory=Anchor)
+    ahead: int | None = None
+    """For outcomes as they stand today: how far after `t` their windows can end."""
+    waits: Mapping[LookupNode, int] = field(default_factory=dict)
+    """For the nodes whose value is not masked in the facts, the ticks from a row's event until it is written."""
+
+    def __post_init__(self) -> None:
+        self.of: dict[LookupNode, list[Measure]] = {}
+        """The measures behind each node."""
         self.finishing: dict[str, str] = {}
-        """The spine columns that are not simply a measure, with the SQL that makes them from one."""
-        self.of = {node: self._measure(node) for node in facts.nodes}
-        self.tied_versions = self._contested(name) if facts.table.record else None
+        """The spine columns that are not simply a measure, with the SQL that makes them from measures."""
+        self.written: dict[LookupNode, tuple[str, tuple[str, ...]]] = {}
+        """Where a `Latest` is masked afterwards: the condition that its value is written, and what that reads."""
+        self._values: dict[str, str] = {}
+        self._measures: dict[Measure, Measure] = {}
+        conditions = [self.facts.conditions(node) for node in self.facts.nodes]
+        self._common = [condition for condition in conditions[0] if all(condition in other for other in conditions)]
+        self._filters = {
+            node: [condition for condition in own if condition not in self._common]
+            for node, own in zip(self.facts.nodes, conditions, strict=True)
+        }
+        self.tied_versions: str | None = None
         """Counts the visible versions that neither arrival nor `tie_break` could put in order."""
-        stamps = facts.stamps([measure.bounds.reach for measure in self.of.values()])
-        stamp = {"stamp": facts.node.event.sql(column)} if stamps and facts.node.event else {}
-        self.lookup = Lookup(
-            name=name,
-            source=facts.table.relation,
-            facts=facts.query({name: sql for sql, name in self._values.items()} | stamp, self._common),
-            keys=keys,
-            measures=(*self.of.values(), *filter(None, [self.tied_versions])),
-            order=("event", *facts.order),
-            delay=facts.delay,
-            record=facts.binding.together(facts.table, facts.table.record),
-            expires=facts.expires,
-            max_lifetime=self._lasts(),
-            pushdown_bounds=stamps,
-        )
 
-    def _measure(self, node: Node) -> Measure:
-        binding, ticks = self.facts.binding, self.facts.ticks
-        aggregate, value = self._aggregate(node)
-        name = "label" if node.is_label else feature(node.name)
-        windowed = node.window is not None and self.facts.reading.windows and not node.is_label
-        measure = Measure(
-            name=f"measure.{name}",
-            aggregate=aggregate,
-            value=value,
-            type="BIGINT" if aggregate.takes == "time" else binding.result(node),
-            bounds=Bounds(ticks.span(node.window or timedelta()) if windowed else None),
-            half_life=ticks.span(node.half_life) if node.half_life else None,
-        )
-        result = raw = Typed(identifier(measure.name), measure.type)
-        if aggregate.takes == "time":
-            result = Typed(f"(t - {raw.sql}) / {ticks.span(timedelta(seconds=1))}", "DOUBLE")
+    def add(self, node: LookupNode, edges: Edges) -> None:
+        wait, name = self.waits.get(node), spine_column(node)
+        if wait is not None and not isinstance(node, LatestNode):
+            written = f"earlier(t, {wait - 1})"
+            edges = replace(edges, end=f"least({edges.end}, {written})" if edges.end else written)
+        bounds, self.of[node] = self.bounds(edges, node.extent.rows), []
+        result = self._named(node, node.aggregate, bounds) if node.aggregate else self._own(node, bounds)
+        if wait is not None and isinstance(node, LatestNode):
+            result = self._once_written(node, result, bounds, wait)
         if node.indicator:
-            result = Typed(f"coalesce({raw.sql}, false)", raw.type)
-        if (result := binding.defaulted(node, result)) == raw and not node.is_label:
-            return replace(measure, name=name)
-        self.finishing[name] = result.sql
-        return measure
+            result = Typed(f"coalesce({result.sql}, false)", "BOOLEAN")
+        result, first = self.facts.binding.defaulted(node, result), self.of[node][0]
+        if result.sql == identifier(first.name) == identifier(f"measure.{name}") and not node.is_label:
+            self.of[node][0] = self._measures[replace(first, name="")] = replace(first, name=name)
+        else:
+            self.finishing[name] = result.sql
 
-    def _aggregate(self, node: Node) -> tuple[Aggregate, str | None]:
-        """A node's aggregate, and the column of the facts that it is taken of."""
-        facts, aggregate = self.facts, node.aggregate
-        conditions = [condition for condition in facts.conditions(node) if condition not in self._common]
-        value = facts.binding.measured(node, facts.stood)
-        if aggregate is None:
-            return self._custom(node), self._value("true", conditions) if conditions else None
-        if node.indicator and node.value:
-            clocks = (f"{facts.clock_of[name]} <= since" for name in node.value.columns if name in facts.clock_of)
-            return aggregate, self._value(all_of(clocks))
+    def bounds(self, edges: Edges, rows: int | None = None) -> Bounds:
+        moved = self.anchor.at != "t"
+        start = self.tick_column(edges.start) if edges.start and (moved or not edges.exact) else None
+        reach = None if edges.reach is None else edges.reach + self.anchor.lead
+        return Bounds(
+            reach, start, edges.end and self.tick_column(edges.end), rows if self.facts.reading.windows else None
+        )
+
+    def measure(self, name: str, aggregate: Aggregate, value: str | None, type: str, **fields: object) -> Measure:
+        """One that is there already is used again."""
+        wanted = replace(Measure("", aggregate, value and self._value(value), type), **fields)  # type: ignore[arg-type]
+        return self._measures.setdefault(wanted, replace(wanted, name=name))
+
+    def where(self, node: LookupNode, *more: str) -> str | None:
+        """The facts' column that holds the conditions which not every node shares."""
+        conditions = [*self._filters[node], *more]
+        return self._value(all_of(conditions)) if conditions else None
+
+    def lookup(self) -> Lookup:
+        facts, ticks = self.facts, self.facts.binding.ticks
+        states = facts.states if self.ahead is None else facts.as_today(self.ahead)
+        if "tied_versions" in states.extras:
+            self._count_tied_versions(states)
+        measures = tuple(self._measures.values())
+        lookup = Lookup(self.name, states.relation, "", self.keys, measures, at=self.anchor.at)
+        stamp = self._stamp()
+        values = {name: sql for sql, name in self._values.items()} | ({"stamp": stamp} if stamp else {})
+        unbounded = lookup.reach is None or facts.reading.future
+        return replace(
+            lookup,
+            facts=facts.query(values, self._common, states),
+            order=("event", *facts.order),
+            delay=states.delay,
+            expires=states.expires,
+            record=states.record,
+            max_lifetime=1
+            if self._per_decision
+            else None
+            if unbounded
+            else (lookup.reach or 0) + (self.ahead or 0) + 1,
+            pushdown_bounds=self._pushdown_bounds(lookup.reach) if stamp else None,
+            static=(states.event, states.delay) == (ALWAYS, 0) and all(m.bounds == Bounds() for m in measures),
+            ticks_per_day=ticks.span(DAY),
+        )
+
+    @property
+    def reads(self) -> list[str]:
+        """The spine columns that `finishing` reads."""
+        finished = [node for node in self.of if spine_column(node) in self.finishing]
+        measures = [measure for node in finished for measure in self.of[node]]
+        ends = (measure.bounds.end for measure in measures if measure.bounds.end and measure.half_life)
+        events = (name for _, reads in self.written.values() for name in reads)
+        return [*(measure.name for measure in measures), self.anchor.ages_from, *ends, *events]
+
+    @property
+    def _per_decision(self) -> bool:
+        return bool(getattr(self.facts.table, "per_decision", False))
+
+    def _result(self, node: LookupNode, aggregate: Aggregate, value: str | None, type: str, **fields: object) -> Typed:
+        number = f".{len(self.of[node])}" if self.of[node] else ""
+        self.of[node].append(self.measure(f"measure{number}.{spine_column(node)}", aggregate, value, type, **fields))
+        return Typed(identifier(self.of[node][-1].name), type)
+
+    def _named(self, node: LookupNode, aggregate: Aggregate, bounds: Bounds) -> Typed:
+        facts, binding, states = self.facts, self.facts.binding, self.facts.states
+        value, common = binding.measured(node, states.value_as_of), {"bounds": bounds, "where": self.where(node)}
+        if node.indicator:
+            clocks = (states.clocks[name] for name in columns_of(node.value) if name in states.clocks)
+            return self._result(
+                node, aggregate, all_of(f"{c} <= {states.visible_from}" for c in clocks), "BOOLEAN", **common
+            )
         if aggregate.takes == "time":
-            return aggregate, self._value(facts.began(), conditions + ([f"{value.sql} IS NOT NULL"] if value else []))
-        if value is None:
-            return aggregate, self._value("true", conditions) if conditions else None
-        if node.half_life and not facts.reading.windows:
-            aggregate, value = AGGREGATES[aggregate.name.removeprefix("decayed_")], value.cast("DOUBLE")
-        return aggregate, self._value(value.sql, conditions)
+            began = f"CASE WHEN {value.sql} IS NOT NULL THEN {states.began} END" if value else states.began
+            tick = self._result(node, aggregate, began, "BIGINT", **common).sql
+            return Typed(f"({identifier(self.anchor.ages_from)} - {tick}) / {binding.ticks.span(SECOND)}", "DOUBLE")
+        if value and aggregate.undecayed and not facts.reading.windows:
+            return self._result(node, AGGREGATES[aggregate.undecayed], value.cast("DOUBLE").sql, "DOUBLE", **common)
+        half_life = binding.ticks.span(node.half_life.longest) if node.half_life else None
+        weight = node.weight and self._value(binding.number(node, node.weight, states.value_as_of, "weighs by").sql)
+        result = self._result(
+            node,
+            aggregate,
+            value.sql if value else None,
+            binding.result(node),
+            half_life=half_life,
+            weight=weight,
+            **common,
+        )
+        if aggregate.scales_with_age and bounds.end:
+            return Typed(f"{result.sql} * pow(0.5, (t - {identifier(bounds.end)}) / {half_life})", result.type)
+        return result
 
-    def _custom(self, node: Node) -> Aggregate:
-        own = node.expression
-        escaped = replace(own, pieces=tuple(piece.replace("$", "$$") for piece in own.pieces))
-        values = {name: self._value(self.facts.stood(name)) for name in own.columns}
-        order = f"row($sequence, {', '.join(values.values()) or 0})"
-        gaps = {ONLY: "$counts", ORDER: order, **values}
-        typed = Typed(escaped.sql(gaps.__getitem__), self.facts.binding.raw(node.table, own).type)
+    def _once_written(self, node: LookupNode, result: Typed, bounds: Bounds, wait: int) -> Typed:
+        """One lookup then serves many columns, however their lags differ."""
+        aggregate = node.aggregate or COUNT
+        event = self.measure(
+            f"event.{spine_column(node)}",
+            aggregate,
+            self.facts.states.event,
+            "BIGINT",
+            bounds=bounds,
+            where=self.where(node),
+        )
+        written = f"later({identifier(event.name)}, {wait}) <= t"
+        self.written[node] = written, (event.name, "t")
+        return Typed(f"CASE WHEN {written} THEN {result.sql} END", result.type)
+
+    def _own(self, node: LookupNode, bounds: Bounds) -> Typed:
+        """The user's aggregate expression: from named aggregates if it can be, since the sweep has those."""
+        binding, table, own, type = self.facts.binding, node.source, node.expression, self.facts.binding.result(node)
+        calls = own.split.calls if own.split and not (bounds.rows and any(c.where for c in own.split.calls)) else ()
+        plans = [self._call(node, call) for call in calls]
+        if not (own.split and plans) or None in plans:
+            return self._result(node, self._as_aggregate(node), None, type, bounds=bounds, where=self.where(node))
+        results = {}
+        for index, (call, (aggregate, value)) in enumerate(zip(calls, filter(None, plans), strict=True)):
+            where = self.where(node, *([self.facts.holds(call.where)] if call.where else []))
+            result = self._result(
+                node,
+                aggregate,
+                value.sql if value else None,
+                aggregate_type(aggregate, value),
+                bounds=bounds,
+                where=where,
+            )
+            results[str(index)] = result.cast(binding.raw(table, call.original).type)
+        types = {name: result.type for name, result in results.items()}
+        outer = binding.scalars.typed(own.split.outer, types, lambda name: results[name].sql, table.zone)
+        outer = outer.in_zone(table.zone).cast(type)
+        return outer if own.split.outer.column and type != "DOUBLE" else outer.without_nan()
+
+    def _call(self, node: LookupNode, call: Call) -> tuple[Aggregate, Typed | None] | None:
+        """None where the named aggregate would differ from DuckDB's."""
+        aggregate = named(call.aggregate)
+        if aggregate is None or call.value is None:
+            return (aggregate, None) if aggregate else None
+        raw = self.facts.binding.raw(node.source, call.value, self.facts.states.value_as_of)
+        value = raw if call.value.column else raw.without_nan()
+        if aggregate.takes != "number":
+            return (aggregate, value) if value.portable() == value and value.type != "INTERVAL" else None
+        truncates = aggregate.parameter is not None and (value.family == "decimal" or value.type == "FLOAT")
+        return (aggregate, value.portable().as_number()) if value.is_number and not truncates else None
+
+    def _as_aggregate(self, node: LookupNode) -> Aggregate:
+        own, table = node.expression, node.source
+        values = {name: self._value(self.facts.states.value_as_of(name)) for name in own.columns}
+        gaps = {ONLY: "\0counts", ORDER: f"row(\0sequence, {', '.join(values.values()) or 0})", **values}
+        sql = self.facts.binding.raw(table, own, gaps.__getitem__).in_zone(table.zone).sql
         return Aggregate(
-            "custom", own.text, typed.in_zone(node.table.spec.timezone).sql, kernel=None, takes="any", gives="value"
+            "custom", own.text, sql.replace("$", "$$").replace("\0", "$"), None, takes="any", gives="value"
         )
 
-    def _lasts(self) -> int | None:
-        facts, windows = self.facts, [node.window for node in self.facts.nodes]
-        if None in windows or (facts.reading.future and not facts.node.is_label):
-            return None
-        return facts.ticks.span(max(window or timedelta() for window in windows)) + 1
+    def _count_tied_versions(self, states: States) -> None:
+        bounds = _hull(measure.bounds for measure in self._measures.values())
+        tied = self._value(states.extras["tied_versions"])
+        self.tied_versions = self.measure(
+            f"tied_versions.{self.name}", COUNT, None, "BIGINT", bounds=bounds, where=tied
+        ).name
 
-    def _contested(self, lookup: str) -> Measure:
-        windows = [measure.bounds.reach for measure in self.of.values()]
-        longest = None if None in windows else max(window or 0 for window in windows)
-        return Measure(
-            f"tied_versions.{lookup}", COUNT, self._value("true", ["tied_versions"]), "BIGINT", Bounds(longest)
+    def _stamp(self) -> str | None:
+        """The source's own column behind `event`, if that is all there is to it."""
+        event = self.facts.node.event
+        plain = (
+            isinstance(self.facts.table, TimedSource) and self.facts.reading.windows and not self.facts.reading.own_row
         )
+        return column(event.column) if plain and event and event.column else None
 
-    def _value(self, sql: str, conditions: list[str] | None = None) -> str:
-        sql = f"CASE WHEN {all_of(conditions)} THEN {sql} END" if conditions else sql
+    def _pushdown_bounds(self, reach: int | None) -> PushdownBounds:
+        """A zone and a whole day can each move a stamp's tick by a day."""
+        facts, ticks = self.facts, self.facts.binding.ticks
+        event = facts.binding.raw(facts.table, facts.node.event or facts.node.expression)
+        slack = ticks.span(3 * DAY) if facts.table.zone or stands_for_a_day(event, facts.table) else 0
+        after = None if facts.reading.future else slack + (self.ahead or 0)
+        return PushdownBounds(ticks.span(SECOND), None if reach is None else reach + slack, after)
+
+    def _value(self, sql: str) -> str:
         return self._values.setdefault(sql, f"value_{len(self._values)}")
+
+
+def _hull(all_bounds: Iterable[Bounds]) -> Bounds:
+    """Bounds that hold every fact that any of these does."""
+    distinct = {replace(bounds, rows=None) for bounds in all_bounds}
+    reaches = [bounds.reach for bounds in distinct]
+    return distinct.pop() if len(distinct) == 1 else Bounds(None if None in reaches else max(r or 0 for r in reaches))

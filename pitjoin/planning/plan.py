@@ -1,25 +1,47 @@
 """Puts the nodes of a spec together into one program."""
 
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 
-from pitjoin.planning.binding import Binding, feature
-from pitjoin.planning.decision_rows import DecisionRows, Request
-from pitjoin.planning.facts import ALWAYS, NEVER, Facts, maturity, shared_by
-from pitjoin.planning.measures import COUNT, Measures
-from pitjoin.planning.readings import AS_OF, HINDSIGHT, Reading
-from pitjoin.planning.steps import Bounds, Lookup, Measure, Program, Projection, Step, Subprogram
-from pitjoin.planning.templates import aliased, all_of, combined, fill
+from pitjoin.planning.availability import known_after
+from pitjoin.planning.binding import Binding, feature, spine_column
+from pitjoin.planning.decisions.from_made import MadeDecisions
+from pitjoin.planning.decisions.from_source import SourceDecisions
+from pitjoin.planning.decisions.labels import Labels, known_column
+from pitjoin.planning.decisions.rows import DecisionRows, Selection
+from pitjoin.planning.decisions.schedules import Scheduled
+from pitjoin.planning.edges import trailing
+from pitjoin.planning.made.per_decision import per_decision_facts
+from pitjoin.planning.made.relations import Relations
+from pitjoin.planning.measures import COUNT
+from pitjoin.planning.readings import AS_OF, Reading
+from pitjoin.planning.stage import Stage, sharing_facts, waits_of
+from pitjoin.planning.states import Scope, Viewpoint
+from pitjoin.planning.steps import Bounds, Lookup, Measure, Program, Subprogram
+from pitjoin.planning.templates import aliased, all_of, fill
+from pitjoin.planning.ticks import ALWAYS, NEVER
 from pitjoin.planning.types import Typed
-from pitjoin.rules.nodes import DECISION_TIME, LABEL_KNOWN_AT, Node, Term
+from pitjoin.rules.made import MadeTable
+from pitjoin.rules.nodes import (
+    DECISION_TIME,
+    ColumnNode,
+    DerivedNode,
+    KeepNode,
+    LabelBase,
+    LabelNode,
+    LatestNode,
+    LookupNode,
+    Node,
+    OutcomeNode,
+    TargetMeanNode,
+    WindowNode,
+)
+from pitjoin.rules.resolution import SCHEDULE
+from pitjoin.rules.timing import Lag, TimedSource, columns_of
 from pitjoin.specs.aggregates import AGGREGATES
-from pitjoin.specs.base import moment
-from pitjoin.specs.durations import ZERO, duration
-from pitjoin.specs.features import TargetMean
-from pitjoin.specs.labels import Label
 from pitjoin.specs.quoting import identifier, literal
 
-LABEL, LABEL_TICK = "label", "label.known"
+SCORED = "scored"
+"""The relation that holds the decisions, where they are not the spec's own."""
 
 
 class Plan:
@@ -29,194 +51,170 @@ class Plan:
         self,
         nodes: Iterable[Node],
         binding: Binding,
-        reading: Reading,
-        request: Request,
-        history_of: Node | None = None,
+        reading: Reading = AS_OF,
+        selection: Selection = Selection(),
+        history_of: tuple[TargetMeanNode, Relations] | None = None,
     ) -> None:
         resolved = binding.resolved
-        self.binding, self.reading, self.history = binding, reading, history_of is not None
-        self.nodes = set(resolved.lineage([*nodes, *(n for n in resolved.decisions if n.kind in ("time", "where"))]))
-        keyed = [history_of] if history_of else []
-        in_order = [node for node in resolved.nodes if node in self.nodes]
-        self.rows = DecisionRows([*in_order, *keyed], binding, reading, request, self.history)
-        self.measures: list[Measures] = []
+        self.binding, self.reading = binding, reading
+        self.nodes = {node for node in resolved.lineage([*nodes, *resolved.choosing]) if not node.owner}
+        in_order = [node for node in resolved.own_nodes if node in self.nodes]
+        mean, self.relations = history_of or (None, _relations(binding, in_order, selection))
+        self.scheduled = self._schedule(selection) if mean is None else None
+        if self.scheduled and selection.at and not selection.relation:
+            selection = Selection(SCORED, frozenset(binding.columns[resolved.row]), selection.at, selection.only)
+        self.rows = self._rows([*in_order, *filter(None, [mean])], selection, history=mean is not None)
+        self.stage = Stage(binding, self.rows.value_as_of, {"row": '"row"', "t": '"t"', DECISION_TIME: self._time()})
         self.label_lookups: dict[Node, Lookup] = {}
         """For each `TargetMean`, the lookup of the labels with its own key."""
-        self._fields = {"row": '"row"', "t": '"t"', DECISION_TIME: self._decision_time()}
-        self.unfit_keys: dict[str, tuple[Node, Term]] = {}
-        """Spine columns that hold each float key which cannot stand for an integer."""
-        self._keys: dict[str, str] = {}
-        self._steps: list[Step] = []
         for layer in resolved.layers:
             self._add([node for node in layer if node in self.nodes])
-        self.history_keys = [
-            self._key(node, key.source, binding.key_type(node, key)) for node in keyed for key in node.keys
-        ]
-        if self.history:
-            self._fields |= {name: identifier(name) for name in ("there", "replaced")}
-            self._fields["label_until"] = "label_until" if self.rows.label_has_states else NEVER
-        self.written = {} if self.history else self._outputs(in_order)
+        self.history_keys = self._history_fields(mean) if mean else []
+        self.written = {} if mean else self._outputs(in_order)
         """The node behind each column of the result, and its spine column."""
-        label = resolved.spec.label
+        dropping = (node for node in in_order if isinstance(node, LabelBase) and node.spec.drop_unknown)
         self.program = Program(
             source=self.rows.relation,
-            decisions=self.rows.query(self._fields, ["t IS NOT NULL", self.rows.chosen]),
-            steps=tuple(self._steps),
+            decisions=self.rows.query(self.stage.fields, ["t IS NOT NULL", self.rows.chosen]),
+            steps=tuple(self.stage.steps),
             outputs=tuple((name, column) for name, (_, column) in self.written.items()),
             record=self.rows.record,
-            required=(LABEL,)
-            if label and label.drop_unknown and resolved.label in self.nodes and not request.scoring
-            else (),
+            required=() if selection.scoring or mean else tuple(map(spine_column, dropping)),
+            prelude=() if mean else tuple(self.relations.steps),
         )
 
-    def _decision_time(self) -> str:
+    @property
+    def ids(self) -> dict[str, str]:
+        """The columns of the result that say which decision a row is, each with its spine column."""
+        return {name: column for name, (node, column) in self.written.items() if not (node.feature or node.is_label)}
+
+    def _schedule(self, selection: Selection) -> Scheduled | None:
+        """Makes the schedule's rows, and gives those that this plan decides on."""
+        entities, schedule = self.binding.resolved.entities, self.binding.resolved.spec.decisions.schedule
+        if not (entities and schedule):
+            return None
+        whole, once = (Scheduled(self.relations, entities, schedule, at) for at in (None, selection.at))
+        if not selection.scoring or any(isinstance(node, TargetMeanNode) for node in self.nodes):
+            whole.add(SCHEDULE)
+        if selection.at and not selection.relation:
+            once.add(SCORED)
+        return None if selection.relation else once if selection.at else whole
+
+    def _rows(self, nodes: Sequence[Node], selection: Selection, *, history: bool) -> DecisionRows:
+        if isinstance(table := self.binding.resolved.row, TimedSource):
+            return SourceDecisions(table, nodes, self.binding, self.reading, selection, history)
+        return MadeDecisions(self.relations, nodes, self.reading, selection, history)
+
+    def _time(self) -> str:
         nanoseconds = Typed("", self.binding.types[DECISION_TIME]).in_nanoseconds
         return self.binding.ticks.timestamp("t", nanoseconds=nanoseconds).sql
 
     def _add(self, layer: Sequence[Node]) -> None:
-        groups: dict[object, list[Node]] = {}
-        derived = {}
-        for node in layer:
-            if node.kind in ("Column", "keep"):
-                self._fields[spine_column(node)] = self.rows.field(node).sql
-            elif node.kind == "Derived":
-                derived[feature(node.name)] = self.binding.defaulted(node, self.binding.derived(node)).sql
-            elif node.kind in ("Latest", "Window", "Outcome"):
-                groups.setdefault(shared_by(node), []).append(node)
-            elif isinstance(node.feature, TargetMean):
-                self._add_target_mean(node, node.feature)
-            elif node.kind == "Label":
-                self._add_label(node)
-        read = [name for node in layer if node.kind == "Derived" and node.value for name in node.value.columns]
-        self._project(derived, map(feature, read))
-        for nodes in groups.values():
-            self._add_lookup(nodes)
+        binding, stage = self.binding, self.stage
+        stage.fields |= {spine_column(n): self.rows.field(n).sql for n in layer if isinstance(n, ColumnNode | KeepNode)}
+        derived = [node for node in layer if isinstance(node, DerivedNode)]
+        values = {feature(node.name): binding.defaulted(node, binding.derived(node)).sql for node in derived}
+        stage.project(values, map(feature, columns_of(*(node.value for node in derived))))
+        self._add_lookups([node for node in layer if isinstance(node, LatestNode | WindowNode)])
+        Labels(stage, self.rows, self.relations).add([node for node in layer if isinstance(node, LabelBase)])
+        for node in (node for node in layer if isinstance(node, TargetMeanNode)):
+            self._add_target_mean(node)
 
-    def _project(self, columns: dict[str, str], reads: Iterable[str]) -> None:
-        if columns:
-            self._steps.append(Projection(tuple(columns.items()), tuple(dict.fromkeys(("t", *reads)))))
-
-    def _key(self, node: Node, term: Term, type: str) -> str:
-        """The spine column that holds the decisions' side of a key."""
-        value = self.binding.term(node.row, term, self.rows.stood(node))
-        if (sql := value.as_key(type)) not in self._keys:
-            name = self._keys[sql] = f"key.{len(self._keys)}"
-            columns = {name: sql}
-            if unfit := value.unfit_as_key(type):
-                columns[f"unfit.{name}"] = unfit
-                self.unfit_keys[f"unfit.{name}"] = node, term
-            if term.is_feature:
-                self._project(columns, map(feature, term.expression.columns))
+    def _add_lookups(self, nodes: Sequence[LookupNode]) -> None:
+        viewpoint = Viewpoint(self.reading)
+        waits = waits_of(self.binding, nodes, viewpoint)
+        for group in sharing_facts(self.binding, nodes, lambda node: node in waits):
+            table, own = group[0].source, {node: waits[node] for node in group if node in waits}
+            if isinstance(table, MadeTable) and table.per_decision:
+                facts = per_decision_facts(self.relations, self.stage, group, table, viewpoint)
             else:
-                self._fields |= columns
-        return self._keys[sql]
+                facts = self.relations.facts(group, viewpoint, unmasked=columns_of(*(node.value for node in own)))
+            self.stage.look_back(facts, own)
 
-    def _keys_of(self, node: Node) -> tuple[str, ...]:
-        return tuple(self._key(node, key.decision, self.binding.key_type(node, key)) for key in node.keys)
+    def _history_fields(self, mean: TargetMeanNode) -> list[str]:
+        """Adds what a `TargetMean` reads besides the label, and gives the columns of its keys."""
+        self.stage.fields |= {"available_at": "available_at", "replaced": "replaced"}
+        self.stage.fields["label_until"] = self.rows.label_until or NEVER
+        return [self.stage.key(mean, key.source, self.binding.key_type(mean, key)) for key in mean.keys]
 
-    def _add_lookup(self, nodes: Sequence[Node]) -> None:
-        node = nodes[0]
-        reading = (AS_OF if self.history else HINDSIGHT) if node.is_label else self.reading
-        keys = self._keys_of(node)
-        measures = Measures(Facts(nodes, self.binding, reading), f"lookup_{len(self._steps)}", keys)
-        self.measures.append(measures)
-        self._steps.append(measures.lookup)
-        finishing = measures.finishing
-        if node.is_label:
-            finishing = self._censored(node, finishing[LABEL], f"later(t, {self.binding.ticks.span(maturity(node))})")
-        self._project(finishing, (m.name for m in measures.lookup.measures if m.name.startswith("measure.")))
-
-    def _add_label(self, node: Node) -> None:
-        spec, ticks = self.binding.resolved.spec.label, self.binding.ticks
-        known = ["label_clock" if self.binding.resolved.label_has_clock else "t"]
-        if isinstance(spec, Label) and spec.known_after is not None:
-            known.append(f"later(t, {ticks.span(duration(spec.known_after))})")
-        if self.rows.versioned and not self.history:
-            known.append("last_relabelled")
-        self._fields |= self._censored(node, "label", combined("greatest", known, NEVER))
-
-    def _censored(self, node: Node, value: str, known: str) -> dict[str, str]:
-        observed = self.observed(node, known)
-        return {LABEL: value if observed == "true" else f"CASE WHEN {observed} THEN {value} END", LABEL_TICK: known}
-
-    def observed(self, label: Node, known: str) -> str:
-        """A condition: a label that is known at this tick was known before the data ended."""
-        spec = self.binding.resolved.spec
-        if not (spec.label and spec.label.observed_until):
-            return "true"
-        until, source = moment(spec.label.observed_until), label.source.spec if label.source else spec.decisions.source
-        # A window that is open at its end is complete at the midnight after the last day.
-        complete = label.kind == "Outcome" and not isinstance(until, datetime) and not source.inclusive
-        return f"{known} <= later({self.binding.ticks.moment(until, source, first=False)}, {int(complete)})"
-
-    def _add_target_mean(self, node: Node, spec: TargetMean) -> None:
-        resolved, ticks = self.binding.resolved, self.binding.ticks
-        features = [resolved.by_name[k.source.expression.columns[0]] for k in node.keys if k.source.is_feature]
-        history = Plan([*features, *filter(None, [resolved.label])], self.binding, self.reading, Request(), node)
-        relation = f"history_{len(self._steps)}_{len(self.nodes)}"
-        self._steps.append(Subprogram(relation, history.program))
-        window = ticks.span(node.window) if node.window is not None and self.reading.windows else None
-        visible_until = history.rows.versioned or history.rows.label_has_states
-        max_lifetime = None if window is None or self.reading.future else window + 1
+    def _add_target_mean(self, node: TargetMeanNode) -> None:
+        binding, stage = self.binding, self.stage
+        features = [binding.resolved.by_name[k.source.expression.columns[0]] for k in node.keys if k.source.is_feature]
+        history = Plan([*features, node.label], binding, self.reading, history_of=(node, self.relations))
+        stage.steps.append(Subprogram(relation := self.relations.name(node.row, "labels"), history.program))
+        edges = trailing(node.extent, binding.calendar(node.row), self.reading, inclusive=False)
+        bounds = Bounds(edges.reach, stage.tick_column(edges.start) if edges.start and not edges.exact else None)
+        expires = history.rows.versioned or history.rows.label_until is not None
+        max_lifetime = None if edges.reach is None or self.reading.future else edges.reach + 1
         totals = []
-        for scope, theirs, ours in (("own", history.history_keys, self._keys_of(node)), ("all", [], ())):
+        for scope, theirs, ours in (("own", history.history_keys, stage.keys(node)), ("all", [], ())):
             measures = tuple(
-                Measure(f"{scope}.{aggregate.name}.{node.name}", aggregate, "value_0", type, Bounds(window))
+                Measure(f"{scope}.{aggregate.name}.{node.name}", aggregate, "value_0", type, bounds)
                 for aggregate, type in ((COUNT, "BIGINT"), (AGGREGATES["sum"], "DOUBLE"))
             )
-            facts = self._label_facts(node, relation, theirs)
-            lookup = Lookup(
-                f"lookup_{len(self._steps)}",
-                relation,
-                facts,
-                ours,
-                measures,
-                expires=visible_until,
-                max_lifetime=max_lifetime,
+            facts, name = self._label_facts(node, relation, theirs), f"lookup_{len(stage.steps)}"
+            stage.steps.append(
+                lookup := Lookup(name, relation, facts, ours, measures, expires=expires, max_lifetime=max_lifetime)
             )
-            self._steps.append(lookup)
             self.label_lookups.setdefault(node, lookup)
             totals += [measure.name for measure in measures]
         n, total, all_n, all_total = map(identifier, totals)
-        smoothing = literal(float(spec.smoothing))
+        smoothing = literal(float(node.smoothing))
         mean = f"({total} + {smoothing} * {all_total} / nullif({all_n}, 0)) / nullif({n} + {smoothing}, 0)"
-        self._project(
-            {feature(node.name): self.binding.defaulted(node, Typed(mean, "DOUBLE").without_nan()).sql}, totals
-        )
+        stage.project({feature(node.name): binding.defaulted(node, Typed(mean, "DOUBLE").without_nan()).sql}, totals)
 
-    def _label_facts(self, node: Node, history: str, keys: Sequence[str]) -> str:
-        wait = self.binding.ticks.span(node.lag if self.reading.lags else ZERO) + (not self.reading.own_instant)
-        visible_from = f"greatest(later(greatest({identifier(LABEL_TICK)}, t), {wait}), there)"
-        if self.reading.today:
-            visible_from = ALWAYS if self.reading.future else f"later(t, {wait})"
+    def _label_facts(self, node: TargetMeanNode, history: str, keys: Sequence[str]) -> str:
+        reading, label = self.reading, identifier(spine_column(node.label))
+
+        def usable(tick: str) -> str:
+            lags = [Lag(node.lag, node.row)] if reading.lags else []
+            return known_after(self.binding, tick, lags, int(not reading.own_instant))
+
+        visible_from = f"greatest({usable(f'greatest({identifier(known_column(node.label))}, t)')}, available_at)"
+        if reading.today:
+            visible_from = ALWAYS if reading.future else usable("t")
         columns = {f"key_{index}": identifier(key) for index, key in enumerate(keys)}
-        conditions = [*(f"{key} IS NOT NULL" for key in columns), f"replaced = {NEVER}" if self.reading.today else None]
-        visible_until = f"least(replaced, later(label_until, {wait}))"
-        columns |= {
-            "event": "t",
-            "visible_from": visible_from,
-            "visible_until": visible_until,
-            "value_0": "CAST(label AS DOUBLE)",
-        }
+        conditions = [f"{name} IS NOT NULL" for name in (label, *columns)]
+        conditions += [f"replaced = {NEVER}"] if reading.today else []
+        visible_until = f"least(replaced, {usable('label_until')})"
+        columns |= {"event": "t", "visible_from": visible_from, "visible_until": visible_until}
+        columns["value_0"] = f"CAST({label} AS DOUBLE)"
         return fill("label_facts", columns=aliased(columns), history=identifier(history), conditions=all_of(conditions))
 
     def _outputs(self, nodes: Sequence[Node]) -> dict[str, tuple[Node, str]]:
-        resolved = self.binding.resolved
-        written = {node.name: (node, spine_column(node)) for node in nodes if node.kind == "keep"}
-        written[DECISION_TIME] = resolved.decisions[0], DECISION_TIME
-        shown = (node for node in nodes if node.is_label or (node.feature and not node.feature.hidden))
-        written |= {node.name: (node, spine_column(node)) for node in shown}
-        for name, (node, source) in list(written.items()):
-            value = Typed(identifier(source), self.binding.types[name] if node.feature else self.binding.result(node))
-            if value.in_seconds() != value:
-                self._project({f"seconds.{name}": value.in_seconds().sql}, [source])
-                written[name] = node, f"seconds.{name}"
-        if resolved.label and resolved.label in self.nodes and resolved.label_has_clock:
-            known_at = self.binding.ticks.timestamp(f"nullif({identifier(LABEL_TICK)}, {NEVER})").sql
-            self._project({LABEL_KNOWN_AT: known_at}, [LABEL_TICK])
-            written[LABEL_KNOWN_AT] = resolved.label, LABEL_KNOWN_AT
+        binding, resolved = self.binding, self.binding.resolved
+        written: dict[str, tuple[Node, str]] = {
+            node.name: self._output(node) for node in nodes if isinstance(node, KeepNode)
+        }
+        written[DECISION_TIME] = resolved.time, DECISION_TIME
+        written |= {node.name: self._output(node) for node in nodes if node.feature and not node.feature.hidden}
+        for label in (node for node in nodes if isinstance(node, LabelBase) and not node.spec.hidden):
+            written[label.name] = self._output(label)
+            if resolved.has_clock(label):
+                known_at = binding.ticks.timestamp(f"nullif({identifier(known_column(label))}, {NEVER})").sql
+                self.stage.project({f"known_at.{label.name}": known_at}, [known_column(label)])
+                written[label.known_at] = label, f"known_at.{label.name}"
         return written
 
+    def _output(self, node: Node) -> tuple[Node, str]:
+        name, binding = spine_column(node), self.binding
+        value = Typed(
+            identifier(name), binding.result(node) if isinstance(node, KeepNode) else binding.types[node.name]
+        )
+        if value.in_seconds() == value:
+            return node, name
+        self.stage.project({f"seconds.{node.name}": value.in_seconds().sql}, [name])
+        return node, f"seconds.{node.name}"
 
-def spine_column(node: Node) -> str:
-    return LABEL if node.is_label else f"keep.{node.name}" if node.kind == "keep" else feature(node.name)
+
+def _relations(binding: Binding, nodes: Sequence[Node], selection: Selection) -> Relations:
+    resolved = binding.resolved
+    nodes = resolved.lineage([*nodes, *(node.label for node in nodes if isinstance(node, TargetMeanNode))])
+    own = [node for node in nodes if not node.owner]
+    readers: dict[Scope, Iterable[Node]] = {
+        "features": [node for node in own if isinstance(node, LookupNode) and not node.is_label],
+        "outcomes": [node for node in own if isinstance(node, OutcomeNode)],
+        "decisions": [node for node in own if not isinstance(node, LabelNode)],
+        "labels": [node for node in own if isinstance(node, LabelNode | ColumnNode)],
+    }
+    return Relations(binding, readers, (selection.relation, selection.columns) if selection.relation else None)

@@ -1,6 +1,6 @@
 """Ways to read a source. One is right; the others are the mistakes that `compare` and `audit` look for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,17 @@ class Reading:
     """Whether rows are visible before they happen."""
     windows: bool = True
     """Whether rows ever grow too old, or end."""
+    source_lag: bool = True
+    """Whether a source's own lag and batch apply, as well as those of its columns."""
+    own_row: bool = False
+    """A row is there from the start of its event, however late it arrived, and only in its first version."""
+    for_label: bool = False
+    """A time that was never recorded holds nothing up, so that a row's last state is what it holds today."""
+
+    @property
+    def of_own_row(self) -> "Reading":
+        """A decision's own row is the request itself: it has no way to travel, and a clock equal to `t` has passed."""
+        return replace(self, source_lag=False, own_instant=True, own_row=True)
 
 
 AS_OF = Reading("as-of", "each source as it stood at the decision")
@@ -25,7 +36,10 @@ NAIVE = Reading("whole table", "today's table, with no clocks or windows", today
 HINDSIGHT = Reading(
     "no upper bound", "a window that starts on time and runs past the decision", today=True, future=True
 )
-"""Right for an outcome, and for nothing else."""
+OUTCOME = Reading("outcome", "each row's states up to today, and when each came", own_instant=True, for_label=True)
+LABEL = replace(OUTCOME, name="label", source_lag=False)
+EARLIER_LABEL = replace(OUTCOME, name="earlier label", own_instant=False)
+"""How a later decision reads an earlier one's label."""
 
 LEAKY = (
     Reading("own instant included", "rows from the very instant of the decision", own_instant=True),

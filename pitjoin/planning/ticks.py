@@ -1,54 +1,75 @@
 """Dates and timestamps of any type and zone, as integers on one line."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 
 from pitjoin.planning.types import Typed
+from pitjoin.rules.timing import Table
 from pitjoin.specs.durations import MICROSECOND
 from pitjoin.specs.quoting import literal
-from pitjoin.specs.sources import Source
 
-DAY = timedelta(days=1)
-
-
-def stands_for_a_day(time: Typed, source: Source) -> bool:
-    return time.family == "date" or source.grain == "day"
+NEVER, ALWAYS = "never()", "always()"
+"""SQL for the ticks after and before every real time."""
+SECOND = timedelta(seconds=1)
 
 
-def is_zoned(time: Typed, source: Source) -> bool:
-    return time.family == "zoned" or source.timezone is not None
+def stands_for_a_day(time: Typed, table: Table) -> bool:
+    return time.family == "date" or table.grain == "day"
 
 
-def wall_time(time: Typed, source: Source) -> str:
-    """As the source's own clocks showed it, to the microsecond."""
-    wall = f"timezone({literal(source.timezone or 'UTC')}, {time.sql})" if time.family == "zoned" else time.sql
+def is_zoned(time: Typed, table: Table) -> bool:
+    return time.family == "zoned" or table.zone is not None
+
+
+def wall_time(time: Typed, table: Table) -> str:
+    """As the table's own clocks showed it, to the microsecond."""
+    wall = f"timezone({literal(table.zone or 'UTC')}, {time.sql})" if time.family == "zoned" else time.sql
     return f"make_timestamp(epoch_us({wall}))"
+
+
+def in_zone(macro: str, zone: str | None, micros: str) -> str:
+    """One of the conversions in `sql/clock_changes.sql`, where the zone has any need of it."""
+    return micros if zone in (None, "UTC") else f"{macro}({literal(str(zone))}, {micros})"
+
+
+def let(value: str, body: Callable[[str], str]) -> str:
+    """SQL that works `value` out once, however often the body reads it."""
+    return body(value) if value.isidentifier() else f"[{body('x')} FOR x IN [{value}]][1]"
 
 
 @dataclass(frozen=True)
 class Ticks:
+    """The unit of one build's times, and whether they are instants or wall times."""
+
     nanoseconds: bool
     zoned: bool
 
-    def span(self, span: timedelta) -> int:
-        return span // MICROSECOND * (1000 if self.nanoseconds else 1)
+    def span(self, length: timedelta) -> int:
+        return length // MICROSECOND * (1000 if self.nanoseconds else 1)
 
-    def of(self, time: Typed, source: Source, *, first: bool = False) -> str:
+    def of(self, time: Typed, table: Table, *, first: bool = False) -> str:
         """The last instant that a time could mean; with `first`, the first."""
-        if not stands_for_a_day(time, source):
-            return self._instant(time, source.timezone, first)
-        day = time.sql if time.family == "date" else f"{wall_time(time, source)}::DATE"
-        if first:
-            return self._instant(Typed(f"{day}::TIMESTAMP", "TIMESTAMP"), source.timezone, first)
-        return f"({self._instant(Typed(f'({day} + 1)::TIMESTAMP', 'TIMESTAMP'), source.timezone, first)} - 1)"
+        if not stands_for_a_day(time, table):
+            return self._instant(time, table.zone, first)
+        day = time.sql if time.family == "date" else f"{wall_time(time, table)}::DATE"
+        start = self.from_micros(in_zone("first_reading", table.zone, f"epoch_us({day}{'' if first else ' + 1'})"))
+        return start if first else f"({start} - 1)"
 
-    def moment(self, when: date, source: Source, *, first: bool) -> str:
-        """A time from the spec, in the zone of `source` unless it has its own."""
+    def following(self, time: Typed, table: Table) -> str:
+        """The tick of the day, or the whole second, after a time."""
+        if stands_for_a_day(time, table):
+            day = time.sql if time.family == "date" else f"{wall_time(time, table)}::DATE"
+            return self.of(Typed(f"({day} + 1)", "DATE"), table)
+        tick, second = self.of(time, table), self.span(SECOND)
+        return f"later({let(tick, lambda x: f'{x} - remainder({x}, {second})')}, {second})"
+
+    def moment(self, when: date, table: Table, *, first: bool) -> str:
+        """A time from the spec, in the zone of `table` unless it has its own."""
         if not isinstance(when, datetime):
-            return self.of(Typed(f"DATE '{when}'", "DATE"), source, first=first)
-        zone = None if when.tzinfo else source.timezone
+            return self.of(Typed(f"DATE '{when}'", "DATE"), table, first=first)
         wall = when.astimezone(UTC).replace(tzinfo=None) if when.tzinfo else when
-        return self._instant(Typed(f"TIMESTAMP '{wall}'", "TIMESTAMP"), zone, first)
+        return self._instant(Typed(f"TIMESTAMP '{wall}'", "TIMESTAMP"), None if when.tzinfo else table.zone, first)
 
     def timestamp(self, tick: str, *, nanoseconds: bool = True) -> Typed:
         """`nanoseconds=False` is for ticks that are known to be whole microseconds."""
@@ -60,11 +81,23 @@ class Ticks:
             return Typed(f"make_timestamptz({micros})", "TIMESTAMP WITH TIME ZONE")
         return Typed(f"make_timestamp({micros})", "TIMESTAMP")
 
+    def from_micros(self, micros: str) -> str:
+        return let(micros, lambda x: f"as_nanoseconds({x})") if self.nanoseconds else micros
+
+    def through_micros(self, tick: str, move: Callable[[str], str], *, whole: bool = False) -> str:
+        """Applies a function of microseconds. Unless its result is `whole`, any nanoseconds are carried along."""
+        if not self.nanoseconds:
+            return move(tick)
+
+        def moved(x: str) -> str:
+            result = self.from_micros(move(f"(({x} - remainder({x}, 1000)) // 1000)"))
+            return result if whole else f"later({result}, remainder({x}, 1000))"
+
+        return let(tick, moved)
+
     def _instant(self, time: Typed, zone: str | None, first: bool) -> str:
-        instant = time.in_zone(zone).sql
-        tick = f"epoch_ns({instant})" if time.in_nanoseconds else f"epoch_us({instant})"
-        if self.nanoseconds and not time.in_nanoseconds:
-            tick = f"as_nanoseconds({tick})"
-        if first and zone and time.family == "naive":
-            return f"({tick} - doubt({literal(zone)}, make_timestamp(epoch_us({time.sql}))) * {self.span(MICROSECOND)})"
-        return tick
+        tick = f"epoch_ns({time.sql})" if time.in_nanoseconds else f"epoch_us({time.sql})"
+        zone, reading = zone if time.family == "naive" else None, "earlier_reading" if first else "later_reading"
+        if not time.in_nanoseconds:
+            return self.from_micros(in_zone(reading, zone, tick))
+        return self.through_micros(tick, lambda x: in_zone(reading, zone, x)) if zone not in (None, "UTC") else tick

@@ -1,131 +1,236 @@
-"""Settles each node's type in turn, and rejects the nodes whose types or zones do not fit together."""
+"""Binds a resolved spec: settles each node's type in turn, and rejects those whose types or zones do not fit."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import date, datetime
+from functools import partial
 
 from pitjoin.findings import Code
 from pitjoin.planning.binding import Binding
-from pitjoin.planning.scalars import CONVERT, TypeCheckError
+from pitjoin.planning.made.union import in_union
+from pitjoin.planning.scalars import CONVERT, Describe, Scalars, TypeCheckError
 from pitjoin.planning.ticks import Ticks, is_zoned
 from pitjoin.planning.types import Typed
 from pitjoin.rules.faults import Fault, Faults
-from pitjoin.rules.nodes import DECISION_TIME, Node
-from pitjoin.rules.timing import TimedSource
+from pitjoin.rules.made import MadeTable
+from pitjoin.rules.nodes import (
+    DECISION_TIME,
+    KeyedNode,
+    LabelBase,
+    LookupNode,
+    Node,
+    TargetMeanNode,
+    TimeNode,
+    WhereNode,
+)
+from pitjoin.rules.timing import Table, TimedSource
 from pitjoin.specs.base import moment
+from pitjoin.specs.durations import DAY
 from pitjoin.specs.expressions import Expression
 
-_FIRST = ("source", "entities", "time")
-"""The kinds of node that all others rest on, in order."""
+
+def bind(
+    faults: Faults,
+    columns: Mapping[TimedSource, Mapping[str, str]],
+    untyped: Mapping[TimedSource, Collection[str]],
+    describe: Describe,
+    position: str,
+) -> tuple[Binding, Faults]:
+    """`columns` holds each source's types. `describe` types a query over constants, so that binding reads no data."""
+    checker = _Checker(faults, columns, untyped, describe, position)
+    checker.check_all()
+    return checker.binding, checker.faults
 
 
-def fit(binding: Binding, faults: Faults) -> None:
-    """Fills in the binding's `types` and `ticks`."""
-    resolved, broken = binding.resolved, faults.broken()
-    first = [node for kind in _FIRST for node in resolved.nodes if node.kind == kind]
-    for node in (*first, *(node for layer in resolved.layers for node in layer if node.kind not in _FIRST)):
-        if node in broken or broken.intersection(resolved.under(node)):
-            broken.add(node)
-        elif misfits := _misfits(binding, node):
-            faults.add((node, fault) for fault in misfits)
-            broken = faults.broken() if node.kind == "source" else broken | {node}
-        if node.kind in ("entities", "time") and node in broken:
-            return
-    broken = faults.broken()
-    means = (node for node in resolved.features if node.kind == "TargetMean" and node not in broken)
-    faults.add((node, fault) for node in means for fault in _label_misfits(binding))
-
-
-def moment_misfits(ticks: Ticks, when: date | str, table: TimedSource, what: str) -> Iterator[Fault]:
+def moment_faults(ticks: Ticks, when: date | str, table: Table, what: str) -> Iterator[Fault]:
     when = moment(when)
-    if isinstance(when, datetime) and bool(when.tzinfo or table.spec.timezone) != ticks.zoned:
+    if isinstance(when, datetime) and bool(when.tzinfo or table.zone) != ticks.zoned:
         ours, theirs = ("no UTC offset", "zoned") if ticks.zoned else ("a UTC offset", "naive")
         says = f"has {what} with {ours}, but the decision times are {theirs}"
         yield Fault(Code.MIXED_TIME_ZONES, says, "write it as the data does, or give the source a `timezone`")
 
 
-def _misfits(binding: Binding, node: Node) -> list[Fault]:
-    try:
-        if node.kind == "source":
-            _fit_source(binding, node.table)
-            return []
-        if DECISION_TIME not in binding.types:
-            _settle_decision_time(binding, node)
-        _fit_node(binding, node)
-    except TypeCheckError as misfit:
-        return [misfit.fault]
-    moments = _moments(binding, node)
-    return [fault for what, when in moments.items() for fault in moment_misfits(binding.ticks, when, node.table, what)]
+class _Checker:
+    def __init__(
+        self,
+        faults: Faults,
+        columns: Mapping[TimedSource, Mapping[str, str]],
+        untyped: Mapping[TimedSource, Collection[str]],
+        describe: Describe,
+        position: str,
+    ) -> None:
+        self.faults, self.resolved, self._failed = faults, faults.resolved, set(faults.broken)
+        self._columns: dict[Table, dict[str, str]] = {table: dict(types) for table, types in columns.items()}
+        self._types: dict[str, str] = {}
+        self._clashes: dict[tuple[Table, str], TypeCheckError] = {}
+        """The columns of unions whose parts have no type in common."""
+        naive = Ticks(nanoseconds=False, zoned=False)
+        self.binding = Binding(self.resolved, self._columns, self._types, untyped, Scalars(describe), naive, position)
 
+    def check_all(self) -> None:
+        resolved = self.resolved
+        for source in resolved.sources:
+            self._attempt([resolved.declarations[source]], partial(self._check_source, source))
+        for table in resolved.made:
+            self._pass_on(table)
+            self._attempt((node for node in resolved.ordered if node.owner is table), self._check_node)
+            self._attempt([resolved.declarations[table]], partial(self._check_ties, table))
+        first = resolved.entities or resolved.time
+        self._attempt([first], self._settle_decision_time)
+        if not self._failed.intersection([first]):
+            self._attempt((node for node in resolved.ordered if node in set(resolved.choosing)), self._check_node)
+        if not self._failed.intersection([first, resolved.time]):
+            own = set(resolved.own_nodes).difference(resolved.choosing)
+            self._attempt((node for node in resolved.ordered if node in own), self._check_node)
+            self._attempt((node for node in resolved.features if isinstance(node, TargetMeanNode)), self._check_mean)
 
-def _moments(binding: Binding, node: Node) -> dict[str, date | str]:
-    schedule, label = binding.resolved.spec.decisions.schedule, binding.resolved.spec.label
-    if node.kind == "entities" and schedule:
-        return {"a `start`": schedule.start, "an `end`": schedule.end}
-    return {"an `observed_until`": label.observed_until} if node.is_label and label and label.observed_until else {}
+    def _attempt(self, nodes: Iterable[Node], check: Callable[[Node], Iterable[Fault] | None]) -> None:
+        """A check raises where a node cannot be computed, and gives any other faults."""
+        found: list[tuple[Node, Fault]] = []
+        for node in nodes:
+            if node in self._failed or self._failed.intersection(self.resolved.under(node)):
+                self._failed.add(node)
+                continue
+            try:
+                found += [(node, fault) for fault in check(node) or ()]
+            except TypeCheckError as error:
+                found.append((node, error.fault))
+                self._failed.add(node)
+        self.faults = self.faults.plus(found)
+        self._failed |= self.faults.broken
 
+    def _check_source(self, source: TimedSource, _: Node) -> None:
+        for time in (*source.times, *source.clock_times(source.timings)):
+            self._clock(source, time)
+        for expression in (*source.ties, *source.sequence, *source.record):
+            self.binding.raw(source, expression)
+        self._check_condition(source, source.deleted)
 
-def _fit_source(binding: Binding, table: TimedSource) -> None:
-    for time in filter(None, (table.event, table.arrival, table.valid_to, *table.clock_times(table.timings))):
-        _clock(binding, table, time)
-    for expression in filter(None, (table.tie, *table.record)):
-        binding.raw(table, expression)
-    _fit_condition(binding, table, table.deleted)
+    def _check_ties(self, table: MadeTable, _: Node) -> None:
+        for tie in (tie for tie in table.ties if all(name in self._columns[table] for name in tie.columns)):
+            self.binding.raw(table, tie)
 
+    def _pass_on(self, table: MadeTable) -> None:
+        """The types of the columns that a made table takes from its inputs."""
+        types = self._columns[table] = {} if table.nodes else dict.fromkeys(table.own_columns, "VARCHAR")
+        for name in (name for name in table.schema or () if name not in table.own_columns):
+            holders = [(part, own) for part, own in table.holders(name) if own in self._columns[part]]
+            if holders and table.nodes:
+                types[name] = self._columns[holders[0][0]][holders[0][1]]
+            elif holders:
+                parts = {f"c{i}": in_union(self.binding, table, *holder, "").type for i, holder in enumerate(holders)}
+                types[name] = self._common_type(table, name, parts)
 
-def _settle_decision_time(binding: Binding, node: Node) -> None:
-    """The decisions' clock says whether the whole build is zoned."""
-    time = node.value or node.table.event
-    clock = _clock(binding, node.table, time) if time else Typed("", "TIMESTAMP")
-    binding.ticks = Ticks(clock.in_nanoseconds and node.kind == "time", is_zoned(clock, node.table.spec))
-    binding.types[DECISION_TIME] = binding.ticks.timestamp("t").type
-    if node.kind == "entities":
-        keys = {key.source.expression.columns[0]: binding.term(node.table, key.source).type for key in node.keys}
-        binding.columns[node.row] = {**keys, DECISION_TIME: binding.types[DECISION_TIME]}
+    def _common_type(self, table: MadeTable, name: str, parts: Mapping[str, str]) -> str:
+        kinds = list(dict.fromkeys(parts.values()))
+        families = {"number" if Typed("", kind).is_number else Typed("", kind).family for kind in kinds}
+        if len(kinds) > 1 and (len(families) == 1 or families == {"date", "naive"}):
+            return self.binding.scalars.type_of(f"coalesce({', '.join(parts)})", parts, name)
+        if len(kinds) > 1:
+            says = f"reads `{name}`, which is {' and '.join(kinds)} in the parts of `{table.name}`"
+            self._clashes[table, name] = TypeCheckError(says, "store it alike, or convert it in an Enrich of one part")
+        return kinds[0]
 
+    def _settle_decision_time(self, node: Node) -> None:
+        """The decisions' clock says whether the whole build is zoned."""
+        table = node.table
+        self._check_clashes(node)
+        times = [(table, node.value)] if node.value else [(base, base.event) for base in table.bases if base.event]
+        clocks = [(self._clock(source, time), source) for source, time in times] or [(Typed("", "TIMESTAMP"), table)]
+        nanoseconds = isinstance(node, TimeNode) and any(clock.in_nanoseconds for clock, _ in clocks)
+        self.binding = replace(self.binding, ticks=Ticks(nanoseconds, is_zoned(*clocks[0])))
+        self._types[DECISION_TIME] = self.binding.ticks.timestamp("t").type
+        if isinstance(node, KeyedNode):
+            keys = {key.source.expression.columns[0]: self.binding.term(table, key.source).type for key in node.keys}
+            self._columns[node.row] = {**keys, DECISION_TIME: self._types[DECISION_TIME]}
 
-def _fit_node(binding: Binding, node: Node) -> None:
-    for table, time in node.times():
-        _fit_zone(binding, table, time)
-    if node.kind == "time" and node.row.event:
-        _fit_zone(binding, node.row, node.row.event)
-    for key in node.keys if node.kind != "entities" else ():
-        binding.key_type(node, key)
-    _fit_condition(binding, node.table, node.value if node.kind == "where" else node.where)
-    for expression, value in node.bucket:
-        if (bucket := binding.value(node.table, expression)).constant(value) is None:
-            raise TypeCheckError(f"lists {value!r} for `{expression.text}`, which is {bucket.type}", CONVERT)
-    type = binding.defaulted(node, Typed("", binding.result(node))).type
-    if node.feature:
-        binding.types[node.name] = type
+    def _check_node(self, node: Node) -> list[Fault]:
+        self._check_clashes(node)
+        if not node.owner:
+            self._check_zones(node)
+        binding = self.binding
+        if isinstance(node, WhereNode):
+            self._check_condition(node.row, node.value)
+        if isinstance(node, KeyedNode):
+            self._check_keys(node)
+        if isinstance(node, LookupNode):
+            self._check_filters(node)
+        type = binding.defaulted(node, Typed("", binding.result(node))).type
+        if node.owner and node is not node.owner.groups:
+            self._columns[node.owner][node.name] = type
+        elif node.feature or node.is_label:
+            self._types[node.name] = type
+        return [*self._moment_faults(node), *self._minutes_for_months(node)]
 
+    def _check_clashes(self, node: Node) -> None:
+        for pair in self.resolved.traced(node).columns.intersection(self._clashes):
+            raise self._clashes[pair]
 
-def _label_misfits(binding: Binding) -> Iterator[Fault]:
-    label = binding.resolved.label
-    if label and not Typed("", type := binding.result(label)).as_number().is_number:
-        help = "encode with a yes/no or numeric label"
-        yield Fault(Code.INVALID_EXPRESSION, f"averages the label `{label.name}`, which is {type}", help)
+    def _check_keys(self, node: KeyedNode) -> None:
+        for key in node.keys:
+            if isinstance(node, LookupNode) and not node.matches_row:
+                self.binding.term(node.source, key.source)
+            else:
+                self.binding.key_type(node, key)
 
+    def _check_filters(self, node: LookupNode) -> None:
+        self._check_condition(node.source, node.where)
+        if node.own_event:
+            self._clock(node.source, node.own_event)
+        if node.weight:
+            self.binding.number(node, node.weight, str, "weighs by")
+        for expression, value in node.bucket:
+            if (bucket := self.binding.value(node.source, expression)).constant(value) is None:
+                raise TypeCheckError(f"lists {value!r} for `{expression.text}`, which is {bucket.type}", CONVERT)
 
-def _fit_zone(binding: Binding, table: TimedSource, time: Expression) -> None:
-    clock, zoned = _clock(binding, table, time), binding.ticks.zoned
-    if clock.in_nanoseconds:
-        binding.ticks = replace(binding.ticks, nanoseconds=True)
-    if is_zoned(clock, table.spec) != zoned:
-        theirs, ours = ("naive", "zoned") if zoned else ("zoned", "naive")
-        naive = table.name if zoned else binding.resolved.row.name
-        says = f"compares `{table.name}.{time.text}`, which is {theirs}, with decision times that are {ours}"
-        raise TypeCheckError(says, f'give `{naive}` the zone of its times, as in timezone="UTC"', Code.MIXED_TIME_ZONES)
+    def _check_mean(self, node: Node) -> None:
+        if (
+            isinstance(node, TargetMeanNode)
+            and not Typed("", type := self._types[node.label.name]).as_number().is_number
+        ):
+            raise TypeCheckError(
+                f"averages the label `{node.label.name}`, which is {type}", "encode with a yes/no or numeric label"
+            )
 
+    def _moment_faults(self, node: Node) -> Iterator[Fault]:
+        schedule, moments = self.resolved.spec.decisions.schedule, {}
+        if node is self.resolved.entities and schedule:
+            moments = {"a `start`": schedule.start, "an `end`": schedule.end}
+        elif isinstance(node, LabelBase) and node.spec.observed_until:
+            moments = {"an `observed_until`": node.spec.observed_until}
+        for what, when in moments.items():
+            yield from moment_faults(self.binding.ticks, when, node.table, what)
 
-def _clock(binding: Binding, table: TimedSource, time: Expression) -> Typed:
-    if not (clock := binding.raw(table, time)).is_time:
-        help = "convert it, as in strptime(x, '%d/%m/%Y %H:%M') for text or to_timestamp(x) for epoch seconds"
-        raise TypeCheckError(f"uses `{time.text}` as a time, but it is {clock.type}", help)
-    return clock
+    def _minutes_for_months(self, node: Node) -> Iterator[Fault]:
+        length = node.extent.length if isinstance(node, KeyedNode) and node.extent.in_minutes else None
+        if length and length.longest < DAY and node.event and self.binding.is_daily(node.table, node.own_event):
+            minutes = round(length.longest.total_seconds() / 60)
+            says = f"has a window of {minutes} minutes, but the rows of `{node.table.name}` are whole days"
+            yield Fault(Code.EMPTY_WINDOW, says, f'"m" is minutes: for months, write "{minutes}mo"')
 
+    def _check_zones(self, node: Node) -> None:
+        times = self.resolved.traced(node).times()
+        if isinstance(node, TimeNode):
+            times += [(base, base.event) for base in node.row.bases if base.event]
+        for table, time in times:
+            clock, ticks = self._clock(table, time), self.binding.ticks
+            if clock.in_nanoseconds and not ticks.nanoseconds:
+                self.binding = replace(self.binding, ticks=replace(ticks, nanoseconds=True))
+            if is_zoned(clock, table) != ticks.zoned:
+                theirs, ours = ("naive", "zoned") if ticks.zoned else ("zoned", "naive")
+                naive = table.name if ticks.zoned else next(iter(self.resolved.row.bases)).name
+                says = f"compares `{table.name}.{time.text}`, which is {theirs}, with decision times that are {ours}"
+                raise TypeCheckError(
+                    says, f'give `{naive}` the zone of its times, as in timezone="UTC"', Code.MIXED_TIME_ZONES
+                )
 
-def _fit_condition(binding: Binding, table: TimedSource, condition: Expression | None) -> None:
-    if condition and (typed := binding.raw(table, condition)).family not in ("boolean", "integer"):
-        says = f"uses `{condition.text}` as a condition, but it is {typed.type}"
-        raise TypeCheckError(says, "compare it with something, as in status = 'open'")
+    def _clock(self, table: Table, time: Expression) -> Typed:
+        if not (clock := self.binding.raw(table, time)).is_time:
+            help = "convert it, as in strptime(x, '%d/%m/%Y %H:%M') for text or to_timestamp(x) for epoch seconds"
+            raise TypeCheckError(f"uses `{time.text}` as a time, but it is {clock.type}", help)
+        return clock
+
+    def _check_condition(self, table: Table, condition: Expression | None) -> None:
+        if condition and (typed := self.binding.raw(table, condition)).family not in ("boolean", "integer"):
+            says = f"uses `{condition.text}` as a condition, but it is {typed.type}"
+            raise TypeCheckError(says, "compare it with something, as in status = 'open'")

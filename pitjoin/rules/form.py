@@ -1,65 +1,79 @@
 """Rules about a spec's form: its names, expressions and sources."""
 
-from collections.abc import Iterator
-
 from pitjoin.findings import Code, nearest
-from pitjoin.rules.faults import Fault
-from pitjoin.rules.nodes import DECISION_TIME, LABEL_KNOWN_AT, Node
+from pitjoin.rules.faults import Fault, Found
+from pitjoin.rules.made import MadeTable
+from pitjoin.rules.nodes import (
+    DECISION_TIME,
+    DerivedNode,
+    KeyedNode,
+    LabelNode,
+    Node,
+    TableNode,
+    TargetMeanNode,
+    TimeNode,
+)
 from pitjoin.rules.resolution import SCHEDULE, Resolved
-from pitjoin.rules.timing import TimedSource, columns_of
+from pitjoin.rules.timing import Table, TimedSource, columns_of
 from pitjoin.specs.expressions import Expression
 from pitjoin.specs.quoting import identifier
 
-Found = Iterator[tuple[Node, Fault]]
+
+def expressions(resolved: Resolved) -> list[tuple[Node, Table, Expression]]:
+    """All that is evaluated over a table, and by which node. A table answers for the expressions that it declares."""
+    declared = {table: dict.fromkeys(_declared(table)) for table in (*resolved.tables, resolved.row)}
+    found: list[tuple[Node, Table, Expression]] = []
+    for node in resolved.nodes:
+        if isinstance(node, TableNode):
+            found += [(node, node.table, expression) for expression in declared[node.table]]
+            continue
+        own = [*((use.table, use.expression) for use in node.uses()), (node.table, node.own_event)]
+        found += [(node, t, e) for t, e in own if e and (isinstance(node, TimeNode) or e not in declared[t])]
+    return found
 
 
-def expressions(node: Node) -> list[tuple[TimedSource, Expression]]:
-    """All that a node evaluates over a table. A source answers for its own clocks."""
-    table = node.table
-    if node.kind != "source":
-        own = [(reads[0].source if reads else table, expression) for expression, reads in node.uses()]
-        return [
-            (t, e) for t, e in (*own, (table, node.own_event)) if e and (node.kind == "time" or e not in _declared(t))
-        ]
-    return [(table, expression) for expression in _declared(table)]
-
-
-def _declared(table: TimedSource) -> list[Expression]:
+def _declared(table: Table) -> list[Expression]:
+    if not isinstance(table, TimedSource):
+        return list(table.ties)
     named = map(table.parse, (*table.spec.columns, *table.spec.with_row))
-    clocks = (table.event, table.arrival, table.valid_to, table.deleted, table.tie, *table.record)
-    return list(filter(None, (*clocks, *table.clock_times(table.timings), *named)))
+    versions = (table.deleted, *table.ties, *table.sequence, *table.record)
+    return list(filter(None, (*table.times, *versions, *table.clock_times(table.timings), *named)))
 
 
 def unsafe_expression(resolved: Resolved) -> Found:
-    for node in resolved.nodes:
-        for expression in [node.value] if node.kind == "Derived" else [e for _, e in expressions(node)]:
-            if expression and expression.unsafe:
-                help = "an expression sees one row at a time; use a Window to aggregate and a Latest to look up"
-                yield node, Fault(Code.UNSAFE_EXPRESSION, f"has an expression with {expression.unsafe}", help)
+    over_nodes = [(node, node.expression) for node in resolved.nodes if isinstance(node, DerivedNode | LabelNode)]
+    for node, expression in (*((node, e) for node, _, e in expressions(resolved)), *over_nodes):
+        if expression.unsafe:
+            help = (
+                expression.advice
+                or "an expression sees one row at a time; use a Window to aggregate and a Latest to look up"
+            )
+            yield node, Fault(Code.UNSAFE_EXPRESSION, f"has an expression with {expression.unsafe}", help)
 
 
 def unknown_column(resolved: Resolved) -> Found:
-    for node in resolved.nodes:
-        for table, expression in expressions(node):
-            for name in expression.columns:
-                if table.schema is not None and name not in table.schema:
-                    place = "the schedule" if table.relation == SCHEDULE else f"`{table.name}`"
-                    options = [*table.schema, *(resolved.by_name if node.keys and table is node.row else ())]
-                    yield node, _unknown(name, expression, f"a column of {place}", _advice(name, expression, options))
-        for name in node.needs:
-            if name not in resolved.by_name and node.value:
-                help = nearest(name, [*(other for other in resolved.by_name if other != node.name), DECISION_TIME])
-                yield node, _unknown(name, node.value, "a feature", f"{help} (a Derived reads only other features)")
+    schemas = {table: set(table.schema) for table in (*resolved.tables, resolved.row) if table.schema is not None}
+    for node, table, expression in expressions(resolved):
+        for name in (name for name in expression.columns if table in schemas and name not in schemas[table]):
+            place = "the schedule" if table.relation == SCHEDULE else f"`{table.name}`"
+            features = resolved.by_name if isinstance(node, KeyedNode) and table is resolved.row else ()
+            labels = [label.name for label in resolved.labels if node.is_label and label is not node]
+            options = [*(table.schema or ()), *features, *labels]
+            yield node, _unknown(name, expression, f"a column of {place}", _advice(name, expression, options))
+    for node in resolved.features:
+        for name in (name for name in node.needs if name not in resolved.by_name):
+            help = nearest(name, [*(other for other in resolved.by_name if other != node.name), DECISION_TIME])
+            yield node, _unknown(name, node.expression, "a feature", f"{help} (a Derived reads only other features)")
 
 
 def _advice(name: str, expression: Expression, options: list[str]) -> str:
-    """The nearest name, unless the fault is more likely in the quotes."""
+    """The nearest name, unless the fault is more likely in the quotes, or the expression is an attempt at a join."""
     bare = [option for option in options if " " in option and option.lower() in name.lower()]
     if bare and name == expression.text:
         return f"within an expression, a name with a space takes double quotes: {identifier(max(bare, key=len))}"
     if identifier(name) in expression.text and not expression.column:
         return f"double quotes mean a column, and text takes single quotes; {nearest(name, options)}"
-    return nearest(name, options)
+    return expression.advice or nearest(name, options)
 
 
 def _unknown(name: str, expression: Expression, what: str, help: str) -> Fault:
@@ -68,22 +82,37 @@ def _unknown(name: str, expression: Expression, what: str, help: str) -> Fault:
 
 
 def duplicate_name(resolved: Resolved) -> Found:
-    taken = {DECISION_TIME: "the decision time", LABEL_KNOWN_AT: "the time when the label is known"}
-    for node in resolved.nodes:
-        if node.feature or node.is_label or node.kind == "keep":
-            if other := taken.get(node.name.lower()):
-                help = "rename one of them; letter case does not tell names apart"
-                yield node, Fault(Code.DUPLICATE_NAME, f"makes a column `{node.name}`, and so does {other}", help)
-            taken.setdefault(node.name.lower(), node.title + (f" on line {node.place.line}" if node.place.line else ""))
+    taken = {DECISION_TIME: "the decision time"}
+    taken |= {label.known_at.lower(): "the time when the label is known" for label in resolved.labels}
+    yield from _repeated([(node, node.name) for node in (*resolved.keeps, *resolved.features, *resolved.labels)], taken)
+    for made in resolved.made:
+        inherited = {name.lower(): f"`{below.name}`" for below in made.passed_on for name in _certain_columns(below)}
+        own: list[tuple[Node, str]] = [(node, node.name) for node in made.nodes if node is not made.groups]
+        yield from _repeated(own or [(resolved.declarations[made], name) for name in made.own_columns], inherited)
     tables: dict[str, object] = {}
-    for node in resolved.declarations:
-        if tables.setdefault(node.name.lower(), node.table.spec.identity) != node.table.spec.identity:
+    for table, node in resolved.declarations.items():
+        identity = table.spec.identity if isinstance(table, TimedSource) else table
+        if tables.setdefault(table.name.lower(), identity) != identity:
             help = "give each table its own name, so that `allowed_sources` can tell them apart"
             yield node, Fault(Code.DUPLICATE_NAME, "has the name of another source, over other data", help)
 
 
+def _certain_columns(table: Table) -> list[str]:
+    if table.schema is None and isinstance(table, MadeTable):
+        return [*table.own_columns, *(name for below in table.passed_on for name in _certain_columns(below))]
+    return list(table.timings if table.schema is None and isinstance(table, TimedSource) else table.schema or ())
+
+
+def _repeated(columns: list[tuple[Node, str]], taken: dict[str, str]) -> Found:
+    for node, name in columns:
+        if other := taken.get(name.lower()):
+            help = "rename one of them; letter case does not tell names apart"
+            yield node, Fault(Code.DUPLICATE_NAME, f"makes a column `{name}`, and so does {other}", help)
+        taken.setdefault(name.lower(), node.title + (f" on line {node.place.line}" if node.place.line else ""))
+
+
 def cycle(resolved: Resolved) -> Found:
-    ordered = {node for layer in resolved.layers for node in layer}
+    ordered = set(resolved.ordered)
     for node in (node for node in resolved.nodes if node not in ordered):
         path: dict[Node, None] = {}
         step = node
@@ -93,43 +122,52 @@ def cycle(resolved: Resolved) -> Found:
         names = tuple(below.name for below in (*path, step))
         says = "is built on itself" if step is node else "builds on features that are built on each other"
         yield node, Fault(Code.CYCLE, says, "break the loop: one of these must not read the next", names[1:])
+    for node in resolved.features:
+        if isinstance(node, TargetMeanNode) and node in resolved.lineage([node.label]):
+            says = f"averages the label `{node.label.name}`, which is built on it"
+            yield node, Fault(Code.CYCLE, says, "key the label on something else", (node.label.name, node.name))
 
 
 def source_not_allowed(resolved: Resolved) -> Found:
     allowed = {name.lower() for name in resolved.spec.allowed_sources}
-    for node, tables in resolved.tables_under.items():
-        if node.feature is None:
-            continue
-        own = node.feature.allowed_sources
-        for table in tables:
-            off_own = own is not None and table.name.lower() not in map(str.lower, own)
-            if off_own or (tables[table] is node and table.name.lower() not in allowed):
-                whose = "its own" if off_own else "the set's"
-                says = f"reads `{table.name}`, which is not in {whose} `allowed_sources`"
-                help = f"remove the feature, or list `{table.name}` if this decision may use it"
-                yield node, Fault(Code.SOURCE_NOT_ALLOWED, says, help, _way_to(table, node, resolved))
+    for node in resolved.features:
+        direct = {source for table in resolved.tables_read(node) for source in table.sources}
+        for source, path in resolved.sources_under.get(node, {}).items():
+            if _off_own_list(node, source):
+                yield node, _not_allowed(source, "its own", path)
+            elif source in direct and source.name.lower() not in allowed:
+                yield node, _not_allowed(source, "the set's", path)
+    for node in (node for table in resolved.made for node in table.nodes if node.feature):
+        for lookup, via in resolved.traced(node).lookups:
+            for source, path in lookup.source.sources.items():
+                if _off_own_list(node, source):
+                    yield node, _not_allowed(source, "its own", (*via, *path))
 
 
-def _way_to(table: TimedSource, node: Node, resolved: Resolved) -> tuple[str, ...]:
-    path = []
-    while (step := resolved.tables_under[node][table]) is not node:
-        path.append((node := step).name)
-    return (*path, table.name)
+def _off_own_list(node: Node, source: TimedSource) -> bool:
+    own = node.feature.allowed_sources if node.feature else None
+    return own is not None and source.name.lower() not in map(str.lower, own)
+
+
+def _not_allowed(source: TimedSource, whose: str, path: tuple[str, ...]) -> Fault:
+    says = f"reads `{source.name}`, which is not in {whose} `allowed_sources`"
+    help = f"remove the feature, or list `{source.name}` if this decision may use it"
+    return Fault(Code.SOURCE_NOT_ALLOWED, says, help, (*path, source.name))
 
 
 def incomplete_history(resolved: Resolved) -> Found:
-    for node in resolved.declarations:
-        table = node.table
+    for table in resolved.sources:
+        node = resolved.declarations[table]
         if table.record and not table.arrival:
             help = "set `arrival_time` to the column that says when each version was written"
             yield node, Fault(Code.MISSING_LAG, "has versions, but does not say when each arrived", help)
-        if table.arrival and not table.end_is_dated:
+        if table.arrival and table.valid_to and not table.end_is_dated:
             help = (
-                f"add columns={{{table.spec.valid_to!r}: pj.Written(at=...)}}, with when the end was recorded; "
+                f"add columns={{{table.valid_to.text!r}: pj.Written(at=...)}}, with when the end was recorded; "
                 "pj.Written() says that it arrives with the row"
             )
             yield node, Fault(Code.MISSING_LAG, "has rows that arrive late, so their `valid_to` may too", help)
-        for name in columns_of(*table.record, table.tie) if table.record else ():
+        for name in columns_of(*table.record, *table.ties, *table.sequence) if table.record else ():
             if table.timing(name).after_row:
                 help = "tell versions apart by columns that are known with the row"
                 yield node, Fault(Code.NEVER_KNOWN, f"orders its versions by `{name}`, which is written later", help)

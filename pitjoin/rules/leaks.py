@@ -1,85 +1,146 @@
 """Rules about timing: each stops one way in which the future gets into a feature."""
 
 from collections.abc import Iterator
-from datetime import timedelta
 
 from pitjoin.findings import Code
-from pitjoin.rules.faults import Fault
-from pitjoin.rules.form import Found
-from pitjoin.rules.nodes import Node, Read
+from pitjoin.rules.faults import Fault, Found
+from pitjoin.rules.lineage import Read
+from pitjoin.rules.nodes import (
+    ColumnNode,
+    GroupNode,
+    KeepNode,
+    KeyedNode,
+    LabelNode,
+    LookupNode,
+    Node,
+    OutcomeNode,
+    TargetMeanNode,
+    TimeNode,
+    WhereNode,
+)
 from pitjoin.rules.resolution import Resolved
-from pitjoin.rules.timing import columns_of
-from pitjoin.specs.durations import ZERO, duration, spell
-from pitjoin.specs.labels import Label
+from pitjoin.rules.timing import Path, TimedSource, columns_of, longest
+from pitjoin.specs.durations import Span, span
 
 READ_EARLIER = "remove the feature, or read only what is written before the decision"
 
 
 def _inputs(resolved: Resolved) -> Iterator[tuple[Node, Read]]:
-    """Every read that is made as of the decision. Of a label, that is only its keys on the decision row."""
-    for node in resolved.nodes:
-        yield from ((node, read) for read in node.reads if not node.is_label or (read.on_row and read.use == "key"))
+    """Every read that is made as of the decision. Of a label, that is only an outcome's keys on the decision row."""
+    for node in resolved.own_nodes:
+        for read in resolved.reads(node):
+            if not node.is_label or (isinstance(node, OutcomeNode) and read.on_row):
+                yield node, read
 
 
-def _averaged(resolved: Resolved) -> list[tuple[Node, Read]]:
-    """A `TargetMean` reads, from earlier rows, all that the label reads."""
-    reads = resolved.label.reads if resolved.label else ()
-    return [(node, read) for node in resolved.features if node.kind == "TargetMean" for read in reads]
+def _averaged(resolved: Resolved) -> Iterator[tuple[TargetMeanNode, Node, Read]]:
+    """A `TargetMean` reads, from earlier rows, all that its label reads."""
+    for mean in (node for node in resolved.features if isinstance(node, TargetMeanNode)):
+        yield from (
+            (mean, label, read) for label in resolved.label_lineage(mean.label) for read in resolved.reads(label)
+        )
+
+
+def _histories(resolved: Resolved, node: Node) -> Iterator[tuple[LookupNode, TimedSource, Path]]:
+    """Each source whose rows a node looks up, with the lookup that does so and the way to it."""
+    for lookup, via in resolved.traced(node).lookups:
+        yield from ((lookup, base, (*via, *path)) for base, path in lookup.source.bases.items())
 
 
 def lag_exceeds_horizon(resolved: Resolved) -> Found:
     for node in resolved.features:
-        lags: list[tuple[timedelta, tuple[str, ...]]] = [
-            *((read.timing.lag, (str(read),)) for read in node.reads if read.use != "order"),
-            (node.own_lag or ZERO, tuple(str(read) for read in node.reads[:1])),
-            (node.lag, (node.table.name,)),
+        lags = [
+            (lag.total, path) for lag, path in resolved.traced(node).lags() if lag.total.may_exceed(resolved.horizon)
         ]
-        lag, path = max(lags, key=lambda pair: pair[0])
-        if lag > resolved.horizon:
-            says = f"is known {spell(lag)} after its event, but the horizon is {spell(resolved.horizon)}"
-            help = f"{READ_EARLIER}; it would take a horizon of {spell(lag)}"
-            yield node, Fault(Code.LAG_EXCEEDS_HORIZON, says, help, path, lag=lag)
+        if lags:
+            lag, path = max(lags, key=lambda pair: pair[0].longest)
+            says = f"is known {lag} after its event, but the horizon is {resolved.horizon}"
+            enough = Span(days=-(-lag.longest // Span(days=1).longest)) if lag.business_days else lag
+            help = f"{READ_EARLIER}; it would take a horizon of {enough}"
+            yield node, Fault(Code.LAG_EXCEEDS_HORIZON, says, help, path, lag=lag.longest)
 
 
 def missing_lag(resolved: Resolved) -> Found:
-    for node in (*resolved.decisions, *resolved.features, *filter(None, [resolved.label])):
-        if (source := node.source) is None:
-            continue
-        if node.event and source.lag is None and node.own_lag is None:
-            help = f'set `lag` on `{source.name}`: how long after its event a row can be read ("0s" if at once)'
-            yield node, Fault(Code.MISSING_LAG, f"reads `{source.name}`, which has no availability lag", help)
-        timed = node.window is not None or node.half_life or (node.aggregate and node.aggregate.takes == "time")
-        if timed and not node.event:
-            help = 'give the feature an `event_time` and a `lag`, or read all of the table (window="all")'
-            yield node, Fault(Code.MISSING_LAG, f"needs an event time, and `{source.name}` is static", help)
+    for node in resolved.own_nodes:
+        for lookup, source, via in _histories(resolved, node):
+            path = (*via, source.name) if via else ()
+            if (source.event or lookup.own_event) and (source.lag, lookup.own_lag, node.own_lag) == (None, None, None):
+                help = f'set `lag` on `{source.name}`: how long after its event a row can be read ("0s" if at once)'
+                yield node, Fault(Code.MISSING_LAG, f"reads `{source.name}`, which has no availability lag", help, path)
+            timed = lookup.extent.has_edges or (lookup.aggregate and lookup.aggregate.needs_event)
+            if timed and not (lookup.own_event or source.spec.event_time or (lookup.is_label and source.event)):
+                says = f"needs an event time, and `{source.name}` {'is static' if source.spec.static else 'has none'}"
+                help = 'give the feature an `event_time` and a `lag`, or read all of the table (window="all")'
+                yield node, Fault(Code.MISSING_LAG, says, help, path)
+
+
+def static_but_timed(resolved: Resolved) -> Found:
+    """A table that gains rows cannot also be read whole: that would show the rows that come later."""
+    for node in (*resolved.choosing, *resolved.keeps, *resolved.features):
+        for lookup, source, via in _histories(resolved, node):
+            if source.timed_twin and not lookup.own_event:
+                yield node, static_fault(source, source.timed_twin.name, via)
+
+
+def static_fault(source: TimedSource, twin: str, via: Path = ()) -> Fault:
+    says = f"reads `{source.name}` as static, but `{twin}` declares the same data with a clock"
+    help = f"read `{twin}`, so that each decision sees only the rows that it could have"
+    return Fault(Code.MISSING_LAG, says, help, (*via, source.name))
+
+
+def untimed_row(resolved: Resolved) -> Found:
+    """A row with no time cannot ask what applied when it happened."""
+    for table in (table for table in resolved.made if not table.per_decision):
+        timeless = next((base for base in table.bases if not base.event), None)
+        for node in table.nodes if timeless and not table.groups else ():
+            if timeless and isinstance(node, LookupNode) and not is_static(resolved, node):
+                says = f"looks up `{node.source.name}` as of each row's event, but `{timeless.name}` has no event time"
+                yield (
+                    node,
+                    Fault(Code.MISSING_LAG, says, 'give the Enrich as_of="decision", for the value at the decision'),
+                )
+
+
+def is_static(resolved: Resolved, node: LookupNode) -> bool:
+    """Whether a lookup gives the same value at any time."""
+    lineage = resolved.traced(node)
+    timed = node.own_event or any(not source.spec.static for source in node.source.bases)
+    below = (lookup for lookup, _ in lineage.lookups if lookup.owner is not node.owner)
+    clocked = any(read.timing.masked and not read.on_row for read in lineage.reads)
+    return not (
+        timed or clocked or any(each.own_event or not all(b.spec.static for b in each.source.bases) for each in below)
+    )
 
 
 def untimed_column(resolved: Resolved) -> Found:
-    label = resolved.spec.label
-    vouched_for = isinstance(label, Label) and (label.known_after is not None or not resolved.label_has_clock)
-    for node, read in (*_inputs(resolved), *(() if vouched_for else _averaged(resolved))):
-        table = read.source
-        if read.column in table.timings or node.kind in ("keep", "time") or read.use == "order":
+    averaged = (
+        (mean, read)
+        for mean, label, read in _averaged(resolved)
+        if not isinstance(label, LabelNode) or (label.spec.known_after is None and resolved.has_clock(label))
+    )
+    for node, read in (*_inputs(resolved), *averaged):
+        table, identifies = read.source, isinstance(node, KeepNode | TimeNode) and read.purpose == "value"
+        if read.column in table.timings or identifies or read.purpose == "order":
             continue
         if table.schema is not None and read.column not in table.schema:
             continue
-        if node.kind == "Column":
+        if isinstance(node, ColumnNode) and read.on_row and read.purpose == "value":
             untimed = node.own_lag is None and (table.wide or not table.spec.static)
         else:
             # One column can be its own clock. In `coalesce(a, b)`, a later `a` would show by hiding the row.
-            untimed = table.wide and not (read.use == "time" and len(columns_of(node.own_event)) == 1)
+            untimed = table.wide and not (read.purpose == "time" and len(columns_of(read.reader.own_event)) == 1)
         if untimed:
             says = f"reads `{read.column}`, and `{table.name}` does not say when that is written"
             help = (
                 f"add {read.column!r} to `with_row` if it is there from the start; "
                 f"otherwise give its clock, as in columns={{{read.column!r}: pj.Written(at=...)}}"
             )
-            yield node, Fault(Code.MISSING_LAG, says, help, (str(read),))
+            yield node, Fault(Code.MISSING_LAG, says, help, read.path)
 
 
 def untimed_label(resolved: Resolved) -> Found:
     for node in resolved.features:
-        if node.kind == "TargetMean" and not resolved.label_has_clock:
+        if isinstance(node, TargetMeanNode) and not resolved.has_clock(node.label):
             help = "give the label `known_after`, or give the columns that it reads a `Written` clock"
             yield node, Fault(Code.MISSING_LAG, "averages earlier labels, but nothing says when a label is known", help)
 
@@ -89,93 +150,125 @@ def after_outcome(resolved: Resolved) -> Found:
         if read.timing.undatable or (read.on_row and read.timing.after_outcome):
             says = f"reads `{read.column}`, which is written because of the outcome"
             help = READ_EARLIER if read.on_row else "give the column's `Written` an `at`, to read it from earlier rows"
-            yield node, Fault(Code.AFTER_OUTCOME, says, help, (str(read),))
+            yield node, Fault(Code.AFTER_OUTCOME, says, help, read.path)
 
 
 def label_as_feature(resolved: Resolved) -> Found:
-    label = resolved.label
-    if label is None or label.kind != "Label":
-        return
-    columns = {read.column.lower() for read in label.reads}
-    settles_later = any(read.timing.after_row for read in label.reads)
-    same_data = {table for table in resolved.sources if table.spec.identity == resolved.row.spec.identity}
-    for node, read in _inputs(resolved):
-        if not (node.feature or node.kind == "keep") or read.source not in same_data:
-            continue
-        implicit = read.use == "order" or (read.use == "time" and not node.own_event)
-        stated = read.column in read.source.timings or (node.kind == "Column" and node.own_lag is not None)
-        if read.column.lower() in columns and not implicit and not (stated and settles_later):
-            says = f"reads `{read.column}`, which the label `{label.name}` is made from"
-            help = "remove it, or state when each of the label's columns is written, with `Written(at=...)`"
-            yield node, Fault(Code.LABEL_AS_FEATURE, says, help, (str(read),))
+    help = "remove it, or state when each of the label's columns is written, with `Written(at=...)`"
+    inputs = [(node, read) for node, read in _inputs(resolved) if node.feature or isinstance(node, KeepNode)]
+    for label in (label for label in resolved.labels if isinstance(label, LabelNode)):
+        lineage = resolved.traced(label)
+        # A group's later rows, and those of a timed table, are kept from features by their own times.
+        reads = [
+            read
+            for read in lineage.reads
+            if read.purpose == "value"
+            and not isinstance(read.reader, GroupNode)
+            and (read.on_row or read.source.spec.static)
+        ]
+        columns = {(read.source.spec.identity, read.column.lower()) for read in reads}
+        names = {name for _, name in columns}
+        settles_later = bool(label.inputs) or any(read.timing.after_row for read in reads)
+        for node, read in (pair for pair in inputs if pair[1].column.lower() in names):
+            implicit = read.purpose == "order" or (read.purpose == "time" and not read.reader.own_event)
+            stated = read.column in read.source.timings or (isinstance(node, ColumnNode) and node.own_lag is not None)
+            if (
+                (read.source.spec.identity, read.column.lower()) in columns
+                and not implicit
+                and not (stated and settles_later)
+            ):
+                says = f"reads `{read.column}`, which the label `{label.name}` is made from"
+                yield node, Fault(Code.LABEL_AS_FEATURE, says, help, read.path)
+        totals = [node for node in lineage.made if isinstance(node, GroupNode) and node.value]
+        for node in (node for node in (*resolved.keeps, *resolved.features) if isinstance(node, KeepNode | ColumnNode)):
+            for total, path in ((n, path) for n, path in resolved.traced(node).made.items() if n in totals):
+                says = f"reads `{total.declared}`, which the label `{label.name}` is made from"
+                yield node, Fault(Code.LABEL_AS_FEATURE, says, "for the value so far, add a column of its own", path)
 
 
 def history_lost(resolved: Resolved) -> Found:
     help = "read a log of the changes instead; no clock can bring back a value that was replaced"
-    for node in (*resolved.decisions, *resolved.features):
-        if node.kind not in ("Derived", "keep", "where") and node.table.overwritten:
-            says = f"reads `{node.table.name}`, whose rows are updated in place"
-            yield node, Fault(Code.HISTORY_LOST, says, help, (node.table.name,))
-    for node, read in (*_inputs(resolved), *_averaged(resolved)):
+    for node in (*resolved.choosing, *resolved.keeps, *resolved.features):
+        sources = {source: via for _, source, via in _histories(resolved, node)}
+        if isinstance(node, TimeNode | ColumnNode | TargetMeanNode):
+            sources |= resolved.row.bases
+        for source, via in sources.items():
+            if source.overwritten:
+                says = f"reads `{source.name}`, whose rows are updated in place"
+                yield node, Fault(Code.HISTORY_LOST, says, help, (*via, source.name))
+    for node, read in (*_inputs(resolved), *((mean, read) for mean, _, read in _averaged(resolved))):
         table = read.source
-        if node.kind == "TargetMean" and table is not node.table and table.overwritten:
+        if isinstance(node, TargetMeanNode) and table not in resolved.row.bases and table.overwritten:
             says = f"averages outcomes from `{table.name}`, whose rows are updated in place"
             yield node, Fault(Code.HISTORY_LOST, says, help, (table.name,))
         for name in dict.fromkeys((read.column, *columns_of(*table.clock_times([read.column])))):
-            if table.timing(name).overwritten:
-                yield node, Fault(Code.HISTORY_LOST, f"reads `{name}`, which is updated in place", help, (str(read),))
+            if table.timing(name).overwritten and not table.spec.history:
+                yield node, Fault(Code.HISTORY_LOST, f"reads `{name}`, which is updated in place", help, read.path)
+
+
+def _decided_at_event(resolved: Resolved) -> bool:
+    return resolved.time.value in (None, resolved.row.event)
 
 
 def never_known(resolved: Resolved) -> Found:
-    at_event = resolved.decisions[0].value == resolved.row.event
     for node, read in _inputs(resolved):
         delay = read.timing.delay
-        if node.kind == "Column" and node.own_lag and not node.own_event:
-            delay = max(delay, node.own_lag)
+        if isinstance(node, ColumnNode) and not node.own_event:
+            delay = longest([delay, node.own_lag])
         if read.on_row:
-            why = f"is written {spell(delay)} after the decision" if at_event and delay else None
+            why = f"is written {delay} after the decision" if _decided_at_event(resolved) and delay else None
         else:
-            why = _out_of_reach(node, read)
+            why = _out_of_reach(node, read) if isinstance(node, LookupNode) and read.reader is node else None
         if why:
-            code = Code.DECIDED_ON_FUTURE if node.kind in ("time", "where") else Code.NEVER_KNOWN
-            yield node, Fault(code, f"reads `{read.column}`, which {why}", READ_EARLIER, (str(read),))
+            code = Code.DECIDED_ON_FUTURE if isinstance(node, TimeNode | WhereNode) else Code.NEVER_KNOWN
+            yield node, Fault(code, f"reads `{read.column}`, which {why}", READ_EARLIER, read.path)
 
 
-def _out_of_reach(node: Node, read: Read) -> str | None:
+def _out_of_reach(node: LookupNode, read: Read) -> str | None:
     """Why a column is NULL in every row that a lookup can see."""
     table, timing = read.source, read.timing
-    if read.use not in ("filter", "order") and not node.include_ended and table.valid_to and table.valid_to.column:
+    if read.purpose not in ("filter", "order") and not node.include_ended and table.valid_to and table.valid_to.column:
         end = table.timing(table.valid_to.column)
         at_end = all(clock.at == table.valid_to for clock in (*timing.clocks, *end.clocks))
-        if timing.clocks and at_end and timing.lag >= end.lag:
+        if timing.clocks and at_end and timing.lag.longest >= end.lag.longest:
             return "is written only when its row ends"
-    own = [clock.lag if (clock.at or table.event) == node.event else ZERO for clock in timing.clocks]
-    wait = (min if timing.earliest else max)(own, default=ZERO)
-    if read.use != "order" and wait > node.lag and _no_room(node, wait):
-        return f"is written {spell(wait)} after its event, when the row has left the window"
+    event = node.own_event or table.event
+    wait = timing.binding(clock.lag if (clock.at or table.event) == event else Span() for clock in timing.clocks)
+    if read.purpose != "order" and wait.longest > node.lag.longest and _too_old_by_then(node, wait):
+        return f"is written {wait} after its event, when the row has left the window"
     return None
 
 
-def _no_room(node: Node, wait: timedelta) -> bool:
-    inclusive = node.source is not None and node.source.spec.inclusive
-    return node.window is not None and (wait > node.window or (wait == node.window and not inclusive))
+def _too_old_by_then(node: KeyedNode, wait: Span) -> bool:
+    """Whether a row that is known `wait` after its event has always left the window by then."""
+    if (reach := node.extent.reach) is None:
+        return False
+    both_edges = isinstance(node, LookupNode) and node.source.inclusive and node.extent.is_max_age
+    return not reach.may_exceed(wait) and not (both_edges and not wait.may_exceed(reach))
 
 
-def _label_delay(resolved: Resolved) -> timedelta:
-    """How long after its decision a `Label` with no `known_after` is sure to be still unknown."""
-    label, at_event = resolved.spec.label, resolved.decisions[0].value == resolved.row.event
-    if not (at_event and resolved.label and isinstance(label, Label) and label.known_after is None):
-        return ZERO
-    return max((read.timing.delay for read in resolved.label.reads), default=ZERO)
+def _label_wait(resolved: Resolved, label: Node) -> Span:
+    """How long after its decision a label is sure to be still unknown."""
+    if isinstance(label, OutcomeNode):
+        return label.extent.reach or Span()
+    if not isinstance(label, LabelNode) or label.spec.known_after is not None:
+        return span(label.spec.known_after) if isinstance(label, LabelNode) else Span()
+    return longest(read.timing.delay for read in resolved.reads(label) if _decided_at_event(resolved))
 
 
 def empty_window(resolved: Resolved) -> Found:
-    label = resolved.spec.label
-    for node in resolved.features:
-        wait = node.lag
-        if node.kind == "TargetMean" and label:
-            wait += duration((label.known_after or ZERO) if isinstance(label, Label) else label.window)
-            wait = max(wait, _label_delay(resolved))
-        if node.window is not None and _no_room(node, wait):
-            says = f"looks back {spell(node.window)}, but nothing is known until {spell(wait)} after its event"
-            yield node, Fault(Code.EMPTY_WINDOW, says, f"look back further than {spell(wait)}")
+    for node in (*resolved.choosing, *resolved.features, *(node for table in resolved.made for node in table.nodes)):
+        if not isinstance(node, KeyedNode):
+            continue
+        waits = [node.lag]
+        if isinstance(node, TargetMeanNode):
+            waits = [node.lag + longest(_label_wait(resolved, label) for label in resolved.label_lineage(node.label))]
+        elif isinstance(node, LookupNode) and node.owner and not node.owner.per_decision:
+            waits = [Span()]  # an `Enrich` waits for its rows
+        elif isinstance(node, LookupNode):
+            waits = [longest([node.own_lag, base.lag]) for base in node.source.bases]
+        if all(_too_old_by_then(node, wait) for wait in waits) and not (node.owner and node.extent.is_max_age):
+            wait = min(waits, key=lambda each: each.longest)
+            says = f"looks back {node.extent.reach}, but nothing is known until {wait} after its event"
+            months = '; "m" is minutes, and months are "mo"' if node.extent.in_minutes else ""
+            yield node, Fault(Code.EMPTY_WINDOW, says, f"look back further than {wait}{months}")

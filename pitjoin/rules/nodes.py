@@ -1,36 +1,33 @@
-"""The parts of a resolved spec: each says what it reads, and from where."""
+"""The parts of a resolved spec, one class for each kind. Each says what it evaluates, and over which table."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import cached_property
-from typing import Literal
+from typing import ClassVar, Literal, NamedTuple
 
-from pitjoin.rules.timing import TimedSource, Timing, columns_of
+from pitjoin.rules.made import MadeTable
+from pitjoin.rules.timing import Table, columns_of, longest, named_column
 from pitjoin.specs.aggregates import Aggregate
 from pitjoin.specs.base import Place
-from pitjoin.specs.durations import ZERO
+from pitjoin.specs.durations import PERIODS, Period, Span
 from pitjoin.specs.expressions import Expression
 from pitjoin.specs.features import Feature, Scalar
+from pitjoin.specs.labels import Label, Outcome
 
 DECISION_TIME = "decision_time"
 LABEL_KNOWN_AT = "label_known_at"
 
-Kind = Literal[
-    "Column",
-    "Latest",
-    "Window",
-    "Derived",
-    "TargetMean",
-    "Label",
-    "Outcome",
-    "keep",
-    "time",
-    "where",
-    "entities",
-    "source",
-]
-Use = Literal["value", "filter", "key", "time", "order"]
+Purpose = Literal["value", "filter", "key", "time", "order"]
+
+
+class Use(NamedTuple):
+    """An expression that a node evaluates over a table."""
+
+    table: Table
+    expression: Expression
+    purpose: Purpose
+    on_row: bool
+    """Over the row that the node is computed for, as against a table that it looks up."""
 
 
 @dataclass(frozen=True)
@@ -48,66 +45,67 @@ class Key:
 
 
 @dataclass(frozen=True)
-class Read:
-    source: TimedSource
-    column: str
-    use: Use
-    on_row: bool
-    """Read from the decision's own row, as against the source's history."""
+class Extent:
+    """Which event times a lookup takes, counted from the decision. By default, all."""
+
+    length: Span | None = None
+    to_date: Period | None = None
+    """In place of a length: back to the start of this period."""
+    offset: Span = Span()
+    align: Period | None = None
+    rows: int | None = None
+    is_max_age: bool = False
+    """An age limit keeps its far edge, even on an `inclusive` source."""
+    in_minutes: bool = False
+    """Whether the length was written with `m`, which is often meant as months."""
 
     @property
-    def timing(self) -> Timing:
-        return self.source.timing(self.column)
+    def reach(self) -> Span | None:
+        """How far from the decision its far edge can be; None if it has none."""
+        if self.length is None and not self.to_date:
+            return None
+        period = self.to_date or self.align
+        return (self.length or Span()) + self.offset + (PERIODS[period] if period else Span())
 
-    def __str__(self) -> str:
-        writer = self.source.written_by(self.column)
-        return f"{self.source.name}.{self.column}" + (f" (written by {writer})" if writer else "")
+    @property
+    def has_edges(self) -> bool:
+        return self.reach is not None or bool(self.offset or self.align)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Node:
-    """One output or hidden column, or another part of the spec that reads data."""
+    """A column, or another part of the spec that reads data."""
 
     name: str
-    kind: Kind
     place: Place
-    row: TimedSource
-    """The decision table."""
-    feature: Feature | None = None
-    source: TimedSource | None = None
-    """The table whose history it looks up."""
+    row: Table
+    """The table whose rows it is computed for: the decisions', or the made table that it belongs to."""
     value: Expression | None = None
-    where: Expression | None = None
-    bucket: tuple[tuple[Expression, Scalar], ...] = ()
-    keys: tuple[Key, ...] = ()
+    feature: Feature | None = None
+    owner: MadeTable | None = None
+    """The made table that it belongs to."""
     own_event: Expression | None = None
-    own_lag: timedelta | None = None
-    aggregate: Aggregate | None = None
-    """None on a `Window` whose `value` is the user's own aggregate."""
-    window: timedelta | None = None
-    half_life: timedelta | None = None
-    include_ended: bool = False
+    own_lag: Span | None = None
     indicator: bool = False
     """Whether this is the `<name>_known` column of its feature."""
+
+    role: ClassVar[str] = ""
+    is_label: ClassVar[bool] = False
 
     @property
     def declared(self) -> str:
         """The name in the spec, which a `Window` shares among its columns."""
-        return self.feature.name if self.feature else self.name
+        name = self.feature.name if self.feature else self.name
+        return f"{self.owner.name}.{name}" if self.owner else name
 
     @property
     def title(self) -> str:
-        roles = {"keep": "the kept column ", "Label": "the label ", "Outcome": "the label ", "source": "the source "}
-        return f"{roles.get(self.kind, '')}`{self.declared}`"
+        return f"{self.role}`{self.declared}`"
 
     @property
-    def is_label(self) -> bool:
-        return self.kind in ("Label", "Outcome")
-
-    @property
-    def table(self) -> TimedSource:
-        """The table whose columns `value` and `where` name."""
-        return self.source or self.row
+    def table(self) -> Table:
+        """The table whose columns `value` names."""
+        return self.row
 
     @property
     def expression(self) -> Expression:
@@ -119,49 +117,180 @@ class Node:
         return self.own_event or self.table.event
 
     @property
-    def lag(self) -> timedelta:
-        """The larger of its own lag and its source's; the decision row has none."""
-        return max(self.own_lag or ZERO, (self.source and self.source.lag) or ZERO)
+    def lag(self) -> Span:
+        return self.own_lag or Span()
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The names of the features that it builds on."""
+        return ()
+
+    def uses(self) -> Iterator[Use]:
+        if self.value:
+            yield Use(self.row, self.value, "value", on_row=True)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TableNode(Node):
+    """The declaration of a source or made table, which answers for that table's own clocks."""
+
+    declares: Table
+
+    @property
+    def table(self) -> Table:
+        return self.declares
+
+    @property
+    def title(self) -> str:
+        return f"the {'table' if isinstance(self.declares, MadeTable) else 'source'} `{self.name}`"
+
+
+class TimeNode(Node):
+    """When each decision is made. With no `value`, that is its row's event."""
+
+
+class WhereNode(Node):
+    """Which rows are decisions."""
+
+
+class KeepNode(Node):
+    role = "the kept column "
+
+
+class ColumnNode(Node):
+    """A field of the decision row."""
+
+
+class ComputedNode(Node):
+    """A column of a made table that is an expression over one row."""
+
+
+class DerivedNode(Node):
+    @cached_property
+    def needs(self) -> tuple[str, ...]:
+        return tuple(name for name in columns_of(self.value) if name != DECISION_TIME)
+
+    def uses(self) -> Iterator[Use]:
+        yield from ()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class KeyedNode(Node):
+    """Aggregates the rows that share its keys."""
+
+    keys: tuple[Key, ...] = ()
+    extent: Extent = Extent()
 
     @cached_property
     def needs(self) -> tuple[str, ...]:
-        """The features that it builds on."""
-        if self.kind == "Derived":
-            return tuple(name for name in columns_of(self.value) if name != DECISION_TIME)
         terms = [term for key in self.keys for term in (key.source, key.decision)]
         return columns_of(*(term.expression for term in terms if term.is_feature))
 
+    def uses(self) -> Iterator[Use]:
+        for term in (term for key in self.keys for term in (key.source, key.decision) if not term.is_feature):
+            yield Use(self.row, term.expression, "key", on_row=True)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LookupNode(KeyedNode):
+    """Aggregates the rows of `source`."""
+
+    source: Table
+    where: Expression | None = None
+    bucket: tuple[tuple[Expression, Scalar], ...] = ()
+    aggregate: Aggregate | None = None
+    """None where `value` is the user's own aggregate expression."""
+    weight: Expression | None = None
+    half_life: Span | None = None
+    include_ended: bool = False
+
+    matches_row: ClassVar[bool] = True
+    """Whether its keys are matched to those of a row. Otherwise they only sort the source into groups."""
+
+    @property
+    def table(self) -> Table:
+        return self.source
+
+    @property
+    def lag(self) -> Span:
+        """The longer of its own lag and its source's."""
+        return longest([self.own_lag, *(base.lag for base in self.source.bases)])
+
+    def uses(self) -> Iterator[Use]:
+        filters = (self.where, *(column for column, _ in self.bucket))
+        own: list[tuple[Expression | None, Purpose]] = [
+            *((value, "value") for value in (self.value, self.weight)),
+            *((condition, "filter") for condition in filters),
+            *((key.source.expression, "key") for key in self.keys),
+            (self.own_event, "time"),
+        ]
+        yield from (Use(self.source, e, purpose, on_row=isinstance(self, GroupNode)) for e, purpose in own if e)
+        for term in (key.decision for key in self.keys if self.matches_row and not key.decision.is_feature):
+            yield Use(self.row, term.expression, "key", on_row=True)
+
+
+class LatestNode(LookupNode):
+    pass
+
+
+class WindowNode(LookupNode):
+    pass
+
+
+class EntitiesNode(LookupNode):
+    """The entities of a schedule. Its extent is the schedule's `active`."""
+
+    matches_row = False
+
+
+class GroupNode(LookupNode):
+    """An aggregate column of a `Rollup`, or with no `value`, its groups."""
+
+    matches_row = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LabelBase(Node):
+    """What the model is to predict."""
+
+    spec: Label | Outcome
+    known_at: str
+    """The name of the column that holds its clock."""
+
+    role = "the label "
+    is_label = True
+
+    @property
+    def declared(self) -> str:
+        return self.spec.name
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LabelNode(LabelBase):
+    spec: Label
+    inputs: tuple[LabelBase, ...] = ()
+    """The earlier labels that it reads."""
+
     @cached_property
-    def reads(self) -> tuple[Read, ...]:
-        return tuple(dict.fromkeys(read for _, reads in self.uses() for read in reads))
+    def columns(self) -> tuple[str, ...]:
+        """What it reads of the decision row."""
+        return tuple(name for name in columns_of(self.value) if name not in [label.name for label in self.inputs])
 
-    def uses(self) -> Iterator[tuple[Expression, list[Read]]]:
-        """Each expression over a table, with the columns that it reads."""
-        for source, expression, use, on_row in self._expressions():
-            if expression:
-                yield expression, [Read(source, column, use, on_row) for column in expression.columns]
+    def uses(self) -> Iterator[Use]:
+        if self.inputs:
+            yield from (Use(self.row, named_column(n), "value", on_row=True) for n in self.columns)
+        else:
+            yield from super().uses()
 
-    def _expressions(self) -> Iterator[tuple[TimedSource, Expression | None, Use, bool]]:
-        if self.kind in ("Derived", "source"):
-            return
-        table, on_row = self.table, self.source is None
-        yield table, self.value, "value", on_row
-        for expression in (self.where, *(column for column, _ in self.bucket)):
-            yield table, expression, "filter", on_row
-        for key in self.keys:
-            if not key.source.is_feature:
-                yield table, key.source.expression, "key", on_row
-            if not key.decision.is_feature and self.kind != "entities":
-                yield self.row, key.decision.expression, "key", True
-        if self.source:
-            yield table, self.event, "time", False
-            for expression in (table.deleted, table.tie, table.valid_to):
-                yield table, expression, "order", False
 
-    def times(self) -> Iterator[tuple[TimedSource, Expression]]:
-        """Every clock that it depends on."""
-        table = self.table
-        own = (table.event, table.arrival, table.valid_to) if self.source else ()
-        yield from ((table, time) for time in (*own, self.own_event) if time)
-        for read in self.reads:
-            yield from ((read.source, time) for time in read.source.clock_times([read.column]))
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OutcomeNode(LabelBase, LookupNode):
+    """Its extent counts forward from the decision."""
+
+    spec: Outcome
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TargetMeanNode(KeyedNode):
+    label: LabelBase
+    smoothing: float

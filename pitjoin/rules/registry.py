@@ -13,6 +13,8 @@ RULES = (
     form.incomplete_history,
     leaks.lag_exceeds_horizon,
     leaks.missing_lag,
+    leaks.static_but_timed,
+    leaks.untimed_row,
     leaks.untimed_column,
     leaks.untimed_label,
     leaks.after_outcome,
@@ -24,7 +26,4 @@ RULES = (
 
 
 def apply_rules(resolved: Resolved) -> Faults:
-    faults = Faults(resolved)
-    for rule in RULES:
-        faults.add(rule(resolved))
-    return faults
+    return Faults(resolved).plus(found for rule in RULES for found in rule(resolved))

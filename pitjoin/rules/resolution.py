@@ -3,18 +3,39 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import timedelta
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
-from pitjoin.rules.nodes import DECISION_TIME, Key, Node, Term
-from pitjoin.rules.timing import TimedSource, columns_of
-from pitjoin.specs.aggregates import LATEST, named
-from pitjoin.specs.durations import ZERO, duration
+from pitjoin.rules.declarations import Scope, resolve_tables
+from pitjoin.rules.lineage import Lineage, Read, trace
+from pitjoin.rules.made import MadeTable
+from pitjoin.rules.nodes import (
+    DECISION_TIME,
+    LABEL_KNOWN_AT,
+    ColumnNode,
+    DerivedNode,
+    EntitiesNode,
+    Extent,
+    GroupNode,
+    KeepNode,
+    Key,
+    LabelBase,
+    LabelNode,
+    LookupNode,
+    Node,
+    TableNode,
+    TargetMeanNode,
+    Term,
+    TimeNode,
+    WhereNode,
+)
+from pitjoin.rules.timing import Path, Table, TimedSource, columns_of, longest
+from pitjoin.specs.durations import Span, span
 from pitjoin.specs.expressions import parse
 from pitjoin.specs.feature_set import FeatureSet
-from pitjoin.specs.features import AnyFeature, By, Column, Derived, Latest, TargetMean, Window
-from pitjoin.specs.labels import Label, Outcome
+from pitjoin.specs.features import AnyFeature, Column, Derived, TargetMean
+from pitjoin.specs.labels import Label
+from pitjoin.specs.made import TableSpec
 from pitjoin.specs.sources import Source
 
 SCHEDULE = "schedule"
@@ -24,34 +45,61 @@ class Resolved:
     """A spec with every name and clock settled. `schemas` holds each source's column names, by its `id`, if known."""
 
     def __init__(self, spec: FeatureSet, schemas: Mapping[int, Sequence[str]] | None = None) -> None:
-        self.spec = spec
-        self.horizon = duration(spec.decisions.horizon)
-        self._timed = _timed_sources(spec.sources, schemas or {})
-        self.sources = list(dict.fromkeys(self._timed.values()))
+        self.spec, decisions = spec, spec.decisions
+        self.horizon = span(decisions.horizon)
+        self._tables = resolve_tables(spec, schemas or {})
+        self.tables = list(dict.fromkeys(self._tables.values()))
+        """Sources first, and each made table after those that it is made from."""
+        self.sources = [table for table in self.tables if isinstance(table, TimedSource)]
+        self.made = [table for table in self.tables if isinstance(table, MadeTable)]
+        self.zone = self.table(decisions.source).zone
         self.row = self._decision_row()
-        self._names = {name.lower(): name for feature in spec.features for name in _column_names(feature)}
-        self._derivable = {DECISION_TIME: DECISION_TIME, **self._names}
-        self.decisions = list(self._decision_nodes())
+        """The decision table."""
+        names = {name.lower(): name for feature in spec.features for name in feature.names}
+        self._scope, self._derivable = Scope(self.row, self._tables, names), {DECISION_TIME: DECISION_TIME, **names}
+        row, place = self.row, decisions.place
+        time = row.optional(decisions.time) or (row.event if isinstance(row, TimedSource) else None)
+        self.time = TimeNode(name="Decisions.time", place=place, row=row, value=time)
+        self.entities = self._entities()
+        where = None if self.entities else row.optional(decisions.where)
+        self.where = WhereNode(name="Decisions.where", place=place, row=row, value=where) if where else None
+        self.keeps = [KeepNode(name=name, place=place, row=row, value=row.parse(name)) for name in decisions.keep]
+        self.choosing: list[Node] = [self.time, *filter(None, (self.entities, self.where))]
+        """The nodes that say which decisions there are, and when."""
+        self.labels = self._labels()
         self.features = [node for feature in spec.features for node in self._feature_nodes(feature)]
-        self.label = self._label_node(spec.label) if spec.label else None
-        self.declarations = [Node(s.name, "source", s.spec.place, self.row, source=s) for s in self.sources]
+        self.declarations = {t: TableNode(name=t.name, place=t.spec.place, row=row, declares=t) for t in self.tables}
         self.by_name = {node.name: node for node in reversed(self.features)}
-        self.nodes = [*self.declarations, *self.decisions, *self.features, *filter(None, [self.label])]
+        self.own_nodes = [*self.choosing, *self.keeps, *self.features, *self.labels]
+        """Those that are computed for the decisions, and not for a made table."""
+        self.nodes = [*self.declarations.values(), *(n for table in self.made for n in table.nodes), *self.own_nodes]
+        self._traced: dict[Node, Lineage] = {}
 
-    def timed(self, source: Source) -> TimedSource:
-        return self._timed[id(source)]
+    def table(self, spec: TableSpec) -> Table:
+        return self._tables[id(spec)]
+
+    def traced(self, node: Node) -> Lineage:
+        if node not in self._traced:
+            self._traced[node] = trace(node)
+        return self._traced[node]
+
+    def reads(self, node: Node) -> tuple[Read, ...]:
+        """The sources' columns that a node depends on, other than through features and labels."""
+        return self.traced(node).reads
 
     def under(self, node: Node) -> list[Node]:
-        """The features that a node builds on directly."""
-        return [self.by_name[name] for name in node.needs if name in self.by_name]
+        """The features, labels and made columns that a node builds on."""
+        features = [self.by_name[name] for name in node.needs if name in self.by_name]
+        return [*features, *(node.inputs if isinstance(node, LabelNode) else ()), *self.traced(node).made]
 
     def lineage(self, nodes: Iterable[Node]) -> list[Node]:
         """These nodes and all that they build on, nearest first."""
         found = dict.fromkeys(nodes)
         queue = list(found)
         for node in queue:
-            queue += [below for below in self.under(node) if below not in found]
-            found.update(dict.fromkeys(self.under(node)))
+            new = [below for below in self.under(node) if below not in found]
+            queue += new
+            found.update(dict.fromkeys(new))
         return queue
 
     @cached_property
@@ -68,142 +116,116 @@ class Resolved:
         return layers
 
     @cached_property
-    def total_lags(self) -> dict[Node, timedelta]:
-        totals: dict[Node, timedelta] = {}
-        for node in (node for layer in self.layers for node in layer):
-            columns = (read.timing.lag for read in node.reads if read.use != "order")
-            totals[node] = max([node.lag, *columns, *(totals[below] for below in self.under(node))])
+    def ordered(self) -> list[Node]:
+        return [node for layer in self.layers for node in layer]
+
+    @cached_property
+    def total_lags(self) -> dict[Node, Span]:
+        totals: dict[Node, Span] = {}
+        for node in self.ordered:
+            own = (lag.total for lag, _ in self.traced(node).lags())
+            totals[node] = longest([*own, *(totals[below] for below in self.under(node))])
         return totals
 
     @cached_property
-    def tables_under(self) -> dict[Node, dict[TimedSource, Node]]:
-        """The tables that each node reads, each with the next node on the way to it."""
-        tables: dict[Node, dict[TimedSource, Node]] = {}
-        for node in (node for layer in self.layers for node in layer):
-            own = [node.source] if node.source else [self.row] if node.kind in ("Column", "TargetMean") else []
-            if node.kind == "TargetMean" and self.label and self.label.source:
-                own.append(self.label.source)
-            tables[node] = {table: below for below in self.under(node) for table in tables[below]}
-            tables[node].update(dict.fromkeys(own, node))
-        return tables
+    def sources_under(self) -> dict[Node, dict[TimedSource, Path]]:
+        """The sources that each feature and label is made from, each with the way to it."""
+        found: dict[Node, dict[TimedSource, Path]] = {}
+        for node in (node for node in self.ordered if not node.owner):
+            found[node] = {
+                source: (below.name, *path[-10:])
+                for below in self.under(node)
+                for source, path in found.get(below, {}).items()
+            }
+            for table in self.tables_read(node):
+                found[node] |= table.sources
+        return found
+
+    def tables_read(self, node: Node) -> list[Table]:
+        """The tables whose rows a node reads itself."""
+        if isinstance(node, TargetMeanNode):
+            return [self.row, *(label.table for label in self.label_lineage(node.label))]
+        return [node.table] if isinstance(node, LookupNode | ColumnNode | LabelNode) else []
 
     @property
-    def label_has_clock(self) -> bool:
-        label = self.spec.label
-        if isinstance(label, Label) and self.label and label.known_after is None:
-            return any(read.timing.clocks and not read.timing.undatable for read in self.label.reads)
-        return label is not None
+    def first_label(self) -> LabelBase | None:
+        """The label that a report takes, unless it is told which."""
+        return next((label for label in self.labels if not label.spec.hidden), None)
 
-    def _decision_row(self) -> TimedSource:
+    def label_lineage(self, label: LabelBase) -> list[LabelBase]:
+        """A label and those that it is made from."""
+        return [node for node in self.lineage([label]) if isinstance(node, LabelBase)]
+
+    def has_clock(self, label: LabelBase) -> bool:
+        """Whether the spec says when a label is known."""
+        if not isinstance(label, LabelNode) or label.spec.known_after is not None:
+            return True
+        traced = self.traced(label)
+        if any(isinstance(node, GroupNode) for node in traced.made):  # another row can always join the group
+            return False
+        clocked = any(read.timing.clocks and not read.timing.undatable for read in traced.reads if read.on_row)
+        return all(map(self.has_clock, label.inputs)) if label.inputs else clocked
+
+    def _decision_row(self) -> Table:
         decisions = self.spec.decisions
-        table = self.timed(decisions.source)
+        table = self.table(decisions.source)
         if not decisions.schedule:
             return table
         columns = columns_of(*map(table.parse, decisions.keep))
-        rows = Source(name=table.name, data=SCHEDULE, event_time=DECISION_TIME, with_row=columns)
-        return TimedSource(rows, SCHEDULE, [rows], [*columns, DECISION_TIME])
+        rows = Source(name=table.name, data=SCHEDULE, event_time=DECISION_TIME, with_row=columns, timezone=table.zone)
+        schedule = TimedSource(rows, SCHEDULE, [rows], [*columns, DECISION_TIME])
+        schedule.sources, schedule.holidays = table.sources, table.holidays
+        return schedule
 
-    def _decision_nodes(self) -> Iterator[Node]:
-        decisions, row = self.spec.decisions, self.row
-        yield Node("Decisions.time", "time", decisions.place, row, value=row.optional(decisions.time) or row.event)
-        if decisions.schedule:
-            table = self.timed(decisions.source)
-            keys = tuple(Key(term, term) for term in (Term(table.parse(name)) for name in decisions.keep))
-            where = table.optional(decisions.where)
-            yield Node("Decisions.every", "entities", decisions.place, row, source=table, keys=keys, where=where)
-        elif decisions.where:
-            yield Node("Decisions.where", "where", decisions.place, row, value=row.parse(decisions.where))
-        for name in decisions.keep:
-            yield Node(name, "keep", decisions.place, row, value=row.parse(name))
+    def _entities(self) -> EntitiesNode | None:
+        decisions = self.spec.decisions
+        if not decisions.schedule:
+            return None
+        table, active = self.table(decisions.source), decisions.schedule.active
+        return EntitiesNode(
+            name="Decisions.every",
+            place=decisions.place,
+            row=self.row,
+            source=table,
+            keys=tuple(Key(Term(key), Term(key)) for key in table.several(decisions.keep)),
+            where=table.optional(decisions.where),
+            extent=Extent(None if active is None else span(active), is_max_age=True),
+        )
 
     def _feature_nodes(self, feature: AnyFeature) -> Iterator[Node]:
-        lag = None if feature.lag is None else duration(feature.lag)
-        node = Node(feature.name, feature.kind, feature.place, self.row, feature, own_lag=lag)
+        common, row = self._scope.common(feature), self.row
         if isinstance(feature, Derived):
-            yield replace(node, value=parse(feature.value, self._derivable))
+            yield DerivedNode(**common, value=parse(feature.value, self._derivable))
         elif isinstance(feature, TargetMean):
-            yield replace(node, keys=self._keys(feature.name, feature.by, None), window=_window(feature.window))
-        elif isinstance(feature, Window):
-            yield from _window_nodes(self._looking_up(node, feature), feature)
-        else:
-            if isinstance(feature, Latest):
-                age = None if feature.max_age is None else duration(feature.max_age)
-                node = replace(self._looking_up(node, feature), aggregate=LATEST, window=age)
-            event, value = node.table.optional(feature.event_time), node.table.parse(feature.value or feature.name)
-            yield (node := replace(node, value=value, own_event=event))
-            if feature.indicator:
-                yield replace(node, name=f"{feature.name}_known", indicator=True)
-
-    def _label_node(self, label: Label | Outcome) -> Node:
-        node = Node(label.name, label.kind, label.place, self.row)
-        if isinstance(label, Label):
-            return replace(node, value=self.row.parse(label.value))
-        node = replace(self._looking_up(node, label), window=duration(label.window), include_ended=True)
-        return _aggregating(node, label.aggregate, label.value)
-
-    def _looking_up(self, node: Node, part: Latest | Window | Outcome) -> Node:
-        source = self.timed(part.source)
-        keys = self._keys(part.name, part.by, source)
-        return replace(node, source=source, keys=keys, where=source.optional(part.where))
-
-    def _keys(self, owner: str, by: By, source: TimedSource | None) -> tuple[Key, ...]:
-        """Without a source, both sides are read from decision rows."""
-
-        def term(name: str, *, feature_first: bool) -> Term:
-            is_feature = name.lower() in self._names and name.lower() != owner.lower()
-            if is_feature and (feature_first or not self.row.has(name)):
-                return Term(parse(name, self._names), is_feature=True)
-            return Term(self.row.parse(name))
-
-        pairs = by.items() if isinstance(by, Mapping) else zip(by, by, strict=True)
-        return tuple(
-            Key(
-                Term(source.parse(theirs)) if source else term(theirs, feature_first=False),
-                term(ours, feature_first=isinstance(by, Mapping)),
+            label = next(label for label in self.labels if label.name == self.spec.averaged_by(feature))
+            keys, extent = self._scope.keys(feature.name, feature.by, None), self._scope.extent(str(feature.window))
+            yield TargetMeanNode(
+                **common, keys=keys, extent=replace(extent, is_max_age=True), label=label, smoothing=feature.smoothing
             )
-            for theirs, ours in pairs
+        elif isinstance(feature, Column):
+            value, event = row.parse(feature.value or feature.name), row.optional(feature.event_time)
+            node = ColumnNode(**common, value=value, own_event=event)
+            yield from (replace(node, name=name, indicator=name != feature.name) for name in feature.names)
+        else:
+            yield from self._scope.lookups(feature)
+
+    def _labels(self) -> list[LabelBase]:
+        labels: list[LabelBase] = []
+        for label in self.spec.all_labels:
+            short = label is self.spec.label and len(label.names) == 1
+            known_at = {name: LABEL_KNOWN_AT if short else f"{name}_known_at" for name in label.names}
+            if isinstance(label, Label):
+                labels.append(self._label(label, known_at[label.name], labels))
+            else:
+                labels += self._scope.outcomes(label, known_at)
+        return labels
+
+    def _label(self, label: Label, known_at: str, earlier: Sequence[LabelBase]) -> LabelNode:
+        """The name of an earlier label means that label, even if the decision table has such a column too."""
+        named = {other.name.lower(): other for other in earlier}
+        self.row.parse(label.value)  # settles the spelling of its columns
+        value = parse(label.value, self.row.names | {lower: other.name for lower, other in named.items()})
+        inputs = tuple(named[name.lower()] for name in value.columns if name.lower() in named)
+        return LabelNode(
+            name=label.name, place=label.place, row=self.row, value=value, spec=label, known_at=known_at, inputs=inputs
         )
-
-
-def _timed_sources(sources: Sequence[Source], schemas: Mapping[int, Sequence[str]]) -> dict[int, TimedSource]:
-    """Equal declarations, such as the copies in a spec read from JSON, become one source."""
-    over: dict[object, dict[str, Source]] = {}
-    declarations = {id(source): (source.identity, source.model_dump_json(exclude={"data"})) for source in sources}
-    for source in sources:
-        identity, fields = declarations[id(source)]
-        over.setdefault(identity, {}).setdefault(fields, source)
-    timed: dict[tuple[object, str], TimedSource] = {}
-    for identity, siblings in over.items():
-        for fields, source in siblings.items():
-            relation = f"source_{len(timed)}.{source.name}"
-            timed[identity, fields] = TimedSource(source, relation, list(siblings.values()), schemas.get(id(source)))
-    return {key: timed[declaration] for key, declaration in declarations.items()}
-
-
-def _column_names(feature: AnyFeature) -> list[str]:
-    if isinstance(feature, Window):
-        return [variant.name for variant in feature.variants]
-    indicated = isinstance(feature, Column | Latest) and feature.indicator
-    return [feature.name, f"{feature.name}_known"] if indicated else [feature.name]
-
-
-def _window_nodes(node: Node, feature: Window) -> Iterator[Node]:
-    node = replace(node, own_event=node.table.optional(feature.event_time), include_ended=feature.include_ended)
-    for name, aggregate, window, bucket in feature.variants:
-        yield replace(
-            _aggregating(node, aggregate, feature.value),
-            name=name,
-            window=_window(window),
-            bucket=tuple((node.table.parse(column), value) for column, value in bucket),
-            half_life=duration(feature.half_life or ZERO) if aggregate.startswith("decayed_") else None,
-        )
-
-
-def _aggregating(node: Node, aggregate: str, value: str | None) -> Node:
-    if known := named(aggregate):
-        return replace(node, aggregate=known, value=node.table.optional(value))
-    return replace(node, value=node.table.parse(aggregate, aggregate=True))
-
-
-def _window(span: timedelta | str) -> timedelta | None:
-    return None if span == "all" else duration(span)

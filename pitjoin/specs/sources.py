@@ -1,14 +1,21 @@
 """Tables, and the clocks that say when each row and column became known."""
 
-from collections.abc import Mapping
-from typing import Literal, Self
+from collections.abc import Mapping, Sequence
+from datetime import date
+from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from pitjoin.specs.base import Names, Spec, Text
 from pitjoin.specs.data import Data
-from pitjoin.specs.durations import ZERO, Duration
+from pitjoin.specs.durations import ZERO, Duration, Period
+
+MOST_HOLIDAYS = 5_000
+
+
+def _dates(days: Sequence[date | str]) -> tuple[date, ...]:
+    return tuple(sorted({date.fromisoformat(str(day)[:10]) for day in days}))
 
 
 class Written(Spec):
@@ -31,6 +38,10 @@ class Source(Data):
     event_time: Text | None = None
     lag: Duration | None = None
     """How long after its event a row can be read. State it here or on each feature."""
+    batch: Period | None = None
+    """Rows are published a period at a time, and `lag` counts on the wall clock from the end of that period."""
+    holidays: Annotated[Sequence[date | str], Field(max_length=MOST_HOLIDAYS), AfterValidator(_dates)] = ()
+    """The weekdays that are not business days."""
     static: Text | None = None
     """Why the table never changes; for a table with no clock."""
     columns: Mapping[Text, Written] = {}
@@ -48,14 +59,22 @@ class Source(Data):
     """When each row really arrived."""
     record_id: Names = ()
     """Rows that share this are versions of one record; the last to arrive counts."""
+    sequence: Text | Names | None = None
+    """Among a record's versions, the greatest of this counts, whenever it arrived."""
     deleted: Text | None = None
     """True on a version that deletes its record."""
     valid_to: Text | None = None
     """When a row stops being true."""
-    tie_break: Text | None = None
+    valid_through: Text | None = None
+    """The last day, or second, in which a row is true."""
+    tie_break: Text | Names | None = None
     """Among rows with the same times, the greatest of this is the newest."""
     inclusive: bool = False
     """Whether a row is known at the very instant `event_time + lag`."""
+    snapshots: Text | None = None
+    """The table is a series of full copies, and this is the time of each."""
+    history: bool = False
+    """Reads a Delta or Iceberg table as it had been committed at each decision."""
 
     @field_validator("timezone")
     @classmethod
@@ -72,10 +91,21 @@ class Source(Data):
 
     @model_validator(mode="after")
     def _clocked_or_static(self) -> Self:
-        if self.static is None and self.event_time is None:
+        recorded = self.snapshots or self.history
+        if not (self.static or self.event_time or recorded):
             raise ValueError('give `event_time`, or static="why the table never changes"')
-        if self.static and (self.event_time or self.lag or self.arrival_time or self.record_id or self.valid_to):
-            raise ValueError("a static source has no `event_time`, `lag`, `arrival_time`, `record_id` or `valid_to`")
+        clocks = ("event_time", "lag", "batch", "arrival_time", "record_id", "valid_to", "valid_through", "snapshots")
+        if self.static and (stated := next((name for name in (*clocks, "history") if getattr(self, name)), None)):
+            raise ValueError(f"a static source has no `{stated}`")
+        if self.valid_to and self.valid_through:
+            raise ValueError("give `valid_to` or `valid_through`, not both")
+        if self.sequence and not self.record_id:
+            raise ValueError("`sequence` orders the versions of a record, so it needs `record_id`")
+        if recorded and (self.record_id or self.arrival_time or (self.snapshots and self.history)):
+            raise ValueError(
+                "`snapshots` and `history` each say when a row was in the table, "
+                "so they take no `record_id` or `arrival_time`, and not each other"
+            )
         if self.static and any(clock.lag and not clock.at for clock in self.columns.values()):
             raise ValueError("a static source has no event time for a lag to count from: give each `Written` its `at`")
         if self.deleted and not self.record_id:

@@ -172,7 +172,7 @@ def test_one_row_a_key_with_some_dated_after_their_decision_looks_overwritten(ke
 WARNINGS = {
     "source-ends-early": ("k:text t:us; a 5; a 9000", "k:text t:us v:int; a 1 1; a 2 1; a 3 1", {}),
     "no-key-matches": ("k:text t:us; a 5", "k:text t:us v:int; b 4 1", {}),
-    "late-arrivals": ("k:text t:us; a 5", "k:text t:us seen:us v:int; a 1 4 1; a 4 7 1", {"arrival_time": "seen"}),
+    "late-arrivals": ("k:text t:us; a 5", "k:text t:us seen:us v:int; a 1 4 1; a 2 70 1; a 4 70 1", {"arrival_time": "seen"}),
     "unmentioned-time": ("k:text t:us; a 5", "k:text t:us closed:us v:int; a 1 4 1; a 4 7 1", {}),
     "null-time": ("k:text t:us; a 5", "k:text t:us v:int; a 4 1; a null 1", {}),
 }
@@ -209,7 +209,7 @@ def test_a_filter_that_no_row_passes_is_questioned(fields, named):
     feature = {"kind": "Window", "name": "n", "source": "s", "by": "k", "aggregate": "count", "window": "all"}
     validation = pj.validate(feature_set(complete({"tables": tables, "features": [feature | fields]}), None))
     assert validation.ok
-    assert [(f.code, f.message.split("`")[-2]) for f in validation.findings] == [("no-row-matches", n) for n in named]
+    assert [f.message.split("`")[-2] for f in validation.findings if f.code == "no-row-matches"] == named
 
 
 @pytest.mark.parametrize(("midnights", "codes"), [(19, set()), (20, {"ambiguous-grain"})])
@@ -218,7 +218,7 @@ def test_one_time_of_day_does_not_show_that_many_midnights_are_not_dates(midnigh
     assert error_codes(found("k:text t:us; a 60", events).findings) == codes
 
 
-@pytest.mark.parametrize(("until", "codes"), [("2024-12-31", ["source-ends-early"]), ("2024-03-05", [])])
+@pytest.mark.parametrize(("until", "codes"), [("2024-12-31", ["source-ends-early"]), ("2024-03-05", ["all-blank"])])
 def test_an_outcome_that_is_observed_past_the_end_of_its_data_is_questioned(until, codes):
     events = "k:text t:us" + "".join(f"; a {hour}" for hour in range(1, 100))
     label = {"kind": "Outcome", "name": "y", "source": "s", "by": "k", "aggregate": "count", "window": "30d"}

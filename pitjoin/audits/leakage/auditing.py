@@ -1,7 +1,6 @@
 """`audit`: holds a table that someone has built against the spec. Whatever cannot be shown right is not clean."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,11 @@ from pitjoin.audits.leakage.verdicts import Audit, Verdict
 from pitjoin.audits.tables.differences import Mask, Places, differs, pair, rounding
 from pitjoin.audits.tables.parsing import is_unparsed, parsed
 from pitjoin.builds.built import Built
-from pitjoin.builds.job import Job, result_table, started
+from pitjoin.builds.execution import execute
+from pitjoin.builds.job import Job, started
 from pitjoin.findings import Code, Finding, nearest, unusable
 from pitjoin.planning.types import Typed
-from pitjoin.rules.nodes import DECISION_TIME, LABEL_KNOWN_AT
+from pitjoin.rules.nodes import DECISION_TIME
 from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.tables import open_table
@@ -33,10 +33,10 @@ def audit(
     `columns` maps the spec's names to the table's, where they differ. Columns in `ignore` get no verdict.
     """
     with started(spec, whole=True) as job:
-        plan, spine = job.run_checked(leaks=True)
-        plan.program = replace(plan.program, outputs=(*plan.program.outputs, *_hidden(job), (_POSITION, "row")))
-        rebuilt = result_table(plan, spine)
-        ids = [name for name, (node, _) in plan.written.items() if node.kind in ("keep", "time")]
+        run = execute(job, leaks=True)
+        job, plan = run.job, run.plan
+        rebuilt = run.table((*plan.program.outputs, *_hidden(job), (_POSITION, "row")))
+        ids = list(plan.ids)
         found, names, strangers = _read(job, table, rebuilt.column_names[:-1], ids, columns or {})
         found = pa.table({name: parsed(found[name], rebuilt[name].type) for name in names})
         places = pair(found, rebuilt, ids, [name for name in names if name not in ids])
@@ -50,7 +50,7 @@ def audit(
         verdicts = _verdicts(job, found.select(judged), rebuilt, ids, complete=bool((places >= 0).all()))
         job.database.check_unchanged()
     by_column = {names[name]: verdict for name, verdict in verdicts.items()}
-    absent = [name for name in plan.written if name not in (*names, LABEL_KNOWN_AT)]
+    absent = [name for name in plan.written if name not in (*names, *(label.known_at for label in job.resolved.labels))]
     others = {name: Verdict("unverified", "the table does not have it", name) for name in absent}
     others |= {name: Verdict("unverified", "no feature explains it") for name in strangers}
     by_column |= {name: verdict for name, verdict in others.items() if name.lower() not in ignored}
@@ -72,7 +72,7 @@ def _read(
         if name.lower() not in spelled:
             raise unusable(f"`columns` maps `{name}`, which the spec does not make", nearest(name, ours))
     theirs = {name: name.lower() for name in ours} | {spelled[k.lower()]: v.lower() for k, v in mapping.items()}
-    time = job.resolved.decisions[0].value
+    time = job.resolved.time.value
     times = [theirs[DECISION_TIME], *([time.column.lower()] if time and time.column else [])]
     texts = [name for name in ours if job.binding.types.get(name) == "VARCHAR"]
     kept = [theirs[name] for name in (*ids, *texts) if name != DECISION_TIME]
@@ -86,7 +86,7 @@ def _read(
             help = f"say which it is, as in columns={{{name!r}: ...}}; {nearest(theirs[name], table.columns)}"
             raise unusable(f"the audited table has no column `{theirs[name]}`", help)
     names = {name: present[lower] for name, lower in theirs.items() if lower in present}
-    zone = job.spec.decisions.source.timezone
+    zone = job.resolved.zone
     values = (Typed(identifier(name), table.types[name]).in_seconds().in_zone(zone).sql for name in names.values())
     found = job.database.arrow(f"SELECT {', '.join(values)} FROM {table.sql}").rename_columns(list(names))
     return found, names, [name for name in table.columns if name not in names.values()]

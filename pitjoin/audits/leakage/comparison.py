@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from pitjoin.audits.leakage.gaps import Gap, measure_gaps, scatters, worst_rows
-from pitjoin.builds.job import result_table, started
+from pitjoin.builds.execution import Run, execute
+from pitjoin.builds.job import started
 from pitjoin.findings import Finding, errors
 from pitjoin.planning.readings import NAIVE
 from pitjoin.reports.blocks import Bars, Block, Findings, Grid, Paragraph
 from pitjoin.reports.report import Report
 from pitjoin.reports.timing import timing_blocks, who_writes
-from pitjoin.rules.nodes import DECISION_TIME, LABEL_KNOWN_AT, Node
+from pitjoin.rules.nodes import DECISION_TIME, Node
 from pitjoin.rules.resolution import Resolved
 from pitjoin.specs.feature_set import FeatureSet
 
@@ -35,7 +36,7 @@ class Comparison(Report):
     @cached_property
     def scores(self) -> "ThreeScores | None":
         """Forward-in-time scores, fitted on first use. None without a label, or with too few rows to score it."""
-        if self._resolved.label is None:
+        if (label := self._resolved.first_label) is None:
             return None
         from pitjoin.audits.evaluation.scores import three_scores
 
@@ -43,9 +44,9 @@ class Comparison(Report):
             self.naive,
             self.as_of,
             list(self.features),
-            label=self._resolved.label.name,
+            label=label.name,
             time=DECISION_TIME,
-            known_at=LABEL_KNOWN_AT if self._resolved.label_has_clock else None,
+            known_at=label.known_at if self._resolved.has_clock(label) else None,
             estimator=self._estimator,
         )
 
@@ -72,7 +73,7 @@ class Comparison(Report):
             title = f"Scored on {'a sample of ' * scores.naive.sampled}{scores.naive.rows:,} later decisions"
             yield Grid(title, ["table", metric], list(zip(labels, values, strict=True)))
             yield Bars("What the future was worth", labels, {metric: values}, metric)
-        elif self._resolved.label:
+        elif self._resolved.first_label:
             yield Paragraph("No model was scored: there are too few labelled rows on each side of a cut in time.")
         yield from scatters(self.naive, self.as_of, self.features, "naive")
         yield from timing_blocks(self._resolved, self._rejected)
@@ -95,12 +96,12 @@ def compare(spec: FeatureSet, *, estimator: Any = None) -> Comparison:
     `estimator` is a scikit-learn model to take the scores with.
     """
     with started(spec, whole=True) as job:
-        plan, spine = job.run_checked(leaks=True)
-        as_of = result_table(plan, spine)
+        run = execute(job, leaks=True)
+        job, plan, as_of = run.job, run.plan, run.table()
         naive_plan = job.plan(reading=NAIVE)
-        naive = result_table(naive_plan, job.runner.run(naive_plan.program))
+        naive = Run(job, naive_plan, job.runner.run(naive_plan.program)).table()
         job.database.check_unchanged()
-    ids = as_of.select([name for name, (node, _) in plan.written.items() if node.kind in ("keep", "time")])
+    ids = as_of.select(list(plan.ids))
     features = naive.select([name for name, (node, _) in plan.written.items() if node.feature])
     gaps = {name: gap for name, (_, gap) in measure_gaps(features, as_of, ids, "naive").items()}
     return Comparison(naive, as_of, gaps, job.findings, job.resolved, job.faults.rejected(), estimator)

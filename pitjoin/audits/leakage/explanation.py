@@ -7,19 +7,20 @@ from typing import Any
 
 import pyarrow as pa
 
-from pitjoin.builds.job import Job, result_table, started
+from pitjoin.builds.execution import execute
+from pitjoin.builds.job import Job, started
 from pitjoin.findings import Finding, errors, nearest, unusable
-from pitjoin.planning.binding import column
-from pitjoin.planning.decision_rows import DecisionRows
-from pitjoin.planning.plan import LABEL_TICK, Plan, spine_column
-from pitjoin.planning.readings import AS_OF, NAIVE
+from pitjoin.planning.binding import column, spine_column
+from pitjoin.planning.decisions.labels import known_column, observed
+from pitjoin.planning.plan import Plan
+from pitjoin.planning.readings import AS_OF
 from pitjoin.planning.reasons import USED, label_reasons_query, reasons_query
-from pitjoin.planning.steps import Lookup
+from pitjoin.planning.steps import ALWAYS, NEVER, Lookup
 from pitjoin.planning.templates import all_of, fill
 from pitjoin.reports.blocks import Block, Findings, Grid, Heading, Paragraph
 from pitjoin.reports.report import Report
 from pitjoin.rules.descriptions import define, when_written
-from pitjoin.rules.nodes import Node
+from pitjoin.rules.nodes import DerivedNode, KeyedNode, LabelBase, LabelNode, LatestNode, LookupNode, Node
 from pitjoin.rules.timing import columns_of
 from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.specs.quoting import literal
@@ -92,17 +93,16 @@ def explain(spec: FeatureSet, feature: str, row: int | Row = 0, *, limit: int = 
     At most `limit` rows are listed for each reason.
     """
     with started(spec, whole=True) as job:
-        plan, spine = job.run_checked(leaks=True)
-        nodes = {node.name.lower(): node for node in (*job.resolved.features, *filter(None, [job.resolved.label]))}
+        run = execute(job, leaks=True)
+        job = run.job
+        nodes = {node.name.lower(): node for node in (*job.resolved.features, *job.resolved.labels)}
         if feature.lower() not in nodes:
             raise unusable(
                 f"`{spec.name}` has no feature `{feature}`", nearest(feature, (n.name for n in nodes.values()))
             )
-        ids = [(name, held) for name, (node, held) in plan.written.items() if node.kind in ("keep", "time")]
-        plan.program = replace(plan.program, outputs=(*ids, ("", "row")))
-        table = result_table(plan, spine)
+        table = run.table((*run.plan.ids.items(), ("", "row")))
         *decision, (_, position) = table.slice(_choose(job, table, row), 1).to_pylist()[0].items()
-        one = Plan([nodes[feature.lower()]], job.binding, AS_OF, replace(job.request, only=(position,)))
+        one = Plan([nodes[feature.lower()]], job.binding, AS_OF, replace(job.selection, only=(position,)))
         explainer = _Explainer(job, one, dict(decision), max(limit, 1))
         return replace(explainer.of(nodes[feature.lower()], 0), findings=job.findings)
 
@@ -150,7 +150,9 @@ class _Explainer:
 
     def of(self, node: Node, depth: int) -> Explanation:
         resolved, name = self.job.resolved, spine_column(node)
-        below = [other for other in resolved.under(node) if other not in self._seen and depth < DEEPEST]
+        below = [
+            other for other in resolved.under(node) if not other.owner and other not in self._seen and depth < DEEPEST
+        ]
         self._seen.update(below)
         value = self.values[self.plan.written.get(node.name, (node, name))[1]]
         explained = Explanation(node.name, self.decision, value, define(node, resolved))
@@ -164,7 +166,7 @@ class _Explainer:
         return replace(explained, inputs=[self.of(other, depth + 1) for other in below])
 
     def _lookup(self, node: Node) -> Lookup | None:
-        own = next((measures.lookup for measures in self.plan.measures if node in measures.of), None)
+        own = next((lookup for measures, lookup in self.plan.stage.lookups if node in measures.of), None)
         return own or self.plan.label_lookups.get(node)
 
     def _with_rows(self, explained: Explanation, node: Node, lookup: Lookup) -> Explanation:
@@ -173,20 +175,23 @@ class _Explainer:
             ["ours", *(f"ours_{i}" for i in range(len(lookup.keys)))]
         )
         database.register("decision", keys)
-        if facts := next((measures.facts for measures in self.plan.measures if node in measures.of), None):
-            table = node.table
-            own = [*columns_of(*table.record), *(read.column for read in node.reads if not read.on_row)]
-            own += columns_of(*(time for source, time in node.times() if source is table))
+        measures = next((measures for measures, own in self.plan.stage.lookups if own is lookup), None)
+        bounds = (measures.of[node] if measures and isinstance(node, LookupNode) else lookup.measures)[0].bounds
+        at = self.values[lookup.at]
+        start = self.values[bounds.start] if bounds.start else ALWAYS if bounds.reach is None else at - bounds.reach
+        if measures and isinstance(node, LookupNode):
+            table, lineage = node.source, self.job.resolved.traced(node)
+            own = [*columns_of(*(part for base in table.bases for part in base.record))]
+            own += [read.column for read in lineage.reads if not read.on_row]
+            own += columns_of(*(time for source, time in lineage.times() if source is table))
             others = [name for name in self.job.binding.columns[table] if name not in own]
-            query = reasons_query(
-                facts, node, t, tuple(dict.fromkeys((*others[: max(MOST_COLUMNS - len(set(own)), 0)], *own)))
-            )
+            shown = tuple(dict.fromkeys((*others[: max(MOST_COLUMNS - len(set(own)), 0)], *own)))
+            end = self.values[bounds.end] if bounds.end and node not in measures.waits else NEVER
+            query = reasons_query(measures.facts, node, at if measures.ahead is None else NEVER, (start, end), shown)
         else:
-            query = label_reasons_query(
-                lookup.facts, len(lookup.keys), t, lookup.measures[0].bounds.reach, ticks.timestamp("event").sql
-            )
+            query = label_reasons_query(lookup.facts, len(lookup.keys), t, start, ticks.timestamp("event").sql)
         newest = ", ".join(f"{name} DESC NULLS LAST" for name in lookup.order)
-        one = literal(node.kind == "Latest")
+        one = literal(isinstance(node, LatestNode))
         query = fill("nearest", reasons=query, newest=newest, one_is_used=one, t=f"({t})", limit=self.limit)
         rows = database.arrow(query).to_pylist()
         found = [Withheld(r["reason"], {n.removeprefix("row."): v for n, v in list(r.items())[2:]}) for r in rows]
@@ -198,14 +203,13 @@ class _Explainer:
         )
 
     def _with_own_row(self, explained: Explanation, node: Node) -> Explanation:
-        if node.kind == "Derived":
+        if isinstance(node, DerivedNode):
             return explained
-        rows, read = self.plan.rows, columns_of(node.value)
-        if node.is_label:
-            rows = DecisionRows(rows.nodes, rows.binding, NAIVE, rows.request)
-        render = rows.stood(node) if node.is_label else column
+        rows, read = self.plan.rows, node.columns if isinstance(node, LabelNode) else columns_of(node.value)
+        render = rows.label_column(node) if isinstance(node, LabelNode) else column
         known = "true" if node.is_label else all_of(rows.known(name, node) for name in read)
-        shown = dict.fromkeys((*read, *columns_of(node.own_event, *rows.table.clock_times(read))))
+        times = (time for _, time in self.job.resolved.traced(node).times())
+        shown = dict.fromkeys(name for name in (*read, *columns_of(*times)) if name in read or name in rows.columns)
         query = rows.query({"known": known, **{f"row.{name}": render(name) for name in shown}}, [rows.chosen])
         is_known, *values = self.job.database.arrow(query).to_pylist()[0].values()
         row = dict(zip(shown, values, strict=True))
@@ -214,10 +218,10 @@ class _Explainer:
         return replace(explained, withheld=[Withheld("not yet known", row)], counts={"not yet known": 1})
 
     def _why_null(self, node: Node, explained: Explanation, lookup: Lookup | None) -> str | None:
-        label = self.job.spec.label
-        if node.is_label and label and label.observed_until and self._is_censored(node):
-            return f"it is known only after the data ends, at {label.observed_until}"
-        if node.kind == "Derived":
+        if isinstance(node, LabelBase) and self._is_censored(node):
+            return f"it is known only after the data ends, at {node.spec.observed_until}"
+        reads = self.job.resolved.reads(node)
+        if isinstance(node, DerivedNode):
             blank = [f"`{name}`" for name in node.needs if self.values[f"feature.{name}"] is None]
             if explained.value is not None and not blank:
                 return None
@@ -228,12 +232,12 @@ class _Explainer:
             )
         if lookup is None:
             unwritten = ", ".join(
-                f"`{name}` is written {when_written(node.row, name, node.own_lag)}" for name in columns_of(node.value)
+                f"`{read.column}` is written {when_written(read.source, read.column, node.own_lag)}" for read in reads
             )
             return f"{unwritten}, which had not come" if explained.withheld else "the row itself holds none"
         if blank := [
             f"`{key.decision.expression.text}`"
-            for key, name in zip(node.keys, lookup.keys, strict=True)
+            for key, name in zip(node.keys if isinstance(node, KeyedNode) else (), lookup.keys, strict=True)
             if self.values[name] is None
         ]:
             return f"the decision's {', '.join(blank)} is NULL, which matches nothing"
@@ -243,11 +247,12 @@ class _Explainer:
             return "every row with this key is withheld: " + ", ".join(
                 f"{n:,} {why}" for why, n in explained.counts.items()
             )
-        if node.kind == "Latest":
-            late = [name for name in columns_of(node.value) if node.table.timing(name).after_row]
-            clocks = (f"; `{name}` is written {when_written(node.table, name, node.lag)}" for name in late)
+        if isinstance(node, LatestNode):
+            late = [read for read in reads if read.purpose == "value" and read.timing.after_row]
+            clocks = (f"; `{r.column}` is written {when_written(r.source, r.column, node.lag)}" for r in late)
             return f"the newest row held none at the decision{''.join(clocks)}"
         return "the rows used are too few, or too alike, to give one"
 
-    def _is_censored(self, node: Node) -> bool:
-        return bool(self.job.database.value(f"SELECT NOT ({self.plan.observed(node, str(self.values[LABEL_TICK]))})"))
+    def _is_censored(self, label: LabelBase) -> bool:
+        known = str(self.values[known_column(label)])
+        return bool(self.job.database.value(f"SELECT NOT ({observed(self.job.binding, label, known)})"))

@@ -10,12 +10,11 @@ import pyarrow as pa
 from pitjoin.audits.tables.differences import Mask, Places, differs, rounding
 from pitjoin.builds.job import Job
 from pitjoin.planning.binding import feature
-from pitjoin.planning.decision_rows import Request
+from pitjoin.planning.decisions.rows import Selection
 from pitjoin.planning.plan import Plan
 from pitjoin.planning.readings import LEAKY, Reading
 from pitjoin.planning.templates import aliased
-from pitjoin.planning.ticks import stands_for_a_day
-from pitjoin.rules.nodes import Node
+from pitjoin.rules.nodes import DerivedNode, KeyedNode, LookupNode, Node, TargetMeanNode
 from pitjoin.rules.timing import columns_of
 from pitjoin.specs.quoting import identifier
 
@@ -25,9 +24,9 @@ EXPLAINED = 0.9
 """The share of the wrong values that a reading must give."""
 
 
-def read_as(job: Job, nodes: Sequence[Node], reading: Reading, request: Request) -> pa.Table:
-    """A column for each feature, and a row for each decision of the request."""
-    plan = Plan(nodes, job.binding, reading, request)
+def read_as(job: Job, nodes: Sequence[Node], reading: Reading, selection: Selection) -> pa.Table:
+    """A column for each feature, and a row for each decision of the selection."""
+    plan = Plan(nodes, job.binding, reading, selection)
     columns = [plan.written[node.name][1] if node.name in plan.written else feature(node.name) for node in nodes]
     values = pa.concat_tables(job.runner.run(plan.program).parts(columns))
     return values.rename_columns([node.name for node in nodes])
@@ -35,20 +34,18 @@ def read_as(job: Job, nodes: Sequence[Node], reading: Reading, request: Request)
 
 def can_matter(job: Job, reading: Reading, nodes: Sequence[Node]) -> bool:
     """Whether each of a reading's mistakes has something to bite on, so that no simpler reading is the same."""
+    traced = [job.resolved.traced(node) for node in nodes]
     if reading.future:
-        return not reading.windows or any(node.window for node in nodes)
-    times = (pair for node in nodes if node.source for pair in node.times())
-    if reading.own_day and not any(stands_for_a_day(job.binding.raw(table, time), table.spec) for table, time in times):
+        return not reading.windows or any(isinstance(node, KeyedNode) and node.extent.reach for node in nodes)
+    times = (pair for lineage in traced if lineage.lookups for pair in lineage.times())
+    if reading.own_day and not any(job.binding.is_daily(table, time) for table, time in times):
         return False
-    timings = [read.timing for node in nodes for read in node.reads]
-    means = any(node.kind == "TargetMean" for node in nodes)
-    looks_up = means or any(node.source for node in nodes)
-    lagged = any(node.lag for node in nodes) or any(timing.lag for timing in timings)
-    revised = (
-        means
-        or any(node.own_event or node.own_lag or node.table.arrival for node in nodes)
-        or any(timing.after_row or timing.undatable for timing in timings)
-    )
+    timings = [read.timing for lineage in traced for read in lineage.reads]
+    means = any(isinstance(node, TargetMeanNode) for node in nodes)
+    looks_up = means or any(isinstance(node, LookupNode) for node in nodes)
+    lagged = any(lag.total for lineage in traced for lag, _ in lineage.lags())
+    changes = any(base.arrival or base.snapshot or base.commits for node in nodes for base in node.table.bases)
+    revised = means or changes or any(n.own_event or n.own_lag for n in nodes) or any(t.masked for t in timings)
     return (reading.lags or lagged) and (not reading.today or revised) and (not reading.own_instant or looks_up)
 
 
@@ -59,16 +56,16 @@ def mistakes(
     samples = (_spread(np.flatnonzero(mask)) for mask in suspects.values())
     rows = np.unique(np.concatenate([_spread(np.arange(len(found))), *samples]))
     rows = rows[np.argsort(positions[rows])]
-    request = replace(job.request, only=tuple(positions[rows].tolist()))
+    selection = replace(job.selection, only=tuple(positions[rows].tolist()))
     found, fits, readings = found.take(rows), dict.fromkeys(suspects, 0.0), {}
     for reading in LEAKY:
         nodes = [node for node in suspects if fits[node] < 1 and can_matter(job, reading, job.resolved.lineage([node]))]
-        values = read_as(job, nodes, reading, request) if nodes else {}
+        values = read_as(job, nodes, reading, selection) if nodes else {}
         for node in nodes:
             if (fit := _fit(found[node.name], values[node.name], suspects[node][rows])) > fits[node]:
                 fits[node], readings[node.name] = fit, reading
     for node in job.nodes:
-        if node.kind == "Derived" and node in suspects and node.name not in readings:
+        if isinstance(node, DerivedNode) and node in suspects and node.name not in readings:
             inherited = next((readings[name] for name in node.needs if name in readings), None)
             if inherited and _follows_from(job, node, found, rebuilt.take(rows), suspects[node][rows]):
                 readings[node.name] = inherited

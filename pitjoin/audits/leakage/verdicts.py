@@ -13,7 +13,8 @@ from pitjoin.reports.blocks import Block, Findings, Grid, Paragraph
 from pitjoin.reports.report import Report
 from pitjoin.reports.timing import timing_blocks, who_writes
 from pitjoin.rules.descriptions import when_written
-from pitjoin.rules.nodes import DECISION_TIME, LABEL_KNOWN_AT, Node, Read
+from pitjoin.rules.lineage import Read
+from pitjoin.rules.nodes import DECISION_TIME, ColumnNode, Node, TargetMeanNode
 from pitjoin.rules.resolution import Resolved
 
 MOST_SIZED = 5
@@ -65,17 +66,17 @@ class Audit(Report):
     @cached_property
     def cost(self) -> Cost | None:
         """What the leaks were worth, fitted on first use. None without a leak or a label that can be scored."""
-        leaks, label = list(self._leaks), self._resolved.label
+        leaks, label = list(self._leaks), self._resolved.first_label
         if not (leaks and label):
             return None
         from pitjoin.audits.evaluation.scores import forward_score
 
-        clocks = [name for name in (DECISION_TIME, LABEL_KNOWN_AT, label.name) if name in self._as_of.column_names]
+        clocks = [name for name in (DECISION_TIME, label.known_at, label.name) if name in self._as_of.column_names]
         features = [name for name in self._found.column_names if name in self._resolved.by_name]
         table = pa.table(
             {name: (self._as_of if name in clocks else self._found)[name] for name in (*features, *clocks)}
         )
-        known_at = LABEL_KNOWN_AT if LABEL_KNOWN_AT in clocks else None
+        known_at = label.known_at if label.known_at in clocks else None
 
         @cache
         def score(*without: str) -> Any:
@@ -140,9 +141,9 @@ class Audit(Report):
             yield f"{together}This is a defect of data selection, not of performance: no split would show it."
 
     def _origin(self, feature: str) -> str:
-        nodes, label = self._lineage(feature), self._resolved.label
-        nodes += [label] if label and any(node.kind == "TargetMean" for node in nodes) else []
-        if not (reads := [(node, read) for node in nodes for read in node.reads]):
+        nodes = self._lineage(feature)
+        nodes += [node.label for node in nodes if isinstance(node, TargetMeanNode)]
+        if not (reads := [(node, read) for node in nodes for read in self._resolved.reads(node)]):
             return ""
         node, read = max(reads, key=lambda pair: _suspicion(*pair))
         writer = read.source.written_by(read.column) or "unknown"
@@ -161,5 +162,5 @@ class Audit(Report):
 
 def _suspicion(node: Node, read: Read) -> tuple[bool, ...]:
     """Ranks the fields under a leak: what is written late first, then labels, then history."""
-    late = read.timing.after_row or read.timing.after_outcome or (node.kind == "Column" and bool(node.own_lag))
-    return late, node.is_label, not read.on_row, read.use == "value"
+    late = read.timing.after_row or read.timing.after_outcome or (isinstance(node, ColumnNode) and bool(node.own_lag))
+    return late, node.is_label, not read.on_row, read.purpose == "value"

@@ -21,7 +21,7 @@ from pitjoin.builds.job import started
 from pitjoin.builds.opening import hints
 from pitjoin.builds.scoring.options import scoring_options, text_columns, with_text
 from pitjoin.findings import Code, PitjoinError, errors, unusable
-from pitjoin.rules.nodes import DECISION_TIME, Node
+from pitjoin.rules.nodes import DECISION_TIME, ColumnNode, Node
 from pitjoin.rules.resolution import Resolved
 from pitjoin.specs.data import Data
 from pitjoin.specs.feature_set import FeatureSet
@@ -35,10 +35,11 @@ class ServedLog:
 
     def __init__(self, spec: FeatureSet, log: Any, time: str | None) -> None:
         self.spec, self.resolved, self.features = spec, Resolved(spec), feature_names(spec)
-        needs = hints(self.resolved, self.resolved.timed(spec.decisions.source), scored=True)
+        base = next(iter(self.resolved.table(spec.decisions.source).bases))
+        needs, self._source = hints(self.resolved, base, scored=True), base.spec
         self.inputs = needs.wanted | {DECISION_TIME}
         """The decision table's columns that the spec reads, in lower case."""
-        self._copied = {n.name for n in self.resolved.features if n.kind == "Column" and _is_named_for(n)}
+        self._copied = {n.name for n in self.resolved.features if isinstance(n, ColumnNode) and _is_named_for(n)}
         self._computed = {name.lower() for name in self.features if name not in self._copied}
         with Database() as database:
             opened = self._open(database, log, (time, DECISION_TIME, *needs.clocks), needs.keys)
@@ -60,7 +61,7 @@ class ServedLog:
         if isinstance(log, Built):
             return finished(log)
         trained, text = self._in_training if _lacks_types(log) else (None, [])
-        return finished(scoring_options(log, self.spec.decisions.source, trained, text))
+        return finished(scoring_options(log, self._source, trained, text))
 
     def keeping_text(self, data: Any) -> Any:
         """`data` with reading options that keep text features as text, even where they look like numbers."""
@@ -71,9 +72,9 @@ class ServedLog:
     @cached_property
     def _in_training(self) -> tuple[Table | None, list[str]]:
         """The spec's decision table, if it is at hand, and the features and fields of a request that are text."""
-        source, trained, features = self.spec.decisions.source, None, []
+        source, trained, features = self._source, None, []
         with suppress(PitjoinError), started(self.spec) as job:
-            trained = job.tables[job.resolved.timed(source).relation]
+            trained = next(table for own, table in job.tables.items() if own.spec is source)
             features = [name for name in self.features if job.binding.types.get(name) == "VARCHAR"]
         fields = [name for name in text_columns(source, trained) if name.lower() not in self._computed]
         return trained, [*features, *fields]
@@ -127,7 +128,7 @@ class ServedLog:
 
     @property
     def _spec_time(self) -> str | None:
-        time = self.resolved.decisions[0].value
+        time = self.resolved.time.value
         return time.column if time else None
 
     def _requests(self) -> pa.Table:

@@ -14,10 +14,13 @@ from pitjoin.audits.probe.report import Change, Probe
 from pitjoin.audits.probe.rewinding import Rewinder
 from pitjoin.audits.probe.samples import exposed, sample
 from pitjoin.audits.tables.differences import Mask, differs, pair
+from pitjoin.builds.execution import execute
 from pitjoin.builds.job import Job, started
 from pitjoin.findings import Code, Finding, PitjoinError, unusable
-from pitjoin.planning.plan import LABEL, LABEL_TICK, Plan
-from pitjoin.rules.nodes import DECISION_TIME, LABEL_KNOWN_AT
+from pitjoin.planning.binding import spine_column
+from pitjoin.planning.decisions.labels import known_column
+from pitjoin.planning.plan import Plan
+from pitjoin.rules.nodes import DECISION_TIME, LABEL_KNOWN_AT, KeyedNode
 from pitjoin.rules.timing import columns_of
 from pitjoin.specs.feature_set import FeatureSet, checked
 from pitjoin.specs.features import Window
@@ -25,6 +28,7 @@ from pitjoin.specs.sources import Source
 
 _ABOUT_TABLES = (Code.MISSING_LAG, Code.HISTORY_LOST, Code.DECIDED_ON_FUTURE, Code.AMBIGUOUS_GRAIN)
 """The findings that leave in doubt how a source stood. The rest are about features that the code does not use."""
+LABEL, LABEL_TICK = "label", "label.known"
 
 
 def probe(
@@ -49,10 +53,11 @@ def probe(
     with started(
         spec.model_copy(update={"features": (*spec.features, *readers), "allowed_sources": allowed}), whole=True
     ) as job:
-        plan, spine = job.run_checked(leaks=True)
-        columns = [column for node, column in plan.written.values() if node.kind in ("keep", "time")]
-        columns += [name for name in (LABEL, LABEL_TICK) if name in spine.names]
-        decisions = pa.concat_tables(spine.parts(["row", "t", *columns]))
+        run = execute(job, leaks=True)
+        job, plan, label = run.job, run.plan, run.job.resolved.first_label
+        labels = {LABEL: spine_column(label), LABEL_TICK: known_column(label)} if label else {}
+        columns = {name: name for name in ("row", "t", *plan.ids.values())} | labels
+        decisions = pa.concat_tables(run.spine.parts(list(columns.values()))).rename_columns(list(columns))
         bench = _Bench(job, plan, decisions, code, set(map(str.lower, [ignore] if isinstance(ignore, str) else ignore)))
         for row in bench.sample(samples):
             bench.try_decision(row)
@@ -67,14 +72,12 @@ class _Bench:
     code: FeatureCode
     ignore: set[str]
     tried: int = 0
-    troubles: Counter[tuple[str, str]] = field(default_factory=Counter)
+    troubles: Counter[tuple[Code, str]] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
         resolved, self.main = self.job.resolved, self.job.resolved.row.name
         self.positions, self.ticks = self.decisions["row"].to_numpy(), self.decisions["t"].to_numpy()
-        self.ids = pa.table(
-            {n: self.decisions[c] for n, (node, c) in self.plan.written.items() if node.kind in ("keep", "time")}
-        )
+        self.ids = pa.table({n: self.decisions[c] for n, c in self.plan.ids.items()})
         self.rewinders = {
             s.name: Rewinder(self.job, s, self._matures() if s is resolved.row else None) for s in resolved.sources
         }
@@ -83,7 +86,7 @@ class _Bench:
         self.on = self.identity.column_names
         self.places = pair(self.identity, self.whole, self.on)
         self.late = self.rewinders.get(self.main) if resolved.row in resolved.sources else None
-        label = (resolved.label.name, *(self.late.labels if self.late else ())) if resolved.label else ()
+        label = (*(each.name for each in resolved.labels), *(self.late.labels if self.late else ()))
         skipped = self.ignore | {name.lower() for name in (*label, LABEL_KNOWN_AT, INDEX, *self.on)}
         self.changes = {name: Change() for name in self.whole.column_names if name.lower() not in skipped}
         twins = pair(self.whole, again, self.on, list(self.changes))
@@ -195,9 +198,10 @@ class _Bench:
         return int(self.positions[others.argmax()]) if others.any() else None
 
     def _matures(self) -> Any:
-        if not (self.job.resolved.label_has_clock and LABEL_TICK in self.decisions.column_names):
+        resolved = self.job.resolved
+        if not (resolved.first_label and resolved.has_clock(resolved.first_label)):
             return None
-        matures = np.full(self.job.sizes[self.job.resolved.row], np.iinfo(np.int64).min)
+        matures = np.full(self.job.opened.tables[resolved.row.relation].rows, np.iinfo(np.int64).min)
         matures[self.positions] = self.decisions[LABEL_TICK].to_numpy()
         return matures
 
@@ -209,11 +213,11 @@ class _Bench:
             keys = [
                 key.decision.expression
                 for node in resolved.features
-                for key in node.keys
+                for key in (node.keys if isinstance(node, KeyedNode) else ())
                 if not key.decision.is_feature
             ]
             table = self.rewinders[self.main].whole
-            own = columns_of(resolved.decisions[0].value, *(() if len(known) > 1 else keys))
+            own = columns_of(resolved.time.value, *(() if len(known) > 1 else keys))
             known |= {name: table[name].take(self.positions) for name in own}
         spelled = {name.lower(): name for name in self.whole.column_names}
         found = {spelled[name.lower()]: column for name, column in known.items() if name.lower() in spelled}
@@ -222,7 +226,7 @@ class _Bench:
             return ids
         if INDEX in self.whole.column_names and self._keeps_index():
             return pa.table({INDEX: self.positions})
-        times = {name.lower() for name in (DECISION_TIME, *columns_of(resolved.decisions[0].value))}
+        times = {name.lower() for name in (DECISION_TIME, *columns_of(resolved.time.value))}
         if not found or not (times & set(map(str.lower, found)) or _is_unique(pa.table(found))):
             help = "return the spec's `keep` columns and the decision's time too"
             raise unusable("the result's columns do not say which decision a row is for", help)

@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 
 from pitjoin.audits.tables.differences import Places
 from pitjoin.builds.job import Job
-from pitjoin.planning.decision_rows import DecisionRows
-from pitjoin.planning.facts import Facts
+from pitjoin.planning.decisions.from_source import SourceDecisions
 from pitjoin.planning.readings import AS_OF
-from pitjoin.rules.nodes import Node
+from pitjoin.planning.source_rows import SourceRows
+from pitjoin.planning.states import Viewpoint
+from pitjoin.rules.nodes import KeepNode, LabelNode, LookupNode
 from pitjoin.rules.timing import TimedSource, columns_of
 from pitjoin.specs.expressions import Expression
 from pitjoin.storage.readers.tables import open_table
@@ -29,7 +30,7 @@ class Rewinder:
 
     def __init__(self, job: Job, source: TimedSource, matures: "Ticks | None") -> None:
         database, self.job, self.source, self.matures = job.database, job, source, matures
-        opened = job.tables[source.relation]
+        opened = job.tables[source]
         if len(opened.types) < len(opened.columns):
             keys, times = (
                 opened.untyped,
@@ -39,14 +40,16 @@ class Rewinder:
         self.whole = database.arrow(f"FROM {opened.sql}")
         self.clocked = [name for name, timing in source.timings.items() if timing.after_row or timing.undatable]
         self.labels = self._label_columns() if source is job.resolved.row else []
-        readers = [node.lag for node in job.resolved.features if node.source is source]
-        node = Node(
-            "", "Window", source.spec.place, job.resolved.row, source=source, own_lag=min(readers, default=None)
-        )
-        facts = Facts([replace(node, value=self._reading(self.clocked))], job.binding, AS_OF)
-        ticks = database.arrow(f"SELECT {', '.join(['there', *facts.clocks.values()])} FROM ({facts.rows()['timed']})")
-        self.there: Ticks = ticks["there"].to_numpy()
-        self.known: dict[str, Ticks] = {name: ticks[clock].to_numpy() for name, clock in facts.clock_of.items()}
+        readers = [node.lag for node in job.resolved.features if isinstance(node, LookupNode) and node.source is source]
+        lag = min(readers, key=lambda each: each.longest, default=None)
+        rows = SourceRows(job.binding, source, Viewpoint(own_lag=lag, include_ended=True), tuple(self.clocked))
+        job.runner.prepare(rows.views)
+        columns = ", ".join(dict.fromkeys(["available_at", *rows.clocks.values()]))
+        ticks = database.arrow(f"SELECT {columns} FROM ({rows.unsplit().steps['timed']})")
+        self.there: Ticks = ticks["available_at"].to_numpy()
+        self.known: dict[str, Ticks] = {
+            name: ticks[clock].to_numpy() for name, clock in rows.clocks.items() if name in self.clocked
+        }
 
     def at(self, t: int, own: int | None, *, disguise: bool, unlike: int | None) -> tuple[pa.Table, Places]:
         """The rows that were there at `t`, and their positions. The decision's `own` row always is.
@@ -74,8 +77,10 @@ class Rewinder:
 
     def _own_row(self, own: int) -> dict[str, bool]:
         job = self.job
-        node = Node("", "keep", self.source.spec.place, job.resolved.row, value=self._reading(self.clocked))
-        rows = DecisionRows([*job.resolved.decisions, node], job.binding, AS_OF, replace(job.request, only=(own,)))
+        node = KeepNode(name="", place=self.source.spec.place, row=job.resolved.row, value=self._reading(self.clocked))
+        rows = SourceDecisions(
+            self.source, [*job.resolved.choosing, node], job.binding, AS_OF, replace(job.selection, only=(own,))
+        )
         flags = {f"known_{index}": rows.known(name, node) or "true" for index, name in enumerate(self.clocked)}
         (answers,) = job.database.rows(rows.query({"row": '"row"', **flags}, [rows.chosen]))
         return dict(zip(self.clocked, answers[1:], strict=True))
@@ -83,9 +88,9 @@ class Rewinder:
     def _label_columns(self) -> list[str]:
         """Those that give the label away. It may also read some that are there from the start."""
         resolved, source = self.job.resolved, self.source
-        columns = columns_of(resolved.label.value) if resolved.label and resolved.label.kind == "Label" else ()
+        columns = [name for label in resolved.labels if isinstance(label, LabelNode) for name in label.columns]
         late = [name for name in columns if name in self.clocked or name not in source.timings]
-        times = columns_of(source.event, resolved.decisions[0].value)
+        times = columns_of(source.event, resolved.time.value)
         return [name for name in late or columns if name not in times]
 
 

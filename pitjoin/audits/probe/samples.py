@@ -10,6 +10,7 @@ from pitjoin.audits.leakage.mistakes import can_matter, read_as
 from pitjoin.audits.tables.differences import Mask, Places, differs
 from pitjoin.builds.job import Job
 from pitjoin.planning.readings import AS_OF, LEAKY
+from pitjoin.rules.nodes import LookupNode
 
 
 def exposed(job: Job, late: pa.Table) -> Iterator[Mask]:
@@ -19,12 +20,12 @@ def exposed(job: Job, late: pa.Table) -> Iterator[Mask]:
             counts = pc.value_counts(column)
             usual = counts.field("values").take(np.full(len(column), counts.field("counts").to_numpy().argmax()))
             yield differs(column, pa.chunked_array([usual]))
-    lookups = [node for node in job.nodes if node.feature and node.source]
-    right = read_as(job, lookups, AS_OF, job.request) if lookups else {}
+    lookups = [node for node in job.nodes if node.feature and isinstance(node, LookupNode)]
+    right = read_as(job, lookups, AS_OF, job.selection) if lookups else {}
     for reading in LEAKY:
         is_one_slip = reading.today + reading.own_instant + (not reading.lags) == 1 and not reading.future
         if is_one_slip and (nodes := [node for node in lookups if can_matter(job, reading, [node])]):
-            wrong = read_as(job, nodes, reading, job.request)
+            wrong = read_as(job, nodes, reading, job.selection)
             yield from (differs(wrong[node.name], right[node.name]) for node in nodes)
 
 

@@ -1,7 +1,6 @@
 """The reader options for rows to score and served logs."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Collection
 from typing import Any
 
 from pitjoin.specs.data import Data
@@ -32,15 +31,3 @@ def with_text(data: Any, text: Collection[str]) -> Data:
 def text_columns(source: Data, trained: Table | None) -> list[str]:
     """The columns that were text in training."""
     return [name for name, type in trained.types.items() if type == "VARCHAR"] if trained else list(source.text)
-
-
-@dataclass(frozen=True)
-class Resembling:
-    database: object
-    source: Data
-    trained: Table | None
-    names: Collection[str]
-    read: Callable[[Data], Table]
-
-    def open(self, data: Any, text: Collection[str]) -> Table:
-        return self.read(scoring_options(data, self.source, self.trained, text))

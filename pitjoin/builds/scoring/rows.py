@@ -1,21 +1,25 @@
 """Other rows to score, made to look like the rows that the spec was trained on."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
+from functools import cache, cached_property
 
-from pitjoin.engines.protocol import Rows
+from pitjoin.engines.protocol import Runner
 from pitjoin.findings import Code, nearest, unusable
-from pitjoin.planning.decision_rows import DecisionRows
+from pitjoin.planning.binding import Binding
+from pitjoin.planning.decisions.from_source import SourceDecisions
+from pitjoin.planning.decisions.rows import Selection
+from pitjoin.planning.readings import AS_OF
 from pitjoin.planning.templates import aliased
+from pitjoin.planning.ticks import in_zone
 from pitjoin.planning.types import Typed
-from pitjoin.rules.faults import Fault
-from pitjoin.rules.nodes import Node
+from pitjoin.rules.faults import Fault, Found
+from pitjoin.rules.nodes import Node, TimeNode
+from pitjoin.rules.timing import TimedSource, columns_of
 from pitjoin.specs.base import moment
 from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.readers.tables import Table
-
-SCORED = "scored"
 
 
 def decision_moment(at: date | str, *, zoned: bool) -> date:
@@ -29,41 +33,82 @@ def decision_moment(at: date | str, *, zoned: bool) -> date:
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredRows:
+    """They stand in for the rows of `source`, so a made table of decisions is made from them in turn."""
+
     table: Table
-    trained: Mapping[str, str]
-    """The type of each column in the spec's own decision table."""
-    zone: str | None
-    deciding: Collection[str]
-    """The columns that time the decision, and so take the earlier reading at a clock change."""
+    binding: Binding
+    source: TimedSource
+    relation = "rows to score"
+
+    @classmethod
+    def of(cls, table: Table, binding: Binding) -> "ScoredRows":
+        if len(sources := list(binding.resolved.row.bases)) > 1:
+            help = "score with `at`, or with a spec whose decisions are the part that the rows belong to"
+            raise unusable("the decisions come from several sources, so the rows to score could belong to any", help)
+        return cls(table, binding, sources[0])
 
     @property
+    def trained(self) -> Mapping[str, str]:
+        """The type of each column in the spec's own decision table."""
+        return self.binding.columns[self.source]
+
+    @property
+    def deciding(self) -> Collection[str]:
+        """The columns that time the decision, and so take the earlier reading at a clock change."""
+        return columns_of(self.binding.resolved.time.value, self.source.event)
+
+    @property
+    def zone(self) -> str | None:
+        return self.source.zone
+
+    @cached_property
     def names(self) -> dict[str, str]:
         """From the spec's spelling of a column to these rows'."""
         theirs = {name.lower(): name for name in self.table.types}
         return {name: theirs[name.lower()] for name in self.trained if name.lower() in theirs}
 
-    def query(self, columns: Collection[str]) -> str:
-        converted = {name: self._converted(name).sql for name in columns}
-        return f"SELECT {aliased(converted) or 0} FROM {self.table.sql} AS scored"
+    def query(self, nodes: Sequence[Node], selection: Selection) -> str:
+        needed = (name for names in self._needs(nodes, selection).values() for name in names)
+        converted = {name: self._converted(name).sql for name in needed}
+        return f"SELECT {aliased(converted) or 0} FROM {identifier(self.relation)} AS scored"
 
-    def faults(self, ask: Callable[[str], Rows], rows: DecisionRows, node: Node) -> Iterator[Fault]:
-        """What keeps these rows from giving a node the columns that it needs, in their training types."""
-        own = set(rows.columns).difference(*map(rows.needs, rows.nodes)) if node.kind == "time" else ()
-        for name in dict.fromkeys((*rows.needs(node), *own)):
-            if name not in self.names:
-                says = f"needs `{name}`, which the rows to score do not have"
-                yield Fault(Code.UNKNOWN_COLUMN, says, nearest(name, self.table.columns))
-            elif not self._fits(ask, name):
-                given, trained = self._given(name), Typed("", self.trained[name])
-                says = f"needs `{name}` as {trained.type}, as in training, but the rows to score have {given.type}"
-                if {given.family, trained.family} == {"naive", "zoned"}:
-                    help = "write them as in training, or use `at`; with a `timezone`, only a repeated hour is refused"
-                    yield Fault(Code.MIXED_TIME_ZONES, says, help)
-                else:
-                    is_key = any(read.column == name and read.use == "key" for read in node.reads)
-                    code = Code.KEY_TYPE_MISMATCH if is_key else Code.INVALID_EXPRESSION
-                    yield Fault(code, says, "convert the column; pitjoin does so only where nothing is lost")
+    def faults(self, runner: Runner, nodes: Sequence[Node], selection: Selection) -> Found:
+        """What keeps these rows from giving each node the columns that it needs, in their training types."""
+        fits = cache(lambda name: self._fits(runner, name))
+        for node, names in self._needs(nodes, selection).items():
+            for name in names:
+                if name not in self.names:
+                    timing = isinstance(node, TimeNode) and not selection.at and name in self.deciding
+                    advice = "add it, or give `at`, one time for every row; " if timing else ""
+                    says = f"needs `{name}`, which the rows to score do not have"
+                    yield node, Fault(Code.UNKNOWN_COLUMN, says, advice + nearest(name, self.table.columns))
+                elif not fits(name):
+                    yield node, self._mistyped(node, name)
+
+    def _needs(self, nodes: Sequence[Node], selection: Selection) -> dict[Node, tuple[str, ...]]:
+        """The time answers for the columns that no other node asks for, such as those that tell versions apart."""
+        resolved = self.binding.resolved
+        rows = SourceDecisions(self.source, nodes, self.binding, AS_OF, selection)
+        needs = {node: tuple(dict.fromkeys(rows.needs(node))) for node in nodes}
+        own = set(rows.columns).difference(*needs.values())
+        if resolved.row is not self.source:
+            own |= {
+                *columns_of(self.source.event),
+                *(read.column for read in resolved.reads(resolved.time) if read.on_row),
+            }
+        needs[resolved.time] = tuple(dict.fromkeys((*needs.get(resolved.time, ()), *sorted(own))))
+        return needs
+
+    def _mistyped(self, node: Node, name: str) -> Fault:
+        given, trained = self._given(name), Typed("", self.trained[name])
+        says = f"needs `{name}` as {trained.type}, as in training, but the rows to score have {given.type}"
+        if {given.family, trained.family} == {"naive", "zoned"}:
+            help = "write them as in training, or use `at`; with a `timezone`, only a repeated hour is refused"
+            return Fault(Code.MIXED_TIME_ZONES, says, help)
+        is_key = any(read.column == name and read.purpose == "key" for read in self.binding.resolved.reads(node))
+        code = Code.KEY_TYPE_MISMATCH if is_key else Code.INVALID_EXPRESSION
+        return Fault(code, says, "convert the column; pitjoin does so only where nothing is lost")
 
     def _given(self, name: str) -> Typed:
         theirs = self.names[name]
@@ -80,11 +125,11 @@ class Scored:
         return given.cast(trained.type)
 
     def _instant(self, wall: str, name: str) -> str:
-        zone = literal(self.zone or "UTC")
-        doubt = f" - to_microseconds(doubt({zone}, make_timestamp(epoch_us({wall}))))" * (name in self.deciding)
-        return f"(timezone({zone}, {wall}){doubt})"
+        instant, micros = f"timezone({literal(self.zone or 'UTC')}, {wall})", f"epoch_us({wall})"
+        later, earlier = (in_zone(reading, self.zone, micros) for reading in ("later_reading", "earlier_reading"))
+        return f"({instant} - to_microseconds({later} - {earlier}))" if name in self.deciding else instant
 
-    def _fits(self, ask: Callable[[str], Rows], name: str) -> bool:
+    def _fits(self, runner: Runner, name: str) -> bool:
         given, trained = self._given(name), Typed("", self.trained[name])
         families = given.family, trained.family
         was_text = self.names[name].lower() in self.table.untyped
@@ -99,4 +144,6 @@ class Scored:
             lost = f"TRY_CAST(TRY_CAST({given.sql} AS {trained.type}) AS {given.type}) IS DISTINCT FROM {given.sql}"
         if self.zone and families == ("zoned", "naive"):
             lost = f"{self._instant(f'timezone({literal(self.zone)}, {given.sql})', name)} <> {given.sql}"
-        return not ask(f"SELECT 1 FROM {self.table.sql} AS scored WHERE {lost} LIMIT 1")
+        return not runner.gather(
+            f"SELECT 1 FROM {identifier(self.relation)} AS scored WHERE {lost} LIMIT 1", self.relation
+        )

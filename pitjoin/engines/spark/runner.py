@@ -29,6 +29,7 @@ class _UnansweredError(Exception):
 
 
 class SparkRunner:
+    most_scheduled = 10**11
     position = f"source.{identifier(POSITION)}"
     """SQL for a row's place in the whole of the relation called `source`."""
 

@@ -1,0 +1,110 @@
+"""Decisions from a made table. Each sees its row as it stood at `t`, and its labels see that row as it is today."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from pitjoin.planning.availability import Availability
+from pitjoin.planning.binding import column
+from pitjoin.planning.decisions.rows import DecisionRows, Selection, latest
+from pitjoin.planning.made.relations import Relations
+from pitjoin.planning.readings import AS_OF, Reading
+from pitjoin.planning.scalars import Render
+from pitjoin.planning.states import States, Viewpoint
+from pitjoin.planning.steps import Input, View
+from pitjoin.planning.templates import aliased, fill
+from pitjoin.planning.ticks import ALWAYS, NEVER
+from pitjoin.rules.nodes import ColumnNode, LabelNode, Node
+from pitjoin.rules.timing import columns_of
+from pitjoin.specs.quoting import identifier
+
+
+class MadeDecisions(DecisionRows):
+    def __init__(
+        self, relations: Relations, nodes: Iterable[Node], reading: Reading, selection: Selection, history: bool = False
+    ) -> None:
+        super().__init__(nodes, relations.binding, reading, selection, history)
+        self._relations = relations
+        self.versioned = bool(self.labels or history or reading.today or (selection.at and not selection.relation))
+        self.event, self.columns = self.table.event, tuple(self._own.values)
+        self.relation = relations.add(self._view())
+
+    def steps(self) -> dict[str, str]:
+        rows = f"SELECT {self.binding.position} AS row, source.* FROM {identifier(self.relation)} AS source"
+        return {"timed": f"SELECT * REPLACE (began AS event) FROM ({rows})"}
+
+    def written(self, name: str, node: Node) -> str:
+        return identifier(f"clock.{name}") if name in self._own.clocks else ALWAYS
+
+    def label_clocks(self, label: LabelNode) -> dict[str, str]:
+        return {name: identifier(f"latest_clock.{name}") for name in label.columns if name in self._latest.clocks}
+
+    def label_column(self, label: LabelNode) -> Render:
+        return latest
+
+    def label_due(self, label: LabelNode) -> list[str]:
+        ticks = list(self.label_clocks(label).values())
+        if label.spec.known_after is None:
+            return ticks if self.binding.resolved.has_clock(label) else []
+        return [] if self.history else [f"nullif({tick}, {NEVER})" for tick in ticks]
+
+    @cached_property
+    def _own(self) -> States:
+        uses = (use for node in self.nodes if not isinstance(node, LabelNode) for use in node.uses() if use.on_row)
+        own_events = (node.own_event for node in self.nodes if isinstance(node, ColumnNode))
+        columns = columns_of(*(use.expression for use in uses), *own_events)
+        return self._states(Viewpoint(AS_OF.of_own_row, "decisions"), columns)
+
+    @cached_property
+    def _latest(self) -> States:
+        today = (node.value for node in self.nodes if isinstance(node, ColumnNode) and self.reading.today)
+        columns = (*(name for label in self.labels for name in label.columns), *columns_of(*today))
+        return self._states(Viewpoint(self.label_reading, "labels"), columns)
+
+    def _states(self, viewpoint: Viewpoint, columns: Iterable[str]) -> States:
+        scored = self.selection.relation is not None
+        viewpoint = Viewpoint(viewpoint.reading, viewpoint.scope, include_ended=True, identified=True, scored=scored)
+        return self._relations.states(self.table, viewpoint, list(columns))
+
+    def _stored(self, states: States, more: dict[str, str]) -> Input:
+        always = {"began": states.began, "tied_versions": "false", "replaced": states.visible_until}
+        query = states.query({**always, **states.fields, **more})
+        return Input(
+            self._relations.add(View(self._relations.name(self.table, "states"), query, (states.input,))), ("identity",)
+        )
+
+    def _view(self) -> View:
+        own = self._own
+        availability = Availability(self.binding, self.table, render=own.value_as_of)
+        time = self.at or (availability.tick(self.time, first=True) if self.time else None)
+        inputs = [self._stored(own, {"time": time or "NULL::BIGINT"})]
+        t = "arg_max_null(time, visible_from)" if time else "arg_min_null(began, visible_from)"
+        labelled = "FROM decisions"
+        if self.versioned:
+            inputs.append(self._stored(self._latest, {}))
+            labelled = self._labelled(inputs[-1].relation)
+        query = fill("made_decisions", states=identifier(inputs[0].relation), labelled=labelled, t=t)
+        name = self._relations.name(self.table, "decisions")
+        return View(name, f"FROM (\n{query}\n)", tuple(inputs), materialized=True, order=("position",))
+
+    def _labelled(self, relation: str) -> str:
+        states = [self.label_state(label, column) for label in self.labels]
+        changes = {
+            f"changes_{i}": f"{state} IS DISTINCT FROM lag({state}, 1, {state}) OVER in_order"
+            for i, state in enumerate(states)
+        }
+        last_end = f"max(replaced) FILTER (is_last AND replaced < {NEVER}) OVER whole_row"
+        relabelled = {
+            f"relabelled_{i}": f"greatest(max(visible_from) FILTER (changes_{i}) OVER whole_row, {last_end})"
+            for i in range(len(states))
+        }
+        labelled = {f"latest.{name}": f"labels.{column(name)}" for name in self._latest.values}
+        labelled |= {f"latest_clock.{name}": f"labels.{identifier(f'clock.{name}')}" for name in self._latest.clocks}
+        return fill(
+            "made_labels",
+            states=identifier(relation),
+            changes=aliased(changes) or "0",
+            relabelled=aliased(relabelled, "*"),
+            labelled=aliased(labelled, *(f"labels.{name}" for name in relabelled)) or "0",
+            deleted="false" if self.history else f"labels.replaced < {NEVER}",
+            labelled_by="true" if self.history else "is_last",
+        )

@@ -1,0 +1,75 @@
+"""A window's edges. They choose rows by event time; what is known is decided apart from them."""
+
+from dataclasses import dataclass, replace
+
+from pitjoin.planning.calendar import Calendar
+from pitjoin.planning.readings import Reading
+from pitjoin.rules.nodes import Extent
+from pitjoin.specs.durations import Period, Span
+
+
+@dataclass(frozen=True)
+class Edges:
+    """SQL over `t` for `start <= event < end`. Either can be open."""
+
+    start: str | None = None
+    end: str | None = None
+    reach: int | None = None
+    """The furthest that `start` can be before `t`, in ticks."""
+    exact: bool = False
+    """Whether `start` is always just that far."""
+
+
+def trailing(extent: Extent, calendar: Calendar, reading: Reading, *, inclusive: bool, closed: bool = False) -> Edges:
+    """The edges of a feature. Unless `closed`, a near edge at `t` is left to what is known at `t`.
+
+    An `inclusive` window holds its near edge and so not its far one, but a period's start belongs to that period.
+    """
+    if not reading.windows:
+        return Edges()
+    near = calendar.edge("t", extent.offset, back=True, align=extent.align)
+    holds_near = (inclusive or reading.own_instant) and not extent.align
+    edges = Edges(end=f"later({near}, 1)" if holds_near else near) if closed or near != "t" else Edges()
+    if reading.future:
+        edges = Edges()
+    if (reach := extent.reach) is None:
+        return edges
+    length, skips_far = (
+        extent.length or Span(),
+        int(inclusive and not (extent.is_max_age or extent.align or extent.to_date)),
+    )
+    if extent.to_date or extent.is_max_age:
+        start = calendar.edge(near, length, back=True, align=extent.to_date)
+    else:
+        start = _beyond(calendar, extent.offset, length, back=True, align=extent.align)
+    fixed = None if extent.align or extent.to_date else calendar.fixed(reach)
+    return replace(
+        edges,
+        start=f"later({start}, 1)" if skips_far else start,
+        reach=_furthest(calendar, extent) if fixed is None else max(fixed - skips_far, 0),
+        exact=fixed is not None and fixed >= skips_far,
+    )
+
+
+def leading(extent: Extent, calendar: Calendar, *, inclusive: bool) -> tuple[Edges, str, int]:
+    """The edges of an outcome, the tick at which its window closes, and the furthest that can be after `t`.
+
+    On an `inclusive` source an event at `t` is history, so the window is (t, t + window].
+    """
+    start = calendar.edge("t", extent.offset, back=False)
+    closes = _beyond(calendar, extent.offset, extent.length or Span(), back=False)
+    edges = Edges(f"later({start}, 1)", f"later({closes}, 1)", 0) if inclusive else Edges(start, closes, 0)
+    return edges, closes, _furthest(calendar, extent) + 1
+
+
+def _beyond(calendar: Calendar, offset: Span, length: Span, *, back: bool, align: Period | None = None) -> str:
+    """`offset + length` from `t`. Business days cannot be added to other units, so those go one after the other."""
+    if offset and bool(offset.business_days) != bool(length.business_days):
+        return calendar.edge(calendar.edge("t", offset, back=back, align=align), length, back=back)
+    return calendar.edge("t", offset + length, back=back, align=align)
+
+
+def _furthest(calendar: Calendar, extent: Extent) -> int:
+    period = replace(extent, length=Span(), offset=Span()).reach or Span()
+    slack = calendar.longest(Span(days=1)) if period else 0
+    return sum(map(calendar.longest, (extent.length or Span(), extent.offset, period))) + slack

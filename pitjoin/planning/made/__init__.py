@@ -1,0 +1,1 @@
+"""Made tables, compiled to the same states that a source has, so that no engine need know of them."""

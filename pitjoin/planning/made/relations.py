@@ -1,0 +1,92 @@
+"""Gives the states of any table, and gathers the steps that make those of made tables."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from pitjoin.planning.binding import Binding
+from pitjoin.planning.facts import Facts, columns_read
+from pitjoin.planning.made.enrich import enriched
+from pitjoin.planning.made.rollup import rolled_up
+from pitjoin.planning.made.union import united
+from pitjoin.planning.source_rows import SourceRows
+from pitjoin.planning.stage import Stage
+from pitjoin.planning.states import Scope, States, Viewpoint
+from pitjoin.planning.steps import Program, Relation, Subprogram, View
+from pitjoin.rules.made import MadeTable
+from pitjoin.rules.nodes import LookupNode, Node
+from pitjoin.rules.timing import Table, TimedSource, longest
+from pitjoin.specs.made import Enrich, Rollup, Union
+
+_MAKERS = {Enrich: enriched, Rollup: rolled_up, Union: united}
+
+
+class Relations:
+    """`readers` are the nodes in each scope: a made table is computed once, for all the columns that they read.
+
+    `scored` names the relation that stands in for the decisions' source, and the columns that it has.
+    """
+
+    def __init__(
+        self,
+        binding: Binding,
+        readers: Mapping[Scope, Iterable[Node]],
+        scored: tuple[str, Collection[str]] | None = None,
+        prefix: str = "",
+    ) -> None:
+        self.binding, self._scored, self._prefix = binding, scored, prefix
+        self.steps: list[Relation] = []
+        self.stages: dict[str, Stage] = {}
+        """By the name of the subprogram that runs each."""
+        self._wanted = {
+            scope: {pair for node in nodes for pair in binding.resolved.traced(node).columns}
+            for scope, nodes in readers.items()
+        }
+        self._made: dict[tuple[Table, Viewpoint], States] = {}
+        self._names = 0
+
+    def states(
+        self, table: Table, viewpoint: Viewpoint, columns: Sequence[str], unmasked: Collection[str] = ()
+    ) -> States:
+        if isinstance(table, TimedSource):
+            relation, given = self._scored if viewpoint.scored and self._scored else (None, None)
+            rows = SourceRows(self.binding, table, viewpoint, tuple(dict.fromkeys(columns)), unmasked, relation, given)
+            self.steps += [view for view in rows.views if view not in self.steps]
+            return rows.states()
+        if isinstance(table, MadeTable) and (table, viewpoint := _simplest(table, viewpoint)) not in self._made:
+            self._made[table, viewpoint] = _MAKERS[type(table.spec)](self, table, viewpoint)
+        return self._made[table, viewpoint].only(columns)
+
+    def facts(self, nodes: Sequence[LookupNode], viewpoint: Viewpoint, unmasked: Collection[str] = ()) -> Facts:
+        """`viewpoint` is that of the rows that the nodes are computed for."""
+        node = nodes[0]
+        viewpoint = replace(viewpoint, own_lag=longest([viewpoint.own_lag, node.own_lag]) or None)
+        viewpoint = viewpoint if not node.matches_row else replace(viewpoint, include_ended=node.include_ended)
+        return Facts(nodes, self.states(node.source, viewpoint, columns_read(nodes), unmasked), self.binding, viewpoint)
+
+    def wanted(self, table: MadeTable, viewpoint: Viewpoint) -> list[str]:
+        wanted = self._wanted.get(viewpoint.scope, set())
+        return [name for name in self.binding.columns[table] if (table, name) in wanted]
+
+    def name(self, table: Table, part: str) -> str:
+        self._names += 1
+        return f"{self._prefix}{table.name}.{part}_{self._names}"
+
+    def add(self, view: View) -> str:
+        self.steps.append(view)
+        return view.name
+
+    def run(self, table: Table, stage: Stage, program: Program) -> str:
+        self.steps.append(Subprogram(name := self.name(table, "lookups"), program))
+        self.stages[name] = stage
+        return name
+
+
+def _simplest(table: MadeTable, viewpoint: Viewpoint) -> Viewpoint:
+    """Without what can make no difference to this table, so that more readers share it."""
+    if not any(base.ending or base.snapshot for base in table.bases):
+        viewpoint = replace(viewpoint, include_ended=False, event_lags=(), event_ticks=0)
+    own = viewpoint.own_lag
+    covered = (
+        own and viewpoint.reading.source_lag and all(s.lag and s.lag.covers(own) for s in table.sources if s.event)
+    )
+    return replace(viewpoint, own_lag=None) if covered else viewpoint

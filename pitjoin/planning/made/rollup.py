@@ -1,0 +1,50 @@
+"""A `Rollup`: a lookup whose decisions are the moments at which a group changes."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from pitjoin.planning.binding import column
+from pitjoin.planning.edges import Edges
+from pitjoin.planning.source_rows import sort_key
+from pitjoin.planning.stage import Stage
+from pitjoin.planning.states import States, Viewpoint
+from pitjoin.planning.steps import Program, View
+from pitjoin.planning.templates import fill
+from pitjoin.rules.made import MadeTable
+from pitjoin.rules.nodes import ComputedNode, GroupNode
+from pitjoin.rules.timing import columns_of
+from pitjoin.specs.aggregates import AGGREGATES
+from pitjoin.specs.quoting import identifier
+
+if TYPE_CHECKING:
+    from pitjoin.planning.made.relations import Relations
+
+
+def rolled_up(relations: "Relations", table: MadeTable, viewpoint: Viewpoint) -> States:
+    binding, stage, groups = relations.binding, Stage(relations.binding), table.groups
+    wanted = relations.wanted(table, viewpoint)
+    totals = [node for name in wanted if isinstance(node := table.providers[name], GroupNode)]
+    facts = relations.facts([*filter(None, [groups]), *totals], replace(viewpoint, identified=False))
+    rows, keys = facts.states, tuple(facts.keys)
+    moments = f"unnest([{rows.visible_from}, {rows.visible_until}])" if rows.expires else rows.visible_from
+    conditions = [*facts.conditions(facts.node), *(f"{key} IS NOT NULL" for key in facts.keys.values())]
+    query = rows.query({**facts.keys, "t": moments}, conditions)
+    changes = relations.add(View(relations.name(table, "changes"), query, (rows.input,)))
+    measures = stage.measures(facts, keys)
+    for node in totals:
+        measures.add(node, Edges())
+    times = {"event": rows.event, "began": rows.began}
+    event, began = (measures.measure(name, AGGREGATES["min"], tick, "BIGINT").name for name, tick in times.items())
+    stage.run(measures)
+    spine = fill(
+        "group_changes", changes=identifier(changes), partition=f"PARTITION BY {', '.join(keys)}" if keys else ""
+    )
+    name = relations.run(table, stage, Program(changes, spine, tuple(stage.steps), record=keys or ("0",)))
+    by = dict(zip((node.name for node in table.nodes if isinstance(node, ComputedNode)), keys, strict=True))
+    values = {**by, **{node.name: column(node.name) for node in totals}}
+    states = States(name, values=values, event=event, began=began, visible_from="t", visible_until="until")
+    has_tie = table.ties and all(name in values for name in columns_of(*table.ties))
+    extras = {"tie": str(binding.rank(table, table.ties, states.value_as_of))} if has_tie else {}
+    if viewpoint.identified:
+        extras |= {"identity": sort_key(keys or ["0"]), "position": sort_key([began, *keys])}
+    return replace(states, conditions=(f"{event} IS NOT NULL",), extras=extras)

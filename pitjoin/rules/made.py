@@ -1,0 +1,76 @@
+"""Made tables, with the tables under them resolved."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+from pitjoin.rules.timing import Path, Table, TimedSource
+from pitjoin.specs.expressions import Expression
+from pitjoin.specs.made import Enrich, Rollup, Union, per_decision
+
+if TYPE_CHECKING:
+    from pitjoin.rules.nodes import GroupNode, Node
+
+T = TypeVar("T")
+
+
+class MadeTable(Table):
+    """Its columns are those that `nodes` compute, and, unless it is a `Rollup`, those of its inputs."""
+
+    spec: Enrich | Rollup | Union
+
+    def __init__(
+        self, spec: Enrich | Rollup | Union, relation: str, inputs: Sequence[Table], looked_up: Sequence[Table]
+    ) -> None:
+        self.spec, self.inputs, self.looked_up = spec, tuple(inputs), tuple(looked_up)
+        self.passed_on = () if isinstance(spec, Rollup) else self.inputs
+        """The inputs whose columns it has too."""
+        self.own_columns = _own_columns(spec)
+        schemas = [self.own_columns, *(table.schema for table in self.passed_on)]
+        names = [name for table in self.passed_on for name in table.names.values()]
+        super().__init__(spec.name, relation, None, [*reversed(names), *self.own_columns])
+        if None not in schemas:
+            self.schema = list(dict.fromkeys(self.spelled(name) for schema in schemas for name in schema or ()))
+        self.nodes: list[Node] = []
+        self.providers: dict[str, Node] = {}
+        """The node behind each column that it adds."""
+        self.groups: GroupNode | None = None
+        """For a `Rollup`, what it groups by and leaves out."""
+        self.per_decision = per_decision(spec)
+        self.depth: int = 1 + max(table.depth if isinstance(table, MadeTable) else 0 for table in (*inputs, *looked_up))
+        self.bases = _through(self.name, (table.bases for table in inputs))
+        self.sources = _through(self.name, (table.sources for table in (*inputs, *looked_up)))
+        event = next(filter(None, (table.event for table in inputs)), None)
+        self.event = event and Expression(event.text, ("its rows' event",), ())
+        self.ties = self.several(spec.tie_break) if isinstance(spec, Rollup) else ()
+        self.zone = _shared(table.zone for table in inputs if table.zone)
+        self.grain = _shared(table.grain for table in inputs)
+        self.inclusive = all(table.inclusive for table in inputs)
+        self.holidays = _shared(table.holidays for table in inputs if table.holidays) or ()
+
+    def holders(self, column: str) -> list[tuple[Table, str]]:
+        """The inputs that a column is passed on from, each with its own spelling. Without data, that may be any."""
+        having = [table for table in self.passed_on if table.schema is not None and column.lower() in _lower(table)]
+        unsure = [table for table in self.passed_on if table.schema is None]
+        return [(table, table.spelled(column)) for table in (*having, *unsure)]
+
+
+def _own_columns(spec: Enrich | Rollup | Union) -> list[str]:
+    if isinstance(spec, Enrich):
+        return [name for feature in spec.features for name in feature.names]
+    return [*spec.by, *spec.columns] if isinstance(spec, Rollup) else [spec.tag] if spec.tag else []
+
+
+def _lower(table: Table) -> set[str]:
+    return {name.lower() for name in table.schema or ()}
+
+
+def _through(name: str, ways: Iterable[Mapping[TimedSource, Path]]) -> dict[TimedSource, Path]:
+    found: dict[TimedSource, Path] = {}
+    for source, path in (way for each in ways for way in each.items()):
+        found.setdefault(source, (name, *path))
+    return found
+
+
+def _shared(values: Iterable[T]) -> T | None:
+    distinct = set(values)
+    return distinct.pop() if len(distinct) == 1 else None
