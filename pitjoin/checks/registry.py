@@ -57,8 +57,9 @@ def apply_checks(
         return list(check(Inspection(plan, stage, runner, own, tables, count(number, len(runs)))))
 
     whole = Inspection(plan, plan.stage, runner, spine, tables)
-    askers: list[Callable[[], Any]] = [partial(attempt, number) for number in range(len(runs))]
-    arrivals, *answers = runner.together([partial(sources.real_arrivals, whole), *askers])
+    askers: list[Callable[[], Any]] = [partial(sources.real_arrivals, whole)]
+    askers += [partial(attempt, number) for number in range(len(runs))]
+    arrivals, *answers = runner.together(askers)
     found = [*(pair for own in answers for pair in own), *sources.late_arrivals(whole, arrivals)]
     explained = {node for node, fault in found if fault.code != Code.ALL_BLANK}
     blank, resolved = {node for node, fault in found if fault.code == Code.ALL_BLANK}, plan.binding.resolved

@@ -124,7 +124,7 @@ class TimedSource(Table):
         self.arrival = self.optional(spec.arrival_time)
         self.commits = tuple(named_column(n) for n in (COMMITTED_AT, REMOVED_AT) if spec.history)
         self.valid_to = self.optional(spec.valid_to or spec.valid_through)
-        self.ending = self.valid_to and Clock(self.valid_to, through=bool(spec.valid_through))
+        self.ending = Clock(self.valid_to, through=bool(spec.valid_through)) if self.valid_to else None
         self.deleted = self.optional(spec.deleted)
         self.ties, self.sequence, self.record = map(self.several, (spec.tie_break, spec.sequence, spec.record_id))
         self.overwritten = any(source.overwritten for source in siblings) and not spec.history
