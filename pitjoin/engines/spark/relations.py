@@ -11,7 +11,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from pitjoin.engines.spark.cluster import Cluster
-from pitjoin.engines.spark.tasks import ROWS, Piece, Sent, Work, opened, split_rows, unpacked
+from pitjoin.engines.spark.tasks import ROWS, Piece, Sent, Sizes, Work, opened, split_rows, unpacked
+from pitjoin.engines.streams import stream
 from pitjoin.engines.sweep.arrays import view
 from pitjoin.planning.templates import fill
 from pitjoin.specs.quoting import identifier, literal
@@ -54,11 +55,10 @@ class Relation:
         (counts,) = ask(cluster, [(self, partial(rows_of, f"SELECT count(*) FROM {identifier(self.name)}"))])
         return sum(count for (count,) in joined(counts.values()))
 
-    def materialized(self, cluster: Cluster) -> "Relation":
-        """Computed now, counted, and cached."""
+    def stored(self, cluster: Cluster) -> "Relation":
+        """Computed once, when it is first read."""
         frame = cluster.keep(self.mapped(cluster, partial(_store, f"FROM {identifier(self.name)}")))
-        stored = Relation(self.name, frame, self.pieces, self.rows)
-        return replace(stored, rows=stored.count(cluster))
+        return Relation(self.name, frame, self.pieces, self.rows)
 
     def repartitioned(self, cluster: Cluster, address: str, pieces: int) -> "Relation":
         """Moves each row to the piece that the SQL `address` gives it. Rows that meet stay in order."""
@@ -66,11 +66,11 @@ class Relation:
         frame = cluster.shuffled([self.mapped(cluster, partial(send_rows, query))], pieces)
         return Relation(self.name, frame, pieces, self.rows)
 
-    def grouped(self, cluster: Cluster, together: Sequence[str], pieces: int) -> "Relation":
-        """Rows that agree on the SQL `together` go to one piece. Those with a NULL in it go to any."""
+    def grouped(self, cluster: Cluster, together: Sequence[str], pieces: int, *, nulls_agree: bool) -> "Relation":
+        """Rows that agree on the SQL `together` go to one piece. Those that agree with nothing go to any."""
         if self.pieces == pieces == 1:
             return self
-        alone = " OR ".join(f"({part}) IS NULL" for part in together)
+        alone = "false" if nulls_agree else " OR ".join(f"({part}) IS NULL" for part in together)
         spread = f"CASE WHEN {alone} THEN hash(row_number() OVER ()) ELSE hash({', '.join(together)}) END"
         return self.repartitioned(cluster, f"{spread} % {pieces}", pieces).kept(cluster)
 
@@ -170,5 +170,6 @@ def _send_sorted(rows: str, order: str, sample: pa.Table, pieces: int, piece: Pi
 
 def send_rows(query: str, piece: Piece, slot: str = ROWS) -> Sent:
     """Sends each row of the query to the piece that its first column names."""
-    table = piece.database.arrow(query)
-    return ((number, slot, rows) for number, rows in split_rows(table.remove_column(0), view(table.column(0))))
+    for table in stream(piece.database, query, Sizes.within(piece.database.memory_limit).rows):
+        for number, rows in split_rows(table.remove_column(0), view(table.column(0))):
+            yield number, slot, rows

@@ -40,6 +40,7 @@ class SparkRunner:
         self.subprograms: dict[str, SparkSpine] = {}
         self._sources = Sources(self)
         self.open = self._sources.open
+        self._attached: set[str] = set()
         self._prepared: set[View | Subprogram] = set()
         self._grouped: dict[tuple[Relation, tuple[str, ...]], Relation] = {}
         self._answers: dict[tuple[Relation, str], Rows] = {}
@@ -49,6 +50,7 @@ class SparkRunner:
         """Makes a table from `open` readable as `name`. On the driver, that has its columns and no rows."""
         self.database.run(f"CREATE OR REPLACE TEMP VIEW {identifier(name)} AS FROM {table.sql}")
         self.name(self._sources.relation(table).selected(name, f"FROM {table.sql}"))
+        self._attached.add(name)
 
     def define(self, relation: str, query: str) -> None:
         """The query must read one table, and give one row for each of its rows, in order."""
@@ -112,5 +114,7 @@ class SparkRunner:
         """The relation, in pieces that keep together the rows that agree on this SQL."""
         relation = self.relations[name]
         if together and (key := (relation, tuple(together))) not in self._grouped:
-            self._grouped[key] = relation.grouped(self.cluster, together, self.sizes.pieces(relation.rows))
+            # In a source, each row with a NULL `record_id` is a record of its own, and there may be very many.
+            pieces, nulls_agree = self.sizes.pieces(relation.rows), name not in self._attached
+            self._grouped[key] = relation.grouped(self.cluster, together, pieces, nulls_agree=nulls_agree)
         return self._grouped[relation, tuple(together)] if together else relation

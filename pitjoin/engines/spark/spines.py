@@ -64,9 +64,11 @@ class SparkSpine:
     def _decisions(self, program: Program, *, nested: bool) -> Relation:
         source = self.runner.relation(program.source, program.record)
         each = min(chunk_rows(program, self.runner.database.memory_limit), self.runner.sizes.rows)
-        pieces = -(-source.rows // each) or 1
+        spine = source.selected(SPINE, program.decisions)
+        spine = replace(spine, rows=spine.count(self.cluster)) if nested else spine
+        pieces = -(-spine.rows // each) or 1
         address = f"hash(row, t) % {pieces}" if nested else f"least(row // {each}, {pieces - 1})"
-        spine = source.selected(SPINE, program.decisions).repartitioned(self.cluster, address, pieces)
+        spine = spine.repartitioned(self.cluster, address, pieces)
         sorted_blocks = self.cluster.mapped(spine.frame, partial(sort_spine, nested))
         return replace(spine, frame=sorted_blocks).kept(self.cluster)
 

@@ -16,26 +16,27 @@ from pitjoin.specs.quoting import identifier
 def make_view(cluster: Cluster, sizes: Sizes, view: View, relations: Mapping[str, Relation]) -> Relation:
     """The view's rows. They are computed whenever they are read, unless it is `materialized` or has an `order`."""
     small = _collected(cluster, [relations[each.relation] for each in view.inputs if each.whole])
-    inputs = {each: relations[each.relation] for each in view.inputs if not each.whole}
+    # A relation that is listed twice is sent once, in the way that keeps rows together.
+    listed = sorted((each for each in view.inputs if not each.whole), key=lambda each: len(each.together))
+    inputs = {each: relations[name] for name, each in {each.relation: each for each in listed}.items()}
+    is_stored = view.materialized or bool(view.order)
+
+    def over(pieces: int | None) -> Relation:
+        """With its inputs in this many pieces, or as they lie."""
+        if not inputs:
+            base = Relation("nothing", cluster.blank(1), 1, 0, _nothing)
+        else:
+            base = _copartitioned(cluster, inputs, pieces, keep=is_stored) if pieces else next(iter(inputs.values()))
+        made = base.selected(view.name, view.query)
+        return replace(made, rows=rows, read=partial(_beside_small_tables, small, made.read))
+
     rows = sum(relation.rows for relation in inputs.values()) or sum(map(len, small.values()))
-
-    def over(base: Relation) -> Relation:
-        read = partial(_beside_small_tables, small, base.selected(view.name, view.query).read if inputs else base.read)
-        return replace(base, name=view.name, rows=rows, read=read)
-
-    if not inputs:
-        made = over(Relation(view.name, cluster.blank(1), 1, rows, partial(_constant, view.query)))
-    elif len(inputs) == 1 and not any(each.together for each in inputs):
-        made = over(*inputs.values())
-    else:
-        made = over(_copartitioned(cluster, inputs, sizes.pieces(rows)))
-    if view.order:
-        # Such a view may be far larger than its inputs, as a schedule is.
-        rows = made.count(cluster)
-        if inputs and sizes.pieces(rows) > made.pieces:
-            made = over(_copartitioned(cluster, inputs, sizes.pieces(rows)))
-        return replace(made, rows=rows).ordered(cluster, ", ".join(view.order), sizes.pieces(rows))
-    return made.materialized(cluster) if view.materialized else made
+    made = over(sizes.pieces(rows) if len(inputs) > 1 or any(each.together for each in inputs) else None)
+    if not is_stored:
+        return made
+    rows = made.count(cluster)  # it may be far larger than its inputs, as a schedule is
+    made = over(sizes.pieces(rows)) if sizes.pieces(rows) > made.pieces else replace(made, rows=rows)
+    return made.ordered(cluster, ", ".join(view.order), sizes.pieces(rows)) if view.order else made.stored(cluster)
 
 
 def _collected(cluster: Cluster, relations: Sequence[Relation]) -> dict[str, pa.Table]:
@@ -44,13 +45,16 @@ def _collected(cluster: Cluster, relations: Sequence[Relation]) -> dict[str, pa.
     return {relation.name: pa.concat_tables(own.values()) for relation, own in zip(relations, answers, strict=True)}
 
 
-def _copartitioned(cluster: Cluster, inputs: Mapping[Input, Relation], pieces: int) -> Relation:
+def _copartitioned(cluster: Cluster, inputs: Mapping[Input, Relation], pieces: int, *, keep: bool) -> Relation:
     """The first input, in pieces that hold the matching rows of the other inputs too."""
     first, *others = inputs.values()
     if not others and first.pieces == pieces == 1:
         return first
     frames = [relation.mapped(cluster, partial(_send_input, each, pieces)) for each, relation in inputs.items()]
-    return Relation(first.name, cluster.shuffled(frames, pieces), pieces, first.rows, partial(_read_inputs, first.name))
+    moved = Relation(
+        first.name, cluster.shuffled(frames, pieces), pieces, first.rows, partial(_read_inputs, first.name)
+    )
+    return moved.kept(cluster) if keep else moved
 
 
 def _send_input(own: Input, pieces: int, piece: Piece) -> Sent:
@@ -77,5 +81,5 @@ def _beside_small_tables(tables: Mapping[str, pa.Table], read: Reader, piece: Pi
     return f"WITH {whole} FROM (\n{query}\n)" if tables else query
 
 
-def _constant(query: str, piece: Piece) -> str:
-    return query
+def _nothing(piece: Piece) -> str:
+    return "SELECT NULL LIMIT 0"
