@@ -19,7 +19,8 @@ from pitjoin.builds.manifest import manifest
 from pitjoin.engines.protocol import Progress
 from pitjoin.engines.spark.cluster import Cluster
 from pitjoin.engines.spark.results import Result
-from pitjoin.engines.spark.runner import SparkRunner, SparkSpine
+from pitjoin.engines.spark.runner import SparkRunner
+from pitjoin.engines.spark.spines import SparkSpine
 from pitjoin.engines.spark.tasks import TaskConfig
 from pitjoin.specs.feature_set import FeatureSet, checked
 from pitjoin.storage.output.folders import replacing_folder, synced

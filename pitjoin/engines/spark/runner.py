@@ -18,10 +18,7 @@ from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.tables import Table
 from pitjoin.storage.runtime.database import Database
 
-__all__ = ["SparkRunner", "SparkSpine"]
-
 T = TypeVar("T")
-TO_SCORE = "rows to score"
 
 
 class _UnansweredError(Exception):
@@ -38,9 +35,9 @@ class SparkRunner:
         self.sizes = Sizes.within(database.memory_limit)
         self.relations: dict[str, Relation] = {}
         self.subprograms: dict[str, SparkSpine] = {}
-        self._sources = Sources(self)
+        self._sources = Sources(cluster, self.sizes.rows)
         self.open = self._sources.open
-        self._attached: set[str] = set()
+        self._attached: list[str] = []
         self._prepared: set[View | Subprogram] = set()
         self._grouped: dict[tuple[Relation, tuple[str, ...]], Relation] = {}
         self._answers: dict[tuple[Relation, str], Rows] = {}
@@ -50,12 +47,11 @@ class SparkRunner:
         """Makes a table from `open` readable as `name`. On the driver, that has its columns and no rows."""
         self.database.run(f"CREATE OR REPLACE TEMP VIEW {identifier(name)} AS FROM {table.sql}")
         self.name(self._sources.relation(table).selected(name, f"FROM {table.sql}"))
-        self._attached.add(name)
+        self._attached.append(name)
 
     def define(self, relation: str, query: str) -> None:
-        """The query must read one table, and give one row for each of its rows, in order."""
-        known = (*reversed(self.relations.values()), *self._sources.relations)
-        source = next(each for each in known if identifier(each.name) in query)
+        """The query must read the table that was attached last, and give one row for each of its rows, in order."""
+        source = self.relations[self._attached[-1]]
         positions = f"SELECT {identifier(POSITION)} FROM {identifier(source.name)}"
         self.name(source.selected(relation, f"SELECT * FROM ({query}) POSITIONAL JOIN ({positions})"))
 

@@ -4,13 +4,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from pitjoin.engines.spark.cluster import explained
+from pitjoin.engines.spark.cluster import Cluster, explained
 from pitjoin.engines.spark.files import from_files, is_read_in_place
 from pitjoin.engines.spark.frames import from_frame, narrowed, prototype
 from pitjoin.engines.spark.relations import Relation
@@ -28,9 +28,6 @@ from pitjoin.storage.readers.tables import Table, open_table
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.text.clocks import check_local_days
 
-if TYPE_CHECKING:
-    from pitjoin.engines.spark.runner import SparkRunner
-
 MOST_SENT = 2**30
 """The most bytes of one table that the driver will read and hand out itself."""
 _SHOWN = 4
@@ -38,14 +35,10 @@ _SHOWN = 4
 
 
 class Sources:
-    def __init__(self, runner: "SparkRunner") -> None:
-        self.runner, self.cluster = runner, runner.cluster
+    def __init__(self, cluster: Cluster, piece_rows: int) -> None:
+        self.cluster, self.piece_rows = cluster, piece_rows
         self._opened: dict[object, Table] = {}
         self._relations: dict[str, Relation] = {}
-
-    @property
-    def relations(self) -> Collection[Relation]:
-        return self._relations.values()
 
     def relation(self, table: Table) -> Relation:
         """Queries can read each piece of it from `table.sql`."""
@@ -92,7 +85,7 @@ class Sources:
                 says = f"the column `{field.name}` of {request.options.shown} is {field.type}, not a time"
                 raise request.refusal(says, "convert it in Spark first, as with to_timestamp_ntz")
         table = _opened(request, Data(data=empty))
-        relation, digest = from_frame(self.cluster, frame, table.types, name, self.runner.sizes.rows)
+        relation, digest = from_frame(self.cluster, frame, table.types, name, self.piece_rows)
         places = map(urlsplit, frame.inputFiles())
         files = [Path(unquote(place.path)) for place in places if place.scheme == "file"]
         described = {"data": request.options.shown, "rows": relation.rows, "stamp": digest}
@@ -110,13 +103,13 @@ class Sources:
             if number < _SHOWN or request.wants(column) or Typed("", type).is_time
         }
         table = replace(table, types=types)
-        return table, from_files(self.cluster, request, table, name, self.runner.sizes.rows)
+        return table, from_files(self.cluster, request, table, name, self.piece_rows)
 
     def _sent(self, request: ReadRequest, table: Table, name: str) -> Relation:
         """Text, workbooks and databases are typed from all their values, which only one reader can do."""
         blocks: list[pa.RecordBatch] = []
         sizes, size = {}, 0
-        for piece, batch in enumerate(stream(request.database, f"FROM {table.sql}", self.runner.sizes.rows)):
+        for piece, batch in enumerate(stream(request.database, f"FROM {table.sql}", self.piece_rows)):
             if (size := size + batch.nbytes) > MOST_SENT:
                 raise _too_large(request)
             blocks += packed(piece, iter([(piece, ROWS, batch)]))

@@ -167,6 +167,3 @@ def split_rows(table: pa.Table, pieces: Array, rows: Array | None = None) -> Ite
     for piece, (first, end) in enumerate(pairwise([0, *sizes.cumsum()])):
         if first < end or piece == 0:
             yield piece, table.slice(first, end - first)
-
-
-Workshop = TaskConfig
