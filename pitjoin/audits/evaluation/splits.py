@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from sklearn.model_selection import BaseCrossValidator
 
 from pitjoin.audits.evaluation.row_matching import RowMatcher
 from pitjoin.audits.evaluation.split_files import SplitFiles, write_sides
-from pitjoin.audits.tables.calendars import Calendar, parse_span
+from pitjoin.audits.tables.calendars import TableCalendar, parse_span
 from pitjoin.audits.tables.encoding import Rows, numbers
 from pitjoin.audits.tables.roles import FinishedTable, entities
 from pitjoin.audits.tables.times import RowTimes, Times, day_starts, is_zoned, mixed_zones
@@ -23,6 +23,15 @@ from pitjoin.storage.runtime.database import Database
 
 ENTITY_GROUPS = 5
 """With `group`, each fold holds one of this many groups of entities out of training."""
+
+
+class _Cut(NamedTuple):
+    train_until: Any
+    test_from: Any
+    test_until: Any
+    """None in the last fold."""
+    number: int
+    """Counts back from -1, the last fold."""
 
 
 class TimeSplit(BaseCrossValidator):  # type: ignore[misc]
@@ -69,7 +78,7 @@ class TimeSplit(BaseCrossValidator):  # type: ignore[misc]
             columns = finished.read(
                 [time, *finished.columns(known_at), *finished.with_role("label_known_at"), *labels, *groups]
             )
-            self._calendar = Calendar.of(finished, columns[time].type, timezone)
+            self._calendar = TableCalendar.of(finished, columns[time].type, timezone)
             self._times, self._labelled = self._label_times(finished, columns, known_at, known_after)
             labelled = np.flatnonzero(self._labelled)
             self._matcher = RowMatcher.of(finished, table, {name: columns[name] for name in labels}, labelled)
@@ -83,8 +92,7 @@ class TimeSplit(BaseCrossValidator):  # type: ignore[misc]
         codes = None if self._entities is None else self._entities[rows]
         if groups is not None:
             codes = entities(pa.table({"group": np.asarray(groups)}))
-        cuts = self._cuts(rows)
-        return iter([self._fold(rows, codes, cuts, number) for number in range(-len(cuts), 0)])
+        return iter([self._fold(rows, codes, cut) for cut in self._cuts(rows)])
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         """Fewer than `n_splits` where tied times make cuts fall together, or an early cut has no label known yet."""
@@ -95,11 +103,11 @@ class TimeSplit(BaseCrossValidator):  # type: ignore[misc]
         if self._table is None:
             raise unusable("a copy of a TimeSplit has no table to write", "call `write` on the original")
         everything, labelled = np.arange(len(self._labelled)), np.flatnonzero(self._labelled)
-        cuts = self._cuts(everything)
-        earlier, later = self._fold(everything, self._entities, cuts, -1)
-        timely = sum(map(len, self._fold(everything, None, cuts, -1)))
+        cut = self._cuts(everything)[-1]
+        earlier, later = self._fold(everything, self._entities, cut)
+        timely = sum(map(len, self._fold(everything, None, cut)))
         left_out = len(labelled) - timely, timely - len(earlier) - len(later), len(everything) - len(labelled)
-        files = SplitFiles(cuts[-1].item(), Path(train), Path(test), len(earlier), len(later), *left_out)
+        files = SplitFiles(cut.test_from.item(), Path(train), Path(test), len(earlier), len(later), *left_out)
         with Database() as database:
             finished = self._open(database)
             if finished.table.fingerprint != self._fingerprint:
@@ -159,26 +167,27 @@ class TimeSplit(BaseCrossValidator):  # type: ignore[misc]
             with suppress(PitjoinError):
                 yield from (labelled[train] for train, _ in self.split() if len(train) == count)
 
-    def _cuts(self, rows: Rows) -> Times:
-        if self._starts is not None:
-            return self._starts
-        rows = rows[self._labelled[rows]]
-        cuts = self._times.cuts(rows, self.n_splits, self.test_size or 1 / (self.n_splits + 1))
-        if not len(cuts):
+    def _cuts(self, rows: Rows) -> list[_Cut]:
+        rows, starts = rows[self._labelled[rows]], self._starts
+        if starts is None:
+            starts = self._times.cuts(rows, self.n_splits, self.test_size or 1 / (self.n_splits + 1))
+        if not len(starts):
             raise unusable(f"the labelled rows do not have two different times in `{self._time}` to cut between")
-        has_training = self._calendar.before(cuts, self._gap) > self._times.trainable_after[rows].min()
-        return np.union1d(cuts[has_training], cuts[-1:])
+        ends = self._calendar.before(starts, self._gap)
+        cuts = list(map(_Cut, ends, starts, [*starts[1:], None], range(-len(starts), 0)))
+        if self._starts is not None:
+            return cuts
+        first_trainable = self._times.trainable_after[rows].min()
+        return [cut for cut in cuts if cut.train_until > first_trainable] or cuts[-1:]
 
-    def _fold(self, rows: Rows, codes: Rows | None, cuts: Times, number: int) -> tuple[Rows, Rows]:
-        """`number` counts back from -1, the last fold."""
-        times, labelled, cut = self._times.take(rows), np.flatnonzero(self._labelled[rows]), cuts[number]
-        train = times.trainable(labelled, self._calendar.before(cuts, self._gap)[number])
-        test = times.between(labelled, cut, cuts[number + 1] if number < -1 else None)
+    def _fold(self, rows: Rows, codes: Rows | None, cut: _Cut) -> tuple[Rows, Rows]:
+        times, labelled = self._times.take(rows), np.flatnonzero(self._labelled[rows])
+        train, test = times.trainable(labelled, cut.train_until), times.between(labelled, cut.test_from, cut.test_until)
         if codes is not None:
-            train, test = _separate_entities(codes, train, test, number)
+            train, test = _separate_entities(codes, train, test, cut.number)
         if not (len(train) and len(test)):
             raise unusable(
-                f"the cut at {cut.item()} leaves {len(train):,} rows to train on and {len(test):,} to test",
+                f"the cut at {cut.test_from.item()} leaves {len(train):,} rows to train on and {len(test):,} to test",
                 "training needs labels known before the cut: try a smaller `test_size` or `gap`, or other times",
             )
         return train, test

@@ -162,6 +162,36 @@ def test_dates_beside_zoned_times_are_local_days():
     assert folds(table, at="2024-01-02T21:00:00-05:00", known_at="known") == [([0], [2, 3])]
 
 
+@pytest.mark.parametrize(
+    ("gap", "cut", "last_trained"),
+    [
+        ("1mo", "2024-03-31T12:00-04:00", "2024-02-29 11:00"),
+        ("1d", "2024-03-10T12:00-04:00", "2024-03-09 11:00"),
+        ("24h", "2024-03-10T12:00-04:00", "2024-03-09 10:00"),
+        ("5bd", "2024-03-12T12:00-04:00", "2024-03-05 11:00"),
+        ("1bd", "2024-03-16T10:00-04:00", "2024-03-14 23:00"),
+    ],
+)
+def test_a_gap_counts_on_the_local_calendar(gap, cut, last_trained):
+    table = pd.DataFrame({"t": pd.date_range("2024-02-01", "2024-04-05", freq="h", tz="America/New_York")})
+    ((train, _),) = folds(table, at=cut, gap=gap, known_after="0s", timezone="America/New_York")
+    assert table.t[train[-1]] == pd.Timestamp(last_trained, tz="America/New_York")
+
+
+def test_labels_known_after_a_month_wait_for_the_calendar_month():
+    times = pd.to_datetime(["2024-01-30 23:00", "2024-01-31 01:00", "2024-02-01 00:00", "2024-03-05 00:00"])
+    assert folds(pd.DataFrame({"t": times}), at="2024-02-29T12:00", known_after="1mo") == [([1], [3])]
+
+
+def test_business_days_leave_out_the_decision_sources_holidays():
+    spec = shop.spec(shop.orders(300), known_after="0s")
+    source = spec.decisions.source.model_copy(update={"holidays": (date(2024, 1, 15),)})
+    decisions = spec.decisions.model_copy(update={"source": source})
+    built = pj.build(spec.model_copy(update={"decisions": decisions, "features": spec.features[:1]}))
+    train, _ = next(pj.TimeSplit(built, at="2024-01-16T09:00", gap="1bd").split())
+    assert built.to_pandas().decision_time[train[-1]] == datetime(2024, 1, 12, 8)
+
+
 def test_a_built_table_is_cut_at_its_own_midnight():
     built = pj.build(shop.spec(shop.orders(300), timezone="Asia/Tokyo"))
     _, test = next(pj.TimeSplit(built, at="2024-01-20").split())
