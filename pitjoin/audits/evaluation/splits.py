@@ -112,7 +112,9 @@ class TimeSplit(BaseCrossValidator):  # type: ignore[misc]
             finished = self._open(database)
             if finished.table.fingerprint != self._fingerprint:
                 raise unusable("the table has changed since the split was made", "make the split again")
-            write_sides(finished, files, earlier, later)
+            labels = finished.with_role("label")
+            other_labels = [name for name in labels if name not in self._labels] if len(labels) > 1 else []
+            write_sides(finished, files, earlier, later, other_labels, cut.train_until)
         return files
 
     def __getstate__(self) -> dict[str, Any]:

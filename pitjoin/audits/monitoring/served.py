@@ -94,8 +94,9 @@ class ServedLog:
     @cached_property
     def table(self) -> pa.Table:
         """The spec's own decisions, with or without a label."""
-        label = self.spec.label and self.spec.label.model_copy(update={"drop_unknown": False})
-        return build(self.spec.model_copy(update={"label": label})).to_arrow()
+        labels = tuple(label.model_copy(update={"drop_unknown": False}) for label in self.spec.all_labels)
+        update = {"label": labels[0]} if self.spec.label else {"labels": labels}
+        return build(self.spec.model_copy(update=update)).to_arrow()
 
     def expected(self, name: str) -> tuple[Rows, pa.ChunkedArray]:
         """The rows of the log for which a feature can be rebuilt, and its values there."""

@@ -77,8 +77,9 @@ def _training(served: ServedLog, train: Any, start: Any) -> tuple[pa.Table, Time
 
 def _spec_columns(served: ServedLog) -> set[str]:
     """The columns that the spec makes or reads, in lower case."""
-    label = [served.spec.label.name] if served.spec.label else []
-    names = (*served.features, *served.inputs, *served.spec.decisions.keep, *served.time_names, *label, LABEL_KNOWN_AT)
+    labels = [name for label in served.spec.all_labels for name in label.names]
+    known_at = [LABEL_KNOWN_AT, *(f"{name}_known_at" for name in labels)]
+    names = (*served.features, *served.inputs, *served.spec.decisions.keep, *served.time_names, *labels, *known_at)
     return set(map(str.lower, names))
 
 

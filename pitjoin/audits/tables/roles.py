@@ -70,9 +70,10 @@ class FinishedTable:
         return self.column(name) if name else next(iter(self.with_role(role)), None)
 
     def known_at_columns(self, label: str | None) -> list[str]:
-        """The manifest's column for when `label` became known; or all such columns, if it has none of its own."""
-        columns = self.with_role("label_known_at")
-        return [f"{label}_known_at"] if f"{label}_known_at" in columns else columns
+        """The manifest's column, if any, for when a label became known. Any other column gets those of all labels."""
+        columns, labels = self.with_role("label_known_at"), self.with_role("label")
+        is_one_of_several = label in labels and len(labels) > 1
+        return [name for name in columns if name == f"{label}_known_at"] if is_one_of_several else columns
 
     @property
     def decision_source(self) -> Mapping[str, Any]:

@@ -11,14 +11,14 @@ from typer.testing import CliRunner
 import pitjoin as pj
 from pitjoin.commands.running import application
 
-ORDERS = shop.orders(360)  # twelve a day, through 30 January
+ORDERS = shop.orders(360).assign(is_gift=lambda rows: rows.order_id % 5 == 0)  # twelve a day, through 30 January
 LABELS = (
     pj.Label(name="sent_back", value="returned", known_after="1d"),
-    pj.Label(name="cheap", value="amount < 25", known_after="0s", hidden=True),
-    pj.Label(name="refunded", value="CASE WHEN NOT cheap THEN NOT returned END", known_after="10d"),
+    pj.Label(name="gift", value="is_gift", known_after="0s", hidden=True),
+    pj.Label(name="refunded", value="CASE WHEN NOT gift THEN NOT returned END", known_after="10d"),
 )
 SPEC = shop.spec(ORDERS).model_copy(update={"label": None, "labels": LABELS})
-DEAR = np.flatnonzero(ORDERS.amount >= 25)
+BOUGHT = np.flatnonzero(~ORDERS.is_gift)
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,7 @@ def test_a_split_waits_only_for_the_chosen_label(built):
 
 @pytest.mark.parametrize("options", [{}, {"label": "refunded"}])
 def test_a_split_waits_for_the_slowest_label_and_leaves_out_blanks(built, options):
-    expected = [DEAR[DEAR < 10 * 12].tolist(), DEAR[DEAR >= 20 * 12].tolist()]
+    expected = [BOUGHT[BOUGHT < 10 * 12].tolist(), BOUGHT[BOUGHT >= 20 * 12].tolist()]
     assert fold(built, *built.xy("refunded"), **options) == expected
 
 
@@ -45,9 +45,10 @@ def test_a_split_refuses_to_train_a_label_that_it_did_not_wait_for(built):
         fold(built, *built.xy("refunded"), label="sent_back")
 
 
-def test_only_the_label_that_is_waited_for_needs_a_known_time():
+def test_only_the_label_that_is_waited_for_needs_a_known_time(tmp_path):
     untimed = pj.build(SPEC.model_copy(update={"labels": (LABELS[0], pj.Label(name="kept", value="NOT returned"))}))
-    assert pj.TimeSplit(untimed, label="sent_back").get_n_splits() == 5
+    files = pj.TimeSplit(untimed, label="sent_back").write(tmp_path / "a.parquet", tmp_path / "b.parquet")
+    assert pj.load(files.train).to_pandas()[["sent_back", "kept"]].count().tolist() == [files.train_rows, 0]
     with pytest.raises(pj.PitjoinError, match="the label `kept` has a value on 360 rows"):
         pj.TimeSplit(untimed)
 
@@ -79,7 +80,7 @@ def test_a_transformer_gives_no_label():
 
 
 @pytest.mark.slow
-def test_the_commands_choose_a_label_and_keep_the_others_in_the_files(tmp_path, monkeypatch):
+def test_the_commands_choose_a_label_and_blank_the_others_where_they_were_unknown(tmp_path, monkeypatch):
     def pitjoin(line):
         return json.loads(CliRunner().invoke(application(), [*line.split(), "--json"], catch_exceptions=False).stdout)
 
@@ -90,4 +91,5 @@ def test_the_commands_choose_a_label_and_keep_the_others_in_the_files(tmp_path, 
     )
     assert (split["train_rows"], split["test_rows"]) == (17 * 12, 9 * 12)
     assert pj.load("a.parquet").to_arrow().schema == built.to_arrow().schema
+    assert pj.load("a.parquet").to_pandas().refunded.dropna().index.tolist() == BOUGHT[BOUGHT < 8 * 12].tolist()
     assert set(pitjoin("screen a.parquet --label sent_back")["columns"]) == {"amount", "spent"}

@@ -71,6 +71,7 @@ def test_folds_hold_exactly_the_rows_that_the_rule_allows(rows, gap):
     assert len(rows) - 1 in tested
 
 
+@pytest.mark.slow
 def test_it_drives_cross_validation_and_a_search_that_can_be_saved(built):
     X, y = built.xy()
     split = pj.TimeSplit(built, 3)
@@ -192,8 +193,11 @@ def test_business_days_leave_out_the_decision_sources_holidays():
     assert built.to_pandas().decision_time[train[-1]] == datetime(2024, 1, 12, 8)
 
 
-def test_a_built_table_is_cut_at_its_own_midnight():
-    built = pj.build(shop.spec(shop.orders(300), timezone="Asia/Tokyo"))
+@pytest.mark.parametrize("made", [lambda orders: orders, lambda orders: pj.Union(name="all", sources=[orders])])
+def test_a_built_table_is_cut_at_its_own_midnight(made):
+    spec = shop.spec(shop.orders(300), timezone="Asia/Tokyo")
+    decisions = pj.Decisions(source=made(spec.decisions.source), horizon="1h")
+    built = pj.build(spec.model_copy(update={"decisions": decisions}))
     _, test = next(pj.TimeSplit(built, at="2024-01-20").split())
     assert built.to_pandas().decision_time[test[0]] == pd.Timestamp("2024-01-20", tz="Asia/Tokyo")
 

@@ -87,6 +87,7 @@ def test_rows_that_cannot_be_rebuilt_are_never_clean(log):
     assert errors(pj.skew(log.drop(columns=["order_id", "customer"]), SPEC)) == {("not-compared", "spent")}
 
 
+@pytest.mark.slow
 def test_columns_absent_or_empty_at_serving_are_named(log, table):
     report = pj.skew(log.drop(columns="spent").assign(weekday=None), SPEC, train=table.assign(refund=table.returned))
     assert errors(report) == {("not-served", name) for name in ("spent", "weekday", "refund")}
@@ -101,6 +102,7 @@ def test_a_field_that_stops_being_written_in_time_shows_as_blanks(log):
     assert "`amount` is blank on 100% of rows starting 2024-06-12" in str(report)
 
 
+@pytest.mark.slow
 def test_values_that_are_right_but_unlike_training_show_as_a_shift():
     dearer = ORDERS.assign(amount=ORDERS.amount * np.where(ORDERS.ordered_at >= BROKEN, 3, 1))
     spec = shop.spec(dearer)
@@ -125,6 +127,7 @@ def test_logs_in_text_and_in_short_floats_are_clean(log, tmp_path):
     assert pj.skew(log.astype({"spent": "float32", "amount": "float32"}), SPEC).findings == []
 
 
+@pytest.mark.slow
 def test_a_short_float_loosens_only_the_features_that_read_it():
     spec = shop.spec(ORDERS, pj.Derived(name="excess", value="amount - spent"))
     log = pj.build(spec).to_pandas().tail(500).astype({"amount": "float32"})
@@ -132,6 +135,7 @@ def test_a_short_float_loosens_only_the_features_that_read_it():
     assert errors(pj.skew(log.assign(spent=log.spent * (1 + 1e-7)), spec)) == {("served-mismatch", "spent")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1 / 7, 1e-3 / 7, 1e-9 / 7, 1e9 / 7])
 def test_lists_of_long_floats_match_after_pandas_saves_them_as_csv(scale, tmp_path):
     source = shop.spec(ORDERS.head(200).assign(amount=ORDERS.amount * scale))
