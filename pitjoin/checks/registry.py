@@ -5,7 +5,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from pitjoin.checks import decisions, grain, keys, results, sources
+from pitjoin.checks import commits, decisions, grain, keys, results, sources
 from pitjoin.checks.evidence import Arrivals, Inspection
 from pitjoin.engines.protocol import Runner, Spine
 from pitjoin.findings import Code
@@ -29,6 +29,7 @@ OF_THE_TABLE: tuple[Check, ...] = (
     sources.ends_early,
     sources.unmentioned_times,
     sources.static_files_with_a_clock,
+    commits.late_commits,
 )
 OF_EACH_STAGE: tuple[Check, ...] = (
     keys.unfit_float_keys,
