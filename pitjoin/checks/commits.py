@@ -19,7 +19,7 @@ _TRUNCATION = timedelta(milliseconds=1)
 
 
 def late_commits(inspection: Inspection) -> Found:
-    """Without `history` or `arrival_time`, a row is shown once its lag has passed, though it may not have been there."""
+    """Without `history` or `arrival_time`, a row is shown once its lag has passed, committed or not."""
     for source, nodes in inspection.histories.items():
         read_appends, time = inspection.tables[source].appends, source.snapshot or source.event
         if source.spec.history or source.arrival or not (read_appends and time and time.column):
@@ -67,8 +67,6 @@ def _delays(
         for number, (commit, happened) in enumerate(oldest)
     )
     query = f"SELECT number, try(committed - {known}) FROM (VALUES {rows}) AS commits(number, happened, committed)"
-    delays = dict(inspection.runner.gather(query, source.relation))
+    delays = {number: delay for number, delay in inspection.runner.gather(query, source.relation) if delay}
     allowed = _TRUNCATION + (ZERO if ticks.zoned else _FURTHEST_BEHIND_UTC)
-    return [
-        (delays.get(number) or 0) // ticks.span(MICROSECOND) * MICROSECOND - allowed for number in range(len(oldest))
-    ]
+    return [delays.get(number, 0) // ticks.span(MICROSECOND) * MICROSECOND - allowed for number in range(len(oldest))]

@@ -139,6 +139,8 @@ class TimedSource(Table):
             undated = name not in self.timings or (self.valid_to and self.valid_to.column and not self.end_is_dated)
             if self.ending and undated:
                 self.timings[name] = Timing((self.ending,))
+        if self.commits:  # a feature that names this column must not learn that a row will be removed
+            self.timings[self.spelled(REMOVED_AT)] = Timing((Clock(self.commits[1]),))
 
     @property
     def tombstone(self) -> Expression | None:

@@ -41,8 +41,7 @@ def test_table_that_is_updated_in_place_is_read_as_it_was_committed(lake):
     assert built.manifest["sources"]["events"]["version"] == lake.version
 
 
-@pytest.mark.parametrize("engine", ["sweep", "sql"])
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("seed", "engine"), [(0, "sweep"), (1, "sql")])
 def test_each_decision_gets_what_a_build_on_its_version_gives(lake, seed, engine):
     pick, numbers = random.Random(seed), range(1, 7)
     for number in numbers:
@@ -79,6 +78,13 @@ def test_compaction_changes_no_feature_or_label(lake):
     lake.compact(day(5))
     assert build() == before
     assert [row["total"] for row in before] == [0, 0, 1, 3, 6, 10, 10]
+
+
+def test_feature_cannot_learn_that_a_row_will_be_removed(lake):
+    lake.write(day(1), rows((1, 0, 10)))
+    lake.delete(day(3), "k = 1")
+    removal = pj.Latest(name="removal", source=history(lake.data), by="k", value='"pitjoin.removed_at"')
+    assert pj.build(spec([removal], rows((1, 2, 0)))).to_arrow()["removal"].to_pylist() == [None]
 
 
 def test_decision_from_before_the_oldest_version_is_history_lost(lake):

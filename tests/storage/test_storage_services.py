@@ -378,6 +378,18 @@ def test_spec_never_shows_a_secret(url):
     assert SECRET not in source.without_secrets(f"could not open {source.data}")
 
 
+def test_minus_infinity_in_an_event_time_stops_a_build_whose_windows_are_far_from_it(postgres):
+    ends = Source(name="ends", data=postgres, table="ends", event_time="zoned", lag="0s")
+    spec = pj.FeatureSet(
+        name="ends",
+        decisions=pj.Decisions(source=Source(name="asked", data=rows((1, 0.5, 0)), event_time="at"), horizon="1h"),
+        allowed_sources=["ends"],
+        features=[pj.Window(name="rows", source=ends, by=[], aggregate="count", window="7d")],
+    )
+    with pytest.raises(PitjoinError, match="has -infinity in `zoned`"):
+        pj.build(spec)
+
+
 def test_build_from_servers_is_right_and_shows_no_secret(postgres, bucket, tmp_path):
     decisions = Source(name="decisions", data=bucket("events/shop=1"), event_time="t", lag="0s", timezone="UTC")
     payments = Source(name="payments", data=postgres, table='Pay "ments', event_time="t", lag="0s")
