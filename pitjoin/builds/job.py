@@ -23,6 +23,7 @@ from pitjoin.planning.readings import AS_OF, Reading
 from pitjoin.planning.typecheck import bind, moment_faults
 from pitjoin.rules.faults import Faults
 from pitjoin.rules.nodes import LabelNode, Node
+from pitjoin.rules.ordering import misordered
 from pitjoin.rules.registry import apply_rules
 from pitjoin.rules.resolution import Resolved
 from pitjoin.rules.timing import TimedSource
@@ -106,7 +107,8 @@ def start(
     resolved = Resolved(spec, opened.schemas)
     tables = {source: opened.tables[source.relation] for source in resolved.sources}
     types, untyped = {s: table.types for s, table in tables.items()}, {s: table.untyped for s, table in tables.items()}
-    job = Job(database, runner, opened, *bind(apply_rules(resolved), types, untyped, database.types, runner.position))
+    faults = apply_rules(resolved).plus(misordered(resolved, {s: table.ranked for s, table in tables.items()}))
+    job = Job(database, runner, opened, *bind(faults, types, untyped, database.types, runner.position))
     job = _at(job, at) if at is not None and job.runnable else job
     return _scoring(job, opened.scored) if opened.scored and job.runnable else job
 

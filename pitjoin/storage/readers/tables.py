@@ -47,7 +47,7 @@ class Table:
     untyped: frozenset[str] = frozenset()
     """Keys whose type is only inferred, in lower case. To match one with text, cast it to VARCHAR: `7` was `7`."""
     ranked: frozenset[str] = frozenset()
-    """Columns of ordered categories, which are read as their values and so would compare in the wrong order."""
+    """Text that would compare in the wrong order: ordered categories, and numbers with a stray word."""
     history_start: datetime | None = None
     """With `history`: the commit time of the oldest version that can be read. None if no version has been lost."""
     appends: Callable[[], Appends] | None = field(default=None, compare=False, repr=False)
@@ -221,7 +221,8 @@ def _typed(request: ReadRequest, raw: RawTable) -> Table:
     standalone = f"(SELECT {select}\nFROM {raw.standalone})" if select and raw.standalone else raw.standalone
     blank = [name for name, type in types.items() if type == '"NULL"']
     untyped = request.keys & {name.lower() for name in (*raw.text, *raw.strings, *raw.untyped, *blank)}
-    ranked = frozenset((*raw.ranked, *(name for name, type in types.items() if _is_ranked_enum(database, type))))
+    ranked = frozenset(name for name, type in types.items() if name in raw.ranked or _is_ranked_enum(database, type))
+    ranked |= {each.column for each in inferences if each.column in raw.text and each.has_stray_word}
     types = database.types(f"FROM {sql}") if select else types
     rows = database.value(f"SELECT count(*) FROM {sql}") if raw.rows is None else raw.rows
     described = {"data": request.options.shown, "rows": rows, **raw.fingerprint}

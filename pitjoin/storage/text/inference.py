@@ -1,5 +1,6 @@
 """Narrows down the format of a column of text from its values, and writes the SQL that converts it."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -71,6 +72,13 @@ class TypeInference:
     @property
     def stays_text(self) -> bool:
         return not self.candidates or (self.has_missing_word and not self.values and not self.is_time)
+
+    @property
+    def has_stray_word(self) -> bool:
+        """Whether it is mostly numbers, but stays text because of a value that is no code like `007`."""
+        numbers = sum(bool(re.fullmatch(r"-?[\d.,]*\d", value)) for value in self.values)
+        is_text = not (self.candidates or self.verbatim)
+        return is_text and 2 * numbers >= len(self.values) and not re.fullmatch("[0-9]+", self.mismatch)
 
     @property
     def text(self) -> str:

@@ -29,10 +29,9 @@ def type_warning(request: ReadRequest, raw: RawTable, inference: TypeInference) 
         return None
     column, values, stray = inference.column, inference.values, inference.mismatch
     help = f"if it is meant to be text, give text=[{column!r}]"
-    mostly_numbers = 2 * sum(bool(re.fullmatch(r"-?[\d.,]*\d", value)) for value in values) >= len(values)
     if not values and not inference.stays_text and request.database.rows(f"SELECT 1 FROM {raw.sql} LIMIT 1"):
         says = f"{request.options.shown}, column `{column}`: it has no values, and is read as numbers"
-    elif not inference.candidates and column in raw.text and mostly_numbers and not re.fullmatch("[0-9]+", stray):
+    elif column in raw.text and inference.has_stray_word:
         says = located(request, raw, inference, stray)
         says += " is not a number like the rest, so the whole column is read as text"
         fix = 'if that is a decimal comma, give decimal=","' if re.fullmatch(r"-?[\d.]+,\d+", stray) else "correct it"
