@@ -42,7 +42,7 @@ def open_files(request: ReadRequest, files: Files) -> Iterator[Opened]:
                     footers[path] = pq.read_metadata(str(path))
                     continue
                 file = pq.ParquetFile(pa.BufferReader(path.read_bytes()), coerce_int96_timestamp_unit="us")
-                if file.metadata.schema != schema:
+                if schema is None or file.metadata.schema != schema:  # pyarrow 21 crashes on comparing with None
                     schema, chosen = file.metadata.schema, choose_fields(request, file.schema_arrow)
                 footers[path] = file.metadata
                 tables.append(file.read(chosen, use_threads=False))
