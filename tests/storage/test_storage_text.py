@@ -233,6 +233,13 @@ def test_option_for_a_column_that_is_not_there_is_an_error(read):
         read(CLEAN, text=["amuont"])
 
 
+def test_comma_far_down_a_tab_separated_file_may_be_a_decimal_mark(read):
+    whole = "n\tv\n" + "1\t2\n" * 2000
+    assert read(whole + "1\t2,5\n")["v"][-1].as_py() == 2.5
+    with pytest.raises(PitjoinError, match="'2,125' could have decimals or thousands"):
+        read(whole + "1\t2,125\n")
+
+
 def test_decimal_mark_is_settled_by_another_column_or_the_option(read):
     assert rows(read("a;b\n1,5;1.234\n")) == [(1.5, 1234)]
     assert rows(read("a;b\n1.5;1.234\n")) == [(1.5, 1.234)]

@@ -170,7 +170,9 @@ def decimal_marks(request: ReadRequest, rows: headers.Rows, delimiter: str) -> D
         shown.update(marks if len(marks) == 1 else ())
     usual = request.training.decimal or ("" if delimiter == ";" else ".")
     has_commas = any("," in cell for row in rows for cell in row)
-    if (usual == "." and not has_commas) or ("." in shown and delimiter == ","):  # 192.168.100.200 is no number
+    if usual == "." and not has_commas and (shown or delimiter == ","):  # 192.168.100.200 shows no decimal comma
+        return DecimalMarks()
+    if "." in shown and delimiter == ",":
         return DecimalMarks()
     if len(shown) == 1:
         return DecimalMarks(min(shown), min(shown))
