@@ -4,5 +4,5 @@ SELECT
 FROM (
     $entities
 ) AS entities
-JOIN (FROM (SELECT $time AS t FROM range($periods) AS periods(number)) WHERE t <= $end) AS times
+JOIN ($times) AS times
     ON $conditions

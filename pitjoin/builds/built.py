@@ -99,7 +99,7 @@ class Built(Report):
 
 
 def load(path: str | os.PathLike[str]) -> Built:
-    """Opens a table that `build` wrote."""
+    """Opens a table that `build` or `update` wrote."""
     path = Path(path).expanduser().absolute()
     if not path.exists():
         raise unusable(f"there is no file {path}", "check the path")
@@ -113,10 +113,21 @@ def load(path: str | os.PathLike[str]) -> Built:
 
 def read_built(path: Path, manifest: Mapping[str, Any]) -> pa.Table:
     _check_current(path, manifest)
-    table = pa.concat_tables(map(_read_file, [path / IN_FOLDER, *parts_in(path)] if path.is_dir() else [path]))
+    try:
+        table = pa.concat_tables(map(_read_file, _files(path, manifest)))
+    except FileNotFoundError as error:
+        raise unusable(f"{path} has lost {Path(error.filename).name}", "build or update it again") from None
+    finally:
+        _check_current(path, manifest)  # an update may have replaced the folder between two of its files
     if len(table) != manifest["rows"]:
         raise unusable(f"{path} has {len(table):,} rows, and was built with {manifest['rows']:,}", "build it again")
     return table
+
+
+def _files(path: Path, manifest: Mapping[str, Any]) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return [path / IN_FOLDER, *(map(path.joinpath, manifest["files"]) if "files" in manifest else parts_in(path))]
 
 
 def _check_current(path: Path, manifest: Mapping[str, Any]) -> None:

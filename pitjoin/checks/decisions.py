@@ -35,15 +35,15 @@ class _Question:
 def decision_rows(inspection: Inspection) -> Found:
     rows = inspection.plan.rows
     questions = [*_about_times(rows), *_about_reads(rows), *_about_midnights(inspection)]
-    flags = {
-        f"flag_{index}": condition for index, condition in enumerate(dict.fromkeys(q.condition for q in questions))
-    }
+    is_decision = all_of([rows.chosen, "t IS NOT NULL"])
+    conditions = dict.fromkeys([is_decision, *(question.condition for question in questions)])
+    flags = {f"flag_{index}": condition for index, condition in enumerate(conditions)}
     counting = ", ".join(f"count(*) FILTER ({name})" for name in flags)
     answers = inspection.runner.gather(f"SELECT {counting} FROM ({rows.query(flags, [])})", rows.relation, rows.record)
     totals = dict(zip(flags.values(), map(sum, zip(*answers, strict=True)), strict=False))
     for question in questions:
         total = totals.get(question.condition, 0)
-        if total and (not question.of_all or total == inspection.spine.rows):
+        if total and (not question.of_all or total == totals[is_decision]):
             found = _evidence(inspection, question, total)
             says = question.fault.says + ("" if question.of_all else f" on {found}")
             yield question.node, found.of(replace(question.fault, says=says))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from typing import Literal
 
 from pitjoin.checks.evidence import Inspection, SourceLookup
 from pitjoin.findings import Code
@@ -28,19 +29,27 @@ MIDNIGHTS_FOR_A_STRAY = 20
 
 def all_midnight(inspection: Inspection, table: TimedSource, time: Expression, relation: str) -> bool:
     """Whether a clock of unstated grain falls on several days, and at midnight on all rows but a few."""
+    return midnight_verdict(inspection, table, time, relation) == "midnight"
+
+
+def midnight_verdict(
+    inspection: Inspection, table: TimedSource, time: Expression, relation: str
+) -> Literal["midnight", "settled", "undecided"]:
+    """`settled` means that no further rows could make the clock all midnight."""
     binding = inspection.binding
     clock = binding.raw(table, time, column)
     if table.spec.grain or stands_for_a_day(clock, table):
-        return False
+        return "settled"
     stamps = select_from(binding, table, time.columns, {"stamp": f"epoch_us({wall_time(clock, table)})"}, relation)
     ask, time_of_day = partial(inspection.runner.gather, relation=relation), f"stamp % {DAY // MICROSECOND}"
     timed = f"FROM ({stamps}) WHERE {time_of_day} <> 0 LIMIT {MOST_STRAYS + 1}"
     if (strays := sum(count for (count,) in ask(f"SELECT count(*) FROM ({timed})"))) > MOST_STRAYS:
-        return False
+        return "settled"
     answers = ask(f"SELECT count(*), min(stamp), max(stamp) FROM ({stamps}) WHERE {time_of_day} = 0")
     if sum(count for count, _, _ in answers) < strays * MIDNIGHTS_FOR_A_STRAY:
-        return False
-    return len({stamp for _, *ends in answers for stamp in ends if stamp is not None}) > 1
+        return "undecided"
+    days = {stamp for _, *ends in answers for stamp in ends if stamp is not None}
+    return "midnight" if len(days) > 1 else "undecided"
 
 
 def scheduled_at_midnight(inspection: Inspection) -> Found:

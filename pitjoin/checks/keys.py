@@ -55,12 +55,7 @@ def todays_state(inspection: Inspection) -> Found:
     """One row for each key, some dated after their decision, is what a table that is updated in place looks like."""
     for found in inspection.source_lookups:
         source, event = found.source, found.source.event
-        keeps_its_past = source.spec.overwritten is not None or source.record or source.snapshot or source.commits
-        if keeps_its_past or found.nodes[0].is_label or not (event and found.keys and found.has_all_keys):
-            continue
-        is_series = not set(event.columns).isdisjoint(columns_of(*found.keys.values()))
-        is_series = is_series or any(inspection.binding.raw(source, key).is_time for key in found.keys.values())
-        if is_series or inspection.tables[source].rows < FEWEST_KEYS or not _one_row_each(inspection, found):
+        if not (event and may_be_todays_state(inspection, found)):
             continue
         rows = found.rows({"dated": Availability(inspection.binding, source).tick(event, first=True)}, [event])
         if affected := inspection.reaching(found, rows, [(ALWAYS, "dated")]):
@@ -72,6 +67,17 @@ def todays_state(inspection: Inspection) -> Found:
             yield from (
                 (node, affected.of(Fault(Code.HISTORY_LOST, says, help, (source.name,)))) for node in found.nodes
             )
+
+
+def may_be_todays_state(inspection: Inspection, found: SourceLookup) -> bool:
+    """Whether a source has one row for each key, and nothing says that it keeps its past."""
+    source, event = found.source, found.source.event
+    keeps_its_past = source.spec.overwritten is not None or source.record or source.snapshot or source.commits
+    if keeps_its_past or found.nodes[0].is_label or not (event and found.keys and found.has_all_keys):
+        return False
+    is_series = not set(event.columns).isdisjoint(columns_of(*found.keys.values()))
+    is_series = is_series or any(inspection.binding.raw(source, key).is_time for key in found.keys.values())
+    return not is_series and inspection.tables[source].rows >= FEWEST_KEYS and _one_row_each(inspection, found)
 
 
 def _one_row_each(inspection: Inspection, found: SourceLookup) -> bool:

@@ -75,7 +75,7 @@ class Plan:
         dropping = (node for node in in_order if isinstance(node, LabelBase) and node.spec.drop_unknown)
         self.program = Program(
             source=self.rows.relation,
-            decisions=self.rows.query(self.stage.fields, ["t IS NOT NULL", self.rows.chosen]),
+            decisions=self.rows.query(self.stage.fields, ["t IS NOT NULL", self.rows.chosen, selection.in_time]),
             steps=tuple(self.stage.steps),
             outputs=tuple((name, column) for name, (_, column) in self.written.items()),
             record=self.rows.record,
@@ -94,8 +94,10 @@ class Plan:
         if not (entities and schedule):
             return None
         whole, once = (Scheduled(self.relations, entities, schedule, at) for at in (None, selection.at))
-        if not selection.scoring or any(isinstance(node, TargetMeanNode) for node in self.nodes):
+        if any(isinstance(node, TargetMeanNode) for node in self.nodes):
             whole.add(SCHEDULE)
+        elif not selection.scoring:
+            whole.add(SCHEDULE, selection.in_time)
         if selection.at and not selection.relation:
             once.add(SCORED)
         return None if selection.relation else once if selection.at else whole

@@ -30,6 +30,15 @@ class Selection:
     """One time for every decision."""
     only: tuple[int, ...] | None = None
     """The positions of the few rows that are wanted."""
+    between: tuple[tuple[int, int], ...] | None = None
+    """The decisions whose tick is in one of these half-open intervals. Checks of the rows still see them all."""
+
+    @property
+    def in_time(self) -> str:
+        """A condition on the tick `t`."""
+        if self.between is None:
+            return "true"
+        return f"({' OR '.join(f't >= {start} AND t < {end}' for start, end in self.between) or 'false'})"
 
     @property
     def scoring(self) -> bool:

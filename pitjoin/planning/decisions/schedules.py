@@ -54,6 +54,11 @@ class Scheduled:
         periods = f"({last}::HUGEINT - greatest(first_known, {self._start})) // {self._shortest} + 1"
         return f"SELECT coalesce(sum(greatest({periods}, 0)), 0) FROM ({self._merged})"
 
+    @property
+    def times(self) -> str:
+        """A query for the tick `t` of each time of the schedule."""
+        return f"FROM (SELECT {self._time} AS t FROM range({self.periods}) AS periods(number)) WHERE t <= {self._end}"
+
     def rows(self, columns: dict[str, str], *conditions: str) -> str:
         """A query over `known`, with the tick `t`, for each time at which an entity may have a decision."""
         reach = self._edges.reach
@@ -62,32 +67,30 @@ class Scheduled:
             "schedule",
             columns=aliased(columns),
             entities=self._merged,
-            time=self._time,
-            periods=self.periods,
-            end=self._end,
+            times=self.times,
             conditions=all_of(["first_known <= t", recent, *conditions]),
         )
 
-    def add(self, name: str) -> None:
-        """Makes the relation `name`, in order of time and then entity."""
+    def add(self, name: str, in_time: str = "true") -> None:
+        """Makes the relation `name`, in order of time and then entity, for the times that meet a condition."""
         binding, keys = self.relations.binding, {key: key for key in self.facts.keys}
         columns = dict(zip(self.entities.row.schema or (), keys, strict=False))
         columns[DECISION_TIME] = binding.ticks.timestamp("t", nanoseconds=False).sql
-        query, rows = self.rows(columns), self.known
+        query, rows = self.rows(columns, in_time), self.known
         if self._edges.reach is not None:
-            rows = Input(self._counted(keys))
+            rows = Input(self._counted(keys, in_time))
             query = f"SELECT {aliased(columns)}\nFROM {identifier(rows.relation)} WHERE active > 0"
         order = tuple(map(identifier, dict.fromkeys((DECISION_TIME, *columns))))
         self.relations.add(View(name, query, (rows,), materialized=True, order=order))
 
-    def _counted(self, keys: dict[str, str]) -> str:
+    def _counted(self, keys: dict[str, str], in_time: str) -> str:
         """Counts each entity's recent rows at each of those times."""
         stage, table = Stage(self.relations.binding), self.entities.source
         measures = stage.measures(self.facts, tuple(keys))
         measures.measure("active", COUNT, None, "BIGINT", bounds=measures.bounds(self._edges))
         stage.run(measures)
         times = self.relations.add(
-            View(self.relations.name(table, "times"), self.rows({**keys, "t": "t"}), (self.known,))
+            View(self.relations.name(table, "times"), self.rows({**keys, "t": "t"}, in_time), (self.known,))
         )
         spine = fill(
             "enriched",

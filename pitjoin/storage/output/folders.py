@@ -1,8 +1,10 @@
 """A table that is a folder of Parquet files, in the order of their names. It is written whole or not at all."""
 
+import ctypes
 import os
 import re
 import shutil
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,15 +31,15 @@ def replacing_folder(path: str | os.PathLike[str], inputs: Iterable[Path]) -> It
     """Gives an empty folder, which takes the place of `path` if the block ends without an error."""
     if "://" in str(path):
         raise unusable("the output must be a path, not a URL", "leave out the path, and write with to_spark().write")
-    with staging(path, lambda target: _check_apart(path, target, inputs)) as (temporary, target):
+    with staging(path, lambda target: check_apart(path, target, inputs)) as (temporary, target):
         _check_replaceable(path, target)
         temporary.mkdir()
         yield temporary
         _check_replaceable(path, target)
-        _swap(temporary, target)
+        swap(temporary, target)
 
 
-def _check_apart(path: str | os.PathLike[str], target: Path, inputs: Iterable[Path]) -> None:
+def check_apart(path: str | os.PathLike[str], target: Path, inputs: Iterable[Path]) -> None:
     for place in inputs:
         if place.resolve().is_relative_to(target):
             raise unusable(f"the output {path} is, or holds, one of the inputs", "choose another output")
@@ -55,8 +57,15 @@ def _check_replaceable(path: str | os.PathLike[str], target: Path) -> None:
             raise unusable(says, "choose another output, or empty that folder")
 
 
-def _swap(temporary: Path, target: Path) -> None:
-    """Folders cannot be replaced in one step. The old one waits beside the target, where no clean-up would take it."""
+def swap(temporary: Path, target: Path) -> None:
+    """Puts a folder in the place of `target`: in one step where the system can, and otherwise by two renames.
+
+    Between those two, the old folder waits beside the target, where no clean-up would take it.
+    """
+    if target.is_dir() and _exchange(temporary, target):
+        synced(target.parent)
+        shutil.rmtree(temporary, ignore_errors=True)
+        return
     previous = target.with_name(f".{target.name[:100]}.previous-{uuid4().hex[:8]}")
     try:
         if target.exists():
@@ -69,3 +78,13 @@ def _swap(temporary: Path, target: Path) -> None:
         shutil.rmtree(previous, ignore_errors=True)
     else:
         previous.unlink(missing_ok=True)
+
+
+def _exchange(one: Path, other: Path) -> bool:
+    """Swaps two absolute paths at once. False where the system or its file system cannot."""
+    if sys.platform == "win32":
+        return False
+    library, exchange = ctypes.CDLL(None), 2  # the flag of both calls
+    if hasattr(library, "renameat2"):
+        return bool(library.renameat2(-1, os.fsencode(one), -1, os.fsencode(other), exchange) == 0)
+    return hasattr(library, "renamex_np") and library.renamex_np(os.fsencode(one), os.fsencode(other), exchange) == 0

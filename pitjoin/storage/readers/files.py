@@ -4,8 +4,8 @@ import glob
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 from typing import Any, Self
@@ -15,6 +15,7 @@ from pitjoin.specs.data import Format
 from pitjoin.specs.quoting import literal
 
 COMPRESSIONS = (".gz", ".zst")
+FILE_NUMBER = "pitjoin.file_number"
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ class Files:
     """The folder that was named, or the last before a wildcard. Only folders below it can be partitions."""
     paths: tuple[Path, ...]
     shown_root: str
+    numbers: Mapping[Path, int] | None = None
+    """If given, a partition column `FILE_NUMBER` says which file each row is from."""
 
     @classmethod
     def find(cls, place: str, *, any_extension: bool = False) -> Self:
@@ -78,7 +81,13 @@ class Files:
     def partitions(self, path: Path) -> dict[str, str | None]:
         """The values in the `name=value` folders above a file."""
         pairs = (folder.split("=", 1) for folder in path.parts[len(self.root.parts) : -1] if "=" in folder[1:])
-        return {unquote(name): None if text == "__HIVE_DEFAULT_PARTITION__" else unquote(text) for name, text in pairs}
+        named = {unquote(name): None if text == "__HIVE_DEFAULT_PARTITION__" else unquote(text) for name, text in pairs}
+        return named | {FILE_NUMBER: str(self.numbers[path])} if self.numbers else named
+
+    def only(self, names: Collection[str]) -> Self:
+        """The files with these names, each with its number among them all."""
+        numbers = {path: number for number, path in enumerate(self.paths) if self.name(path) in names}
+        return replace(self, paths=tuple(numbers), numbers=numbers)
 
     def stamps(self) -> list[tuple[str, int, int]]:
         """The name, size and modification time of each file."""

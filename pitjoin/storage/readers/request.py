@@ -46,6 +46,7 @@ class ReadRequest:
     clocks: frozenset[str]
     between: Mapping[str, Range]
     named: frozenset[str] = frozenset()
+    only_files: frozenset[str] | None = None
 
     @cached_property
     def expected(self) -> frozenset[str]:

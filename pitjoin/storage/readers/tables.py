@@ -48,6 +48,8 @@ class Table:
     """Keys whose type is only inferred, in lower case. To match one with text, cast it to VARCHAR: `7` was `7`."""
     ranked: frozenset[str] = frozenset()
     """Text that would compare in the wrong order: ordered categories, and numbers with a stray word."""
+    formats: Mapping[str, str] = field(default_factory=dict)
+    """For each column that was text, the pattern and SQL that convert it."""
     history_start: datetime | None = None
     """With `history`: the commit time of the oldest version that can be read. None if no version has been lost."""
     appends: Callable[[], Appends] | None = field(default=None, compare=False, repr=False)
@@ -68,6 +70,7 @@ def open_table(
     clocks: Collection[str] = (),
     between: Mapping[str, Range] | None = None,
     named: Collection[str] = (),
+    only_files: frozenset[str] | None = None,
 ) -> Table:
     """Opens a `Data`, a `Source`, or anything that their `data` takes; `name` is for messages.
 
@@ -75,13 +78,14 @@ def open_table(
     keep every letter, and `clocks` become dates or timestamps. A server or remote file may leave out the rows in which
     a column of `between` is outside its range; either end may be None, and a day or two is added to both for zones.
     A header such as `Event Time` takes its name from any hint, or from `named`, which does nothing else.
+    With `only_files`, a folder is read in part, and `FILE_NUMBER` can be among the `wanted` columns.
     """
     options = data if isinstance(data, Data) else Data(data=data)
     hints = None if wanted is None else frozenset(wanted), frozenset(keys), frozenset(clocks)
-    request = ReadRequest(database, options, name, *hints, between or {}, frozenset(map(str.lower, named)))
+    request = ReadRequest(database, options, name, *hints, between or {}, frozenset(map(str.lower, named)), only_files)
     settings = repr([getattr(options, option) for option in Data.model_fields if option != "data"])
     zone = getattr(options, "timezone", None) if options.table else None  # a view may compute with it
-    asked = hints, request.named, frozenset(request.between.items()), options.reads_history, zone
+    asked = hints, request.named, frozenset(request.between.items()), options.reads_history, zone, only_files
     same = options.data if options.is_url else options.identity, settings, asked
     if same not in database.opened:
         with _explained(request):
@@ -158,7 +162,7 @@ def _open_local(request: ReadRequest) -> Table:
         raise request.changed()
 
     request.database.watches.append(check_unchanged)
-    table = _read_files(request, files)
+    table = _read_files(request, files if request.only_files is None else files.only(request.only_files))
     return replace(
         table,
         fingerprint={**table.fingerprint, **fingerprint(stamps)},
@@ -226,9 +230,19 @@ def _typed(request: ReadRequest, raw: RawTable) -> Table:
     types = database.types(f"FROM {sql}") if select else types
     rows = database.value(f"SELECT count(*) FROM {sql}") if raw.rows is None else raw.rows
     described = {"data": request.options.shown, "rows": rows, **raw.fingerprint}
+    formats = {each.column: f"{each.best.pattern} {each.best.sql}" for each in inferences if each.best}
     clocks = ClockCheck(request, raw, inferences, sql, types)
     return Table(
-        sql, standalone, tuple(raw.columns), types, rows, described, untyped=untyped, ranked=ranked, check_clock=clocks
+        sql,
+        standalone,
+        tuple(raw.columns),
+        types,
+        rows,
+        described,
+        untyped=untyped,
+        ranked=ranked,
+        formats=formats,
+        check_clock=clocks,
     )
 
 

@@ -25,7 +25,7 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
             cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
             folder.mkdir(mode=0o700)
             with suppress(OSError):  # where locks are not to be had, nobody removes folders either
-                _lock(folder, cleanup, wait=True)
+                lock_folder(folder, cleanup, wait=True)
             if folder.exists():  # another process may have taken it for abandoned before it was locked
                 break
         yield folder
@@ -34,11 +34,12 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 def _remove_abandoned(parent: Path) -> None:
     for folder in parent.glob(_PREFIX + "[0-9a-f]" * 32):
         with suppress(OSError), ExitStack() as cleanup:
-            _lock(folder, cleanup, wait=False)
+            lock_folder(folder, cleanup, wait=False)
             shutil.rmtree(folder)
 
 
-def _lock(folder: Path, until: ExitStack, *, wait: bool) -> None:
+def lock_folder(folder: Path, until: ExitStack, *, wait: bool) -> int:
+    """Gives the descriptor that holds the lock. Without `wait`, raises BlockingIOError if another holds it."""
     if sys.platform == "win32":
         raise OSError("folders cannot be locked")
     import fcntl
@@ -46,3 +47,4 @@ def _lock(folder: Path, until: ExitStack, *, wait: bool) -> None:
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     until.callback(os.close, descriptor)
     fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    return descriptor
