@@ -13,7 +13,14 @@ from pitjoin.specs.aggregates import AGGREGATES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUNNABLE = ["README.md", "docs/tutorial.md", "docs/time-rule.md", "docs/auditing.md", "docs/coming-from.md"]
+RUNNABLE = [
+    "README.md",
+    "docs/tutorial.md",
+    "docs/time-rule.md",
+    "docs/auditing.md",
+    "docs/probe.md",
+    "docs/coming-from.md",
+]
 MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
 
 

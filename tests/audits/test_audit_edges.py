@@ -1,4 +1,4 @@
-"""audit, probe and explain on the tables and code that people really write."""
+"""audit and explain on the tables and code that people really write."""
 
 import numpy as np
 import pandas as pd
@@ -83,46 +83,6 @@ def test_a_leaky_target_mean_is_traced_to_the_label(orders):
     assert "`orders.returned`" in pj.audit(table, spec).summary()["statements"][0]
 
 
-def test_probe_finds_a_leak_that_touches_two_rows(orders):
-    assert pj.probe(ignoring_lag, with_scores(orders)[0], samples=8).changed == ["score"]
-
-
-def test_probe_finds_a_label_given_away_by_its_blanks(orders):
-    data = orders.assign(refund=orders.amount.where(orders.order_id.isin([11, 203])))
-    spec = wide(data, {"refund": pj.Written(lag="3d")}, "refund IS NOT NULL")
-    assert pj.probe(lambda orders: orders[["order_id"]].assign(x=orders.refund.isna()), spec).changed == ["x"]
-
-
-def test_probe_passes_code_that_reads_a_label_as_it_stood(orders):
-    data = orders.assign(back_at=(orders.ordered_at + 2 * DAY).where(orders.returned))
-    columns = {"back_at": pj.Written(at="back_at"), "returned": pj.Written(lag="3d")}
-    query = "SELECT order_id, (SELECT count(*) FROM orders b WHERE b.back_at < o.ordered_at) AS n FROM orders o"
-    assert pj.probe(query, wide(data, columns, "back_at IS NOT NULL"), samples=4).ok
-
-    def labelled(orders):
-        return orders[["order_id", "amount"]].assign(y=orders.returned.astype(int))
-
-    assert pj.probe(labelled, wide(data, columns, "returned"), samples=4).ok
-
-
-def test_probe_passes_bins_periods_and_one_hot_columns(orders):
-    def features(orders):
-        return pd.get_dummies(orders[["order_id", "customer"]].assign(c=orders.customer), columns=["c"]).assign(
-            size=pd.cut(orders.amount, [0, 30, 500]),
-            month=orders.ordered_at.dt.to_period("M"),
-            mixed=[1 if amount > 30 else "low" for amount in orders.amount],
-        )
-
-    assert pj.probe(features, shop.spec(orders), samples=8).ok
-
-
-def test_probe_notices_rows_joined_from_the_future(orders):
-    query = "SELECT o.order_id, o.customer, b.amount FROM orders o LEFT JOIN orders b USING (customer)"
-    assert [finding.code for finding in pj.probe(query, shop.spec(orders), samples=2).findings] == ["row-needs-future"]
-    with pytest.raises(pj.PitjoinError, match="2 columns named `amount`"):
-        pj.probe("SELECT order_id, amount, amount FROM orders", shop.spec(orders))
-
-
 def test_explain_shows_used_rows_as_they_stood(orders):
     def total(source):
         return pj.Window(name="total", source=source, by=[], aggregate="sum(amount * fee)", window="2d")
@@ -188,21 +148,6 @@ def test_a_decision_row_read_at_its_last_version_is_a_leak(orders):
     assert comparison.naive["amount"].to_pylist() == rows.groupby("order_id").amount.last().tolist()
     assert pj.audit(comparison.naive, spec).columns["amount"].reading == "latest version"
     assert pj.explain(spec, "y", 0).used == [{"returned": True}]
-
-
-def test_probe_hands_over_frames_like_the_users_own(orders):
-    data = orders.sample(frac=1, random_state=0).assign(size=lambda df: pd.cut(df.amount, 2, labels=["S", "L"]))
-
-    def features(orders):
-        return orders[["order_id", "customer"]].assign(x=pd.Series(orders["size"].cat.codes.to_numpy()))
-
-    assert pj.probe(features, shop.spec(data.reset_index(drop=True)), samples=4).ok
-
-
-def test_probe_refuses_a_result_whose_ids_repeat_without_a_time(orders):
-    spec = shop.spec(orders)
-    with pytest.raises(pj.PitjoinError, match="which decision"):
-        pj.probe("SELECT customer, lead(amount) OVER (PARTITION BY customer ORDER BY ordered_at) FROM orders", spec)
 
 
 def times_and_lists(orders, zone=None):

@@ -33,16 +33,6 @@ def window(name, aggregate, value="amount", **fields):
     )
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_probe_catches_a_copy_of_a_rare_label(seed):
-    spec = spec_of(payments(1000, seed), label="loss > 200")
-    assert pj.probe("SELECT id, loss > 200 AS flag FROM p", spec).changed == ["flag"]
-
-
-def test_probe_passes_an_honest_interval():
-    assert pj.probe("SELECT id, t - lag(t) OVER (ORDER BY t) AS gap FROM p", spec_of(payments(30))).ok
-
-
 def test_the_model_can_learn_a_rare_label():
     table = payments(1500)[["amount"]].assign(flag=np.arange(1500) % 40 == 0)
     screen = pj.screen(table.assign(y=table.flag), label="y")
