@@ -269,7 +269,7 @@ def test_int96_files_join_zoned_ones_but_not_naive_ones(tmp_path):
         write(pd.DataFrame({"t": [times[n]]}), tmp_path / f"n={n}/a.parquet")
     assert read_table(tmp_path, "e").to_pydict() == {"t": times, "n": [0, 1, 2]}
     pd.DataFrame({"t": [NOON]}).to_parquet(tmp_path / "n=1/a.parquet")
-    with pytest.raises(pj.PitjoinError, match=r"`t` is TIMESTAMP WITH TIME ZONE in .* but TIMESTAMP in"):
+    with pytest.raises(pj.PitjoinError, match=r"`t` is TIMESTAMP WITH TIME ZONE in .* but TIMESTAMP(_NS)? in"):
         read_table(tmp_path, "e")
 
 
