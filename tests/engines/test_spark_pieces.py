@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -78,8 +79,18 @@ class StandIn(nullcontext):
         return table
 
 
+class TaskDatabase(Database):
+    """Starting DuckDB would be most of a tiny task's time. A cursor has temporary views of its own, as tasks need."""
+
+    instance = duckdb.connect()
+
+    def _connect(self, threads):
+        return self.instance.cursor()
+
+
 @pytest.fixture(autouse=True)
 def stand_in(monkeypatch):
+    monkeypatch.setattr("pitjoin.engines.spark.tasks.Database", TaskDatabase)
     monkeypatch.setattr("pitjoin.builds.cluster.Cluster", StandIn)
     StandIn.jobs = StandIn.largest = StandIn.collected = 0
 
