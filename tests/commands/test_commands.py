@@ -1,9 +1,11 @@
+import io
 import json
 import os
 import re
 import signal
 import subprocess
 import sys
+import time
 from datetime import datetime
 from pathlib import Path
 from types import SimpleNamespace
@@ -341,15 +343,17 @@ def test_describe_takes_a_spec_or_a_built_file(pitjoin):
         assert all(word in done.out for word in ("spent", "amount", "30d"))
 
 
-def test_progress_shows_on_stderr_and_only_on_long_work(capsys, monkeypatch):
+def test_progress_shows_on_stderr_and_only_on_long_work(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", stderr := io.StringIO())
     with output.progress("quick"):
         pass
     monkeypatch.setattr(output, "PATIENCE", 0)
-    seen = ""
     with output.progress("starting") as stage:
         stage("reading [b]\x1b")
-        while "reading" not in seen:
-            seen += capsys.readouterr().err
+        for _ in range(600):
+            if "reading" in (seen := stderr.getvalue()):
+                break
+            time.sleep(0.05)
     assert "quick" not in seen
     assert r"reading [b]\x1b" in seen
 
