@@ -101,6 +101,8 @@ def gather(column: pa.Array | pa.ChunkedArray, rows: Array, wanted: Array | None
     array = whole(column)
     if array.null_count == len(array):
         return pa.nulls(len(rows), array.type)
+    if pa.types.is_list(array.type) and _is_plain(array.values):
+        return _gathered_lists(array, to_arrow(rows, wanted))
     if not pa.types.is_primitive(array.type):
         return pc.take(array, to_arrow(rows, wanted), boundscheck=False)
     bare = pa.Array.from_buffers(array.type, len(array), [None, array.buffers()[1]], offset=array.offset)
@@ -110,6 +112,23 @@ def gather(column: pa.Array | pa.ChunkedArray, rows: Array, wanted: Array | None
     return (
         taken if wanted is None else pa.Array.from_buffers(array.type, len(rows), [_bitmap(wanted), taken.buffers()[1]])
     )
+
+
+def _is_plain(items: pa.Array) -> bool:
+    is_number = pa.types.is_floating(items.type) or pa.types.is_integer(items.type)
+    return bool(is_number and len(items) and items.null_count == 0)
+
+
+def _gathered_lists(array: pa.ListArray, rows: pa.Array) -> pa.Array:
+    """Arrow takes lists item by item, and strings of bytes whole. So lists of numbers are taken as their bytes."""
+    kind = array.type.value_type
+    offsets = to_arrow(view(array.offsets, np.int32) * np.int64(kind.byte_width)).buffers()[1]
+    valid, items = present(array), pa.py_buffer(view(array.values, np.uint8))
+    strings = pa.Array.from_buffers(pa.large_binary(), len(array), [None if valid is None else _bitmap(valid), offsets, items])
+    bitmap, offsets, items = pc.take(strings, rows, boundscheck=False).buffers()
+    ends = (np.frombuffer(offsets, np.int64, len(rows) + 1) // kind.byte_width).astype(np.int32)
+    numbers = pa.Array.from_buffers(kind, int(ends[-1]), [None, items])
+    return pa.Array.from_buffers(array.type, len(rows), [bitmap, pa.py_buffer(ends)], children=[numbers])
 
 
 def gathered(table: pa.Table, rows: Array) -> pa.Table:

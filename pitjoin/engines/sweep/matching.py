@@ -21,6 +21,7 @@ from pitjoin.specs.quoting import identifier
 from pitjoin.storage.runtime.database import Database
 
 BATCH_ROWS = 2**17
+"""Few enough to be partitioned within the cache. A long timeline takes more, or its parts would be in shreds."""
 FEW_KEYS = 2**12
 """Up to here the join is quick, and lets DuckDB skip rows and row groups by their keys."""
 INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT", "UINTEGER")
@@ -38,6 +39,7 @@ class Matched:
 def matched(database: Database, layout: Layout, timeline: Timeline) -> Matched:
     facts = f"{facts_in_view(layout.lookup, *timeline.span)} AS facts"
     columns = ", ".join(f"facts.{identifier(name)}" for name in layout.columns)
+    rows = BATCH_ROWS * min(timeline.rows // 2**21 + 1, 4)
     types = {name: layout.types[name] for name in timeline.keys.column_names[:-1]}
     keys = partial(database.register, "sweep.keys", timeline.keys)
     if timeline.keys.num_rows > FEW_KEYS and set(types.values()) <= PLAIN:
@@ -48,10 +50,10 @@ def matched(database: Database, layout: Layout, timeline: Timeline) -> Matched:
         if (index := timeline.indexes[word]).count == timeline.keys.num_rows:  # or else two keys have one hash
             compared = [] if exact else list(types)
             query = f"SELECT {', '.join([f'{word} AS word', columns, *compared])} FROM {facts}"
-            return Matched(stream(database, query, BATCH_ROWS), partial(_codes, index, timeline.keys.select(compared)))
+            return Matched(stream(database, query, rows), partial(_codes, index, timeline.keys.select(compared)))
     matches = " AND ".join(f"facts.{key} = keys.{key}::{kind}" for key, kind in types.items()) or "true"
     query = f"SELECT keys.code, {columns} FROM {facts} JOIN {keys()} AS keys ON {matches}"
-    return Matched(_joined_as_written(database, query), lambda table: whole(table.column(0)))
+    return Matched(_joined_as_written(database, query, rows), lambda table: whole(table.column(0)))
 
 
 def typed(types: Mapping[str, str]) -> str:
@@ -68,10 +70,10 @@ def _codes(index: Index, keys: pa.Table, facts: pa.Table) -> pa.Array:
     return to_arrow(codes)
 
 
-def _joined_as_written(database: Database, query: str) -> Generator[pa.Table, None, None]:
+def _joined_as_written(database: Database, query: str, rows: int) -> Generator[pa.Table, None, None]:
     """DuckDB takes a stream of facts for one row, and so would hold all of them in the join's hash table."""
     database.run("SET disabled_optimizers = 'join_order, build_side_probe_side'")
     try:
-        yield from stream(database, query, BATCH_ROWS)
+        yield from stream(database, query, rows)
     finally:
         database.run("RESET disabled_optimizers")

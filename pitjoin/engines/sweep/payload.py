@@ -1,7 +1,6 @@
 """Values that stay behind while their row numbers go through the sweep, and gathering from stored columns."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -26,27 +25,26 @@ class Payload:
     def add(self, facts: pa.Table) -> int:
         """Returns the number of their first row."""
         for name, pieces in self._values.items():
-            if pa.types.is_primitive(facts[name].type):
-                pieces.append(self._store.put(facts.select([name])))
-                self._widest[name] = 16
-            else:
-                values = whole(facts[name])
-                pieces.append(self._store.put(alone(values)))
+            values = pa.concat_arrays(facts[name].chunks)  # a copy, since DuckDB's columns are freed only all together
+            pieces.append(self._store.put(alone(values)))
+            if not pa.types.is_primitive(values.type):
                 self._widths[name].append(self._store.put(alone(to_arrow(sizes := widths(values)))))
                 self._widest[name] = int(sizes.max(initial=self._widest[name]))
         self._rows += len(facts)
         return self._rows - len(facts)
 
-    @cached_property
-    def columns(self) -> dict[str, Column]:
-        """Once all facts have been added."""
-        return {name: Column(pieces) for name, pieces in self._values.items()}
+    def column(self, name: str) -> Column:
+        return Column(self._values[name])
+
+    def pop(self, name: str) -> Column:
+        """The column, which is freed when the caller is done with it."""
+        return Column(self._values.pop(name))
 
     def ranks(self, name: str, rows: Array, groups: Array) -> Array:
         """As `Values.ranks`, but in order only among the rows of each of the rising `groups`."""
         starts = np.append(np.flatnonzero(np.diff(groups, prepend=-1)), len(rows))
         cuts = starts[self._cuts(name, rows, starts)]
-        return np.concatenate([Values(taken(self.columns[name], rows[a:b])).ranks for a, b in pairwise(cuts)])
+        return np.concatenate([Values(taken(self.column(name), rows[a:b])).ranks for a, b in pairwise(cuts)])
 
     def values(self, name: str, column: Column, chosen: pa.Array) -> Iterator[pa.Array]:
         """In pieces, the values of `column` for a row number, or a list of them, in each row of `chosen`."""

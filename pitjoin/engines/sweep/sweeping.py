@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import closing
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -56,9 +56,9 @@ class Sweep:
 
         columns = dict(zip(list(results), each(restored, list(results), self._threads), strict=True))
         chosen = {name: Column(columns.pop(name)) for name in leaders if name in columns}
-        late = {measure.name: str(measure.value) for measure in self._layout.lookup.measures if measure.name in leaders}
-        values = each(partial(self._values, chosen, output), late.items(), min(self._threads, len(late)))
-        return columns | dict(zip(late, values, strict=True))
+        for own in each(partial(self._values, chosen, output), self._layout.payload, self._threads):
+            columns |= own
+        return columns
 
     def _read(self) -> Buckets:
         facts = matched(self._database, self._layout, self._timeline)
@@ -90,19 +90,21 @@ class Sweep:
             list(each(run, some, min(threads, len(some), budget // max(task.size for task in some))))
         return results
 
-    def _values(self, chosen: Mapping[str, Column], output: SpillStore, measure: tuple[str, str]) -> list[Stored]:
-        """A measure's values, for the row numbers that it chose itself, and elsewhere for those of its leader."""
-        name, value = measure
-        column, shared = self._compacted(self._payload.columns[value]), chosen[self._layout.leaders[name]]
+    def _values(self, chosen: Mapping[str, Column], output: SpillStore, value: str) -> dict[str, list[Stored]]:
+        """The measures of one column of the payload, from the row numbers that they or their leaders chose."""
+        layout, column = self._layout, self._compacted(self._payload.pop(value))
 
-        def gathered(first: int, end: int) -> list[Stored]:
-            rows = shared.slice(first, end)
-            if chosen.get(name, shared) is not shared:
-                rows = pc.coalesce(chosen[name].slice(first, end), rows)
+        def gathered(name: str, cut: tuple[int, int]) -> list[Stored]:
+            rows = chosen[layout.leaders[name]].slice(*cut)
+            if name in chosen and name != layout.leaders[name]:
+                rows = pc.coalesce(chosen[name].slice(*cut), rows)
             return [output.put(alone(values)) for values in self._payload.values(value, column, whole(rows))]
 
-        cuts, threads = pairwise(shared.starts), max(self._threads // len(self._layout.leaders), 1)
-        return [piece for pieces in each(lambda cut: gathered(*cut), cuts, threads) for piece in pieces]
+        def measured(name: str) -> list[Stored]:
+            cuts, threads = pairwise(chosen[layout.leaders[name]].starts), self._threads // len(layout.payload)
+            return list(chain.from_iterable(each(partial(gathered, name), cuts, threads)))
+
+        return {m.name: measured(m.name) for m in layout.lookup.measures if m.value == value and m.name in layout.leaders}
 
     def _compacted(self, column: Column) -> Column:
         return compacted(column, min(self._budget // 3 // self._threads, MOST_ARRAY_BYTES))

@@ -67,7 +67,7 @@ def _merge(part: Part, measure: Measure, a: pa.Array, b: pa.Array) -> pa.Array:
         return _sum(measure, a, b)
     both = values = pa.concat_arrays([a, b])
     if measure.name in part.layout.leaders:
-        values = taken(part.payload.columns[str(measure.value)], row_numbers(both))
+        values = taken(part.payload.column(str(measure.value)), row_numbers(both))
     ours, theirs = Values(values).ranks.reshape(2, -1)
     better = (theirs > ours) if how == "most" else (theirs >= 0) & ((theirs < ours) | (ours < 0))
     return take(both, np.arange(len(a)) + np.where(better, len(a), 0))
