@@ -1,9 +1,13 @@
 """A build that has to split and spill gives the same table as one that does not."""
 
+import json
+import subprocess
+import sys
 import time
 from contextlib import nullcontext
 from datetime import datetime, timedelta
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,6 +15,7 @@ import pytest
 
 import pitjoin as pj
 from pitjoin.engines import local, memory
+from pitjoin.engines.columns import Columns
 from pitjoin.engines.spill import SpillStore
 from pitjoin.engines.streams import stream
 from pitjoin.engines.sweep import matching, scheduling, sweeper
@@ -230,3 +235,70 @@ def test_small_row_groups_are_streamed_together_and_in_order(tmp_path):
         batches = list(stream(database, f"FROM '{tmp_path}/t.parquet'", 100))
     assert all(50 <= len(batch) <= 100 for batch in batches[:-1])
     assert pa.concat_tables(batches)["n"].to_pylist() == list(range(1000))
+
+
+def test_a_query_that_fails_while_it_is_streamed_raises_its_own_error():
+    query = "SELECT (CASE WHEN range > 300000 THEN 'x' ELSE '1' END)::INTEGER FROM range(400000)"
+    with Database(threads=1) as database, pytest.raises(duckdb.ConversionException, match="'x'"):
+        list(stream(database, query, 1000))
+
+
+def test_chunks_hold_fewer_rows_where_values_are_wide():
+    with Database() as database:
+        columns = Columns(SpillStore(database))
+        columns.add(pa.table({"text": ["x" * width] * 100}) for width in (1, 1000, 1))
+        columns.add([pa.table({"n": range(300)})])
+        chunks = list(columns.chunks(["n", "text"], 1000, 20_000))
+        assert max(chunk.nbytes for chunk in chunks) < 22_000 and len(chunks) == 6
+        assert [len(text) for text in pa.concat_tables(chunks)["text"].to_pylist()[99:101]] == [1, 1000]
+
+
+def test_an_aggregate_with_no_kernel_leaves_its_siblings_to_the_sweep(monkeypatch):
+    def features(orders):
+        shared = {"source": orders, "by": "user", "window": "5d"}
+        own = pj.Window(name="own", aggregate="entropy(item)", **shared)
+        return [own, pj.Window(name="total", value="amount", aggregate="sum", **shared)]
+
+    spec, joined, real = shop(features, events=300), [], local.lookup_query
+    expected = pj.build(spec, engine="sql").to_arrow()
+    monkeypatch.setattr(local, "lookup_query", lambda step, *a, **k: joined.append(step) or real(step, *a, **k))
+    assert_same(pj.build(spec, engine="sweep").to_arrow(), expected)
+    assert [each.aggregate.kernel for step in joined for each in step.measures] == [None]
+
+
+PEAK = """
+import json, sys
+import pitjoin as pj
+folder, limit, fields = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
+clocks = {"event_time": "at", "lag": "0s"}
+events, asked = (pj.Source(name=name, data=f"{folder}/{name}.parquet", **clocks) for name in ("events", "asked"))
+feature = (pj.Window if "aggregate" in fields else pj.Latest)(name="f", source=events, **{"by": "key"} | fields)
+decisions = pj.Decisions(source=asked, horizon="1d")
+spec = pj.FeatureSet(name="wide", decisions=decisions, allowed_sources=["events"], features=[feature])
+pj.build(spec, f"{folder}/out.parquet", memory_limit=limit, threads=2)
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.parametrize(
+    ("fields", "width"),
+    [
+        ({"value": "repeat('x', 12000) || n"}, 12_000),
+        ({"value": "repeat('x', 12000) || n", "aggregate": "max", "window": "100s"}, 12_000),
+        ({"value": "repeat([n / 2], 384)"}, 384),
+        ({"value": "n", "aggregate": "last500", "window": "all"}, 500),
+    ],
+    ids=["over 2 GiB of text", "largest text", "embedding", "long lists"],
+)
+def test_wide_values_keep_within_the_limit(tmp_path, fields, width):
+    for name, first, rows in (("events", 0, 40_000), ("asked", 39_000, 200_000)):
+        at = stamps(first * 10**6 + np.arange(rows) * (10**6 if name == "events" else 1000))
+        table = pa.table({"key": np.arange(rows) % 50, "at": at, "n": np.arange(rows)})
+        pq.write_table(table, tmp_path / f"{name}.parquet")
+    command = [sys.executable, "-c", PEAK, str(tmp_path), "500MB", json.dumps(fields)]
+    assert int(subprocess.check_output(command)) * 1024 < 1.25 * 500e6
+    written = pq.ParquetFile(tmp_path / "out.parquet")
+    assert written.metadata.num_rows == 200_000
+    assert len(written.read_row_group(written.num_row_groups - 1)["f"][-1].as_py()) in (width, width + 5)

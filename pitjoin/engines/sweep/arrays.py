@@ -5,7 +5,6 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pitjoin.engines.memory import MOST_ARRAY_BYTES
 
@@ -78,8 +77,8 @@ def widths(array: pa.Array) -> Array:
 def to_arrow(values: Array, valid: Array | None = None, kind: pa.DataType | None = None) -> pa.Array:
     """One value for each row of `values`, NULL where `valid` is false."""
     kind = kind or pa.from_numpy_dtype(values.dtype)
-    data = _bitmap(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(kind, len(values), [None if valid is None or valid.all() else _bitmap(valid), data])
+    data = bitmap(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(kind, len(values), [None if valid is None or valid.all() else bitmap(valid), data])
 
 
 def floats(values: Array) -> pa.Array:
@@ -93,54 +92,5 @@ def lists(items: pa.Array, offsets: Array) -> pa.Array:
     return pa.ListArray.from_arrays(to_arrow(offsets).cast(pa.int32()), items, kind, mask=empty)
 
 
-def gather(column: pa.Array | pa.ChunkedArray, rows: Array, wanted: Array | None = None) -> pa.Array:
-    """The values at `rows`, and NULL where `wanted` is false.
-
-    Scattered NULLs make Arrow's `take` three times slower, so values of fixed width are taken apart from their NULLs.
-    """
-    array = whole(column)
-    if array.null_count == len(array):
-        return pa.nulls(len(rows), array.type)
-    if pa.types.is_list(array.type) and _is_plain(array.values):
-        return _gathered_lists(array, to_arrow(rows, wanted))
-    if not pa.types.is_primitive(array.type):
-        return pc.take(array, to_arrow(rows, wanted), boundscheck=False)
-    bare = pa.Array.from_buffers(array.type, len(array), [None, array.buffers()[1]], offset=array.offset)
-    taken = pc.take(bare, to_arrow(rows), boundscheck=False)
-    if (valid := present(array)) is not None:
-        wanted = valid.take(rows) if wanted is None else valid.take(rows) & wanted
-    return (
-        taken if wanted is None else pa.Array.from_buffers(array.type, len(rows), [_bitmap(wanted), taken.buffers()[1]])
-    )
-
-
-def _is_plain(items: pa.Array) -> bool:
-    is_number = pa.types.is_floating(items.type) or pa.types.is_integer(items.type)
-    return bool(is_number and len(items) and items.null_count == 0)
-
-
-def _gathered_lists(array: pa.ListArray, rows: pa.Array) -> pa.Array:
-    """Arrow takes lists item by item, and strings of bytes whole. So lists of numbers are taken as their bytes."""
-    kind = array.type.value_type
-    offsets = to_arrow(view(array.offsets, np.int32) * np.int64(kind.byte_width)).buffers()[1]
-    valid, items = present(array), pa.py_buffer(view(array.values, np.uint8))
-    strings = pa.Array.from_buffers(pa.large_binary(), len(array), [None if valid is None else _bitmap(valid), offsets, items])
-    bitmap, offsets, items = pc.take(strings, rows, boundscheck=False).buffers()
-    ends = (np.frombuffer(offsets, np.int64, len(rows) + 1) // kind.byte_width).astype(np.int32)
-    numbers = pa.Array.from_buffers(kind, int(ends[-1]), [None, items])
-    return pa.Array.from_buffers(array.type, len(rows), [bitmap, pa.py_buffer(ends)], children=[numbers])
-
-
-def gathered(table: pa.Table, rows: Array) -> pa.Table:
-    return table.from_arrays([gather(column, rows) for column in table.columns], schema=table.schema)
-
-
-def take(array: pa.Array, rows: Array) -> pa.Array:
-    """NULL where the row is negative."""
-    if rows.min(initial=0) >= 0:
-        return gather(array, rows)
-    return gather(array, np.maximum(rows, 0), rows >= 0)
-
-
-def _bitmap(flags: Array) -> pa.Buffer:
+def bitmap(flags: Array) -> pa.Buffer:
     return pa.py_buffer(np.packbits(flags, bitorder="little"))

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from pitjoin.engines.memory import batch_bytes
 from pitjoin.engines.spill import SpillStore, Stored
-from pitjoin.engines.sweep.arrays import Array, gather, view, widths
+from pitjoin.engines.sweep.arrays import Array, view, widths
+from pitjoin.engines.sweep.gathering import gather
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.runtime.threads import each

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from pitjoin.engines.memory import fixed_width
-from pitjoin.engines.sweep.arrays import to_arrow, truths, whole
+from pitjoin.engines.sweep.arrays import present, to_arrow, view, whole
 from pitjoin.planning.steps import Lookup, Measure
+from pitjoin.specs.quoting import identifier
 
 MOST_PICKED_BYTES = 16
 """If the values that are only picked are wider than this together, one row number is cheaper to carry."""
@@ -32,7 +33,11 @@ class Layout:
         masks = [*((each.where, False) for each in measures), *((name, True) for name in skipped)]
         self._bits = {mask: bit for bit, mask in enumerate(dict.fromkeys(mask for mask in masks if mask[0]))}
         """For a column, and whether the mask is of its NULLs rather than its truth: the number of the bit."""
-        self.columns = list(dict.fromkeys([*self.carried, *self.payload, *(str(name) for name, _ in self._bits)]))
+        self.columns = [f"facts.{identifier(name)}" for name in dict.fromkeys([*self.carried, *self.payload])]
+        """What to select from `facts`. DuckDB hands over bytes quicker than BOOLEANs."""
+        for (name, nulls), bit in self._bits.items():
+            flag = f"facts.{identifier(str(name))}{' IS NOT NULL' if nulls else ''}"
+            self.columns.append(f"({flag})::UTINYINT AS flag_{bit}")
         leaders: dict[Measure, str] = {}
         self.leaders = {
             each.name: leaders.setdefault(_choice(each), each.name)
@@ -47,9 +52,10 @@ class Layout:
         if self.payload:
             columns["payload.row"] = to_arrow(np.arange(first_row, first_row + len(facts)))
         masks = np.zeros((-(-len(self._bits) // 8), len(facts)), np.uint8)
-        for (name, nulls), bit in self._bits.items():
-            flags = truths(whole(facts[name].is_valid() if nulls else facts[name]))
-            masks[bit // 8] |= flags.view(np.uint8) * np.uint8(1 << bit % 8)
+        for bit in self._bits.values():
+            flags = whole(facts[f"flag_{bit}"])
+            ones = view(flags, np.uint8) if (valid := present(flags)) is None else view(flags, np.uint8) & valid
+            masks[bit // 8] |= ones * np.uint8(1 << bit % 8)
         return columns | {f"mask.{number}": to_arrow(mask) for number, mask in enumerate(masks)}
 
     def bit(self, name: str, *, nulls: bool) -> tuple[str, int]:

@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pitjoin.engines.streams import facts_in_view, stream
-from pitjoin.engines.sweep.arrays import gather, to_arrow, truths, view, whole
+from pitjoin.engines.sweep.arrays import to_arrow, truths, view, whole
+from pitjoin.engines.sweep.gathering import gather
 from pitjoin.engines.sweep.index import Index
 from pitjoin.engines.sweep.layout import Layout
 from pitjoin.engines.sweep.timeline import Timeline
-from pitjoin.specs.quoting import identifier
 from pitjoin.storage.runtime.database import Database
 
 BATCH_ROWS = 2**17
@@ -38,7 +38,7 @@ class Matched:
 
 def matched(database: Database, layout: Layout, timeline: Timeline) -> Matched:
     facts = f"{facts_in_view(layout.lookup, *timeline.span)} AS facts"
-    columns = ", ".join(f"facts.{identifier(name)}" for name in layout.columns)
+    columns = ", ".join(layout.columns)
     rows = BATCH_ROWS * min(timeline.rows // 2**21 + 1, 4)
     types = {name: layout.types[name] for name in timeline.keys.column_names[:-1]}
     keys = partial(database.register, "sweep.keys", timeline.keys)
@@ -65,7 +65,7 @@ def _codes(index: Index, keys: pa.Table, facts: pa.Table) -> pa.Array:
     """A fact has a code only if its first column finds one, and it also equals that key in the columns of `keys`."""
     codes = index.find(view(facts.column(0)))
     for name in keys.column_names:
-        same = pc.equal(gather(keys[name], np.maximum(codes, 0)), whole(facts[name]))
+        same = pc.equal(gather(keys[name], codes), whole(facts[name]))
         codes = np.where(truths(same), codes, -1)
     return to_arrow(codes)
 

@@ -1,4 +1,4 @@
-"""Values that stay behind while their row numbers go through the sweep, and gathering from stored columns."""
+"""Values that stay behind while their row numbers go through the sweep."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from pitjoin.engines.columns import Column
 from pitjoin.engines.spill import SpillStore, Stored
-from pitjoin.engines.sweep.arrays import Array, alone, gather, lists, present, take, to_arrow, view, whole, widths
-from pitjoin.engines.sweep.sorting import by_group, cut_every
+from pitjoin.engines.sweep.arrays import Array, alone, lists, present, to_arrow, view, widths
+from pitjoin.engines.sweep.gathering import gather_stored
+from pitjoin.engines.sweep.sorting import cut_every
 from pitjoin.engines.sweep.values import Values
 
 
@@ -44,7 +45,7 @@ class Payload:
         """As `Values.ranks`, but in order only among the rows of each of the rising `groups`."""
         starts = np.append(np.flatnonzero(np.diff(groups, prepend=-1)), len(rows))
         cuts = starts[self._cuts(name, rows, starts)]
-        return np.concatenate([Values(taken(self.column(name), rows[a:b])).ranks for a, b in pairwise(cuts)])
+        return np.concatenate([Values(gather_stored(self.column(name), rows[a:b])).ranks for a, b in pairwise(cuts)])
 
     def values(self, name: str, column: Column, chosen: pa.Array) -> Iterator[pa.Array]:
         """In pieces, the values of `column` for a row number, or a list of them, in each row of `chosen`."""
@@ -52,39 +53,17 @@ class Payload:
         rows = row_numbers(chosen.flatten() if listed else chosen)
         offsets = view(chosen.offsets, np.int32) - chosen.offsets[0].as_py() if listed else np.arange(len(rows) + 1)
         for first, end in pairwise(self._cuts(name, rows, offsets)):
-            values = taken(column, rows[offsets[first] : offsets[end]])
+            values = gather_stored(column, rows[offsets[first] : offsets[end]])
             yield lists(values, offsets[first : end + 1] - offsets[first]) if listed else values
 
     def _cuts(self, name: str, rows: Array, starts: Array) -> Array:
         """Indices of `starts`, which are places in `rows`, between which there are few enough bytes."""
         if not self._widths[name] or self._widest[name] * len(rows) <= self._most_bytes:
             return np.array([0, len(starts) - 1])
-        sizes = np.where(rows >= 0, view(taken(Column(self._widths[name]), rows)), 0)
+        sizes = np.where(rows >= 0, view(gather_stored(Column(self._widths[name]), rows)), 0)
         return cut_every(self._most_bytes, np.append(0, sizes.cumsum())[starts])
 
 
 def row_numbers(rows: pa.Array) -> Array:
     """-1 for NULL."""
     return view(rows) if (valid := present(rows)) is None else np.where(valid, view(rows), -1)
-
-
-def compacted(column: Column, most_bytes: int) -> Column:
-    """In one piece, which is quicker to gather from, if it is small enough."""
-    if column.size > most_bytes:
-        return column
-    table = alone(whole(column.slice(0, column.rows)))
-    return Column([Stored(column.rows, column.size, lambda: table)])
-
-
-def taken(column: Column, rows: Array) -> pa.Array:
-    """The values at `rows`, and NULL where one is negative. One piece of the column is read at a time."""
-    if len(column.pieces) == 1:
-        return take(whole(column.pieces[0].read()[0]), rows)
-    order, ends = by_group(np.searchsorted(column.starts, rows, side="right").astype(np.int32), len(column.starts))
-    found = [pa.nulls(ends[1], column.pieces[0].read()[0].type)]
-    for piece, start, (first, end) in zip(column.pieces, column.starts, pairwise(ends[1:]), strict=False):
-        if first < end:
-            found.append(gather(piece.read()[0], rows[order[first:end]] - start))
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    return gather(pa.concat_arrays(found), places)

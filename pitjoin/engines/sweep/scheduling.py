@@ -20,16 +20,17 @@ from pitjoin.engines.sweep.aggregation.measures import Results, measure_all
 from pitjoin.engines.sweep.aggregation.part import Part
 from pitjoin.engines.sweep.aggregation.portions import strategy
 from pitjoin.engines.sweep.aggregation.runs import seek
-from pitjoin.engines.sweep.arrays import Array, gathered, view
+from pitjoin.engines.sweep.arrays import Array, view
 from pitjoin.engines.sweep.buckets import Buckets, groups_within
 from pitjoin.engines.sweep.budget import Costs
+from pitjoin.engines.sweep.gathering import gathered
 from pitjoin.engines.sweep.sorting import cut_every
 from pitjoin.engines.sweep.timeline import Decisions, Timeline
 from pitjoin.findings import unusable
 from pitjoin.planning.steps import ALWAYS, NEVER, Lookup, Measure
 
 PART_ROWS = 2**17
-"""Facts plus decisions. A part is larger only if one bucket is."""
+"""Facts plus decisions. A part is larger if one bucket is, or to spread the fixed cost of many measures."""
 SAMPLE = 2**14
 """About how many facts the cuts within a bucket are planned on."""
 
@@ -55,9 +56,9 @@ class Scheduler:
     def tasks(self) -> Iterator[Task]:
         buckets, before = self.buckets, self.timeline.starts[self.timeline.buckets].astype(np.int64)
         sizes = Costs.of(self.lookup).part(before, buckets.facts_before, buckets.bytes_before)
-        few_rows = cut_every(PART_ROWS, buckets.facts_before + before)
-        cuts = np.union1d(few_rows, cut_every(max(min(self.budget // 4, MOST_ARRAY_BYTES), 1), sizes))
-        for a, b in pairwise(cuts.tolist()):
+        few_rows = cut_every(PART_ROWS * min(len(self.lookup.measures) // 32 + 1, 3), buckets.facts_before + before)
+        few_bytes = cut_every(max(min(self.budget // 4, MOST_ARRAY_BYTES), 1), sizes)
+        for a, b in pairwise(sorted({*few_rows.tolist(), *few_bytes.tolist()})):
             first, end, size = int(before[a]), int(before[b]), int(sizes[b] - sizes[a])
             if size <= self.budget // 2:
                 yield Task(size, first, partial(self._whole, a, b, first, end))

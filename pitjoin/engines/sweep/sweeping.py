@@ -10,14 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pitjoin.engines.columns import Column
-from pitjoin.engines.memory import MOST_ARRAY_BYTES, batch_bytes
+from pitjoin.engines.memory import MOST_ARRAY_BYTES, batch_bytes, list_length
 from pitjoin.engines.spill import SpillStore, Stored
 from pitjoin.engines.sweep.aggregation.part import Part
 from pitjoin.engines.sweep.arrays import Array, alone, to_arrow, whole
 from pitjoin.engines.sweep.buckets import Batch, Buckets
+from pitjoin.engines.sweep.gathering import compacted, gather_stored
 from pitjoin.engines.sweep.layout import Layout
 from pitjoin.engines.sweep.matching import matched
-from pitjoin.engines.sweep.payload import Payload, compacted, taken
+from pitjoin.engines.sweep.payload import Payload
 from pitjoin.engines.sweep.scheduling import Scheduler, Task
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.storage.runtime.database import Database
@@ -45,14 +46,14 @@ class Sweep:
         A measure also gets its `tied` column, if a tie decided any of its values.
         """
         leaders, results = self._layout.leaders, self._measured(edges)
-        rows = len(self._timeline.t)
+        rows, lengths = len(self._timeline.t), {m.name: list_length(m) for m in self._layout.lookup.measures}
         threads = max(self._threads // len(results), 1)
 
         def restored(name: str) -> list[Stored]:
             column, store = self._compacted(filled(results.pop(name), rows)), self._store if name in leaders else output
-            step = max(min(self._batch_bytes * column.rows // max(column.size, 1), GATHERED_ROWS), 1)
+            step = max(min(self._batch_bytes // (16 * lengths.get(name, 1)), GATHERED_ROWS), 1)
             places = (self._timeline.places[first : first + step] for first in range(0, self._timeline.rows, step))
-            return list(each(lambda some: store.put(alone(taken(column, some))), places, threads))
+            return list(each(lambda some: store.put(alone(gather_stored(column, some))), places, threads))
 
         columns = dict(zip(list(results), each(restored, list(results), self._threads), strict=True))
         chosen = {name: Column(columns.pop(name)) for name in leaders if name in columns}
@@ -94,7 +95,7 @@ class Sweep:
         """The measures of one column of the payload, from the row numbers that they or their leaders chose."""
         layout, column = self._layout, self._compacted(self._payload.pop(value))
 
-        def gathered(name: str, cut: tuple[int, int]) -> list[Stored]:
+        def between(name: str, cut: tuple[int, int]) -> list[Stored]:
             rows = chosen[layout.leaders[name]].slice(*cut)
             if name in chosen and name != layout.leaders[name]:
                 rows = pc.coalesce(chosen[name].slice(*cut), rows)
@@ -102,9 +103,10 @@ class Sweep:
 
         def measured(name: str) -> list[Stored]:
             cuts, threads = pairwise(chosen[layout.leaders[name]].starts), self._threads // len(layout.payload)
-            return list(chain.from_iterable(each(partial(gathered, name), cuts, threads)))
+            return list(chain.from_iterable(each(partial(between, name), cuts, threads)))
 
-        return {m.name: measured(m.name) for m in layout.lookup.measures if m.value == value and m.name in layout.leaders}
+        names = [measure.name for measure in layout.lookup.measures if measure.value == value]
+        return {name: measured(name) for name in names if name in layout.leaders}
 
     def _compacted(self, column: Column) -> Column:
         return compacted(column, min(self._budget // 3 // self._threads, MOST_ARRAY_BYTES))

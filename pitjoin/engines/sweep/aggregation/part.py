@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from pitjoin.engines.sweep.aggregation.runs import Edge, Runs, seek
-from pitjoin.engines.sweep.arrays import Array, gather, take, view, whole, widened
+from pitjoin.engines.sweep.arrays import Array, view, whole, widened
+from pitjoin.engines.sweep.gathering import gather
 from pitjoin.engines.sweep.layout import Layout
 from pitjoin.engines.sweep.memo import Memo, cached
 from pitjoin.engines.sweep.payload import Payload
@@ -46,7 +47,7 @@ class Part(Memo):
     def mask(self, name: str, *, nulls: bool = False) -> Array:
         """Where a BOOLEAN column is true; or with `nulls`, where a column that is not carried has a value."""
         column, bit = self.layout.bit(name, nulls=nulls)
-        return (view(self.values(column).array, np.uint8) & bit).astype(bool)
+        return (self.once(column, lambda: view(self._column(column), np.uint8)) & bit).astype(bool)
 
     def valid(self, name: str) -> Array | None:
         """Where a column is not NULL; None if that is everywhere."""
@@ -56,7 +57,7 @@ class Part(Memo):
 
     def output(self, name: str, facts: Array) -> pa.Array:
         """A column's values in these facts, or their row numbers if it is in the payload; NULL for a fact of -1."""
-        return take(self.values("payload.row" if name in self.layout.payload else name).array, facts)
+        return gather(self.values("payload.row" if name in self.layout.payload else name).array, facts)
 
     def tied_ranks(self, name: str) -> Array:
         """For each fact of `order.tied`, a number that among its equals rises with a column's value."""

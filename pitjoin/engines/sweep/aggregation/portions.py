@@ -11,8 +11,9 @@ from pitjoin.engines.sweep.aggregation.folds import too_large
 from pitjoin.engines.sweep.aggregation.frames import Frame
 from pitjoin.engines.sweep.aggregation.measures import KERNELS, Results, framed, measure_all, tie_columns
 from pitjoin.engines.sweep.aggregation.part import Part
-from pitjoin.engines.sweep.arrays import Array, floats, gathered, take
-from pitjoin.engines.sweep.payload import row_numbers, taken
+from pitjoin.engines.sweep.arrays import Array, floats
+from pitjoin.engines.sweep.gathering import gather, gather_stored, gathered
+from pitjoin.engines.sweep.payload import row_numbers
 from pitjoin.engines.sweep.values import Values
 from pitjoin.planning.steps import Measure
 
@@ -67,10 +68,10 @@ def _merge(part: Part, measure: Measure, a: pa.Array, b: pa.Array) -> pa.Array:
         return _sum(measure, a, b)
     both = values = pa.concat_arrays([a, b])
     if measure.name in part.layout.leaders:
-        values = taken(part.payload.column(str(measure.value)), row_numbers(both))
+        values = gather_stored(part.payload.column(str(measure.value)), row_numbers(both))
     ours, theirs = Values(values).ranks.reshape(2, -1)
     better = (theirs > ours) if how == "most" else (theirs >= 0) & ((theirs < ours) | (ours < 0))
-    return take(both, np.arange(len(a)) + np.where(better, len(a), 0))
+    return gather(both, np.arange(len(a)) + np.where(better, len(a), 0))
 
 
 def _sum(measure: Measure, a: pa.Array, b: pa.Array) -> pa.Array:

@@ -83,7 +83,9 @@ class Edge:
 
     def __init__(self, starts: Array, ticks: Array) -> None:
         self._starts, self._ticks = starts, ticks
-        self._segments = np.union1d(starts, np.flatnonzero(ticks[1:] < ticks[:-1]) + 1).astype(np.int32)
+        falls = np.concatenate([[True], ticks[1:] < ticks[:-1], [True]])
+        falls[starts] = True
+        self._segments = np.flatnonzero(falls).astype(np.int32)
         self._highest = self._lowest = ticks
         """Within each key: the highest tick so far, and the lowest still to come."""
         if len(self._segments) > len(starts):

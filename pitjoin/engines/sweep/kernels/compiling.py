@@ -25,6 +25,7 @@ import numpy as np
 
 from pitjoin.engines.sweep.arrays import Array
 
+Bytes: TypeAlias = Annotated[Array, "uint8"]
 Ints: TypeAlias = Annotated[Array, "int32"]
 Longs: TypeAlias = Annotated[Array, "int64"]
 Floats: TypeAlias = Annotated[Array, "float64"]

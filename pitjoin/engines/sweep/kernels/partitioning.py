@@ -1,6 +1,6 @@
-"""Looking up the keys of facts, and partitioning rows by them."""
+"""Looking up the keys of facts, and moving rows."""
 
-from pitjoin.engines.sweep.kernels.compiling import Ints, Longs, helper, kernel
+from pitjoin.engines.sweep.kernels.compiling import Bytes, Ints, Longs, helper, kernel
 
 
 @helper
@@ -74,3 +74,18 @@ def arrange(rows: int, order: Longs, keys: Ints, ticks: Longs, new_keys: Ints, n
     for row in range(1, rows):
         unsorted += (new_keys[row] == new_keys[row - 1]) & (new_ticks[row] <= new_ticks[row - 1])
     return unsorted
+
+
+@kernel
+def gather_words(
+    count: int, rows: Longs, words: Longs, valid: Bytes, offset: int, found: Longs, found_valid: Bytes
+) -> None:
+    """`words[rows]`, with Arrow's bitmaps of the values that are not NULL. An `offset` of -1 means that all are."""
+    for first in range(0, count, 8):
+        byte = 0
+        for place in range(first, min(first + 8, count)):
+            row = max(rows[place], 0)
+            found[place] = words[row]
+            bit = 1 if offset < 0 else (valid[(offset + row) >> 3] & 255) >> ((offset + row) & 7)
+            byte |= (bit & (rows[place] >= 0)) << (place & 7)
+        found_valid[first >> 3] = byte

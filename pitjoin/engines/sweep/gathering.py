@@ -1,0 +1,80 @@
+"""Taking rows from a column, in memory or stored in pieces. A row of -1 gives NULL."""
+
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pitjoin.engines.columns import Column
+from pitjoin.engines.spill import Stored
+from pitjoin.engines.sweep.arrays import Array, alone, bitmap, present, to_arrow, view, whole
+from pitjoin.engines.sweep.kernels import partitioning
+from pitjoin.engines.sweep.sorting import by_group
+
+_NO_BITS = np.empty(0, np.uint8)
+
+
+def gather(column: pa.Array | pa.ChunkedArray, rows: Array) -> pa.Array:
+    array = whole(column)
+    if array.null_count == len(array):
+        return pa.nulls(len(rows), array.type)
+    missing = rows.min(initial=0) < 0
+    if (missing or array.null_count) and pa.types.is_primitive(array.type) and array.type.bit_width == 64:
+        return _words(array, rows)
+    indices = to_arrow(rows, rows >= 0 if missing else None)
+    if pa.types.is_list(array.type) and _is_plain(array.values):
+        return _lists_of_numbers(array, indices)
+    return pc.take(array, indices, boundscheck=False)
+
+
+def gathered(table: pa.Table, rows: Array) -> pa.Table:
+    return pa.Table.from_arrays([gather(column, rows) for column in table.columns], schema=table.schema)
+
+
+def gather_stored(column: Column, rows: Array) -> pa.Array:
+    """Reads one piece at a time."""
+    if len(column.pieces) == 1:
+        return gather(column.pieces[0].read()[0], rows)
+    order, ends = by_group(np.searchsorted(column.starts, rows, side="right").astype(np.int32), len(column.starts))
+    found = [pa.nulls(ends[1], column.pieces[0].read()[0].type)]
+    for piece, start, (first, end) in zip(column.pieces, column.starts, pairwise(ends[1:]), strict=False):
+        if first < end:
+            found.append(gather(piece.read()[0], rows[order[first:end]] - start))
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return gather(pa.concat_arrays(found), places)
+
+
+def compacted(column: Column, most_bytes: int) -> Column:
+    """In one piece, which is quicker to gather from, if it is small enough."""
+    if column.size > most_bytes:
+        return column
+    table = alone(whole(column.slice(0, column.rows)))
+    return Column([Stored(column.rows, column.size, lambda: table)])
+
+
+def _words(array: pa.Array, rows: Array) -> pa.Array:
+    """Scattered NULLs make Arrow's `take` three times slower than this."""
+    bits, words = pa.allocate_buffer(len(rows) // 8 + 1), pa.allocate_buffer(8 * len(rows))
+    valid = (np.frombuffer(array.buffers()[0], np.uint8), array.offset) if array.null_count else (_NO_BITS, -1)
+    found = np.frombuffer(words, np.int64), np.frombuffer(bits, np.uint8)
+    partitioning.gather_words(len(rows), rows.astype(np.int64, copy=False), view(array), *valid, *found)
+    return pa.Array.from_buffers(array.type, len(rows), [bits, words])
+
+
+def _is_plain(items: pa.Array) -> bool:
+    is_number = pa.types.is_floating(items.type) or pa.types.is_integer(items.type)
+    return bool(is_number and len(items) and items.null_count == 0)
+
+
+def _lists_of_numbers(array: pa.ListArray, indices: pa.Array) -> pa.Array:
+    """Arrow takes lists item by item, and strings of bytes whole. So these are taken as their bytes."""
+    kind, valid = array.type.value_type, present(array)
+    offsets = pa.py_buffer(view(array.offsets, np.int32) * np.int64(kind.byte_width))
+    buffers = [None if valid is None else bitmap(valid), offsets, pa.py_buffer(view(array.values, np.uint8))]
+    strings = pa.Array.from_buffers(pa.large_binary(), len(array), buffers)
+    bits, offsets, items = pc.take(strings, indices, boundscheck=False).buffers()
+    ends = (np.frombuffer(offsets, np.int64, len(indices) + 1) // kind.byte_width).astype(np.int32)
+    numbers = pa.Array.from_buffers(kind, int(ends[-1]), [None, items])
+    return pa.Array.from_buffers(array.type, len(indices), [bits, pa.py_buffer(ends)], children=[numbers])
