@@ -8,4 +8,4 @@ CREATE OR REPLACE MACRO earlier(tick, span) AS greatest(tick, always() + span) -
 CREATE OR REPLACE MACRO as_nanoseconds(micros) AS
     CASE WHEN abs(micros) > 9223372036854775 THEN sign(micros) * 9223372036854775000 ELSE micros * 1000 END;
 CREATE OR REPLACE MACRO remainder(number, divisor) AS (number % divisor + divisor) % divisor;
-CREATE OR REPLACE MACRO not_nan(number) AS CASE WHEN NOT isnan(number) THEN number END;
+CREATE OR REPLACE MACRO not_nan(number) AS nullif(number, 'NaN');

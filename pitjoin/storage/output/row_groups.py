@@ -19,8 +19,7 @@ from thrift.transport.TTransport import TMemoryBuffer
 from pitjoin.storage.runtime.threads import each
 
 GROUP_ROWS = 2**17
-LEAST_GROUP_BYTES = 2**24
-"""A part of few but wide rows is cut, to give each thread a row group, into none much smaller than this."""
+GROUP_BYTES = 2**26
 MAGIC = b"PAR1"
 POSITIONS: Mapping[int, Any] = {4: {1: {2: None, 3: {9: None, 11: None}}, 5: None}}
 """By the field numbers of `parquet.thrift`: where each row group, column chunk, data page and dictionary page starts.
@@ -41,8 +40,7 @@ def write_parquet(
     with path.open("wb") as file:
         file.write(MAGIC)
         for part in parts:
-            rows = min(-(-len(part) // min(threads, part.nbytes // LEAST_GROUP_BYTES + 1)), GROUP_ROWS) or 1
-            groups = [[part.slice(first, rows)] for first in range(0, len(part), rows)]
+            groups = _groups(part, threads)
             for pages, footer in each(partial(_encoded, schema), groups, min(threads, len(groups)), 2 * threads):
                 footers.append(_parsed(_moved(footer, file.tell() - len(MAGIC))))
                 _send(file, pages)
@@ -51,6 +49,14 @@ def write_parquet(
             whole.append_row_groups(group)
         whole.write_metadata_file(ending)
         file.write(ending.getvalue()[len(MAGIC) :])
+
+
+def _groups(part: pa.Table, threads: int) -> list[list[pa.Table]]:
+    """Wide rows make shorter groups, so that each thread has one and none takes much memory."""
+    size = part.nbytes
+    count = max(-(-size // GROUP_BYTES), min(threads, 4 * size // GROUP_BYTES), 1)
+    rows = min(-(-len(part) // count), GROUP_ROWS) or 1
+    return [[part.slice(first, rows)] for first in range(0, len(part), rows)]
 
 
 def _encoded(
