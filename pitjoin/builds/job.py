@@ -109,7 +109,7 @@ def start(
     types, untyped = {s: table.types for s, table in tables.items()}, {s: table.untyped for s, table in tables.items()}
     faults = apply_rules(resolved).plus(misordered(resolved, {s: table.ranked for s, table in tables.items()}))
     job = Job(database, runner, opened, *bind(faults, types, untyped, database.types, runner.position))
-    job = _at(job, at) if at is not None and job.runnable else job
+    job = decided_at(job, at) if at is not None and job.runnable else job
     return _scoring(job, opened.scored) if opened.scored and job.runnable else job
 
 
@@ -117,7 +117,7 @@ def macros_for(spec: FeatureSet) -> str:
     return macros(source.timezone for source in spec.sources)
 
 
-def _at(job: Job, at: date | str) -> Job:
+def decided_at(job: Job, at: date | str) -> Job:
     """Every decision is made at one time, and has no label."""
     resolved, ticks = job.resolved, job.binding.ticks
     when = decision_moment(at, zoned=ticks.zoned)

@@ -49,6 +49,11 @@ def decision_rows(inspection: Inspection) -> Found:
             yield question.node, found.of(replace(question.fault, says=says))
 
 
+def refusing_conditions(rows: DecisionRows) -> list[str]:
+    """SQL over one row to score, for each reason that `decision_rows` can have to refuse it."""
+    return [question.condition for question in (*_about_times(rows), *_about_reads(rows))]
+
+
 def _evidence(inspection: Inspection, question: _Question, total: int) -> Evidence:
     rows = inspection.plan.rows
     kept = columns_of(*(node.value for node in rows.nodes if isinstance(node, KeepNode)))

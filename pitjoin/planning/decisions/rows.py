@@ -30,6 +30,8 @@ class Selection:
     """One time for every decision."""
     only: tuple[int, ...] | None = None
     """The positions of the few rows that are wanted."""
+    at_tick: str | None = None
+    """SQL that stands in for the tick of `at`, in a plan that is compiled once and run at many times."""
     between: tuple[tuple[int, int], ...] | None = None
     """The decisions whose tick is in one of these half-open intervals. Checks of the rows still see them all."""
 
@@ -142,6 +144,8 @@ class DecisionRows(ABC):
 
     @property
     def at(self) -> str | None:
+        if self.selection.at_tick:
+            return self.selection.at_tick
         source = self.binding.resolved.table(self.binding.resolved.spec.decisions.source)
         return f"{self.ticks.moment(self.selection.at, source, first=True)}::BIGINT" if self.selection.at else None
 
