@@ -69,14 +69,14 @@ class ScoredRows:
         return {name: theirs[name.lower()] for name in self.trained if name.lower() in theirs}
 
     def query(self, nodes: Sequence[Node], selection: Selection) -> str:
-        needed = (name for names in self._needs(nodes, selection).values() for name in names)
-        converted = {name: self._converted(name).sql for name in needed}
+        needed = (name for names in self.needs(nodes, selection).values() for name in names)
+        converted = {name: self.converted(name).sql for name in needed}
         return f"SELECT {aliased(converted) or 0} FROM {identifier(self.relation)} AS scored"
 
     def faults(self, runner: Runner, nodes: Sequence[Node], selection: Selection) -> Found:
         """What keeps these rows from giving each node the columns that it needs, in their training types."""
-        fits = cache(lambda name: self._fits(runner, name))
-        for node, names in self._needs(nodes, selection).items():
+        fits = cache(lambda name: self.fits(runner, name))
+        for node, names in self.needs(nodes, selection).items():
             for name in names:
                 if name not in self.names:
                     timing = isinstance(node, TimeNode) and not selection.at and name in self.deciding
@@ -86,7 +86,7 @@ class ScoredRows:
                 elif not fits(name):
                     yield node, self._mistyped(node, name)
 
-    def _needs(self, nodes: Sequence[Node], selection: Selection) -> dict[Node, tuple[str, ...]]:
+    def needs(self, nodes: Sequence[Node], selection: Selection) -> dict[Node, tuple[str, ...]]:
         """The time answers for the columns that no other node asks for, such as those that tell versions apart."""
         resolved = self.binding.resolved
         rows = SourceDecisions(self.source, nodes, self.binding, AS_OF, selection)
@@ -114,7 +114,7 @@ class ScoredRows:
         theirs = self.names[name]
         return Typed(f"scored.{identifier(theirs)}", self.table.types[theirs]).without_nan()
 
-    def _converted(self, name: str) -> Typed:
+    def converted(self, name: str) -> Typed:
         given, trained = self._given(name), Typed("", self.trained[name])
         if self.zone and (given.family, trained.family) == ("naive", "zoned"):
             given = Typed(self._instant(given.sql, name), "")
@@ -129,7 +129,7 @@ class ScoredRows:
         later, earlier = (in_zone(reading, self.zone, micros) for reading in ("later_reading", "earlier_reading"))
         return f"({instant} - to_microseconds({later} - {earlier}))" if name in self.deciding else instant
 
-    def _fits(self, runner: Runner, name: str) -> bool:
+    def fits(self, runner: Runner, name: str) -> bool:
         given, trained = self._given(name), Typed("", self.trained[name])
         families = given.family, trained.family
         was_text = self.names[name].lower() in self.table.untyped
