@@ -107,13 +107,35 @@ class Guess:
         """Whether `span` is named as that of a version. A start and an end may also be those of a trip."""
         return any(_has(name, _UNTIL | _VALIDITY) for name in self.span or ())
 
-    def _unlikeliness(self, name: str) -> tuple[bool, bool, bool, float, float]:
+    def _seconds(self, name: str) -> pa.ChunkedArray:
         column = self.sample[name]
-        seconds = column.cast(pa.timestamp("s", getattr(column.type, "tz", None)), safe=False).cast(pa.int64())
+        return column.cast(pa.timestamp("s", getattr(column.type, "tz", None)), safe=False).cast(pa.int64())
+
+    def _count(self, *columns: str) -> int:
+        return int(self.sample.group_by(list(columns)).aggregate([]).num_rows)
+
+    def _is_background(self, name: str) -> bool:
+        """Whether this is only the day of another time, or a long-past date of the customer or product."""
+        for other in (field.name for field in self.sample.schema if _is_time(field.type) and field.name != name):
+            if self.sample[other].null_count > len(self.sample) / 20:
+                continue
+            gap = pc.approximate_median(pc.subtract(self._seconds(other), self._seconds(name))).as_py() or 0
+            if self._count(name) < self._count(other) and abs(gap) < 86_400:
+                return True
+            owners = [column for column in self.sample.column_names if _is_id(column)]
+            if gap > 30 * 86_400 and any(
+                self._count(owner) == self._count(owner, name) < self._count(owner, other) for owner in owners
+            ):
+                return True
+        return False
+
+    def _unlikeliness(self, name: str) -> tuple[bool, bool, bool, float, bool, float]:
+        column, seconds = self.sample[name], self._seconds(name)
         empty = round(column.null_count / max(1, len(column)), 1)
         start, end = self.span or (None, None)
         other = bool(_NOT_EVENTS.intersection(words(name)))
-        return name == end, self.is_versioned and name != start, other, empty, pc.mean(seconds).as_py() or 0
+        background, mean = self._is_background(name), pc.mean(seconds).as_py() or 0
+        return name == end, self.is_versioned and name != start, other, empty, background, mean
 
     @cached_property
     def distinct(self) -> dict[str, int]:

@@ -144,3 +144,10 @@ def test_a_time_that_is_a_number_gets_its_format(number, format):
     written = spec(LAGS, ("lag=", 'grain="instant", lag='))
     assert written.sources[0].time_format == {"date": format}
     assert str(pj.build(written).to_arrow()["decision_time"][0]).startswith("1997-01-01")
+
+
+@pytest.mark.parametrize("other", [["2020-01-05", "2021-06-07"] * 2, ["2024-03-01"] * 4])
+def test_the_event_time_is_not_a_date_of_the_customer_or_of_the_partition(other):
+    rows = [f"{n % 2},{day},2024-03-01 1{n}:00\n" for n, day in enumerate(other)]
+    Path("sales.csv").write_text("".join(["customer_id,some_date,sold\n", *rows]))
+    assert pj.init("sales.csv").tables[0].event_time == "sold"
