@@ -17,6 +17,7 @@ RUNNABLE = [
     "README.md",
     "docs/tutorial.md",
     "docs/time-rule.md",
+    "docs/made-tables.md",
     "docs/auditing.md",
     "docs/probe.md",
     "docs/coming-from.md",

@@ -78,8 +78,15 @@ def _field(details: "ErrorDetails") -> str:
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).lstrip(".")
 
 
+_KINDS = {
+    "label": "a `Label` or an `Outcome`",
+    "source": "a `Source`, `Enrich`, `Rollup` or `Union`",
+    "feature": "a feature, such as a `Column`, `Latest` or `Window`",
+}
+
+
 def _is_branch(step: str) -> bool:
-    return "[" in step or step in ("bool", "int", "float", "str")
+    return "[" in step or step in ("bool", "int", "float", "str", "Source", "Enrich", "Rollup", "Union")
 
 
 def _distinct(errors: list["ErrorDetails"]) -> list["ErrorDetails"]:
@@ -100,13 +107,11 @@ def _invalid(model: str, details: "ErrorDetails") -> Finding:
             nearest(field, known) if known and "." not in field else "",
         )
     if details["type"] in ("union_tag_not_found", "union_tag_invalid", "model_attributes_type"):
-        kinds = (
-            "a `Label` or an `Outcome`" if field == "label" else "a feature, such as a `Column`, `Latest` or `Window`"
-        )
+        kinds = _KINDS.get(field.partition(".")[0].partition("[")[0].removesuffix("s"), _KINDS["feature"])
         return Finding(
             Code.UNUSABLE_INPUT,
             f"{model} `{field}` must be {kinds}",
-            "in JSON, its `kind` says which" * (details["type"] != "model_attributes_type"),
+            "" if details["type"] == "model_attributes_type" else "in JSON, its `kind` says which",
         )
     if details["type"] == "model_type":
         kind = details["ctx"]["class_name"]

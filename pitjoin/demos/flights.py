@@ -49,7 +49,7 @@ def run() -> Story:
         validation = pj.validate(leaky)
         path, built = build_beside(spec, Path("train.parquet"))
         comparison = pj.compare(leaky)
-    moved = f" This folder has other files of those names, so the demo's are in {folder}." * (folder != Path())
+    moved = "" if folder == Path() else f" This folder has other files of those names, so the demo's are in {folder}."
     return Story(
         "Late arrivals",
         [

@@ -23,6 +23,14 @@ flights = pj.Source(
 weather = pj.Source(name="weather", data="weather.parquet", event_time="observed_at", lag="15m")
 planes = pj.Source(name="planes", data="planes.parquet", static="an aircraft keeps its seats")
 
+# A table made from a table: each hour's departures from an airport, as far as they were known at the decision.
+hours = pj.Rollup(
+    name="hours",
+    source=flights,
+    by={"origin": "origin", "hour_left": "date_trunc('hour', departed_at)"},
+    columns={"departures": "count(*)", "first_left": "min(departed_at)"},
+)
+
 spec = pj.FeatureSet(
     name="late_arrival",
     decisions=pj.Decisions(source=flights, time="scheduled_at - INTERVAL 2 HOUR", horizon="1h", keep=["flight_id"]),
@@ -43,6 +51,15 @@ spec = pj.FeatureSet(
             window=["3h", "24h"],
         ),
         pj.Derived(name="delay_trend", value="origin_delay_3h - origin_delay_24h"),
+        pj.Window(
+            name="busiest_hour",
+            source=hours,
+            by="origin",
+            event_time="first_left",
+            value="departures",
+            aggregate="max",
+            window="6h",
+        ),
         pj.TargetMean(name="aircraft_late_rate", by="tailnum"),
     ],
     # Cancelled and diverted flights have no arrival delay, and are left out.

@@ -172,7 +172,11 @@ def test_one_row_a_key_with_some_dated_after_their_decision_looks_overwritten(ke
 WARNINGS = {
     "source-ends-early": ("k:text t:us; a 5; a 9000", "k:text t:us v:int; a 1 1; a 2 1; a 3 1", {}),
     "no-key-matches": ("k:text t:us; a 5", "k:text t:us v:int; b 4 1", {}),
-    "late-arrivals": ("k:text t:us; a 5", "k:text t:us seen:us v:int; a 1 4 1; a 2 70 1; a 4 70 1", {"arrival_time": "seen"}),
+    "late-arrivals": (
+        "k:text t:us; a 5",
+        "k:text t:us seen:us v:int; a 1 4 1; a 2 70 1; a 4 70 1",
+        {"arrival_time": "seen"},
+    ),
     "unmentioned-time": ("k:text t:us; a 5", "k:text t:us closed:us v:int; a 1 4 1; a 4 7 1", {}),
     "null-time": ("k:text t:us; a 5", "k:text t:us v:int; a 4 1; a null 1", {}),
 }

@@ -46,8 +46,8 @@ def test_anything_is_a_duration_in_range_or_a_value_error(given):
         assert span == given or re.fullmatch(r"\s*([0-9.]+ ?[wdhms] ?)+\s*", given)
 
 
-@pytest.mark.parametrize("text", ["-1h", "1h-5m", "7", 7, 1.5, "1M", "1mo", "1y", "1ms", "", "h", "1e3s", "101000d"])
-def test_negative_spans_bare_numbers_and_months_are_refused(text):
+@pytest.mark.parametrize("text", ["-1h", "1h-5m", "7", 7, 1.5, "1M", "1MO", "1Y", "1ms", "", "h", "1e3s", "101000d"])
+def test_negative_spans_bare_numbers_and_unknown_units_are_refused(text):
     with pytest.raises(ValueError, match="duration"):
         duration(text)
 
