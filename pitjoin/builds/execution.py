@@ -59,7 +59,7 @@ def attempt(job: Job) -> tuple[Job, Run | None]:
         try:
             _check_schedule_size(job)
             spine = job.runner.run(plan.program)
-            found, arrivals = apply_checks(plan, job.runner, spine, job.tables)
+            found, arrivals = apply_checks(plan, job.runner, spine, job.tables, job.faults.rejected())
         except _FAILS_ON_DATA:
             job.database.check_unchanged()
             if (blamed := _blame(job)).faults is job.faults:

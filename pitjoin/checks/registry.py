@@ -1,6 +1,6 @@
 """Every check that needs the data. A new check is one more function in one of these tuples."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from functools import partial
 from itertools import count
 from typing import Any
@@ -45,8 +45,9 @@ OF_EACH_STAGE: tuple[Check, ...] = (
 
 
 def apply_checks(
-    plan: Plan, runner: Runner, spine: Spine, tables: Mapping[TimedSource, Table]
+    plan: Plan, runner: Runner, spine: Spine, tables: Mapping[TimedSource, Table], rejected: Set[Node]
 ) -> tuple[list[tuple[Node, Fault]], list[Arrivals]]:
+    """A blank column is not worth a warning where it is `rejected` already, or another finding says why."""
     inner = [
         (stage, spine.subprograms[name]) for name, stage in plan.relations.stages.items() if name in spine.subprograms
     ]
@@ -62,7 +63,7 @@ def apply_checks(
     askers += [partial(attempt, number) for number in range(len(runs))]
     arrivals, *answers = runner.together(askers)
     found = [*(pair for own in answers for pair in own), *sources.late_arrivals(whole, arrivals)]
-    explained = {node for node, fault in found if fault.code != Code.ALL_BLANK}
+    explained = {*rejected, *(node for node, fault in found if fault.code != Code.ALL_BLANK)}
     blank, resolved = {node for node, fault in found if fault.code == Code.ALL_BLANK}, plan.binding.resolved
 
     def is_news(node: Node) -> bool:
