@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal
 
 from pydantic import PlainSerializer, PlainValidator
@@ -43,7 +44,7 @@ class Span:
     elapsed: timedelta = ZERO
 
     def __bool__(self) -> bool:
-        return self != Span()
+        return any(self._parts)
 
     def __add__(self, other: "Span") -> "Span":
         return Span(*(ours + theirs for ours, theirs in zip(self._parts, other._parts, strict=True)))
@@ -61,14 +62,14 @@ class Span:
         parts = zip(map(str, numbers), ("y", "mo", "bd", "d", "h", "m", "s"), strict=True)
         return "".join(number + unit for number, unit in parts if number != "0") or "0s"
 
-    @property
+    @cached_property
     def longest(self) -> timedelta:
         """With each day as 24 hours, and no holidays."""
         weekends = -(-self.business_days // 5)
         leap_days = (self.months + 47) // 48 if self.months >= 12 else 0
         return self._length(max(self._month_runs()) + leap_days + 2 * weekends)
 
-    @property
+    @cached_property
     def shortest(self) -> timedelta:
         weekends = max(self.business_days - 1, 0) // 5
         return self._length(min(self._month_runs()) + 2 * weekends)
@@ -79,10 +80,11 @@ class Span:
         >>> span("1mo").may_exceed(span("1mo")), span("1mo").may_exceed(span("30d"))
         (False, True)
         """
-        ours, theirs = self.less_common(other), other.less_common(self)
+        alike = (self.months and other.months) or (self.business_days and other.business_days)
+        ours, theirs = (self._less_common(other), other._less_common(self)) if alike else (self, other)
         return ours.longest > theirs.shortest
 
-    def less_common(self, other: "Span") -> "Span":
+    def _less_common(self, other: "Span") -> "Span":
         """Without the months and business days that both have."""
         months, business_days = max(self.months - other.months, 0), max(self.business_days - other.business_days, 0)
         return Span(months, self.days, business_days, self.elapsed)
@@ -136,6 +138,7 @@ def span(given: object) -> Span:
     return parsed
 
 
+@lru_cache(maxsize=1024)
 def _parsed(text: str) -> Span:
     amounts: defaultdict[str, Decimal] = defaultdict(Decimal)
     for number, unit in _PART.findall(text):
