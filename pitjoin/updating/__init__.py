@@ -1,0 +1,1 @@
+"""Keeping a table current, and reviewing a change to its spec."""

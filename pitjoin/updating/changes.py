@@ -1,0 +1,246 @@
+"""What has changed since the last update, and so which columns are stale on which days."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import date, datetime
+from functools import cache, cached_property
+from typing import cast
+
+from pitjoin.builds.job import Job
+from pitjoin.checks.evidence import Inspection
+from pitjoin.checks.grain import midnight_verdict
+from pitjoin.checks.keys import may_be_todays_state
+from pitjoin.engines.protocol import Spine
+from pitjoin.rules.nodes import Node, TargetMeanNode
+from pitjoin.rules.resolution import Resolved
+from pitjoin.rules.timing import TimedSource
+from pitjoin.specs.base import moment
+from pitjoin.updating.definitions import ROWS, definition, node_key, rows_definition, source_key
+from pitjoin.updating.folder import Stored
+from pitjoin.updating.reach import Influence, influences
+from pitjoin.updating.reading import Chosen
+from pitjoin.updating.state import FOREVER, Digests, Interval, Listing, State, day_number, hashed, software
+from pitjoin.updating.survey import SourceSurvey, compare_decisions
+
+Days = frozenset[int]
+FEWEST_ROWS = 1_000
+"""Fewer rows of a source than this say too little about the rest for a check to go by."""
+
+
+@dataclass(frozen=True)
+class Cause:
+    says: str
+    stale: Mapping[Node, Days]
+    in_data: bool = False
+    """Whether it is a change to the data, and not to the spec or the folder."""
+
+
+class Rebuild(Exception):
+    """Nothing that is stored can be used, for the reason given."""
+
+
+@dataclass(frozen=True)
+class Changes:
+    job: Job
+    listings: Mapping[object, Listing | None]
+    chosen: Chosen
+    stored: Stored | None
+
+    @property
+    def before(self) -> State | None:
+        return self.stored.state if self.stored else None
+
+    @cached_property
+    def surveys(self) -> dict[TimedSource, SourceSurvey]:
+        surveys, inputs = {}, self.before.inputs if self.before else {}
+        for source in self.job.resolved.sources:
+            listing = self.listings[source.spec.identity]
+            is_partial = bool(listing) and len(self.chosen.get(source.spec.identity, listing or ())) < len(listing or ())
+            surveys[source] = SourceSurvey(self.job, source, listing, inputs.get(source_key(source.spec)), is_partial)
+        return surveys
+
+    @cached_property
+    def definitions(self) -> dict[str, str]:
+        resolved, binding = self.job.resolved, self.job.binding
+        own = {node_key(n): hashed([definition(resolved, n), binding.types.get(n.name)]) for n in resolved.own_nodes}
+        return {ROWS: hashed([rows_definition(resolved), binding.ticks]), **own}
+
+    @cached_property
+    def observed_until(self) -> dict[str, str]:
+        labels = self.job.resolved.labels
+        return {label.name: moment(until).isoformat() for label in labels if (until := label.spec.observed_until)}
+
+    @cached_property
+    def decisions(self) -> tuple[Digests, list[Interval]]:
+        return compare_decisions(self.job, self.surveys, self.before and self.before.decisions)
+
+    @cached_property
+    def days(self) -> list[int]:
+        """All that have decisions, or had."""
+        return sorted({*self.decisions[0].days, *(self.before.decisions.days if self.before else ())})
+
+    @cached_property
+    def doubtful(self) -> set[TimedSource]:
+        """The sources of which only a part is open, where that part does not settle their types or their checks."""
+        doubtful = {*self._todays_states}
+        recorded = self.before.midnight_clocks if self.before else []
+        for name, (source, verdict, _) in self._clocks.items():
+            if verdict == "undecided" or (verdict == "midnight" and name not in recorded):
+                doubtful.add(source)
+        for source, survey in self.surveys.items():
+            table, before = self.job.tables[source], survey.before
+            is_alike = before and (before.shape, before.columns) == (survey.shape, list(table.columns))
+            if table.rows < FEWEST_ROWS or not is_alike:
+                doubtful.add(source)
+        return {source for source in doubtful if self.surveys[source].is_partial}
+
+    @property
+    def midnight_clocks(self) -> list[str]:
+        return [name for name, (_, verdict, _) in self._clocks.items() if verdict == "midnight"]
+
+    def check_comparable(self) -> None:
+        """Raises `Rebuild` if the stored rows may be wrong in a way that cannot be traced."""
+        if (before := self.before) is None:
+            return
+        if before.software != software():
+            raise Rebuild(f"it was written by {before.software}")
+        for source, survey in self.surveys.items():
+            recorded = survey.before.shape if survey.before else {}
+            if retyped := [name for name, shape in survey.shape.items() if recorded.get(name, shape) != shape]:
+                raise Rebuild(f"the type of `{source.name}.{retyped[0]}` changed")
+        if before.definitions[ROWS] != self.definitions[ROWS]:
+            raise Rebuild("the decisions are defined or timed differently")
+
+    @cached_property
+    def causes(self) -> list[Cause]:
+        if (stored := self.stored) is None:
+            return []
+        found = [*self._in_folder(stored), *self._in_spec(stored.state), *self._in_data(stored.state)]
+        spread = (Cause(c.says, with_dependents(self.job.resolved, c.stale, self.days), c.in_data) for c in found)
+        return [cause for cause in spread if cause.stale]
+
+    @cached_property
+    def redefined(self) -> set[Node]:
+        """The nodes that are new or mean something else, and all that build on them."""
+        resolved, before = self.job.resolved, self.before.definitions if self.before else {}
+        own = {n: frozenset([0]) for n in resolved.own_nodes if before.get(node_key(n)) != self.definitions[node_key(n)]}
+        return set(with_dependents(resolved, own, [0], dropping=False))
+
+    def _in_folder(self, stored: Stored) -> Iterator[Cause]:
+        time, state = self.job.resolved.time, stored.state
+        yield Cause("an earlier update stopped before these days", {time: frozenset(state.unfinished)})
+        for name in sorted(stored.damaged):
+            yield Cause(f"{name} is missing or damaged", {time: frozenset(state.parts[name].rows)})
+
+    def _in_spec(self, before: State) -> Iterator[Cause]:
+        resolved, every = self.job.resolved, frozenset(self.days)
+        shown = {column["name"] for column in self.stored.manifest["columns"]} if self.stored else set()
+        written = {node for node, _ in self.job.plan().written.values()}.difference(resolved.choosing)
+        changed = {n for n in resolved.own_nodes if before.definitions.get(node_key(n)) != self.definitions[node_key(n)]}
+        new = {node for node in changed if node_key(node) not in before.definitions}
+        yield Cause("new in the spec", dict.fromkeys(new | {n for n in written if n.name not in shown}, every))
+        yield Cause("redefined in the spec", dict.fromkeys(changed - new, every))
+        for label in resolved.labels:
+            old, now = before.observed_until.get(label.name), self.observed_until.get(label.name)
+            if old and now and old != now and label not in changed:
+                is_later = _is_later(moment(now), moment(old))
+                stale: dict[Node, Days] = {label: every & set(before.unobserved.get(label.name, ())) if is_later else every}
+                means = (n for n in resolved.features if isinstance(n, TargetMeanNode))
+                averaging = (mean for mean in means if label in resolved.label_lineage(mean.label))
+                stale |= dict.fromkeys(averaging, self._within([(day_number(moment(old)) - 1, FOREVER)]))
+                yield Cause(f"`observed_until` moved from {old} to {now}", stale)
+
+    def _in_data(self, before: State) -> Iterator[Cause]:
+        resolved, every, differing = self.job.resolved, frozenset(self.days), self._within(self.decisions[1])
+        new = differing - before.decisions.days.keys()
+        yield Cause("new decisions", {resolved.time: new}, in_data=True)
+        under = [self.surveys[source] for source in resolved.row.sources if self.surveys[source].touched]
+        why = "the schedule changed" if resolved.entities else "; ".join(survey.cause for survey in under)
+        yield Cause(why or "the decisions changed", {resolved.time: differing - new}, in_data=True)
+
+        @cache
+        def reached(influence: Influence) -> Days:
+            _, days = self.surveys[influence.source].compared[influence.dating]
+            return self._within((first - influence.before, last + influence.after) for first, last in days)
+
+        reaching = {node: list(influences(resolved, node)) for node in set(resolved.own_nodes) - self.redefined}
+        for source, survey in self.surveys.items():
+            own = {node: [reached(each) for each in found if each.source is source] for node, found in reaching.items()}
+            yield Cause(survey.cause, {node: _united(days) for node, days in own.items()}, in_data=True)
+            if any(days for _, days in survey.compared.values()) and (nodes := self._todays_states.get(source)):
+                says = f"`{source.name}` has one row for each key, so it is checked on every day (set `overwritten`)"
+                yield Cause(says, dict.fromkeys(nodes, every))
+        for name, (source, verdict, nodes) in self._clocks.items():
+            if verdict == "midnight" and name not in before.midnight_clocks:
+                says = f"a clock of `{source.name}` is now all midnight, so it is checked on every day (set `grain`)"
+                yield Cause(says, dict.fromkeys(set(nodes) - self.redefined, every))
+
+    def _within(self, intervals: Iterable[Interval]) -> Days:
+        days = self.days
+        return frozenset(d for first, last in intervals for d in days[bisect_left(days, first) : bisect_right(days, last)])
+
+    @cached_property
+    def _inspection(self) -> Inspection:
+        """For the checks' questions about whole sources, which need no spine."""
+        plan = self.job.plan()
+        return Inspection(plan, plan.stage, self.job.runner, cast("Spine", None), self.job.tables)
+
+    @cached_property
+    def _clocks(self) -> dict[str, tuple[TimedSource, str, list[Node]]]:
+        """Each clock with its source, whether it is all midnight, and the nodes that wait for it."""
+        resolved, clocks = self.job.resolved, {}
+        for node in resolved.own_nodes:
+            for table, time in resolved.traced(node).times():
+                if isinstance(table, TimedSource) and table in self.surveys:
+                    if (name := f"{source_key(table.spec)} {time.text}") not in clocks:
+                        verdict: str = midnight_verdict(self._inspection, table, time, table.relation)
+                        clocks[name] = table, verdict, list[Node]()
+                    clocks[name][2].append(node)
+        return clocks
+
+    @cached_property
+    def _todays_states(self) -> dict[TimedSource, list[Node]]:
+        """A new row in one of these can make a build refuse a decision long before it."""
+        found: dict[TimedSource, list[Node]] = {}
+        for lookup in self._inspection.source_lookups:
+            if may_be_todays_state(self._inspection, lookup):
+                found.setdefault(lookup.source, []).extend(lookup.nodes)
+        return found
+
+
+def with_dependents(
+    resolved: Resolved, own: Mapping[Node, Days], days: list[int], *, dropping: bool = True
+) -> dict[Node, Days]:
+    """Adds the nodes that build on those that are stale. With `dropping`, a label that drops rows affects them all."""
+    stale, last = {node: found for node, found in own.items() if found}, {}
+    own_nodes = set(resolved.own_nodes) if stale else set()
+    nodes = [node for node in resolved.ordered if node in own_nodes]
+    while stale != last:
+        last = dict(stale)
+        for node in nodes:
+            below = [node, *resolved.choosing, *resolved.under(node)]
+            if isinstance(node, TargetMeanNode):  # it looks back on every earlier decision
+                found = _united(stale.get(each, frozenset()) for each in (*below, node.label))
+                found = found and frozenset(days[bisect_left(days, min(found)) :])
+            else:
+                found = _united(stale.get(each, frozenset()) for each in below)
+            stale |= {node: found} if found else {}
+    drops = (stale.get(label, frozenset()) for label in resolved.labels if label.spec.drop_unknown and dropping)
+    if dropped := _united(drops):
+        stale = {node: _united([dropped, stale.get(node, frozenset())]) for node in nodes}
+    return stale
+
+
+def _united(sets: Iterable[Days]) -> Days:
+    """Thousands of columns may share one set, so it is copied only if it grows."""
+    distinct = {each for each in sets if each}
+    return distinct.pop() if len(distinct) == 1 else frozenset().union(*distinct)
+
+
+def _is_later(now: date, old: date) -> bool:
+    """Whether that is certain. A date and a time, or two times of which one has no zone, are compared by their days."""
+    if isinstance(now, datetime) and isinstance(old, datetime) and bool(now.tzinfo) == bool(old.tzinfo):
+        return now > old
+    are_dates = not isinstance(now, datetime) and not isinstance(old, datetime)
+    return day_number(now) > day_number(old) + (0 if are_dates else 2)

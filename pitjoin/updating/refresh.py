@@ -1,0 +1,154 @@
+"""Opens as few files as will do, and falls back on all of them, and then on a rebuild, wherever there is doubt."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+
+from pitjoin.builds.execution import execute
+from pitjoin.builds.job import Job, local_engine, macros_for, start
+from pitjoin.engines.protocol import Progress
+from pitjoin.findings import PitjoinError, errors, unusable
+from pitjoin.rules.resolution import Resolved
+from pitjoin.specs.feature_set import FeatureSet
+from pitjoin.storage.output.folders import check_apart
+from pitjoin.storage.runtime.database import Database, is_full_disk
+from pitjoin.updating.batches import batches_for, files_needed
+from pitjoin.updating.changes import Changes, Rebuild
+from pitjoin.updating.computing import Computation
+from pitjoin.updating.definitions import source_key
+from pitjoin.updating.folder import Stored, Workspace, read_stored
+from pitjoin.updating.reach import days_read, influences, readable_in_part
+from pitjoin.updating.reading import Chosen, NeedsAllFiles, PartialRunner, overlapping, unchanged_files
+from pitjoin.updating.report import Update
+from pitjoin.updating.state import FOREVER, Listing, State, list_sources
+
+RECENT_DAYS = 7
+"""This much of each source's end is always read, so that the checks of its clocks have enough days to go by."""
+_FAILURES = (PitjoinError, duckdb.Error)
+
+
+@dataclass(frozen=True)
+class Options:
+    engine: str
+    memory_limit: int | str | None
+    threads: int | None
+    progress: Progress
+
+
+def refresh(spec: FeatureSet, target: Path, current: Stored | None, workspace: Workspace, options: Options) -> Update:
+    if current and not os.access(target, os.W_OK):
+        raise unusable(f"cannot update {target}: it is read-only", "choose another folder")
+    stored = current
+    with suppress(PitjoinError):  # a checkpoint of another table is of no use
+        stored = read_stored(workspace.checkpoint, spec.name) or current
+    with Database(options.memory_limit, options.threads) as database:
+        database.run(macros_for(spec))
+        try:
+            return _Refresh(spec, target, stored, workspace, options, database, list_sources(spec)).run()
+        except OSError as error:
+            failure = error  # inside this block, a full disk would be blamed on the temporary folder
+    raise failure
+
+
+@dataclass(frozen=True)
+class _Refresh:
+    spec: FeatureSet
+    target: Path
+    stored: Stored | None
+    workspace: Workspace
+    options: Options
+    database: Database
+    listings: Mapping[object, Listing | None]
+
+    def run(self) -> Update:
+        every = {identity: frozenset(listing) for identity, listing in self.listings.items() if listing}
+        if self.stored and (likely := every | self._likely_files(self.stored.state)) != every:
+            with suppress(NeedsAllFiles, Rebuild, *_FAILURES):
+                return self._in_part(likely)
+            if self.database.warnings:  # they are about the files that were open, and must be found afresh
+                self.database.warnings.clear()
+                self.database.opened.clear()
+        job = self._start(every)
+        try:
+            try:
+                return self._compute(Changes(job, self.listings, every, self.stored))
+            except Rebuild as why:
+                return self._compute(Changes(job, self.listings, every, None), f"rebuilt, because {why}")
+        except _FAILURES as error:
+            if not is_full_disk(error) and _is_about_data(error):
+                execute(job)  # raises what `build` would, with every finding and its count over all the decisions
+            raise
+
+    def _in_part(self, chosen: Chosen) -> Update:
+        """Which files are needed is known only once the new ones have been read, so more may have to be opened."""
+        while True:
+            changes = Changes(job := self._start(chosen), self.listings, chosen, self.stored)
+            if errors(job.findings) or self.database.warnings:
+                raise NeedsAllFiles
+            if not (more := self._missing(changes)):
+                return self._compute(changes)
+            chosen = {identity: names | more.get(identity, set()) for identity, names in chosen.items()}
+
+    def _missing(self, changes: Changes) -> dict[object, set[str]]:
+        resolved, partial = changes.job.resolved, [survey for survey in changes.surveys.values() if survey.is_partial]
+        needed = [(s, set(s.listing or ()) if s.source in changes.doubtful else None) for s in partial]
+        for stage in ("to compare", "to compute"):
+            if stage == "to compare":
+                wanted = [(s, names or overlapping(s.files or {}, s.touched)) for s, names in needed]
+            else:
+                changes.check_comparable()
+                batches = batches_for(resolved, changes.causes, changes.decisions[0].days)
+                wanted = [(survey, files_needed(resolved, survey, batches)) for survey in partial]
+            more: dict[object, set[str]] = {}
+            for survey, names in wanted:
+                if unopened := names - changes.chosen[survey.source.spec.identity]:
+                    more.setdefault(survey.source.spec.identity, set()).update(unopened)
+            if more:
+                return more
+        return {}
+
+    def _compute(self, changes: Changes, why: str = "the first fill") -> Update:
+        if errors(changes.job.findings):
+            raise PitjoinError(changes.job.findings)
+        changes.check_comparable()
+        return Computation(changes, self.workspace, self.options.progress, why).into(self.target)
+
+    def _start(self, chosen: Chosen) -> Job:
+        self.options.progress("opening the sources")
+        runner = PartialRunner(self.database, local_engine(self.options.engine), lambda stage: None, chosen)
+        job = start(self.spec, self.database, runner, None, None, whole=False)
+        check_apart(self.target, self.target, job.opened.inputs)
+        if list_sources(self.spec) != self.listings:
+            raise unusable("a source's files changed while they were being read", "run again once they are written")
+        return job
+
+    def _likely_files(self, before: State) -> dict[object, frozenset[str]]:
+        """The files that changed, and those that decisions after the last one, and labels that mature, would read."""
+        resolved, chosen = Resolved(self.spec), dict[object, frozenset[str]]()
+        if before.text_warnings or before.unfinished or not before.decisions.days:
+            return chosen
+        newest = max(before.decisions.days)
+        reaching = (each.before for label in resolved.labels if label in resolved.total_lags for each in influences(resolved, label))
+        maturing = min([newest - max(reaching, default=0), *(day for days in before.unobserved.values() for day in days)])
+        for source in resolved.sources:
+            if not (listing := self.listings[source.spec.identity]):
+                continue
+            kept = unchanged_files(listing, before.inputs.get(source_key(source.spec)))
+            names = listing.keys() - kept.keys() if kept and readable_in_part(resolved, source) else set(listing)
+            last = max((file.first for file in kept.values() if file.rows), default=-FOREVER)
+            starts = {node: maturing if node.is_label or node is resolved.time else newest for node in resolved.own_nodes}
+            read = (days_read(resolved, node, source, (first, FOREVER)) for node, first in starts.items())
+            names |= overlapping(kept, [(last - RECENT_DAYS, FOREVER), *filter(None, read)])
+            chosen[source.spec.identity] = chosen.get(source.spec.identity, frozenset()) | names
+        return chosen
+
+
+def _is_about_data(error: Exception) -> bool:
+    """As against the folder, or the machine."""
+    if isinstance(error, PitjoinError):
+        return any(finding.code != "unusable-input" for finding in errors(error.findings))
+    return not isinstance(error, duckdb.OutOfMemoryException | duckdb.InterruptException)

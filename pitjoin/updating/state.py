@@ -1,0 +1,148 @@
+"""What a folder records so that the next update can tell what changed. It is stored beside the manifest.
+
+Days are whole UTC days since 1970, and a naive time counts as UTC.
+"""
+
+import hashlib
+import json
+from datetime import date
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+from pitjoin import __version__
+from pitjoin.findings import Code
+from pitjoin.specs.feature_set import FeatureSet
+from pitjoin.specs.sources import Source
+from pitjoin.storage.readers.files import Files, format_by_name
+from pitjoin.storage.stores.detection import table_kind
+
+KEY = "pitjoin.update"
+LAYOUT = 1
+"""Of the folder and of this record. Every release reads every layout up to its own."""
+FOREVER = 2**40
+"""More days than any time is from 1970."""
+
+Interval = tuple[int, int]
+"""A first and a last day."""
+Listing = dict[str, str]
+"""A source's files in order, each with a stamp that any write changes."""
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Part(_Record):
+    """One Parquet file of the table."""
+
+    size: int
+    rows: dict[int, int]
+    """By day."""
+    filled: list[int]
+    """How many values of each column are not NULL."""
+
+
+class Digests(_Record):
+    """The rows of a table, summed up by day."""
+
+    query: str
+    """A hash of the SQL that gave each row its day."""
+    columns: list[str]
+    days: dict[int, tuple[int, int]]
+    """The number of rows, and the sum of their hashes."""
+
+
+class InputFile(NamedTuple):
+    stamp: str
+    first: int = -FOREVER
+    last: int = FOREVER
+    """The days between which all its rows happen, become known, or are decided."""
+    rows: int = 0
+
+
+class Input(_Record):
+    """A source, as it was last read."""
+
+    fingerprint: dict[str, Any]
+    files: dict[str, InputFile] | None
+    """None if it is not a set of plain files."""
+    shape: dict[str, str]
+    """The type of each column that is read, and how its text was converted."""
+    columns: list[str]
+    digests: dict[str, Digests]
+    """By the time that gives a row its day: `known` or `event`."""
+
+
+class NodeWarning(_Record):
+    node: str
+    code: Code
+    says: str
+    help: str
+
+
+class State(_Record):
+    layout: int = LAYOUT
+    inputs_hash: str | None
+    """If it is the same next time there is nothing to do. None where metadata cannot tell."""
+    software: str
+    updated_on: int
+    parts: dict[str, Part] = {}
+    unfinished: list[int] = []
+    """In a checkpoint, the days that are still to be computed."""
+    definitions: dict[str, str]
+    """A hash for each node, and under `ROWS` for what settles which decisions there are."""
+    observed_until: dict[str, str]
+    unobserved: dict[str, list[int]] = {}
+    """For each label, the days on which it is NULL for some decision because of `observed_until`."""
+    inputs: dict[str, Input]
+    decisions: Digests
+    midnight_clocks: list[str] = []
+    """The clocks that were all midnight, so that every decision has been checked against them."""
+    warnings: list[NodeWarning] = []
+    text_warnings: bool = False
+    """Whether reading the sources gave warnings, which only reading all their files can give again."""
+
+    @property
+    def rows(self) -> dict[int, int]:
+        return {day: rows for part in self.parts.values() for day, rows in part.rows.items()}
+
+
+def hashed(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()[:16]
+
+
+def software() -> str:
+    """Another release may compute other values, and another DuckDB other hashes."""
+    return f"pitjoin {__version__} with DuckDB {version('duckdb')}"
+
+
+def list_files(source: Source) -> Listing | None:
+    """None unless the source is plain files. A database can change in its journal, and a Delta table in its log."""
+    if not isinstance(source.data, str) or source.is_url or table_kind(Path(source.data).expanduser()):
+        return None
+    try:
+        files = Files.find(source.data, any_extension=source.format is not None)
+        stats = {files.name(path): path.stat() for path in files.paths}
+    except OSError:  # the reader will say what is wrong
+        return None
+    formats = {source.format} if source.format else set(map(format_by_name, files.paths))
+    if not stats or not formats <= {"parquet", "csv", "json", "excel", "arrow"} or source.version or source.history:
+        return None
+    # A copy can keep the size and the modification time of the file that it replaces, but not its `ctime`.
+    return {name: f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}" for name, stat in stats.items()}
+
+
+def list_sources(spec: FeatureSet) -> dict[object, Listing | None]:
+    """By the `identity` of each source."""
+    return {identity: list_files(source) for identity, source in {s.identity: s for s in spec.sources}.items()}
+
+
+def inputs_hash(spec: FeatureSet, listings: dict[object, Listing | None]) -> str | None:
+    return None if None in listings.values() else hashed([software(), spec.model_dump_json(), [*listings.values()]])
+
+
+def day_number(day: date) -> int:
+    return day.toordinal() - date(1970, 1, 1).toordinal()

@@ -1,0 +1,65 @@
+"""`update`: keeps a table as a folder of Parquet files. The planner is imported only if there is something to do."""
+
+import os
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from pitjoin.findings import PitjoinError, unusable
+from pitjoin.specs.feature_set import FeatureSet, checked
+from pitjoin.storage.output.manifest import recorded_warnings
+from pitjoin.updating.folder import Stored, locked_workspace, read_stored
+from pitjoin.updating.report import Update
+from pitjoin.updating.state import inputs_hash, list_sources
+
+if TYPE_CHECKING:
+    from pitjoin.engines.protocol import Progress
+
+
+def update(
+    spec: FeatureSet,
+    folder: str | os.PathLike[str],
+    *,
+    engine: Literal["auto", "sql", "sweep"] = "auto",
+    memory_limit: int | str | None = None,
+    threads: int | None = None,
+    progress: "Progress | None" = None,
+) -> Update:
+    """Makes `folder` hold what `build(spec)` would give now, in order of decision time, computing only what changed.
+
+    On any error this raises `PitjoinError`, and the folder is as it was. A second update of one folder waits its turn.
+    """
+    began, spec, target = time.perf_counter(), checked(spec), _target(folder)
+    stored = None
+    with suppress(OSError, PitjoinError):  # another update may be swapping it: it is read again under the lock
+        stored = read_stored(target, spec.name)
+    if not (stored and _is_current(stored, spec)):
+        from pitjoin.storage.output.writing import write_failure
+        from pitjoin.updating.refresh import Options, refresh
+
+        options = Options(engine, memory_limit, threads, progress or (lambda stage: None))
+        try:
+            with locked_workspace(target, options.progress) as workspace:
+                stored = read_stored(target, spec.name)
+                if not (stored and _is_current(stored, spec)):
+                    return replace(refresh(spec, target, stored, workspace, options), seconds=time.perf_counter() - began)
+        except OSError as error:
+            raise write_failure(folder, error) from None
+    manifest = stored.manifest
+    return Update(spec.name, target, manifest["rows"], recorded_warnings(manifest), time.perf_counter() - began)
+
+
+def _target(folder: str | os.PathLike[str]) -> Path:
+    if "://" in str(folder):
+        raise unusable("the output must be a folder on this machine, not a URL", "update it here, then copy it")
+    target = Path(os.path.realpath(Path(folder).expanduser()))  # a link stays a link
+    if os.path.ismount(target) or Path.cwd().is_relative_to(target):
+        raise unusable(f"cannot update {folder}: a mounted or current folder cannot be replaced", "name one inside it")
+    return target
+
+
+def _is_current(stored: Stored, spec: FeatureSet) -> bool:
+    recorded = stored.state.inputs_hash
+    return recorded is not None and not stored.damaged and recorded == inputs_hash(spec, list_sources(spec))
