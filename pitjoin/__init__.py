@@ -45,6 +45,8 @@ if TYPE_CHECKING:
     from pitjoin.specs.made import Union as Union
     from pitjoin.specs.sources import Source as Source
     from pitjoin.specs.sources import Written as Written
+    from pitjoin.updating.report import Update as Update
+    from pitjoin.updating.updating import update as update
 
 __version__ = "0.1.0"
 
@@ -77,6 +79,8 @@ _NAMES = {
     "specs.labels": ("Label", "Outcome"),
     "specs.made": ("Enrich", "Rollup", "Union"),
     "specs.sources": ("Source", "Written"),
+    "updating.report": ("Update",),
+    "updating.updating": ("update",),
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 

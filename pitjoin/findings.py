@@ -42,6 +42,7 @@ class Code(StrEnum):
     COLUMN_TYPE = "column-type"
     ALL_BLANK = "all-blank"
     NULL_TIME = "null-time"
+    PAST_CHANGED = "past-changed"
     SERVED_BLANKS = "served-blanks"
     SERVED_SHIFT = "served-shift"
     NOT_COMPARED = "not-compared"

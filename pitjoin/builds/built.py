@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pitjoin.engines.spark.session import session_for
-from pitjoin.findings import Code, Finding, nearest, unusable
+from pitjoin.findings import Finding, nearest, unusable
 from pitjoin.reports.blocks import Block, Findings, Grid, Paragraph
 from pitjoin.reports.report import Report
 from pitjoin.reports.values import nearby
 from pitjoin.storage.output.folders import parts_in
-from pitjoin.storage.output.manifest import IN_FOLDER, read_manifest
+from pitjoin.storage.output.manifest import IN_FOLDER, read_manifest, recorded_warnings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -105,10 +105,7 @@ def load(path: str | os.PathLike[str]) -> Built:
         raise unusable(f"there is no file {path}", "check the path")
     if (manifest := read_manifest(path)) is None:
         raise unusable(f"{path} has no manifest", "pitjoin did not build it, or another program has saved it since")
-    warnings = [
-        Finding(severity="warning", **warning | {"code": Code(warning["code"])}) for warning in manifest["warnings"]
-    ]
-    return Built(manifest, path, warnings, None, partial(read_built, path, manifest))
+    return Built(manifest, path, recorded_warnings(manifest), None, partial(read_built, path, manifest))
 
 
 def read_built(path: Path, manifest: Mapping[str, Any]) -> pa.Table:

@@ -89,14 +89,18 @@ def started(
     whole: bool = False,
 ) -> Iterator[Job]:
     """A job on this machine. With `whole`, rows that no decision can see are read too."""
-    engines: dict[str, Engine] = {name: name for name in get_args(Engine)}
-    if engine not in engines:
-        raise unusable(f"there is no engine {engine!r:.60}", nearest(str(engine), engines))
-    spec, progress = checked(spec), progress or (lambda stage: None)
+    chosen, spec, progress = local_engine(engine), checked(spec), progress or (lambda stage: None)
     with Database(memory_limit, threads) as database:
         progress("opening the sources")
         database.run(macros_for(spec))
-        yield start(spec, database, LocalRunner(database, engines[engine], progress), decisions, at, whole=whole)
+        yield start(spec, database, LocalRunner(database, chosen, progress), decisions, at, whole=whole)
+
+
+def local_engine(engine: str) -> Engine:
+    engines: dict[str, Engine] = {name: name for name in get_args(Engine)}
+    if engine not in engines:
+        raise unusable(f"there is no engine {engine!r:.60}", nearest(str(engine), engines))
+    return engines[engine]
 
 
 def start(

@@ -13,6 +13,7 @@ COMMANDS = (
     "init",
     "validate",
     "build",
+    "update",
     "sql",
     "compare",
     "explain",

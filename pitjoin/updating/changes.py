@@ -12,6 +12,7 @@ from pitjoin.checks.evidence import Inspection
 from pitjoin.checks.grain import midnight_verdict
 from pitjoin.checks.keys import may_be_todays_state
 from pitjoin.engines.protocol import Spine
+from pitjoin.planning.plan import Plan
 from pitjoin.rules.nodes import Node, TargetMeanNode
 from pitjoin.rules.resolution import Resolved
 from pitjoin.rules.timing import TimedSource
@@ -56,9 +57,15 @@ class Changes:
         surveys, inputs = {}, self.before.inputs if self.before else {}
         for source in self.job.resolved.sources:
             listing = self.listings[source.spec.identity]
-            is_partial = bool(listing) and len(self.chosen.get(source.spec.identity, listing or ())) < len(listing or ())
+            is_partial = bool(listing) and len(self.chosen.get(source.spec.identity, listing or ())) < len(
+                listing or ()
+            )
             surveys[source] = SourceSurvey(self.job, source, listing, inputs.get(source_key(source.spec)), is_partial)
         return surveys
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self.job.plan()
 
     @cached_property
     def definitions(self) -> dict[str, str]:
@@ -73,7 +80,7 @@ class Changes:
 
     @cached_property
     def decisions(self) -> tuple[Digests, list[Interval]]:
-        return compare_decisions(self.job, self.surveys, self.before and self.before.decisions)
+        return compare_decisions(self.job, self.plan, self.surveys, self.before.decisions if self.before else None)
 
     @cached_property
     def days(self) -> list[int]:
@@ -124,7 +131,9 @@ class Changes:
     def redefined(self) -> set[Node]:
         """The nodes that are new or mean something else, and all that build on them."""
         resolved, before = self.job.resolved, self.before.definitions if self.before else {}
-        own = {n: frozenset([0]) for n in resolved.own_nodes if before.get(node_key(n)) != self.definitions[node_key(n)]}
+        own = {
+            n: frozenset([0]) for n in resolved.own_nodes if before.get(node_key(n)) != self.definitions[node_key(n)]
+        }
         return set(with_dependents(resolved, own, [0], dropping=False))
 
     def _in_folder(self, stored: Stored) -> Iterator[Cause]:
@@ -136,8 +145,10 @@ class Changes:
     def _in_spec(self, before: State) -> Iterator[Cause]:
         resolved, every = self.job.resolved, frozenset(self.days)
         shown = {column["name"] for column in self.stored.manifest["columns"]} if self.stored else set()
-        written = {node for node, _ in self.job.plan().written.values()}.difference(resolved.choosing)
-        changed = {n for n in resolved.own_nodes if before.definitions.get(node_key(n)) != self.definitions[node_key(n)]}
+        written = {node for node, _ in self.plan.written.values()}.difference(resolved.choosing)
+        changed = {
+            n for n in resolved.own_nodes if before.definitions.get(node_key(n)) != self.definitions[node_key(n)]
+        }
         new = {node for node in changed if node_key(node) not in before.definitions}
         yield Cause("new in the spec", dict.fromkeys(new | {n for n in written if n.name not in shown}, every))
         yield Cause("redefined in the spec", dict.fromkeys(changed - new, every))
@@ -145,7 +156,9 @@ class Changes:
             old, now = before.observed_until.get(label.name), self.observed_until.get(label.name)
             if old and now and old != now and label not in changed:
                 is_later = _is_later(moment(now), moment(old))
-                stale: dict[Node, Days] = {label: every & set(before.unobserved.get(label.name, ())) if is_later else every}
+                stale: dict[Node, Days] = {
+                    label: every & set(before.unobserved.get(label.name, ())) if is_later else every
+                }
                 means = (n for n in resolved.features if isinstance(n, TargetMeanNode))
                 averaging = (mean for mean in means if label in resolved.label_lineage(mean.label))
                 stale |= dict.fromkeys(averaging, self._within([(day_number(moment(old)) - 1, FOREVER)]))
@@ -153,7 +166,7 @@ class Changes:
 
     def _in_data(self, before: State) -> Iterator[Cause]:
         resolved, every, differing = self.job.resolved, frozenset(self.days), self._within(self.decisions[1])
-        new = differing - before.decisions.days.keys()
+        new = differing.difference(before.decisions.days)
         yield Cause("new decisions", {resolved.time: new}, in_data=True)
         under = [self.surveys[source] for source in resolved.row.sources if self.surveys[source].touched]
         why = "the schedule changed" if resolved.entities else "; ".join(survey.cause for survey in under)
@@ -178,13 +191,14 @@ class Changes:
 
     def _within(self, intervals: Iterable[Interval]) -> Days:
         days = self.days
-        return frozenset(d for first, last in intervals for d in days[bisect_left(days, first) : bisect_right(days, last)])
+        return frozenset(
+            d for first, last in intervals for d in days[bisect_left(days, first) : bisect_right(days, last)]
+        )
 
     @cached_property
     def _inspection(self) -> Inspection:
         """For the checks' questions about whole sources, which need no spine."""
-        plan = self.job.plan()
-        return Inspection(plan, plan.stage, self.job.runner, cast("Spine", None), self.job.tables)
+        return Inspection(self.plan, self.plan.stage, self.job.runner, cast("Spine", None), self.job.tables)
 
     @cached_property
     def _clocks(self) -> dict[str, tuple[TimedSource, str, list[Node]]]:
@@ -213,7 +227,7 @@ def with_dependents(
     resolved: Resolved, own: Mapping[Node, Days], days: list[int], *, dropping: bool = True
 ) -> dict[Node, Days]:
     """Adds the nodes that build on those that are stale. With `dropping`, a label that drops rows affects them all."""
-    stale, last = {node: found for node, found in own.items() if found}, {}
+    stale, last = {node: found for node, found in own.items() if found}, dict[Node, Days]()
     own_nodes = set(resolved.own_nodes) if stale else set()
     nodes = [node for node in resolved.ordered if node in own_nodes]
     while stale != last:

@@ -130,11 +130,15 @@ class Computation:
         files = {name: part for name, part in stored.state.parts.items() if name not in stored.damaged}
         replaced = {name for name, node in self._columns.items() if node in self.changes.redefined}
         is_same = not replaced and [column["name"] for column in stored.manifest["columns"]] == schema.names
-        return Parts(self.workspace.parts, schema, self._ids, files, set() if is_same else set(files), replaced, threads)
+        return Parts(
+            self.workspace.parts, schema, self._ids, files, set() if is_same else set(files), replaced, threads
+        )
 
     def _note_unobserved(self, run: Run, batch: Batch) -> None:
         job = run.job
-        for label in (label for label in job.resolved.labels if label in run.plan.nodes and label.name in self._observed):
+        for label in (
+            label for label in job.resolved.labels if label in run.plan.nodes and label.name in self._observed
+        ):
             known = identifier(known_column(label))
             waiting = f"{known} < {NEVER} AND NOT ({observed(job.binding, label, known)})"
             query = f"SELECT DISTINCT {day_of(job, 't')} FROM {SPINE} WHERE {waiting}"

@@ -5,7 +5,7 @@ A month is one file, such as `2024-03.parquet`, until it has many rows. Then eac
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -36,13 +36,15 @@ def _month(day: int) -> str:
 
 def by_day(table: pa.Table) -> dict[int, pa.Table]:
     """In order of decision time. Rows at one time keep their order."""
+    if not len(table):
+        return {}
     times = table[DECISION_TIME].cast(pa.int64()).combine_chunks()
-    ticks = np.frombuffer(times.buffers()[1], np.int64, len(times), 8 * times.offset) if len(table) else np.empty(0)
+    ticks = np.frombuffer(times.buffers()[1], np.int64, len(times), 8 * times.offset)  # without pandas
     if (ticks[1:] < ticks[:-1]).any():
         table, ticks = table.take(pc.sort_indices(times)), np.sort(ticks)
     days = ticks // _PER_DAY[table[DECISION_TIME].type.unit]
     edges = [*np.flatnonzero(np.diff(days, prepend=days[:1] - 1)).tolist(), len(days)]
-    return {int(days[start]): table.slice(start, end - start) for start, end in zip(edges, edges[1:], strict=False)}
+    return {int(days[start]): table.slice(start, end - start) for start, end in pairwise(edges)}
 
 
 @dataclass
@@ -101,14 +103,18 @@ class Parts:
         if old is None or computed is None or not _same_rows(old.select(self.ids), computed.select(self.ids)):
             raise Rebuild("its rows are not those that it recorded")
         given = set(computed.column_names)
-        return pa.Table.from_arrays([(computed if n in given else old)[n] for n in self.schema.names], schema=self.schema)
+        return pa.Table.from_arrays(
+            [(computed if n in given else old)[n] for n in self.schema.names], schema=self.schema
+        )
 
     def _read(self, name: str) -> pa.Table:
         """In the new columns. One that is yet to be computed is NULL."""
         with pq.ParquetFile(self.folder / name) as file:
             usable = set(file.schema_arrow.names).difference(self.replaced if name in self.outdated else ())
             table = file.read()
-        columns = [table[f.name].cast(f.type) if f.name in usable else pa.nulls(len(table), f.type) for f in self.schema]
+        columns = [
+            table[f.name].cast(f.type) if f.name in usable else pa.nulls(len(table), f.type) for f in self.schema
+        ]
         return pa.Table.from_arrays(columns, schema=self.schema)
 
     def _remove(self, names: Collection[str]) -> None:
@@ -132,5 +138,7 @@ class Parts:
 
 
 def _same_rows(old: pa.Table, new: pa.Table) -> bool:
-    exact = [field.name for field in old.schema if not (pa.types.is_floating(field.type) or pa.types.is_nested(field.type))]
+    exact = [
+        field.name for field in old.schema if not (pa.types.is_floating(field.type) or pa.types.is_nested(field.type))
+    ]
     return bool(old.select(exact).equals(new.select(exact)))

@@ -132,15 +132,24 @@ class _Refresh:
         if before.text_warnings or before.unfinished or not before.decisions.days:
             return chosen
         newest = max(before.decisions.days)
-        reaching = (each.before for label in resolved.labels if label in resolved.total_lags for each in influences(resolved, label))
-        maturing = min([newest - max(reaching, default=0), *(day for days in before.unobserved.values() for day in days)])
+        reaching = (
+            each.before
+            for label in resolved.labels
+            if label in resolved.total_lags
+            for each in influences(resolved, label)
+        )
+        maturing = min(
+            [newest - max(reaching, default=0), *(day for days in before.unobserved.values() for day in days)]
+        )
         for source in resolved.sources:
             if not (listing := self.listings[source.spec.identity]):
                 continue
             kept = unchanged_files(listing, before.inputs.get(source_key(source.spec)))
             names = listing.keys() - kept.keys() if kept and readable_in_part(resolved, source) else set(listing)
             last = max((file.first for file in kept.values() if file.rows), default=-FOREVER)
-            starts = {node: maturing if node.is_label or node is resolved.time else newest for node in resolved.own_nodes}
+            starts = {
+                node: maturing if node.is_label or node is resolved.time else newest for node in resolved.own_nodes
+            }
             read = (days_read(resolved, node, source, (first, FOREVER)) for node, first in starts.items())
             names |= overlapping(kept, [(last - RECENT_DAYS, FOREVER), *filter(None, read)])
             chosen[source.spec.identity] = chosen.get(source.spec.identity, frozenset()) | names

@@ -47,7 +47,12 @@ class Update(Report):
     def blocks(self) -> Iterator[Block]:
         yield Findings(self.findings)
         rows = [
-            [" to ".join(dict.fromkeys((each.first_day, each.last_day))), f"{each.rows:,}", _named(each.columns), each.why]
+            [
+                " to ".join(dict.fromkeys((each.first_day, each.last_day))),
+                f"{each.rows:,}",
+                _named(each.columns),
+                each.why,
+            ]
             for each in self.reasons
         ]
         yield Grid("Computed", ["days", "rows", "columns", "why"], rows)

@@ -14,6 +14,7 @@ from pitjoin.builds.opening import hints
 from pitjoin.planning.availability import Availability
 from pitjoin.planning.binding import column
 from pitjoin.planning.decisions.rows import Selection
+from pitjoin.planning.plan import Plan
 from pitjoin.planning.source_rows import select_from
 from pitjoin.planning.templates import aliased, all_of, chained, fill
 from pitjoin.planning.ticks import ALWAYS, NEVER
@@ -229,7 +230,9 @@ class SourceSurvey:
             return select_from(binding, self.source, read, columns)
         numbers = [str(number) for number, name in enumerate(self.listing or ()) if name in files]
         rows = select_from(binding, self.source, read, columns, also={"file": identifier(FILE_NUMBER)})
-        return rows if len(numbers) == len(self.listing or ()) else f"FROM ({rows}) WHERE file IN ({', '.join(numbers)})"
+        return (
+            rows if len(numbers) == len(self.listing or ()) else f"FROM ({rows}) WHERE file IN ({', '.join(numbers)})"
+        )
 
 
 def _some(files: Sequence[str]) -> str:
@@ -237,10 +240,10 @@ def _some(files: Sequence[str]) -> str:
 
 
 def compare_decisions(
-    job: Job, surveys: Mapping[TimedSource, SourceSurvey], before: Digests | None
+    job: Job, plan: Plan, surveys: Mapping[TimedSource, SourceSurvey], before: Digests | None
 ) -> tuple[Digests, list[Interval]]:
     """Sums up all that a column can read of each decision's own row, with its place among those at the same time."""
-    plan, table = job.plan(), job.resolved.row
+    table = job.resolved.row
     if plan.scheduled:
         times = Rows(job, f"SELECT t AS tick FROM ({plan.scheduled.times})", ["tick"], ["tick"], is_partial=False)
         return times.compare(before, EVERY_DAY)

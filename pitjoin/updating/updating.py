@@ -44,7 +44,9 @@ def update(
             with locked_workspace(target, options.progress) as workspace:
                 stored = read_stored(target, spec.name)
                 if not (stored and _is_current(stored, spec)):
-                    return replace(refresh(spec, target, stored, workspace, options), seconds=time.perf_counter() - began)
+                    return replace(
+                        refresh(spec, target, stored, workspace, options), seconds=time.perf_counter() - began
+                    )
         except OSError as error:
             raise write_failure(folder, error) from None
     manifest = stored.manifest

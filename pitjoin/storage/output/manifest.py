@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pitjoin.findings import unusable
+from pitjoin.findings import Code, Finding, unusable
 
 KEY = "pitjoin"
 IN_FOLDER = "_manifest.parquet"
@@ -20,6 +20,10 @@ FORMAT = 1
 
 def as_metadata(manifest: Mapping[str, Any]) -> dict[str, str]:
     return {KEY: json.dumps(manifest, default=str)}
+
+
+def recorded_warnings(manifest: Mapping[str, Any]) -> list[Finding]:
+    return [Finding(severity="warning", **each | {"code": Code(each["code"])}) for each in manifest["warnings"]]
 
 
 def read_manifest(path: str | os.PathLike[str]) -> dict[str, Any] | None:

@@ -39,7 +39,7 @@ def staging(path: str | os.PathLike[str], check: Callable[[Path], None]) -> Iter
             check(target)
             temporary = cleanup.enter_context(scratch_folder(target.parent)) / target.name
         except OSError as error:
-            raise _write_failure(path, error) from None
+            raise write_failure(path, error) from None
         try:
             yield temporary, target
         except (OSError, duckdb.Error) as error:
@@ -47,7 +47,7 @@ def staging(path: str | os.PathLike[str], check: Callable[[Path], None]) -> Iter
             if is_full_disk(error) and not is_named and _can_grow(temporary):
                 raise no_temporary_space() from None
             if is_named or (isinstance(error, OSError) and not error.filename):
-                raise _write_failure(path, error) from None
+                raise write_failure(path, error) from None
             raise
 
 
@@ -94,7 +94,7 @@ def would_be_read(target: Path, place: Path) -> bool:
     return is_visible(inside) and any(matches_glob(path.parts, Path(pattern).parts) for path in (inside, *folders))
 
 
-def _write_failure(path: str | os.PathLike[str], error: Exception) -> PitjoinError:
+def write_failure(path: str | os.PathLike[str], error: Exception) -> PitjoinError:
     if is_full_disk(error):
         return unusable(f"cannot write {path}: there is no space left", "free some, or write elsewhere")
     if isinstance(error, FileNotFoundError | NotADirectoryError) and not Path(path).parent.is_dir():
