@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from pitjoin.planning.calendar import Calendar
-from pitjoin.planning.readings import Reading
+from pitjoin.planning.readings import AS_OF, Move, Reading, Shift
 from pitjoin.rules.nodes import Extent
 from pitjoin.specs.durations import Period, Span
 
@@ -27,6 +27,8 @@ def trailing(extent: Extent, calendar: Calendar, reading: Reading, *, inclusive:
     """
     if not reading.windows:
         return Edges()
+    if reading.shift:
+        return _shifted(extent, calendar, reading.shift)
     near = calendar.edge("t", extent.offset, back=True, align=extent.align)
     holds_near = (inclusive or reading.own_instant) and not extent.align
     edges = Edges(end=f"later({near}, 1)" if holds_near else near) if closed or near != "t" else Edges()
@@ -60,6 +62,25 @@ def leading(extent: Extent, calendar: Calendar, *, inclusive: bool) -> tuple[Edg
     closes = _beyond(calendar, extent.offset, extent.length or Span(), back=False)
     edges = Edges(f"later({start}, 1)", f"later({closes}, 1)", 0) if inclusive else Edges(start, closes, 0)
     return edges, closes, _furthest(calendar, extent) + 1
+
+
+def _shifted(extent: Extent, calendar: Calendar, shift: Shift) -> Edges:
+    """The edges of a window that someone has put in the wrong place, for `audit` to try."""
+    right, day = trailing(extent, calendar, AS_OF, inclusive=False, closed=True), Span(days=1)
+    half = calendar.ticks.span(extent.length.longest) // 2 if extent.length else 0
+
+    def moved(tick: str, move: Move | None, ticks: int) -> str:
+        if move in ("start of day", "end of day"):
+            tick = calendar.edge(tick, Span(), back=True, align="day")
+        if move in ("a day", "end of day"):
+            tick = calendar.edge(tick, day, back=False)
+        return f"later({tick}, {ticks + half if move == 'half the window' else ticks})"
+
+    return Edges(
+        start=right.start and moved(right.start, shift.start, int(shift.closed == "right")),
+        end=moved(right.end or "t", shift.end, int(shift.closed != "left")),
+        reach=None if right.reach is None else right.reach + calendar.longest(day),
+    )
 
 
 def _beyond(calendar: Calendar, offset: Span, length: Span, *, back: bool, align: Period | None = None) -> str:

@@ -78,7 +78,7 @@ class Facts:
     def _at_own_event(self, states: States, time: Expression) -> States:
         event = self.availability.tick(time)
         states = replace(states, event=event, began=self.availability.began(time), delay=None)
-        if not self.reading.windows:
+        if self.reading.future and not self.reading.windows:
             return replace(states, event=f"coalesce({event}, {ALWAYS})")
         states = replace(states, conditions=(*states.conditions, f"{event} IS NOT NULL"))
         return states if self.reading.future else states.not_before(self.availability.after(event))

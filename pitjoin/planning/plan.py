@@ -219,4 +219,5 @@ def _relations(binding: Binding, nodes: Sequence[Node], selection: Selection) ->
         "decisions": [node for node in own if not isinstance(node, LabelNode)],
         "labels": [node for node in own if isinstance(node, LabelNode | ColumnNode)],
     }
-    return Relations(binding, readers, (selection.relation, selection.columns) if selection.relation else None)
+    scored = (selection.relation, selection.columns) if selection.relation else None
+    return Relations(binding, readers, scored, identified=selection.identified)

@@ -132,7 +132,9 @@ def _verdicts(job: Job, found: pa.Table, rebuilt: pa.Table, ids: Sequence[str], 
     verdicts = {}
     for name, (_, gap) in gaps.items():
         if reading := readings.get(name):
-            verdicts[name] = Verdict("leak", f"{reading.name}: it matches {reading.english}", name, reading.name, gap)
+            verdicts[name] = Verdict(
+                "leak", f"{reading.name}: it matches {reading.description}", name, reading.name, gap
+            )
         elif gap.rows and is_unparsed(found[name], rebuilt[name].type):
             why = f"the types differ: it is text, and not all of it reads as {rebuilt[name].type}"
             verdicts[name] = Verdict("mismatch", why, name, gap=gap)

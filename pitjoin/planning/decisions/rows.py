@@ -32,6 +32,8 @@ class Selection:
     """The positions of the few rows that are wanted."""
     at_tick: str | None = None
     """SQL that stands in for the tick of `at`, in a plan that is compiled once and run at many times."""
+    identified: bool = False
+    """Whether the rows of made tables keep their identity, so that `explain` can follow them down."""
     between: tuple[tuple[int, int], ...] | None = None
     """The decisions whose tick is in one of these half-open intervals. Checks of the rows still see them all."""
 

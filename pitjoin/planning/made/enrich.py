@@ -98,8 +98,7 @@ def _look_up(
     rows: States,
 ) -> None:
     binding, node = stage.binding, nodes[0]
-    reading = AS_OF if viewpoint.reading.for_label or viewpoint.reading.own_row else viewpoint.reading
-    inner = Viewpoint(reading, viewpoint.scope, viewpoint.own_lag)
+    inner = Viewpoint(viewpoint.reading.inside_enrich, viewpoint.scope, viewpoint.own_lag)
     if lags is None:
         stage.look_back(relations.facts(nodes, inner), {})
         return

@@ -24,6 +24,7 @@ class Relations:
     """`readers` are the nodes in each scope: a made table is computed once, for all the columns that they read.
 
     `scored` names the relation that stands in for the decisions' source, and the columns that it has.
+    With `identified`, every state says which row it is a state of.
     """
 
     def __init__(
@@ -32,8 +33,10 @@ class Relations:
         readers: Mapping[Scope, Iterable[Node]],
         scored: tuple[str, Collection[str]] | None = None,
         prefix: str = "",
+        *,
+        identified: bool = False,
     ) -> None:
-        self.binding, self._scored, self._prefix = binding, scored, prefix
+        self.binding, self._scored, self._prefix, self._identified = binding, scored, prefix, identified
         self.steps: list[Relation] = []
         self.stages: dict[str, Stage] = {}
         """By the name of the subprogram that runs each."""
@@ -47,6 +50,7 @@ class Relations:
     def states(
         self, table: Table, viewpoint: Viewpoint, columns: Sequence[str], unmasked: Collection[str] = ()
     ) -> States:
+        viewpoint = replace(viewpoint, identified=True) if self._identified else viewpoint
         if isinstance(table, TimedSource):
             relation, given = self._scored if viewpoint.scored and self._scored else (None, None)
             rows = SourceRows(self.binding, table, viewpoint, tuple(dict.fromkeys(columns)), unmasked, relation, given)

@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING
 
 from pitjoin.planning.binding import column
 from pitjoin.planning.edges import Edges
+from pitjoin.planning.facts import Facts
 from pitjoin.planning.source_rows import sort_key
 from pitjoin.planning.stage import Stage
 from pitjoin.planning.states import States, Viewpoint
 from pitjoin.planning.steps import Program, View
 from pitjoin.planning.templates import fill
+from pitjoin.planning.ticks import NEVER
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import ComputedNode, GroupNode
 from pitjoin.rules.timing import columns_of
@@ -47,4 +49,13 @@ def rolled_up(relations: "Relations", table: MadeTable, viewpoint: Viewpoint) ->
     extras = {"tie": str(binding.rank(table, table.ties, states.value_as_of))} if has_tie else {}
     if viewpoint.identified:
         extras |= {"identity": sort_key(keys or ["0"]), "position": sort_key([began, *keys])}
-    return replace(states, conditions=(f"{event} IS NOT NULL",), extras=extras)
+    states = replace(states, conditions=(f"{event} IS NOT NULL",), extras=extras)
+    return _whole_groups(states, facts) if viewpoint.reading.today and not viewpoint.reading.future else states
+
+
+def _whole_groups(states: States, facts: Facts) -> States:
+    """A `GROUP BY` of today's table: each group is complete from its first row on. Rows that end still leave it."""
+    if any(base.ending or base.snapshot for base in facts.table.bases) or facts.table.event is None:
+        return states
+    last = (*states.conditions, f"{states.visible_until} = {NEVER}")
+    return replace(states, visible_from=facts.availability.after(states.event), visible_until=NEVER, conditions=last)
