@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from pitjoin.findings import Finding as Finding
     from pitjoin.findings import PitjoinError as PitjoinError
     from pitjoin.scaffold.scaffolding import init as init
+    from pitjoin.serving.scorer import Scorer as Scorer
     from pitjoin.specs.data import Data as Data
     from pitjoin.specs.decisions import Decisions as Decisions
     from pitjoin.specs.feature_set import FeatureSet as FeatureSet
@@ -70,6 +71,7 @@ _NAMES = {
     "builds.built": ("Built", "load"),
     "builds.script": ("to_sql",),
     "scaffold.scaffolding": ("init",),
+    "serving.scorer": ("Scorer",),
     "builds.validation": ("Validation", "validate"),
     "findings": ("Finding", "PitjoinError"),
     "specs.data": ("Data",),

@@ -6,7 +6,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 STAGES = (  # noqa: SIM905
-    "findings specs rules planning storage engines checks reports builds audits updating scaffold demos commands"
+    "findings specs rules planning storage engines checks reports builds serving audits updating scaffold "
+    "demos commands"
 ).split()
 MODULES = [path.relative_to(ROOT) for path in sorted((ROOT / "pitjoin").rglob("*.py"))]
 
