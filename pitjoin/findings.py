@@ -33,6 +33,7 @@ class Code(StrEnum):
     UNPAIRED_ROWS = "unpaired-rows"
     ROW_NEEDS_FUTURE = "row-needs-future"
     PROBE_FAILED = "probe-failed"
+    INPUT_IGNORED = "input-ignored"
     UNUSABLE_INPUT = "unusable-input"
     SOURCE_ENDS_EARLY = "source-ends-early"
     NO_KEY_MATCHES = "no-key-matches"

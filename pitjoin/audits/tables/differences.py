@@ -93,7 +93,7 @@ def pair(left: pa.Table, right: pa.Table, on: Sequence[str], then: Sequence[str]
 
     Rows that agree on `on` are lined up by the columns `then`, starting with those on which the tables agree best.
     """
-    ours, theirs = _groups(left, right, on)
+    ours, theirs = group_numbers(left, right, on)
     places = _matched(ours, theirs, [], [])
     repeated = np.bincount(np.concatenate([ours, theirs]), minlength=1) > 2
     if not (then and repeated.any()):
@@ -159,8 +159,8 @@ def _ranks(a: pa.ChunkedArray, b: pa.ChunkedArray) -> Places:
     return np.asarray(pc.rank(both, tiebreaker="dense").to_numpy(), np.intp)
 
 
-def _groups(left: pa.Table, right: pa.Table, on: Sequence[str]) -> list[Places]:
-    """A number for each row of each table, equal where the columns `on` are."""
+def group_numbers(left: pa.Table, right: pa.Table, on: Sequence[str]) -> list[Places]:
+    """A number for each row of each table, equal where the columns `on` are. Those of `left` depend on it alone."""
     groups = np.zeros(len(left) + len(right), np.intp)
     for name in on:
         own = _joined(left[name], right[name]).dictionary_encode(null_encoding="encode")
