@@ -27,7 +27,9 @@ def build(tmp_path, monkeypatch):
     def built(recipe, **tables):
         for name, (header, *rows) in tables.items():
             pq.write_table(pa.table(dict(zip(header.split(), zip(*rows, strict=True), strict=True))), f"{name}.parquet")
-        return pj.build(names[recipe]).to_arrow().to_pylist()
+        spec = pj.FeatureSet.model_validate_json(names[recipe].model_dump_json())
+        assert spec == names[recipe]
+        return pj.build(spec).to_arrow().to_pylist()
 
     return built
 

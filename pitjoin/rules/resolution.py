@@ -145,7 +145,8 @@ class Resolved:
         """The tables whose rows a node reads itself."""
         if isinstance(node, TargetMeanNode):
             return [self.row, *(label.table for label in self.label_lineage(node.label))]
-        return [node.table] if isinstance(node, LookupNode | ColumnNode | LabelNode) else []
+        reads_row = isinstance(node, ColumnNode) or (isinstance(node, LabelNode) and (node.columns or not node.inputs))
+        return [node.table] if reads_row or isinstance(node, LookupNode) else []
 
     @property
     def first_label(self) -> LabelBase | None:

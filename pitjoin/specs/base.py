@@ -12,6 +12,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     PlainSerializer,
     PlainValidator,
     PrivateAttr,
@@ -75,6 +76,8 @@ def _listed(names: Any) -> Any:
 Text = Annotated[str, AfterValidator(_text)]
 Names = Annotated[Sequence[Text], BeforeValidator(_listed), AfterValidator(tuple)]
 """One name or several; always a tuple once validated."""
+Ranking = Text | Annotated[Sequence[Text], Field(min_length=1), AfterValidator(tuple)]
+"""An expression to sort by, or several in turn."""
 Moment = Annotated[
     date | str,
     PlainValidator(moment, json_schema_input_type=str),

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
-from pitjoin.specs.base import Names, Spec, Text
+from pitjoin.specs.base import Names, Ranking, Spec, Text
 from pitjoin.specs.features import MOST_FEATURES, Derived, Latest, Window
 from pitjoin.specs.sources import Source
 
@@ -69,7 +69,7 @@ class Rollup(_Made):
     columns: Annotated[Mapping[Text, Text], Field(max_length=MOST_FEATURES)] = {}
     """`{name: aggregate expression}`."""
     where: Text | None = None
-    tie_break: Text | Names | None = None
+    tie_break: Ranking | None = None
     """Among groups with the same event time, the greatest of this is the newest."""
 
     @property

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from pitjoin.specs.base import Names, Spec, Text
+from pitjoin.specs.base import Names, Ranking, Spec, Text
 from pitjoin.specs.data import Data
 from pitjoin.specs.durations import ZERO, Duration, Period
 
@@ -59,7 +59,7 @@ class Source(Data):
     """When each row really arrived."""
     record_id: Names = ()
     """Rows that share this are versions of one record; the last to arrive counts."""
-    sequence: Text | Names | None = None
+    sequence: Ranking | None = None
     """Among a record's versions, the greatest of this counts, whenever it arrived."""
     deleted: Text | None = None
     """True on a version that deletes its record."""
@@ -67,7 +67,7 @@ class Source(Data):
     """When a row stops being true."""
     valid_through: Text | None = None
     """The last day, or second, in which a row is true."""
-    tie_break: Text | Names | None = None
+    tie_break: Ranking | None = None
     """Among rows with the same times, the greatest of this is the newest."""
     inclusive: bool = False
     """Whether a row is known at the very instant `event_time + lag`."""
