@@ -1,10 +1,19 @@
 """Holds a build on Spark to the same build on one machine."""
 
+import os
+import random
 from dataclasses import replace
 
-from cases import differences, plain
+from cases import CASES, differences, plain
 
 import pitjoin as pj
+
+EVERY = os.environ.get("PITJOIN_SPARK") == "all"
+
+
+def some_cases(count):
+    """The names of this many written cases, or with PITJOIN_SPARK=all, of every one."""
+    return list(CASES) if EVERY else random.Random(0).sample(sorted(CASES), count)
 
 
 def outcome(spec, path=None, **options):

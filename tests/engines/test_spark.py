@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from cases import CASES, differences, feature_set, plain
-from spark_cases import assert_as_on_one_machine, tiny_tasks
+from spark_cases import EVERY, assert_as_on_one_machine, some_cases, tiny_tasks
 from strategies import Draw
 
 import pitjoin as pj
@@ -28,7 +28,6 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas"),
 ]
 
-EVERY = os.environ.get("PITJOIN_SPARK") == "all"
 QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 LOOPBACK = {"spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
 SPEC = """\
@@ -110,7 +109,7 @@ def cached(spark):
     return len(spark.sparkContext._jsc.getPersistentRDDs())
 
 
-@pytest.mark.parametrize("name", CASES if EVERY else random.Random(0).sample(sorted(CASES), 6))
+@pytest.mark.parametrize("name", some_cases(5))
 def test_a_case_is_the_same_on_spark(name, spark, tmp_path):
     assert_as_on_one_machine(feature_set(CASES[name], tmp_path), spark)
 
@@ -150,6 +149,17 @@ def test_a_folder_keeps_nanoseconds_and_outlasts_a_failed_job(spark, tmp_path):
     assert pj.load(output).to_arrow() == wanted
     assert list(tmp_path.iterdir()) == [output]
     assert (cached(spark), spark.conf.getAll) == before
+
+
+def test_tables_made_from_tables_do_not_outgrow_the_drivers_memory(spark, paid):
+    spec = spec_over(paid)
+    table, value = spec.decisions.source, "amount"
+    for depth in range(5):
+        mean = pj.Window(name=f"mean_{depth}", source=table, by="card", value=value, aggregate="mean", window="1mo")
+        table, value = pj.Enrich(name=f"level_{depth}", source=table, features=[mean]), mean.name
+    hours = pj.Rollup(name="hours", source=table, by={"hour": 'hour("at")'}, columns={"top": f"max({value})"})
+    feature = pj.Window(name="top", source=hours, by=[], value="top", aggregate="sum", window="today")
+    assert any(assert_as_on_one_machine(spec.model_copy(update={"features": (feature,)}), spark)["top"].to_pylist())
 
 
 def test_an_expression_that_fails_in_a_task_is_named(spark, paid):

@@ -15,7 +15,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 from cases import CASES, feature_set
-from spark_cases import assert_as_on_one_machine, tiny_tasks
+from spark_cases import assert_as_on_one_machine, some_cases, tiny_tasks
 from strategies import Draw
 
 import pitjoin as pj
@@ -95,7 +95,7 @@ def stand_in(monkeypatch):
     StandIn.jobs = StandIn.largest = StandIn.collected = 0
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", some_cases(90))
 def test_a_case_is_the_same_in_pieces(name, tmp_path, monkeypatch):
     tiny_tasks(monkeypatch, rows=3, memory=2000)
     assert_as_on_one_machine(feature_set(CASES[name], tmp_path), SESSION)

@@ -18,6 +18,8 @@ from pitjoin.findings import unusable
 
 SCHEMA = "piece long, slot string, rank long, bytes binary"
 _BATCH_SETTING = "spark.sql.execution.arrow.maxBytesPerBatch"
+LARGEST_PLAN = 400
+"""In steps. Spark writes out a plan as a tree, so each step that reads a table twice doubles it."""
 _INSTALL = "install pitjoin on every executor, and set PYSPARK_PYTHON to that Python before the session starts"
 
 
@@ -28,6 +30,7 @@ class Cluster:
     session: SparkSession
     config: TaskConfig
     kept: list[DataFrame] = field(default_factory=list)
+    _plan_sizes: dict[DataFrame, int] = field(default_factory=dict)
 
     def __enter__(self) -> Self:
         """Spark's usual batches of 64 MB double what the JVM spends on passing blocks to Python."""
@@ -52,21 +55,31 @@ class Cluster:
         return self.shuffled([self.session.createDataFrame(blocks)], pieces)
 
     def mapped(self, frame: DataFrame, work: Work) -> DataFrame:
-        return frame.mapInArrow(partial(self.config.run, work), SCHEMA)
+        return self._built_on([frame], frame.mapInArrow(partial(self.config.run, work), SCHEMA))
 
     def shuffled(self, frames: Sequence[DataFrame], pieces: int) -> DataFrame:
         """Brings each block to its piece."""
-        return _united(frames).repartitionById(pieces, F.col("piece").cast("int"))
+        return self._built_on(frames, _united(frames).repartitionById(pieces, F.col("piece").cast("int")))
 
     def keep(self, frame: DataFrame, level: StorageLevel = StorageLevel.MEMORY_AND_DISK_DESER) -> DataFrame:
-        """Stays on the executors once it is computed. What a lost executor held is computed again."""
+        """Stays on the executors once it is computed. What a lost executor held is computed again.
+
+        A plan that has grown too large for the driver is cut here, and a second copy of the rows takes its place.
+        """
+        if self._plan_sizes.get(frame, 1) > LARGEST_PLAN:
+            with explained():
+                return frame.localCheckpoint(eager=True, storageLevel=StorageLevel.MEMORY_AND_DISK_2)
         self.kept.append(frame.persist(level))
-        return frame
+        return self._built_on([frame, frame], frame)  # Spark holds its first plan beside its final one
 
     def collect(self, frames: Sequence[DataFrame]) -> pa.Table:
         """One job."""
         with explained():
             return _united(frames).toArrow().cast(BLOCKS)
+
+    def _built_on(self, inputs: Sequence[DataFrame], frame: DataFrame) -> DataFrame:
+        self._plan_sizes[frame] = 1 + sum(self._plan_sizes.get(each, 1) for each in inputs)
+        return frame
 
 
 @contextmanager
