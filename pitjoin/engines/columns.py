@@ -21,7 +21,10 @@ class Column:
     def slice(self, first: int, end: int) -> pa.ChunkedArray:
         low = min(bisect_right(self.starts, first), len(self.pieces)) - 1
         pieces = self.pieces[low : max(bisect_left(self.starts, end), low + 1)]
-        return pa.concat_tables(piece.read() for piece in pieces).column(0).slice(first - self.starts[low], end - first)
+        values = pa.concat_tables(piece.read() for piece in pieces)[0].slice(first - self.starts[low], end - first)
+        if any(piece.mapped for piece in pieces) and first < end:  # the system maps megabytes around each page
+            return pa.chunked_array([pa.concat_arrays(values.chunks)])
+        return values
 
 
 class Columns:

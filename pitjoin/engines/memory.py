@@ -4,8 +4,8 @@ import re
 
 from pitjoin.planning.steps import Lookup, Measure, Program, Projection
 
-LIBRARIES = 100 * 10**6
-"""Python and its libraries take about twice this. The rest comes out of the quarter by which a build may pass."""
+LIBRARIES = 200 * 10**6
+"""About what Python and its libraries take."""
 SPINE_SHARE = 0.12
 SWEEP_SHARE = 0.66
 MOST_CHUNK_ROWS = 2**20

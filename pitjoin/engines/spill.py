@@ -19,6 +19,8 @@ class Stored(NamedTuple):
     size: int
     """In bytes."""
     read: Callable[[], pa.Table]
+    mapped: bool = False
+    """Whether `read` maps a file, so that only the rows that are then used take up memory."""
 
 
 class SpillStore:
@@ -39,7 +41,7 @@ class SpillStore:
                 return Stored(table.num_rows, size, lambda: table)
             if self._file is None or self._file.size > FILE_BYTES:
                 self._file = _SpillFile(self._database)
-            return Stored(table.num_rows, size, partial(self._file.read, self._file.append(table)))
+            return Stored(table.num_rows, size, partial(self._file.read, self._file.append(table)), mapped=True)
 
 
 class _SpillFile:
@@ -58,7 +60,6 @@ class _SpillFile:
         return start
 
     def read(self, start: int) -> pa.Table:
-        """The file is mapped, so only the rows that are then used take up memory."""
         with pa.memory_map(str(self._path)) as file:
             file.seek(start)
             return pa.ipc.open_stream(file).read_all()
