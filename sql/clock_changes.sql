@@ -1,5 +1,5 @@
 -- A wall time is what a zone's clocks show, in microseconds since 1970. `[... FOR x IN [value]][1]` names a value, so
--- that nested macros work it out once.
+-- that nested macros work it out once. That takes time, so it is left to the caller to name a costly argument.
 CREATE OR REPLACE MACRO utc_offset(zone_name, micros) AS
     epoch_us(timezone(zone_name, make_timestamptz(micros))) - micros;
 -- Looking an offset up is several times quicker than asking for it. So a variable lists the offset of each week from
@@ -11,20 +11,17 @@ CREATE OR REPLACE MACRO weekly_offsets(zone_name) AS [
 CREATE OR REPLACE MACRO steady_offset(zone_name, micros) AS
     getvariable('offsets in ' || zone_name)[greatest(micros // 604800000000 - 1699, 0)];
 CREATE OR REPLACE MACRO wall_time(zone_name, micros) AS
-    [x + coalesce(steady_offset(zone_name, x), utc_offset(zone_name, x)) FOR x IN [micros]][1];
+    micros + coalesce(steady_offset(zone_name, micros), utc_offset(zone_name, micros));
 -- At a clock change, a wall time is skipped or repeated, and so has two readings.
 CREATE OR REPLACE MACRO by_icu(zone_name, wall) AS epoch_us(timezone(zone_name, make_timestamp(wall)));
 CREATE OR REPLACE MACRO later_reading(zone_name, wall) AS
-    [coalesce(x - steady_offset(zone_name, x), by_icu(zone_name, x)) FOR x IN [wall]][1];
+    coalesce(wall - steady_offset(zone_name, wall), by_icu(zone_name, wall));
 -- The first time that the clocks show it; if they skip it, the later reading.
-CREATE OR REPLACE MACRO first_reading(zone_name, wall) AS [
-    coalesce(x - steady_offset(zone_name, x), [
-        CASE WHEN utc_offset(zone_name, x - before) = before THEN x - before ELSE by_icu(zone_name, x) END
-        FOR before IN [utc_offset(zone_name, x - 86400000000)]
-    ][1])
-    FOR x IN [wall]
-][1];
-CREATE OR REPLACE MACRO earlier_reading(zone_name, wall) AS [
-    coalesce(x - steady_offset(zone_name, x), least(first_reading(zone_name, x), x - utc_offset(zone_name, by_icu(zone_name, x))))
-    FOR x IN [wall]
-][1];
+CREATE OR REPLACE MACRO first_reading(zone_name, wall) AS coalesce(wall - steady_offset(zone_name, wall), [
+    CASE WHEN utc_offset(zone_name, wall - before) = before THEN wall - before ELSE by_icu(zone_name, wall) END
+    FOR before IN [utc_offset(zone_name, wall - 86400000000)]
+][1]);
+CREATE OR REPLACE MACRO earlier_reading(zone_name, wall) AS coalesce(
+    wall - steady_offset(zone_name, wall),
+    least(first_reading(zone_name, wall), wall - utc_offset(zone_name, by_icu(zone_name, wall)))
+);

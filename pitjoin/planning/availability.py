@@ -10,7 +10,7 @@ from pitjoin.planning.binding import Binding, column
 from pitjoin.planning.readings import AS_OF, Reading
 from pitjoin.planning.scalars import Render
 from pitjoin.planning.templates import combined
-from pitjoin.planning.ticks import ALWAYS, NEVER, stands_for_a_day
+from pitjoin.planning.ticks import ALWAYS, NEVER, since_1970, stands_for_a_day
 from pitjoin.rules.timing import Clock, Lag, Table, TimedSource, Timing
 from pitjoin.specs.durations import Span
 from pitjoin.specs.expressions import Expression
@@ -89,6 +89,10 @@ class Availability:
         clock = self.binding.raw(self.table, time, self.render)
         first = first or (self.reading.own_day and stands_for_a_day(clock, self.table))
         return self.binding.ticks.of(clock, self.table, first=first)
+
+    def is_set(self, time: Expression) -> str:
+        """A condition: the time has a tick. It leaves out the zone, which is slow to apply."""
+        return f"{since_1970(self.binding.raw(self.table, time, self.render))} IS NOT NULL"
 
     def began(self, time: Expression) -> str:
         """Ages count from the start of a day, though the day is known only at its end."""

@@ -132,12 +132,14 @@ class SourceRows:
             else ALWAYS,
             visible_from="available_at",
             visible_until=combined("least", [*ends, "replaced" if "versions" in steps else NEVER], NEVER),
-            conditions=() if kept else (f"{event} IS NOT NULL",),
+            conditions=(availability.is_set(source.event),) if source.event and not kept else (),
         )
         if reading.today and not reading.future and source.event:
             states = states.not_before(availability.after(event))
         irregular = source.arrival or source.commits or source.snapshot or states.expires or reading.future or kept
-        return replace(states, delay=None if irregular else availability.wait() if source.event else 0)
+        if irregular:
+            return states
+        return replace(states, delay=availability.wait() if source.event else 0, finite="available_at")
 
     def states(self) -> States:
         source, states = self.source, self.unsplit()

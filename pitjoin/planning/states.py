@@ -56,6 +56,8 @@ class States:
     """Any of `arrival`, `tie`, `tied_versions`, `identity` and `position`."""
     delay: int | None = None
     """The wait from `event` to `visible_from`, where that is all there is to the interval."""
+    finite: str | None = None
+    """A tick that is known to come, which spares working it out a second time to see if it does."""
 
     @property
     def expires(self) -> bool:
@@ -73,7 +75,8 @@ class States:
         return self.values[name]
 
     def query(self, columns: Mapping[str, str], conditions: Iterable[str | None] = ()) -> str:
-        lasting = f"{self.visible_from} < {self.visible_until}" if self.delay is None else None
+        lasts = self.delay is not None or (self.visible_from, self.visible_until) == (self.finite, NEVER)
+        lasting = None if lasts else f"{self.visible_from} < {self.visible_until}"
         query = fill(
             "facts",
             columns=aliased(columns),

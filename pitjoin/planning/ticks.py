@@ -1,5 +1,6 @@
 """Dates and timestamps of any type and zone, as integers on one line."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -12,6 +13,8 @@ from pitjoin.specs.quoting import literal
 NEVER, ALWAYS = "never()", "always()"
 """SQL for the ticks after and before every real time."""
 SECOND = timedelta(seconds=1)
+_CHEAP = re.compile(r'\(?(epoch_us\()?(\w+|"[^"]*")\)*( \+ \d+)?')
+"""A column, or its tick, plus a constant: quicker to work out again than to name."""
 
 
 def stands_for_a_day(time: Typed, table: Table) -> bool:
@@ -28,14 +31,21 @@ def wall_time(time: Typed, table: Table) -> str:
     return f"make_timestamp(epoch_us({wall}))"
 
 
+def since_1970(time: Typed) -> str:
+    """In the time's own unit, and with no regard to its zone."""
+    return f"epoch_ns({time.sql})" if time.in_nanoseconds else f"epoch_us({time.sql})"
+
+
 def in_zone(macro: str, zone: str | None, micros: str) -> str:
     """One of the conversions in `sql/clock_changes.sql`, where the zone has any need of it."""
-    return micros if zone in (None, "UTC") else f"{macro}({literal(str(zone))}, {micros})"
+    return micros if zone in (None, "UTC") else let(micros, lambda x: f"{macro}({literal(str(zone))}, {x})")
 
 
 def let(value: str, body: Callable[[str], str]) -> str:
     """SQL that works `value` out once, however often the body reads it."""
-    return body(value) if value.isidentifier() else f"[{body('x')} FOR x IN [{value}]][1]"
+    if value.isidentifier():
+        return body(value)
+    return body(f"({value})") if _CHEAP.fullmatch(value) else f"[{body('x')} FOR x IN [{value}]][1]"
 
 
 @dataclass(frozen=True)
@@ -96,7 +106,7 @@ class Ticks:
         return let(tick, moved)
 
     def _instant(self, time: Typed, zone: str | None, first: bool) -> str:
-        tick = f"epoch_ns({time.sql})" if time.in_nanoseconds else f"epoch_us({time.sql})"
+        tick = since_1970(time)
         zone, reading = zone if time.family == "naive" else None, "earlier_reading" if first else "later_reading"
         if not time.in_nanoseconds:
             return self.from_micros(in_zone(reading, zone, tick))

@@ -161,7 +161,7 @@ def test_duckdb_error_does_not_leave_the_block_raw():
     assert "our_own_sql" not in str(refusal.value)
 
 
-@pytest.mark.parametrize("limit", ["lots", "2 GiBs", "-1GB", "1MB", "80%", 0, True])
+@pytest.mark.parametrize("limit", ["lots", "2 GiBs", "-1GB", "399MB", "80%", 0, True])
 def test_bad_memory_limit_is_refused(limit):
     with pytest.raises(PitjoinError, match="memory limit"):
         Database(limit)
@@ -189,7 +189,8 @@ def test_full_temporary_disk_is_not_blamed_on_the_output(here, output):
 
 
 @pytest.mark.slow
-def test_csv_larger_than_an_odd_memory_limit_is_loaded_whole(tmp_path):
+def test_csv_larger_than_an_odd_memory_limit_is_loaded_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("pitjoin.storage.runtime.limits.LEAST_MEMORY", 0)
     with Database(70_000_321, threads=2) as database:
         database.run(f"COPY (SELECT range AS id, repeat('x', 100) FROM range(300_000)) TO '{tmp_path}/a.csv'")
         table = open_table(database, tmp_path / "a.csv", "a")

@@ -8,7 +8,8 @@ from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from pitjoin.findings import unusable
 
-LEAST_MEMORY = 64 * 10**6
+LEAST_MEMORY = 400 * 10**6
+"""Python and its libraries take half of this."""
 MOST_THREADS = 1024
 _DUCKDB_FRACTION = 0.8
 """How much of the memory DuckDB allows itself by default."""
@@ -25,7 +26,7 @@ def memory_bytes(limit: int | str) -> int:
     except ValidationError:
         raise unusable(f"{limit!r:.60} is not a memory limit", 'write one like "2GB" or "512MiB"') from None
     if count < LEAST_MEMORY:
-        raise unusable(f"a memory limit of {limit} is too little to work in", "allow at least 64MB")
+        raise unusable(f"a memory limit of {limit} is too little to work in", "allow at least 400MB")
     return min(int(count), 2**60)
 
 
