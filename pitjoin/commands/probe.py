@@ -17,7 +17,7 @@ from pitjoin.findings import nearest, unusable
 def probe(
     code: Annotated[str, typer.Argument(metavar="CODE", help="FILE.py:FUNCTION, or a .sql file.")],
     spec: SpecArgument,
-    samples: Annotated[int, typer.Option(min=1, metavar="N", help="How many decisions to try.")] = 20,
+    samples: Annotated[int, typer.Option(min=1, metavar="N", help="At how many times to cut the sources.")] = 36,
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="A column that may change, such as a label. Repeat it.")
     ] = None,

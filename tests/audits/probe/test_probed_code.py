@@ -14,10 +14,6 @@ def orders():
     return shop.orders(300)
 
 
-def whole_mean(orders):
-    return orders.groupby("customer").amount.transform("mean")
-
-
 def wide(data, columns, label, *features):
     source = pj.Source(
         name="orders", data=data, event_time="ordered_at", lag="0s", with_row=["customer", "amount"], columns=columns
@@ -96,22 +92,3 @@ def test_probe_refuses_a_result_whose_ids_repeat_without_a_time(orders):
     spec = shop.spec(orders)
     with pytest.raises(pj.PitjoinError, match="which decision"):
         pj.probe("SELECT customer, lead(amount) OVER (PARTITION BY customer ORDER BY ordered_at) FROM orders", spec)
-
-
-def times_and_lists(orders, zone=None):
-    data = orders.assign(won=1, amount=orders.amount.round(2), note=[f'it\'s, "{n % 3}"' for n in range(len(orders))])
-    source = pj.Source(name="orders", data=data, event_time="ordered_at", lag="0s", timezone=zone)
-    values = {"at": "ordered_at", "day": "ordered_at::DATE", "hour": "ordered_at::TIME"}
-    listed = {"amounts": "amount", "notes": "note", "ids": "order_id", "large": "amount > 50"}
-    features = [pj.Latest(name=name, source=source, by="customer", value=value) for name, value in values.items()]
-    features += [
-        pj.Window(name=name, source=source, by="customer", value=value, aggregate="last3", window="30d")
-        for name, value in listed.items()
-    ]
-    return pj.FeatureSet(
-        name="x",
-        decisions=pj.Decisions(source=source, horizon="1d", keep=["order_id"]),
-        allowed_sources=["orders"],
-        features=features,
-        label=pj.Label(name="y", value="won", known_after="1d"),
-    )

@@ -27,12 +27,6 @@ def spec_of(data, *features, label=None):
     )
 
 
-def window(name, aggregate, value="amount", **fields):
-    return lambda source: pj.Window(
-        name=name, source=source, by="card", value=value, aggregate=aggregate, window="30d", **fields
-    )
-
-
 @pytest.mark.parametrize("seed", range(3))
 def test_probe_catches_a_copy_of_a_rare_label(seed):
     spec = spec_of(payments(1000, seed), label="loss > 200")
@@ -41,8 +35,3 @@ def test_probe_catches_a_copy_of_a_rare_label(seed):
 
 def test_probe_passes_an_honest_interval():
     assert pj.probe("SELECT id, t - lag(t) OVER (ORDER BY t) AS gap FROM p", spec_of(payments(30))).ok
-
-
-def leaky(data):
-    spec = spec_of(data, window("mean", "mean"))
-    return spec, pj.build(spec).to_pandas(), data.groupby("card").amount.transform("mean")

@@ -1,0 +1,89 @@
+"""Watches one run of a function for tables that it was not given: a global, a closure, a default or a file.
+
+No cut can reach such a table, and a column that is made from one would look honest.
+"""
+
+import dis
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import Any
+
+_LIBRARIES = ("pandas", "polars", "pyarrow")
+_NOT_THE_USERS = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[2]), "<frozen")
+
+Outside = dict[str, Any]
+"""Tables, by how the code got each."""
+
+
+def column_names(value: Any) -> set[str] | None:
+    """In lower case, with the names of any index. None if `value` is no table."""
+    library = type(value).__module__.partition(".")[0]
+    kind = type(value).__name__
+    if library not in _LIBRARIES or kind not in ("DataFrame", "LazyFrame", "Series", "Table"):
+        return None
+    if kind == "Series":
+        names = [value.name]
+    else:
+        names = list(value.collect_schema() if library == "polars" else getattr(value, "column_names", value))
+    return {str(name).lower() for name in (*names, *(value.index.names if library == "pandas" else ())) if name}
+
+
+@contextmanager
+def watching(function: Callable[..., Any], given: Sequence[Any]) -> Iterator[Outside]:
+    """`given` are the arguments that the function is about to be called with."""
+    found: Outside = {}
+    seen: set[CodeType] = set()
+    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    frames = [frame for value in given for frame in (value.values() if isinstance(value, dict) else [value])]
+
+    def note(frame: FrameType, event: str, value: Any) -> None:
+        code = frame.f_code
+        if event == "call" and code not in seen:
+            seen.add(code)
+            if _is_users(frame, package):
+                tables = ((name, held) for name, held in _reachable(frame) if column_names(held) is not None)
+                found.update({f"`{name}`": held for name, held in tables if not any(held is f for f in frames)})
+        elif event == "return" and _is_reader(frame) and column_names(value) is not None:
+            found[f"the table from `{code.co_name}`"] = value
+
+    previous = sys.getprofile()
+    sys.setprofile(note)
+    try:
+        yield found
+    finally:
+        sys.setprofile(previous if callable(previous) else None)
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
+
+
+def _is_reader(frame: FrameType) -> bool:
+    return frame.f_code.co_name.startswith(("read_", "scan_")) and _package(frame) in _LIBRARIES
+
+
+def _is_users(frame: FrameType, package: str) -> bool:
+    file = frame.f_code.co_filename
+    installed = "site-packages" in file or "dist-packages" in file or file.startswith(_NOT_THE_USERS)
+    return not installed or _package(frame) == package
+
+
+def _reachable(frame: FrameType) -> Iterator[tuple[str, Any]]:
+    """The globals that a function names as it starts; for the probed one, also its closure, defaults and `self`."""
+    code, caller = frame.f_code, frame.f_back
+    loaded = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+    held = {name: frame.f_globals[name] for name in sorted(loaded) if name in frame.f_globals}
+    if caller and Path(caller.f_code.co_filename).parent == Path(__file__).parent:
+        held |= frame.f_locals
+    keys = [constant for constant in code.co_consts if isinstance(constant, str)]
+    for name, value in held.items():
+        yield name, value
+        if isinstance(value, dict):
+            yield from ((f"{name}[{key!r}]", value[key]) for key in keys if key in value)
+        elif column_names(value) is None:
+            fields = getattr(value, "__dict__", {})
+            yield from ((f"{name}.{field}", fields[field]) for field in code.co_names if field in fields)
