@@ -1,28 +1,31 @@
 """A plan, compiled once for the requests that have certain columns, and then run for each."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
 from functools import partial
 
 from pitjoin.builds.scoring.rows import ScoredRows
 from pitjoin.checks.decisions import refusing_conditions
 from pitjoin.engines.protocol import SPINE
+from pitjoin.planning.binding import column
 from pitjoin.planning.decisions.from_source import SourceDecisions
-from pitjoin.planning.decisions.rows import Selection
+from pitjoin.planning.decisions.rows import DecisionRows, Selection
 from pitjoin.planning.plan import SCORED, Plan
 from pitjoin.planning.stage import Stage
 from pitjoin.planning.steps import Lookup, Projection, Publish, Relation, Step, Subprogram, View
 from pitjoin.planning.templates import aliased
+from pitjoin.planning.types import Typed
 from pitjoin.rules.nodes import DECISION_TIME
 from pitjoin.serving.dependencies import Dependencies, reads
 from pitjoin.serving.history import History
 from pitjoin.serving.index import FactIndex
 from pitjoin.serving.measuring import Measurer, Undecided
-from pitjoin.serving.spine import AT, Spine, Statement, typed_rows
+from pitjoin.serving.spine import AT, AT_RELATION, Spine, Statement, is_plain, typed_rows
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.runtime.database import Database
 
 REFUSED = "refused"
+_NARROW = ("TINYINT", "SMALLINT", "INTEGER")
 Action = Callable[[Spine], None]
 
 
@@ -36,7 +39,7 @@ class RequestPlan:
         rows = ScoredRows.of(next(iter(job.tables.values())), job.binding)
         self.types = {name: rows.trained[name] for names in rows.needs(job.nodes, selection).values() for name in names}
         """The columns that a request must have."""
-        self.outputs = {name: column for name, (node, column) in plan.written.items() if node.feature}
+        self.outputs = {name: own for name, (node, own) in plan.written.items() if node.feature}
         self._dependencies = dependencies = Dependencies(plan.program)
         self._prelude = [step for step in plan.program.prelude if not dependencies.is_shared(step)]
         steps = [step for step in plan.program.steps if not dependencies.is_shared(step)]
@@ -52,17 +55,22 @@ class RequestPlan:
         fields = {name: sql for name, sql in plan.stage.fields.items() if name not in ("row", DECISION_TIME)}
         refused = " OR ".join(f"({each}) IS TRUE" for each in refusing_conditions(plan.rows))
         self._query = plan.rows.query({**fields, REFUSED: f"{refused} OR ({plan.rows.chosen}) IS NOT TRUE"}, [])
-        if not self._prelude:
+        self._copies = _copies(plan.rows, fields) if at else None
+        if not self._prelude and self._copies is None:
             self._decisions = Statement(scratch.connection, self._query, SCORED, self.types)
 
     def decide(self, requests: Spine, at: int | None) -> Spine:
         """The first columns of the spine: each decision's tick, keys and own fields."""
         if self.needs_database:
             self._history.make(self._relations)
+        if self._copies is not None:
+            columns = {name: requests.columns[own] for name, (own, _) in self._copies.items()}
+            types = {name: type for name, (_, type) in self._copies.items()}
+            return Spine(requests.rows, {"t": [at] * requests.rows, **columns}, {"t": "BIGINT", **types})
         if self._decisions:
             spine = self._decisions.run(requests, at)
         else:
-            self._history.held.database.run(f"SET VARIABLE at = {'NULL' if at is None else at}")
+            self._history.held.database.run(f"CREATE OR REPLACE TEMP VIEW {AT_RELATION} AS SELECT {at or 0}::BIGINT")
             self._publish(SCORED, list(self.types), requests)
             for step in self._prelude:
                 self._make(step, requests)
@@ -144,6 +152,17 @@ class RequestPlan:
         held = self._history.held
         given = held.database.register("published", spine.to_arrow(columns))
         held.runner.define(relation, typed_rows(given, {name: spine.types[name] for name in columns}))
+
+
+def _copies(rows: DecisionRows, fields: Mapping[str, str]) -> dict[str, tuple[str, str]] | None:
+    """The column and type of each field, if at a given time every request is a decision and they are all copies."""
+    if not isinstance(rows, SourceDecisions) or rows.versioned or rows.event or rows.binding.resolved.where:
+        return None
+    own = {name: Typed(column(name), type) for name, type in rows.binding.columns[rows.source].items()}
+    copies = {value.sql: (name, value.type) for name, value in own.items() if is_plain(value.type)}
+    copies |= {value.cast("BIGINT").sql: (name, "BIGINT") for name, value in own.items() if value.type in _NARROW}
+    wanted = {name: sql for name, sql in fields.items() if name != "t"}
+    return {name: copies[sql] for name, sql in wanted.items()} if copies.keys() >= set(wanted.values()) else None
 
 
 def _check(tied_versions: Sequence[str], unfit_keys: Sequence[str], spine: Spine) -> None:

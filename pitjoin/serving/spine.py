@@ -12,12 +12,14 @@ import duckdb
 import pyarrow as pa
 
 from pitjoin.engines.sweep.arrays import whole
+from pitjoin.planning.templates import chained
 from pitjoin.planning.types import Typed
 from pitjoin.specs.quoting import identifier, literal
 
 Column: TypeAlias = list[Any] | pa.Array
-AT = "getvariable('at')::BIGINT"
-"""SQL for the tick of `at`."""
+AT_RELATION = identifier("request.at")
+AT = f"(FROM {AT_RELATION})"
+"""SQL for the tick of `at`. A parameter in its place would be copied by macros, and the statement planned again."""
 FEW_ROWS = 12
 """Up to here, running a prepared statement for each row is quicker than one query over them all."""
 _numbers = count()
@@ -79,18 +81,13 @@ class Statement:
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, query: str, relation: str, reads: Mapping[str, str]):
         self._connection, self._reads, self._name = connection, reads, f"statement_{next(_numbers)}"
-
-        def over(rows: str) -> str:
-            return f"WITH {identifier(relation)} AS NOT MATERIALIZED ({rows}) FROM (\n{query}\n)"
-
-        self._over_arrow = over(typed_rows("request", reads))
-        described = connection.sql(over(typed_rows("", reads, ["NULL"] * len(reads))))
+        self._query, self._relation, self._takes_at = query, identifier(relation), AT in query
+        described = connection.sql(self._over(typed_rows("", reads, ["NULL"] * len(reads)), "NULL"))
         self.types = dict(zip(described.columns, map(str, described.types), strict=True))
-        self._takes_at, self._is_prepared = AT in query, all(map(is_plain, self.types.values()))
+        self._is_prepared = all(map(is_plain, self.types.values()))
         if self._is_prepared:
-            parameters = [f"${number}::VARCHAR" for number in range(1, len(reads) + 2)]
-            prepared = over(typed_rows("", reads, parameters[:-1])).replace(AT, f"{parameters[-1]}::BIGINT")
-            connection.execute(f"PREPARE {self._name} AS {prepared}")
+            *row, at = (f"${number}::VARCHAR" for number in range(1, len(reads) + 2))
+            connection.execute(f"PREPARE {self._name} AS {self._over(typed_rows('', reads, row), at)}")
 
     def run(self, spine: Spine, at: int | None = None) -> Spine:
         columns = [spine.columns[name] for name in self._reads] + ([[at] * spine.rows] if self._takes_at else [])
@@ -98,9 +95,13 @@ class Statement:
             rows = [row for i in range(spine.rows) for row in self._execute([column[i] for column in columns])]
             return Spine(len(rows), {name: [row[i] for row in rows] for i, name in enumerate(self.types)}, self.types)
         self._connection.register("request", spine.to_arrow(self._reads))
-        return Spine.of(
-            self._connection.sql(self._over_arrow.replace(AT, f"{at}::BIGINT")).to_arrow_table(), self.types
-        )
+        query = self._over(typed_rows("request", self._reads), str(at))
+        return Spine.of(self._connection.sql(query).to_arrow_table(), self.types)
+
+    def _over(self, rows: str, at: str) -> str:
+        given = {self._relation: rows} | ({AT_RELATION: f"SELECT CAST({at} AS BIGINT)"} if self._takes_at else {})
+        steps = {f"{name} AS NOT MATERIALIZED": query for name, query in given.items()}
+        return chained(steps, f"FROM (\n{self._query}\n)")
 
     def _execute(self, values: Sequence[object]) -> list[tuple[Any, ...]]:
         """Python's own parameters would have DuckDB plan the statement again, and so would any type but text."""

@@ -63,7 +63,8 @@ def framed(part: Part, measures: Iterable[Measure]) -> Iterator[tuple[Frame, Mea
     """Each measure with the facts that it takes, before any limit on their number. One frame is made at a time."""
     groups: dict[Bounds, dict[str | None, list[Measure]]] = {}
     for measure in sorted(measures, key=lambda measure: _TURNS[measure.aggregate.kernel]):
-        groups.setdefault(replace(measure.bounds, rows=None), {}).setdefault(measure.where, []).append(measure)
+        edges = replace(measure.bounds, rows=None) if measure.bounds.rows else measure.bounds
+        groups.setdefault(edges, {}).setdefault(measure.where, []).append(measure)
     for bounds, filters in groups.items():
         runs = part.runs(bounds)
         for where, own in filters.items():

@@ -22,6 +22,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar, cast, get_args
 
 import llvmlite.binding as llvm
 import numpy as np
+import pyarrow as pa
 
 from pitjoin.engines.sweep.arrays import Array
 
@@ -82,12 +83,23 @@ def _callable(function: Function, address: int, owner: object) -> Function:
     """The machine code at `address`, with the signature of `function`. The code lives as long as its `owner`."""
     scalars = {int: ctypes.c_int64, float: ctypes.c_double, None: None}
     *arguments, result = (
-        scalars[hint] if hint in scalars else np.ctypeslib.ndpointer(get_args(hint)[1], flags="C_CONTIGUOUS")
-        for hint in function.__annotations__.values()
+        scalars[hint] if hint in scalars else _Pointer(get_args(hint)[1]) for hint in function.__annotations__.values()
     )
     pointer: Any = ctypes.CFUNCTYPE(result, *cast(list[Any], arguments))(address)
     pointer.owner = owner
     return cast(Function, pointer)
+
+
+class _Pointer:
+    """An array argument. NumPy's own `ndpointer` takes longer to pass one than a kernel takes over one key's facts."""
+
+    def __init__(self, dtype: str) -> None:
+        self._dtype = np.dtype(dtype)
+
+    def from_param(self, array: Array) -> ctypes.c_void_p:
+        if array.dtype != self._dtype or not array.flags.c_contiguous:
+            raise TypeError(f"the array must be of {self._dtype}, and contiguous")
+        return ctypes.c_void_p(pa.py_buffer(array).address)
 
 
 def _compile(function: Function) -> Any:
