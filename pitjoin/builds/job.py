@@ -31,6 +31,8 @@ from pitjoin.specs.feature_set import FeatureSet, checked
 from pitjoin.storage.readers.tables import Table
 from pitjoin.storage.runtime.database import Database
 
+FEW_ROWS = 10_000
+
 
 @dataclass(frozen=True)
 class Job:
@@ -133,7 +135,7 @@ def decided_at(job: Job, at: date | str) -> Job:
 def _scoring(job: Job, table: Table) -> Job:
     """The decisions are other rows, made to look like those that the spec was trained on."""
     rows = ScoredRows.of(table, job.binding)
-    selection = Selection(SCORED, frozenset(rows.names), job.selection.at)
+    selection = Selection(SCORED, frozenset(rows.names), job.selection.at, few=table.rows <= FEW_ROWS)
     job.runner.attach(rows.relation, table)
     found = list(rows.faults(job.runner, job.nodes, selection))
     lacking = {node for node, _ in found if isinstance(node, LabelNode)}

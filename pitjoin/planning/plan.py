@@ -7,6 +7,7 @@ from pitjoin.planning.binding import Binding, feature, spine_column
 from pitjoin.planning.decisions.from_made import MadeDecisions
 from pitjoin.planning.decisions.from_source import SourceDecisions
 from pitjoin.planning.decisions.labels import Labels, known_column
+from pitjoin.planning.decisions.narrowing import narrowed
 from pitjoin.planning.decisions.rows import DecisionRows, Selection
 from pitjoin.planning.decisions.schedules import Scheduled
 from pitjoin.planning.edges import trailing
@@ -130,7 +131,9 @@ class Plan:
             if isinstance(table, MadeTable) and table.per_decision:
                 facts = per_decision_facts(self.relations, self.stage, group, table, viewpoint)
             else:
-                facts = self.relations.facts(group, viewpoint, unmasked=columns_of(*(node.value for node in own)))
+                few = self.rows.selection.few or self.rows.selection.only is not None
+                relation = narrowed(self.relations, self.stage, group[0]) if few else None
+                facts = self.relations.facts(group, viewpoint, columns_of(*(node.value for node in own)), relation)
             self.stage.look_back(facts, own)
 
     def _history_fields(self, mean: TargetMeanNode) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 
 from pitjoin.specs.features import Scalar
 from pitjoin.specs.quoting import literal
@@ -27,6 +28,11 @@ _PORTABLE = {
 }
 
 
+@cache
+def _family(type: str) -> str:
+    return next((name for name, pattern in _FAMILIES.items() if re.fullmatch(pattern, type)), type)
+
+
 @dataclass(frozen=True)
 class Typed:
     sql: str
@@ -34,7 +40,7 @@ class Typed:
 
     @property
     def family(self) -> str:
-        return next((name for name, pattern in _FAMILIES.items() if re.fullmatch(pattern, self.type)), self.type)
+        return _family(self.type)
 
     @property
     def is_number(self) -> bool:

@@ -151,3 +151,17 @@ def test_a_served_code_that_looks_like_a_number_stays_text(tmp_path, name):
     log = pd.DataFrame({"t": [T], "v": ["1.50"], "longer": ["1.500"]})
     (log.to_csv if name.endswith("csv") else log.to_excel)(tmp_path / name, index=False)
     assert pj.skew(tmp_path / name, spec).findings == pj.skew(log, spec, train=tmp_path / name).findings == []
+
+
+def test_a_few_rows_to_score_see_the_corrections_that_moved_a_record_off_their_key():
+    hours = [datetime(2024, 3, 1, hour, 30) for hour in range(9)]
+    log = {"id": [1, 1, 2, None], "k": [1, 2, 1, 1], "t": hours[:4], "seen": hours[:4], "v": [1, 1, 10, 100]}
+    source = pj.Source(name="log", data=log, event_time="t", lag="0s", arrival_time="seen", record_id="id")
+    rows = {"k": [1, 1], "t": [hours[1], hours[8]]}
+    spec = pj.FeatureSet(
+        name="moved",
+        decisions=pj.Decisions(source=pj.Source(name="rows", data=rows, event_time="t"), horizon="1h"),
+        allowed_sources=["log"],
+        features=[pj.Window(name="x", source=source, by="k", value="v", aggregate="sum", window="all")],
+    )
+    assert pj.build(spec, decisions=rows).to_arrow()["x"].to_pylist() == [1, 110]

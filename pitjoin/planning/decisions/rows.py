@@ -30,6 +30,8 @@ class Selection:
     """One time for every decision."""
     only: tuple[int, ...] | None = None
     """The positions of the few rows that are wanted."""
+    few: bool = False
+    """Whether there are so few decisions that it pays to find their records first."""
     at_tick: str | None = None
     """SQL that stands in for the tick of `at`, in a plan that is compiled once and run at many times."""
     identified: bool = False

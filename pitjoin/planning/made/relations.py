@@ -48,11 +48,17 @@ class Relations:
         self._names = 0
 
     def states(
-        self, table: Table, viewpoint: Viewpoint, columns: Sequence[str], unmasked: Collection[str] = ()
+        self,
+        table: Table,
+        viewpoint: Viewpoint,
+        columns: Sequence[str],
+        unmasked: Collection[str] = (),
+        relation: str | None = None,
     ) -> States:
         viewpoint = replace(viewpoint, identified=True) if self._identified else viewpoint
+        """For a source, `relation` holds as many of its rows as matter, and the reader masks `unmasked` itself."""
         if isinstance(table, TimedSource):
-            relation, given = self._scored if viewpoint.scored and self._scored else (None, None)
+            relation, given = self._scored if viewpoint.scored and self._scored else (relation, None)
             rows = SourceRows(self.binding, table, viewpoint, tuple(dict.fromkeys(columns)), unmasked, relation, given)
             self.steps += [view for view in rows.views if view not in self.steps]
             return rows.states()
@@ -60,12 +66,20 @@ class Relations:
             self._made[table, viewpoint] = _MAKERS[type(table.spec)](self, table, viewpoint)
         return self._made[table, viewpoint].only(columns)
 
-    def facts(self, nodes: Sequence[LookupNode], viewpoint: Viewpoint, unmasked: Collection[str] = ()) -> Facts:
+    def facts(
+        self,
+        nodes: Sequence[LookupNode],
+        viewpoint: Viewpoint,
+        unmasked: Collection[str] = (),
+        relation: str | None = None,
+    ) -> Facts:
         """`viewpoint` is that of the rows that the nodes are computed for."""
         node = nodes[0]
         viewpoint = replace(viewpoint, own_lag=longest([viewpoint.own_lag, node.own_lag]) or None)
         viewpoint = viewpoint if not node.matches_row else replace(viewpoint, include_ended=node.include_ended)
-        return Facts(nodes, self.states(node.source, viewpoint, columns_read(nodes), unmasked), self.binding, viewpoint)
+        return Facts(
+            nodes, self.states(node.source, viewpoint, columns_read(nodes), unmasked, relation), self.binding, viewpoint
+        )
 
     def wanted(self, table: MadeTable, viewpoint: Viewpoint) -> list[str]:
         wanted = self._wanted.get(viewpoint.scope, set())

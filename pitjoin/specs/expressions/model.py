@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 ONLY, ORDER = "\0only", "\0order"
 """What an aggregate expression reads besides columns: whether a fact counts, and its place among the facts."""
@@ -39,7 +40,7 @@ class Expression:
         parts = _PLACEHOLDER.split(sql)
         return cls(text, tuple(parts[::2]), tuple(bytes.fromhex(name).decode() for name in parts[1::2]))
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         return tuple(name for name in dict.fromkeys(self.gaps) if name not in (ONLY, ORDER))
 
