@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 import pitjoin as pj
+from pitjoin.commands.compare import LabelOption
 from pitjoin.commands.loading import opened
 from pitjoin.commands.options import HtmlOption, JsonOption, ReadOption, SpecArgument, pairs, table
 from pitjoin.commands.output import finish, progress
@@ -20,6 +21,7 @@ def audit(
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="A column of the table to leave out. Repeat it.")
     ] = None,
+    label: LabelOption = None,
     read: ReadOption = None,
     as_json: JsonOption = False,
     html: HtmlOption = None,
@@ -30,5 +32,5 @@ def audit(
     """
     rows, columns = table(audited, read), pairs("--column", column)
     with opened(spec) as feature_set, progress("auditing"):
-        report = pj.audit(rows, feature_set, columns=columns, ignore=ignore or ())
+        report = pj.audit(rows, feature_set, columns=columns, ignore=ignore or (), label=label)
     finish(report, as_json, html)

@@ -14,6 +14,8 @@ class Heading:
 @dataclass(frozen=True)
 class Paragraph:
     text: str
+    lead: bool = False
+    """Whether it states the result, and so stands out on the page."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Grid:
     """Floats are rounded for display, and None shows as NULL."""
     page_only: bool = False
     """Left out of the terminal."""
+    verbatim: bool = False
+    """Whether the cells are the user's data, in which a backtick does not mark code."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class Lines:
 
 
 @dataclass(frozen=True)
-class Span:
+class FeatureTiming:
     """One feature's timing, in seconds."""
 
     name: str
@@ -76,13 +80,32 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Timeline:
+class TimingChart:
     """A chart of each feature against the decision and the horizon."""
 
     title: str
-    spans: Sequence[Span]
+    features: Sequence[FeatureTiming]
     horizon: float
 
 
-Chart = Bars | Scatter | Lines | Timeline
+@dataclass(frozen=True)
+class Box:
+    """A table in a `Diagram`, or the columns that read one."""
+
+    name: str
+    kind: str
+    rows_from: Sequence[int] = ()
+    looks_up: Sequence[int] = ()
+    """Both hold the places of earlier boxes."""
+
+
+@dataclass(frozen=True)
+class Diagram:
+    """A picture of what is made from what, from left to right."""
+
+    title: str
+    boxes: Sequence[Box]
+
+
+Chart = Bars | Scatter | Lines | TimingChart | Diagram
 Block = Heading | Paragraph | Findings | Grid | Chart

@@ -14,8 +14,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from pitjoin.reports.blocks import Bars, Chart, Lines, Scatter, Timeline
-from pitjoin.reports.values import shown
+from pitjoin.reports.blocks import Bars, Chart, Diagram, Lines, Scatter, TimingChart
+from pitjoin.reports.diagram import draw_diagram
+from pitjoin.reports.values import shortened, shown
 from pitjoin.specs.durations import duration
 
 MOST_ROWS, MOST_LINES, MOST_POINTS, LONGEST_LABEL = 400, 8, 1000, 44
@@ -54,8 +55,10 @@ def as_svg(chart: Chart) -> str:
                 _bars(figure, chart)
             case Lines() if len(chart.periods) and chart.series:
                 _lines(figure, chart)
-            case Timeline() if chart.spans:
-                _timeline(figure, chart)
+            case TimingChart() if chart.features:
+                _timing(figure, chart)
+            case Diagram() if chart.boxes:
+                draw_diagram(figure, chart, WIDTH)
             case Scatter():
                 _scatter(figure, chart)
             case _:
@@ -67,9 +70,7 @@ def as_svg(chart: Chart) -> str:
 
 
 def _label(name: object) -> str:
-    """Long names lose their middle, since the variants of a window differ at the end."""
-    text = shown(name)
-    return text if len(text) <= LONGEST_LABEL else f"{text[: LONGEST_LABEL // 2]}…{text[-LONGEST_LABEL // 2 + 1 :]}"
+    return shortened(name, LONGEST_LABEL)
 
 
 def _finite(values: Sequence[float | None]) -> NDArray[np.float64]:
@@ -156,36 +157,39 @@ def _lines(figure: Figure, chart: Lines) -> None:
     figure.legend(handles, [_label(name) for name in names], loc="outside right upper", title=title)
 
 
-def _reach(seconds: float) -> float:
+def _position(seconds: float) -> float:
     """Distance from the decision, on a scale where minutes and years both show."""
     return float(np.log1p(seconds / 60))
 
 
-def _timeline(figure: Figure, chart: Timeline) -> None:
+def _timing(figure: Figure, chart: TimingChart) -> None:
     """To the left of the decision, the events that a feature reads; to the right, its lag against the horizon."""
-    spans = sorted(chart.spans, key=lambda span: not span.rejected)[:MOST_ROWS]
-    colours = [RED if span.rejected else INK for span in spans]
-    axes = _rows(figure, [span.name for span in spans], colours, 0.235, len(chart.spans))
-    left = _reach(max(86_400, *(span.window or 0 for span in spans))) + 1.5
-    right = _reach(max(3600, chart.horizon, *(span.lag for span in spans))) + 2.5
-    rows = np.arange(len(spans))
-    starts = np.array([-left if span.window is None else -_reach(span.window) for span in spans])
-    lags = np.array([_reach(span.lag) for span in spans])
+    features = sorted(chart.features, key=lambda feature: not feature.rejected)[:MOST_ROWS]
+    colours = [RED if feature.rejected else INK for feature in features]
+    axes = _rows(figure, [feature.name for feature in features], colours, 0.235, len(chart.features))
+    left = _position(max(86_400, *(feature.window or 0 for feature in features))) + 1.5
+    right = _position(max(3600, chart.horizon, *(feature.lag for feature in features))) + 2.5
+    rows = np.arange(len(features))
+    starts = np.array([-left if feature.window is None else -_position(feature.window) for feature in features])
+    lags = np.array([_position(feature.lag) for feature in features])
     own = rows[starts == 0]
     handles = {
         "events read": axes.hlines(rows, starts, np.maximum(starts, -lags), BLUE, linewidth=8),
         "decision row": axes.plot(np.zeros(len(own)), own, "o", color=BLUE, markersize=6, zorder=3)[0],
         "lag": axes.hlines(rows, 0, lags, AMBER, linewidth=8),
-        f"horizon, {_span(chart.horizon)}": axes.axvline(_reach(chart.horizon), color=INK, linestyle="--", linewidth=1),
+        f"horizon, {_duration(chart.horizon)}": axes.axvline(
+            _position(chart.horizon), color=INK, linestyle="--", linewidth=1
+        ),
     }
-    if rejected := sum(span.rejected for span in spans):
+    if rejected := sum(feature.rejected for feature in features):
         handles["rejected"] = axes.hlines(rows[:rejected], 0, lags[:rejected], RED, linewidth=8)
         axes.plot(np.zeros(rejected), rows[:rejected], "o", color=RED, markersize=6, zorder=4)
-    for row, span in enumerate(spans):
-        if note := f"\xa0\xa0{_span(span.lag)}" * bool(span.lag) + "\xa0\xa0rejected" * span.rejected:
-            axes.text(lags[row], row, note, va="center", color=RED if span.rejected else GREY, fontsize=8.5)
+    for row, feature in enumerate(features):
+        words = (_duration(feature.lag) if feature.lag else None, "rejected" if feature.rejected else None)
+        if note := "".join(f"\xa0\xa0{word}" for word in words if word):
+            axes.text(lags[row], row, note, va="center", color=RED if feature.rejected else GREY, fontsize=8.5)
     axes.axvline(0, color=INK, linewidth=1.2)
-    reaches = {name: _reach(duration(name).total_seconds()) for name in _MARKS}
+    reaches = {name: _position(duration(name).total_seconds()) for name in _MARKS}
     marks = {-at: f"-{name}" for name, at in reaches.items() if at < left - 1}
     marks |= {at: f"+{name}" for name, at in reaches.items() if at < right}
     axes.set_xticks([-left, 0, *marks], ["all", "decision", *marks.values()])
@@ -193,5 +197,5 @@ def _timeline(figure: Figure, chart: Timeline) -> None:
     _legend(figure, list(handles), list(handles.values()))
 
 
-def _span(seconds: float) -> str:
+def _duration(seconds: float) -> str:
     return shown(timedelta(seconds=seconds))

@@ -1,16 +1,18 @@
 """The blocks that show a spec's timing, shared by every report on one."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import asdict
 
-from pitjoin.reports.blocks import Block, Grid, Span, Timeline
-from pitjoin.rules.descriptions import when_written
+from pitjoin.reports.blocks import Block, FeatureTiming, Grid, TimingChart
+from pitjoin.reports.lineage import lineage
+from pitjoin.rules.descriptions import described, described_tables, when_written
 from pitjoin.rules.nodes import DerivedNode, KeyedNode, Node
 from pitjoin.rules.resolution import Resolved
 
 
 def timing_blocks(resolved: Resolved, rejected: Collection[Node]) -> Iterator[Block]:
-    spans = [
-        Span(
+    features = [
+        FeatureTiming(
             node.name,
             _looks_back(node, resolved),
             resolved.total_lags.get(node, node.lag).longest.total_seconds(),
@@ -18,8 +20,10 @@ def timing_blocks(resolved: Resolved, rejected: Collection[Node]) -> Iterator[Bl
         )
         for node in resolved.features
     ]
-    if spans:
-        yield Timeline("Each feature against the decision", spans, resolved.horizon.longest.total_seconds())
+    if features:
+        yield TimingChart("Each feature against the decision", features, resolved.horizon.longest.total_seconds())
+    if resolved.made:
+        yield lineage(map(asdict, described(resolved, hidden=True)), map(asdict, described_tables(resolved)))
     if fields := who_writes(resolved):
         yield Grid(
             "Who writes each field, and when", list(fields[0]), [list(f.values()) for f in fields], page_only=True
@@ -27,6 +31,7 @@ def timing_blocks(resolved: Resolved, rejected: Collection[Node]) -> Iterator[Bl
 
 
 def who_writes(resolved: Resolved) -> list[dict[str, str]]:
+    """For each source column that is read: what writes it, when, and which features and labels read it."""
     fields: dict[str, dict[str, str]] = {}
     readers: dict[str, dict[str, None]] = {}
     for node in (*resolved.features, *resolved.labels):
@@ -42,6 +47,7 @@ def who_writes(resolved: Resolved) -> list[dict[str, str]]:
 
 
 def _looks_back(node: Node, resolved: Resolved) -> float | None:
+    """How far before the decision a feature reads, in seconds: None for all of history, 0 for the decision row."""
     below = resolved.lineage([node]) if isinstance(node, DerivedNode) else [node]
     reaches = [each.extent.reach for each in below if isinstance(each, KeyedNode) and each.event and not each.owner]
     return None if None in reaches else max((reach.longest.total_seconds() for reach in reaches if reach), default=0.0)

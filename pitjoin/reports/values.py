@@ -51,6 +51,12 @@ def shown(value: object) -> str:
     return printable(str(value)).replace("\n", r"\n")
 
 
+def shortened(name: object, longest: int) -> str:
+    """A long name loses its middle, since the variants of a window differ at the end."""
+    text = shown(name)
+    return text if len(text) <= longest else f"{text[: longest // 2]}…{text[-longest // 2 + 1 :]}"
+
+
 def _rounded(number: float) -> str:
     if number == 0 or 1 <= abs(number) < 1e15:
         return f"{number:,.2f}"
@@ -58,7 +64,7 @@ def _rounded(number: float) -> str:
 
 
 def _signed(span: timedelta) -> str:
-    return "-" * (span < timedelta(0)) + spell(abs(span))
+    return f"-{spell(-span)}" if span < timedelta(0) else spell(span)
 
 
 def is_figure(value: object) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from pitjoin.findings import Finding
-from pitjoin.reports.blocks import Bars, Findings, Grid, Heading, Lines, Paragraph, Scatter, Span, Timeline
+from pitjoin.reports.blocks import Bars, FeatureTiming, Findings, Grid, Heading, Lines, Paragraph, Scatter, TimingChart
 from pitjoin.reports.charts import as_svg
 from pitjoin.reports.report import Report
 
@@ -48,7 +48,9 @@ class Sample(Report):
 def charts(names):
     values = [index / len(names) for index in range(len(names))]
     return (
-        Timeline(names[0], [Span(name, None, 7200 * (name == names[0]), name == names[0]) for name in names], 3600),
+        TimingChart(
+            names[0], [FeatureTiming(name, None, 7200 * (name == names[0]), name == names[0]) for name in names], 3600
+        ),
         Bars(names[0], names, {names[0]: values, names[-1]: values}, names[0], (names[0], 0.5)),
         Lines(names[0], names, dict.fromkeys(names, values), names[0]),
         Scatter(names[0], values, values, (names[0], names[-1])),
@@ -96,7 +98,7 @@ def test_json_is_strict_and_keeps_every_kind_of_value():
         "floats": (float("nan"), -float("inf"), np.float32("nan"), np.int64(3), np.array([0.5])),
         "times": [date(2024, 1, 2), datetime(2024, 1, 2, 3, tzinfo=UTC), timedelta(hours=36), -timedelta(minutes=5)],
         date(2024, 1, 1): Decimal("12345678901234567890.10"),
-        "span": Span("a", None, 1.0, False),
+        "span": FeatureTiming("a", None, 1.0, False),
     }
     assert json.loads(Sample(figures=figures).to_json(), parse_constant=pytest.fail)["figures"] == {
         "floats": [None, "-Infinity", None, 3, [0.5]],
@@ -128,11 +130,11 @@ def test_charts_take_missing_and_infinite_values_and_no_values():
     assert texts(as_svg(Bars("", list("abcd"), {"s": odd}, "axis"))).count("\xa0NULL") == 3
     assert "s" in texts(as_svg(Lines("", list("abcd"), {"s": odd}, "axis")))
     assert "x" in texts(as_svg(Scatter("", odd, odd, ("x", "y")))) + texts(as_svg(Scatter("", [], [], ("x", "y"))))
-    assert as_svg(Bars("", [], {}, "")) == as_svg(Lines("", [], {}, "")) == as_svg(Timeline("", [], 0)) == ""
+    assert as_svg(Bars("", [], {}, "")) == as_svg(Lines("", [], {}, "")) == as_svg(TimingChart("", [], 0)) == ""
 
 
 def test_a_timeline_too_long_to_draw_keeps_the_rejected_and_says_so():
-    drawn = texts(as_svg(Timeline("", [Span(f"f{index}", 60, 0, index == 499) for index in range(500)], 0)))
+    drawn = texts(as_svg(TimingChart("", [FeatureTiming(f"f{index}", 60, 0, index == 499) for index in range(500)], 0)))
     assert {"f499", "400 of 500 shown"} <= set(drawn)
 
 
@@ -177,7 +179,7 @@ def notebook(tmp_path_factory):
     (folder / "page.html").write_text(head + own + before + report._repr_html_() + after, encoding="utf-8")
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
     flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={folder / 'profile'}", "--dump-dom"]
-    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     command = [chromium, *flags, (folder / "page.html").as_uri()]
     document = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True).stdout
     return json.loads(html.unescape(re.search(r'<pre id="out">(.*?)</pre>', document, re.DOTALL)[1]))

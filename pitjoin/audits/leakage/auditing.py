@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from pitjoin.audits.leakage.choosing import chosen_label
 from pitjoin.audits.leakage.gaps import Gap, measure_gaps
 from pitjoin.audits.leakage.mistakes import mistakes
 from pitjoin.audits.leakage.verdicts import Audit, Verdict
@@ -26,25 +27,32 @@ _POSITION = "\0row"
 
 
 def audit(
-    table: Any, spec: FeatureSet, *, columns: Mapping[str, str] | None = None, ignore: Collection[str] = ()
+    table: Any,
+    spec: FeatureSet,
+    *,
+    columns: Mapping[str, str] | None = None,
+    ignore: Collection[str] = (),
+    label: str | None = None,
 ) -> Audit:
     """Rebuilds each column of `table` from `spec`, pairing rows on `keep` and the decision time.
 
     `columns` maps the spec's names to the table's, where they differ. Columns in `ignore` get no verdict.
+    What the leaks were worth is scored on `label`, by default the first.
     """
     with started(spec, whole=True) as job:
+        scored = chosen_label(job.resolved, label)
         run = execute(job, leaks=True)
         job, plan = run.job, run.plan
         rebuilt = run.table((*plan.program.outputs, *_hidden(job), (_POSITION, "row")))
         ids = list(plan.ids)
-        found, names, strangers = _read(job, table, rebuilt.column_names[:-1], ids, columns or {})
+        found, names, extra = _read(job, table, rebuilt.column_names[:-1], ids, columns or {})
         found = pa.table({name: parsed(found[name], rebuilt[name].type) for name in names})
         places = pair(found, rebuilt, ids, [name for name in names if name not in ids])
         unpaired = list(_unpaired(found.select(ids), rebuilt.select(ids), places))
         if not np.array_equal(places, np.arange(len(rebuilt))):
             found, rebuilt = found.filter(places >= 0), rebuilt.take(places[places >= 0])
-        ignored = _ignored(ignore, [*names.values(), *strangers, *plan.written])
-        by_spec_name = ignored.difference(map(str.lower, (*names.values(), *strangers)))
+        ignored = _ignored(ignore, [*names.values(), *extra, *plan.written])
+        by_spec_name = ignored.difference(map(str.lower, (*names.values(), *extra)))
         ignored |= {theirs.lower() for name, theirs in names.items() if name.lower() in by_spec_name}
         judged = [name for name in names if name not in ids and names[name].lower() not in ignored]
         verdicts = _verdicts(job, found.select(judged), rebuilt, ids, complete=bool((places >= 0).all()))
@@ -52,9 +60,10 @@ def audit(
     by_column = {names[name]: verdict for name, verdict in verdicts.items()}
     absent = [name for name in plan.written if name not in (*names, *(label.known_at for label in job.resolved.labels))]
     others = {name: Verdict("unverified", "the table does not have it", name) for name in absent}
-    others |= {name: Verdict("unverified", "no feature explains it") for name in strangers}
+    others |= {name: Verdict("unverified", "no feature explains it") for name in extra}
     by_column |= {name: verdict for name, verdict in others.items() if name.lower() not in ignored}
-    return Audit(by_column, [*job.findings, *unpaired], len(found), found, rebuilt, job.resolved, job.faults.rejected())
+    findings = [*job.findings, *unpaired]
+    return Audit(by_column, findings, len(found), found, rebuilt, scored, job.resolved, job.faults.rejected())
 
 
 def _hidden(job: Job) -> list[tuple[str, str]]:
@@ -93,6 +102,7 @@ def _read(
 
 
 def _ignored(ignore: Collection[str], names: Sequence[str]) -> set[str]:
+    """The names in `ignore`, in lower case. Raises for one that is not among `names`."""
     ignore = [ignore] if isinstance(ignore, str) else ignore
     known = set(map(str.lower, names))
     spelled = {name: name.lower() if name.lower() in known else joined(name) for name in ignore}
@@ -103,6 +113,7 @@ def _ignored(ignore: Collection[str], names: Sequence[str]) -> set[str]:
 
 
 def _unpaired(found: pa.Table, rebuilt: pa.Table, places: Places) -> Iterator[Finding]:
+    """A finding for the rows on each side that have no partner on the other."""
     missed = np.ones(len(rebuilt), np.bool_)
     missed[places[places >= 0]] = False
     sides = (
@@ -121,12 +132,12 @@ def _unpaired(found: pa.Table, rebuilt: pa.Table, places: Places) -> Iterator[Fi
 
 def _verdicts(job: Job, found: pa.Table, rebuilt: pa.Table, ids: Sequence[str], complete: bool) -> dict[str, Verdict]:
     gaps = measure_gaps(found, rebuilt, rebuilt.select(ids), "table")
-    grossly = {}
+    beyond_rounding = {}
     for name, (wrong, gap) in gaps.items():
         slack = rounding(found[name]) if gap.rows else 0
-        grossly[name] = differs(found[name], rebuilt[name], slack) if slack else wrong
+        beyond_rounding[name] = differs(found[name], rebuilt[name], slack) if slack else wrong
     features = job.resolved.by_name
-    suspects = {features[name]: mask for name, mask in grossly.items() if mask.any() and name in features}
+    suspects = {features[name]: mask for name, mask in beyond_rounding.items() if mask.any() and name in features}
     readings = mistakes(job, suspects, found, rebuilt, rebuilt[_POSITION].to_numpy())
     rejected = {node.name for node in job.faults.rejected()}
     verdicts = {}
@@ -139,7 +150,9 @@ def _verdicts(job: Job, found: pa.Table, rebuilt: pa.Table, ids: Sequence[str], 
             why = f"the types differ: it is text, and not all of it reads as {rebuilt[name].type}"
             verdicts[name] = Verdict("mismatch", why, name, gap=gap)
         elif gap.rows:
-            verdicts[name] = Verdict("mismatch", _how(gap, grossly[name], is_feature=name in features), name, gap=gap)
+            verdicts[name] = Verdict(
+                "mismatch", _how(gap, beyond_rounding[name], is_feature=name in features), name, gap=gap
+            )
         elif name in rejected:
             verdicts[name] = Verdict("unverified", "its values match, but the feature is rejected", name, gap=gap)
         elif not (complete and len(found)):
@@ -150,9 +163,9 @@ def _verdicts(job: Job, found: pa.Table, rebuilt: pa.Table, ids: Sequence[str], 
     return verdicts
 
 
-def _how(gap: Gap, grossly: Mask, *, is_feature: bool) -> str:
+def _how(gap: Gap, beyond_rounding: Mask, *, is_feature: bool) -> str:
     count = f"{gap.rows:,} {'value differs' if gap.rows == 1 else 'values differ'}"
-    if not grossly.any():
+    if not beyond_rounding.any():
         return f"{count}, by no more than the table's own rounding"
     if gap.unknown == gap.rows:
         advice = "if blanks were filled in, give the feature that `default`" if is_feature else "unknown is not zero"

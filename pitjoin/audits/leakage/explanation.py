@@ -2,39 +2,41 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Integral
 from typing import Any
 
 import pyarrow as pa
 
-from pitjoin.builds.execution import execute
-from pitjoin.builds.job import Job, started
-from pitjoin.findings import Finding, errors, nearest, unusable
+from pitjoin.audits.leakage.choosing import chosen_decision
+from pitjoin.audits.leakage.tracing import Row, Rows, Tracer, Withheld
+from pitjoin.builds.execution import Run, execute
+from pitjoin.builds.job import started
+from pitjoin.findings import Code, Finding, PitjoinError, errors, nearest, unusable
 from pitjoin.planning.binding import column, spine_column
 from pitjoin.planning.decisions.labels import known_column, observed
-from pitjoin.planning.plan import Plan
-from pitjoin.planning.readings import AS_OF
-from pitjoin.planning.reasons import USED, label_reasons_query, reasons_query
-from pitjoin.planning.steps import ALWAYS, NEVER, Lookup
-from pitjoin.planning.templates import all_of, fill
+from pitjoin.planning.reasons import NOT_YET_KNOWN, USED
+from pitjoin.planning.steps import Lookup
+from pitjoin.planning.templates import all_of
+from pitjoin.planning.ticks import NEVER
 from pitjoin.reports.blocks import Block, Findings, Grid, Heading, Paragraph
 from pitjoin.reports.report import Report
 from pitjoin.rules.descriptions import define, when_written
-from pitjoin.rules.nodes import DerivedNode, KeyedNode, LabelBase, LabelNode, LatestNode, LookupNode, Node
+from pitjoin.rules.nodes import (
+    DerivedNode,
+    KeyedNode,
+    LabelBase,
+    LabelNode,
+    LatestNode,
+    LookupNode,
+    Node,
+    TargetMeanNode,
+)
 from pitjoin.rules.timing import columns_of
 from pitjoin.specs.feature_set import FeatureSet
-from pitjoin.specs.quoting import literal
 
 SHOWN = 8
 DEEPEST = 10
-MOST_COLUMNS = 10
-Row = Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Withheld:
-    reason: str
-    row: Row
+_OF_ALL_DECISIONS = {Code.NEVER_KNOWN, Code.ALL_BLANK, Code.NO_KEY_MATCHES, Code.NO_ROW_MATCHES}
+"""Findings that say that something holds on every row, which one row cannot show."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,10 +52,14 @@ class Explanation(Report):
     withheld: Sequence[Withheld] = ()
     counts: Mapping[str, int] = field(default_factory=dict)
     """How many rows there are for each reason. `used` and `withheld` hold only those nearest the decision."""
+    tables: Sequence[Rows] = ()
+    """Where the used rows are those of a made table: the rows that make them, table by table, down to the sources."""
     prior: float | None = None
     """For a `TargetMean`, the mean of all the labels known, whatever their key."""
+    known_at: Any = None
+    """For a label, when it became known."""
     inputs: Sequence["Explanation"] = ()
-    """The features that it builds on."""
+    """The features or labels that it builds on."""
     findings: Sequence[Finding] = ()
 
     @property
@@ -70,15 +76,15 @@ class Explanation(Report):
         yield Paragraph(self.definition)
         if self.prior is not None:
             yield Paragraph(f"The mean of all the labels known by then is {self.prior}.")
+        if self.known_at is not None:
+            yield Paragraph(f"It is known at {self.known_at}.")
         if self.why_null:
             yield Paragraph(f"It has no value because {self.why_null}.")
-        for reason, count in self.counts.items():
-            rows = (self.used if reason == USED else [each.row for each in self.withheld if each.reason == reason])[
-                :SHOWN
-            ]
-            title = f"{'Used' if reason == USED else f'Withheld, {reason}'}: {count:,} row{'s' * (count != 1)}"
-            nearest_few = f", of which the nearest {len(rows)}" if count > len(rows) else ""
-            yield Grid(title + nearest_few, list(rows[0]) if rows else [], [list(row.values()) for row in rows])
+        yield from _grids(self)
+        for rows in self.tables:
+            yield Heading(f"`{rows.behind}` comes from `{rows.table}`")
+            yield Paragraph(rows.definition + ("" if rows.complete else " Only the nearest rows above are followed."))
+            yield from _grids(rows)
         for below in self.inputs:
             yield Heading(f"It builds on `{below.feature}`")
             yield from below.blocks()
@@ -87,171 +93,136 @@ class Explanation(Report):
         return {**vars(self), "inputs": [below.summary() for below in self.inputs]}
 
 
-def explain(spec: FeatureSet, feature: str, row: int | Row = 0, *, limit: int = 1000) -> Explanation:
-    """`row` is a position in the built table, or values of its `keep` columns and `decision_time`.
+def _grids(listed: Explanation | Rows) -> Iterator[Grid]:
+    for reason, count in listed.counts.items():
+        rows = listed.used if reason == USED else [each.row for each in listed.withheld if each.reason == reason]
+        title = f"{'Used' if reason == USED else f'Withheld, {reason}'}: {count:,} {'row' if count == 1 else 'rows'}"
+        cells = [list(row.values()) for row in rows[:SHOWN]]
+        nearest_few = f", of which the nearest {len(cells)}" if count > len(cells) else ""
+        yield Grid(title + nearest_few, list(rows[0]), cells, verbatim=True)
 
-    At most `limit` rows are listed for each reason.
+
+def explain(spec: FeatureSet, feature: str, row: int | Row = 0, *, limit: int = 1000) -> Explanation:
+    """Computes one feature or label for one decision, and lists at most `limit` rows for each reason.
+
+    `row` is a position in the built table, or values of its `keep` columns and `decision_time`.
     """
     with started(spec, whole=True) as job:
-        run = execute(job, leaks=True)
-        job = run.job
-        nodes = {node.name.lower(): node for node in (*job.resolved.features, *job.resolved.labels)}
-        if feature.lower() not in nodes:
-            raise unusable(
-                f"`{spec.name}` has no feature `{feature}`", nearest(feature, (n.name for n in nodes.values()))
-            )
-        table = run.table((*run.plan.ids.items(), ("", "row")))
-        *decision, (_, position) = table.slice(_choose(job, table, row), 1).to_pylist()[0].items()
-        one = Plan([nodes[feature.lower()]], job.binding, AS_OF, replace(job.selection, only=(position,)))
-        explainer = _Explainer(job, one, dict(decision), max(limit, 1))
-        return replace(explainer.of(nodes[feature.lower()], 0), findings=job.findings)
-
-
-def _choose(job: Job, table: pa.Table, row: int | Row) -> int:
-    if not isinstance(row, Mapping | Integral) or row == {}:
-        raise unusable(f"{row!r:.60} does not choose a row", 'give a position, or kept values as in {"id": 7}')
-    if not isinstance(row, Mapping):
-        if not -len(table) <= row < len(table):
-            raise unusable(f"there is no row {row}: the table has {len(table):,}", "positions count from 0")
-        return int(row) % len(table)
-    names = {name.lower(): f"c{index}" for index, name in enumerate(table.column_names[:-1])}
-    for name in row:
-        if name.lower() not in names:
-            raise unusable(f"`{name}` is not a kept column", nearest(name, table.column_names[:-1]))
-    ids = job.database.register("ids", table.drop_columns("").rename_columns(list(names.values())))
-    types = job.database.types(f"FROM {ids}")
-    wanted = {names[name.lower()]: "NULL" if value is None else literal(str(value)) for name, value in row.items()}
-    same = all_of(
-        f"{name} IS NULL" if value == "NULL" else f"{name} = TRY_CAST({value} AS {types[name]})"
-        for name, value in wanted.items()
-    )
-    whole = (name for name, value in wanted.items() if value != "NULL" and types[name].endswith(("INT", "INTEGER")))
-    same = all_of([same, *(f"TRY_CAST({wanted[name]} AS DOUBLE) % 1 = 0" for name in whole)])  # a cast would round
-    found = job.database.rows(
-        f"SELECT place FROM (SELECT *, row_number() OVER () - 1 AS place FROM {ids}) WHERE {same}"
-    )
-    if len(found) != 1:
-        given, some = (
-            ", ".join(f"{name} {value}" for name, value in row.items()),
-            ", ".join(str(n) for (n,) in found[:5]),
-        )
-        help = f"add `decision_time`, or choose by position: {some}" if found else "check the values"
-        raise unusable(f"{len(found) or 'no'} rows have {given}", help)
-    return int(found[0][0])
+        if job.faults.broken:
+            raise PitjoinError(job.findings)
+        columns = (*job.resolved.features, *job.resolved.labels)
+        node = next((node for node in columns if node.name.lower() == feature.lower()), None)
+        if node is None:
+            raise unusable(f"`{spec.name}` has no feature `{feature}`", nearest(feature, (n.name for n in columns)))
+        position, decision = chosen_decision(job, row)
+        selection = replace(job.selection, only=(position,), identified=True)
+        others = frozenset(columns).difference(job.resolved.lineage([node]))
+        run = execute(replace(job, selection=selection, skipped=others), leaks=True)
+        explained = _Explainer(run, decision, max(limit, 1)).of(node, 0)
+        job.database.check_unchanged()
+    return replace(explained, findings=[each for each in run.job.findings if each.code not in _OF_ALL_DECISIONS])
 
 
 class _Explainer:
-    def __init__(self, job: Job, plan: Plan, decision: Row, limit: int) -> None:
-        self.job, self.plan, self.decision, self.limit = job, plan, decision, limit
-        spine = job.runner.run(plan.program)
-        self.row = pa.concat_tables(spine.parts(spine.names))
-        self.values = self.row.to_pylist()[0]
+    """Explains the columns of a run for one decision."""
+
+    def __init__(self, run: Run, decision: Row, limit: int) -> None:
+        self.job, self.plan, self.decision = run.job, run.plan, decision
+        spine = pa.concat_tables(run.spine.parts(run.spine.names))
+        self.values = spine.to_pylist()[0]
+        self.tracer = Tracer(self.job, self.plan, self.job.database.register("decision", spine), limit)
         self._seen: set[Node] = set()
 
     def of(self, node: Node, depth: int) -> Explanation:
         resolved, name = self.job.resolved, spine_column(node)
-        below = [
-            other for other in resolved.under(node) if not other.owner and other not in self._seen and depth < DEEPEST
-        ]
+        below = [n for n in resolved.under(node) if not n.owner and n not in self._seen and depth < DEEPEST]
         self._seen.update(below)
         value = self.values[self.plan.written.get(node.name, (node, name))[1]]
-        explained = Explanation(node.name, self.decision, value, define(node, resolved))
-        lookup = self._lookup(node)
-        explained = self._with_rows(explained, node, lookup) if lookup else self._with_own_row(explained, node)
+        lookup, (rows, *tables) = self._rows(node)
+        explained = Explanation(
+            node.name,
+            self.decision,
+            value,
+            define(node, resolved),
+            used=rows.used,
+            withheld=rows.withheld,
+            counts=rows.counts,
+            tables=tables,
+            known_at=self._known_at(node),
+            inputs=[self.of(other, depth + 1) for other in below],
+        )
         if known := self.values.get(f"all.count.{node.name}"):
             explained = replace(explained, prior=self.values[f"all.sum.{node.name}"] / known)
         default = node.feature.default if node.feature else None
         if None in (value, self.values.get(f"measure.{name}", value)) or (value == default and not explained.used):
             explained = replace(explained, why_null=self._why_null(node, explained, lookup))
-        return replace(explained, inputs=[self.of(other, depth + 1) for other in below])
+        return explained
 
-    def _lookup(self, node: Node) -> Lookup | None:
-        own = next((lookup for measures, lookup in self.plan.stage.lookups if node in measures.of), None)
-        return own or self.plan.label_lookups.get(node)
+    def _rows(self, node: Node) -> tuple[Lookup | None, list[Rows]]:
+        """The lookup behind a node, if it has one; its rows; and those of the tables under them."""
+        if isinstance(node, TargetMeanNode):
+            lookup = self.plan.label_lookups[node]
+            return lookup, [self.tracer.earlier_labels(node, lookup)]
+        if isinstance(node, LookupNode):
+            measures, lookup = next(pair for pair in self.plan.stage.lookups if node in pair[0].of)
+            return lookup, self.tracer.looked_up(node, measures, lookup)
+        read = () if isinstance(node, DerivedNode) else columns_of(*(use.expression for use in node.uses()))
+        if not read:
+            return None, [Rows(node.row.name)]
+        return None, [self._own_row(node, read), *self.tracer.under_own_row(node)]
 
-    def _with_rows(self, explained: Explanation, node: Node, lookup: Lookup) -> Explanation:
-        database, ticks, t = self.job.database, self.job.binding.ticks, self.values["t"]
-        keys = self.row.select(["t", *lookup.keys]).rename_columns(
-            ["ours", *(f"ours_{i}" for i in range(len(lookup.keys)))]
-        )
-        database.register("decision", keys)
-        measures = next((measures for measures, own in self.plan.stage.lookups if own is lookup), None)
-        bounds = (measures.of[node] if measures and isinstance(node, LookupNode) else lookup.measures)[0].bounds
-        at = self.values[lookup.at]
-        start = self.values[bounds.start] if bounds.start else ALWAYS if bounds.reach is None else at - bounds.reach
-        if measures and isinstance(node, LookupNode):
-            table, lineage = node.source, self.job.resolved.traced(node)
-            own = [*columns_of(*(part for base in table.bases for part in base.record))]
-            own += [read.column for read in lineage.reads if not read.on_row]
-            own += columns_of(*(time for source, time in lineage.times() if source is table))
-            others = [name for name in self.job.binding.columns[table] if name not in own]
-            shown = tuple(dict.fromkeys((*others[: max(MOST_COLUMNS - len(set(own)), 0)], *own)))
-            end = self.values[bounds.end] if bounds.end and node not in measures.waits else NEVER
-            query = reasons_query(measures.facts, node, at if measures.ahead is None else NEVER, (start, end), shown)
-        else:
-            query = label_reasons_query(lookup.facts, len(lookup.keys), t, start, ticks.timestamp("event").sql)
-        newest = ", ".join(f"{name} DESC NULLS LAST" for name in lookup.order)
-        one = literal(isinstance(node, LatestNode))
-        query = fill("nearest", reasons=query, newest=newest, one_is_used=one, t=f"({t})", limit=self.limit)
-        rows = database.arrow(query).to_pylist()
-        found = [Withheld(r["reason"], {n.removeprefix("row."): v for n, v in list(r.items())[2:]}) for r in rows]
-        return replace(
-            explained,
-            used=[each.row for each in found if each.reason == USED],
-            withheld=[each for each in found if each.reason != USED],
-            counts={r["reason"]: r["total"] for r in rows},
-        )
-
-    def _with_own_row(self, explained: Explanation, node: Node) -> Explanation:
-        if isinstance(node, DerivedNode):
-            return explained
-        rows, read = self.plan.rows, node.columns if isinstance(node, LabelNode) else columns_of(node.value)
+    def _own_row(self, node: Node, read: Sequence[str]) -> Rows:
+        rows = self.plan.rows
         render = rows.label_column(node) if isinstance(node, LabelNode) else column
         known = "true" if node.is_label else all_of(rows.known(name, node) for name in read)
-        times = (time for _, time in self.job.resolved.traced(node).times())
-        shown = dict.fromkeys(name for name in (*read, *columns_of(*times)) if name in read or name in rows.columns)
+        times = columns_of(*(time for table, time in self.job.resolved.traced(node).times() if table is node.row))
+        shown = dict.fromkeys(name for name in (*read, *times) if name in read or name in rows.columns)
         query = rows.query({"known": known, **{f"row.{name}": render(name) for name in shown}}, [rows.chosen])
         is_known, *values = self.job.database.arrow(query).to_pylist()[0].values()
         row = dict(zip(shown, values, strict=True))
         if is_known:
-            return replace(explained, used=[row], counts={USED: 1})
-        return replace(explained, withheld=[Withheld("not yet known", row)], counts={"not yet known": 1})
+            return Rows(node.row.name, used=[row], counts={USED: 1})
+        return Rows(node.row.name, withheld=[Withheld(NOT_YET_KNOWN, row)], counts={NOT_YET_KNOWN: 1})
+
+    def _known_at(self, node: Node) -> Any:
+        if not (isinstance(node, LabelBase) and self.job.resolved.has_clock(node)):
+            return None
+        time = self.job.binding.ticks.timestamp(f"nullif({self.values[known_column(node)]}::BIGINT, {NEVER})")
+        return self.job.database.arrow(f"SELECT {time.sql}")[0][0].as_py()
 
     def _why_null(self, node: Node, explained: Explanation, lookup: Lookup | None) -> str | None:
         if isinstance(node, LabelBase) and self._is_censored(node):
             return f"it is known only after the data ends, at {node.spec.observed_until}"
+        if lookup and isinstance(node, KeyedNode):
+            return self._why_none_found(node, explained, lookup)
+        if isinstance(node, DerivedNode) or (isinstance(node, LabelNode) and node.inputs):
+            inputs = (other for other in self.job.resolved.under(node) if not other.owner)
+            if blank := ", ".join(f"`{n.name}`" for n in inputs if self.values[spine_column(n)] is None):
+                return f"it builds on {blank}, which has none"
+            return "the result is NULL, infinite or not a number" if explained.value is None else None
+        if not explained.withheld:
+            return "the row itself holds none"
+        if any(isinstance(other, LookupNode) for other in self.job.resolved.traced(node).made):
+            return "a column that is looked up for the row is final only after the decision"
         reads = self.job.resolved.reads(node)
-        if isinstance(node, DerivedNode):
-            blank = [f"`{name}`" for name in node.needs if self.values[f"feature.{name}"] is None]
-            if explained.value is not None and not blank:
-                return None
-            return (
-                f"it builds on {', '.join(blank)}, which has none"
-                if blank
-                else "the result is NULL, infinite or not a number"
-            )
-        if lookup is None:
-            unwritten = ", ".join(
-                f"`{read.column}` is written {when_written(read.source, read.column, node.own_lag)}" for read in reads
-            )
-            return f"{unwritten}, which had not come" if explained.withheld else "the row itself holds none"
-        if blank := [
-            f"`{key.decision.expression.text}`"
-            for key, name in zip(node.keys if isinstance(node, KeyedNode) else (), lookup.keys, strict=True)
-            if self.values[name] is None
-        ]:
+        clocks = (f"`{r.column}` is written {when_written(r.source, r.column, node.own_lag)}" for r in reads)
+        return f"{', '.join(clocks)}, which had not come"
+
+    def _why_none_found(self, node: KeyedNode, explained: Explanation, lookup: Lookup) -> str:
+        keys = zip(node.keys, lookup.keys, strict=True)
+        if blank := [f"`{key.decision.expression.text}`" for key, name in keys if self.values[name] is None]:
             return f"the decision's {', '.join(blank)} is NULL, which matches nothing"
         if not explained.counts:
             return f"no row of `{node.table.name}` has this key"
         if not explained.used:
-            return "every row with this key is withheld: " + ", ".join(
-                f"{n:,} {why}" for why, n in explained.counts.items()
-            )
-        if isinstance(node, LatestNode):
-            late = [read for read in reads if read.purpose == "value" and read.timing.after_row]
-            clocks = (f"; `{r.column}` is written {when_written(r.source, r.column, node.lag)}" for r in late)
-            return f"the newest row held none at the decision{''.join(clocks)}"
-        return "the rows used are too few, or too alike, to give one"
+            tally = ", ".join(f"{count:,} {reason}" for reason, count in explained.counts.items())
+            return f"every row with this key is withheld: {tally}"
+        if not isinstance(node, LatestNode):
+            return "the rows used are too few, or too alike, to give one"
+        late = [read for read in self.job.resolved.reads(node) if read.purpose == "value" and read.timing.after_row]
+        clocks = (f"; `{r.column}` is written {when_written(r.source, r.column, node.lag)}" for r in late)
+        which = "the row used" if node.aggregate and node.aggregate.parameter else "the newest row"
+        return f"{which} held none at the decision{''.join(clocks)}"
 
     def _is_censored(self, label: LabelBase) -> bool:
         known = str(self.values[known_column(label)])

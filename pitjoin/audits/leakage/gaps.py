@@ -18,6 +18,8 @@ POINTS = 600
 
 @dataclass(frozen=True)
 class Gap:
+    """How another way of computing a column differs from its as-of values."""
+
     rows: int
     """How many rows differ."""
     share: float
@@ -55,6 +57,15 @@ class Gap:
         )
 
 
+def percent(share: float) -> str:
+    """A few rows in many never show as none.
+
+    >>> percent(0), percent(0.0001), percent(0.256)
+    ('0.0%', '<0.1%', '25.6%')
+    """
+    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
 def measure_gaps(other: pa.Table, as_of: pa.Table, ids: pa.Table, other_name: str) -> dict[str, tuple[Mask, Gap]]:
     """For each column of `other`, the rows where it is not what was known, and by how much."""
 
@@ -71,10 +82,13 @@ def worst_rows(gaps: Mapping[str, Gap], other_name: str, most: int = 12) -> list
     apart = sorted((pair for pair in gaps.items() if pair[1].rows), key=lambda pair: -pair[1].share)[:most]
     rows = [(name, worst) for name, gap in apart for worst in gap.worst[: WORST if len(apart) <= 2 else 1]]
     cells = [[name, *worst["row"].values(), worst[other_name], worst["as_of"]] for name, worst in rows]
-    return [Grid("Worst rows", ["column", *rows[0][1]["row"], other_name, "as-of"], cells)] if rows else []
+    return (
+        [Grid("Worst rows", ["column", *rows[0][1]["row"], other_name, "as-of"], cells, verbatim=True)] if rows else []
+    )
 
 
 def scatters(other: pa.Table, as_of: pa.Table, gaps: Mapping[str, Gap], other_name: str, most: int = 6) -> list[Block]:
+    """A plot of the other values against the as-of ones, for the numeric columns that differ most often."""
     charts: list[Block] = []
     some = np.unique(np.linspace(0, len(as_of) - 1, min(POINTS, len(as_of))).astype(np.intp))
     for name in sorted((name for name, gap in gaps.items() if gap.mean), key=lambda name: -gaps[name].share)[:most]:

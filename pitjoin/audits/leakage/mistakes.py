@@ -1,20 +1,22 @@
 """Which known mistake, if any, gives the wrong values of a column."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 
-from pitjoin.audits.tables.differences import Mask, Places, differs, rounding
+from pitjoin.audits.leakage.causes import Causes, in_words
+from pitjoin.audits.tables.differences import Mask, Places, differs, floats, is_number, rounding
 from pitjoin.builds.job import Job
-from pitjoin.planning.binding import feature
+from pitjoin.planning.binding import feature, spine_column
 from pitjoin.planning.decisions.rows import Selection
 from pitjoin.planning.plan import Plan
-from pitjoin.planning.readings import LEAKY, Reading
+from pitjoin.planning.readings import LEAKY, MISPLACED, NAIVE, Reading
 from pitjoin.planning.templates import aliased
-from pitjoin.rules.nodes import DerivedNode, KeyedNode, LookupNode, Node, TargetMeanNode
+from pitjoin.rules.nodes import DerivedNode, GroupNode, KeyedNode, LookupNode, Node, TargetMeanNode
 from pitjoin.rules.timing import columns_of
 from pitjoin.specs.quoting import identifier
 
@@ -22,6 +24,11 @@ SAMPLE = 1_000
 """How many of a column's wrong rows, and how many other rows, each mistaken reading is tried on."""
 EXPLAINED = 0.9
 """The share of the wrong values that a reading must give."""
+
+
+class Mistake(NamedTuple):
+    name: str
+    description: str
 
 
 def read_as(job: Job, nodes: Sequence[Node], reading: Reading, selection: Selection) -> pa.Table:
@@ -33,65 +40,123 @@ def read_as(job: Job, nodes: Sequence[Node], reading: Reading, selection: Select
 
 
 def can_matter(job: Job, reading: Reading, nodes: Sequence[Node]) -> bool:
-    """Whether each of a reading's mistakes has something to bite on, so that no simpler reading is the same."""
-    traced = [job.resolved.traced(node) for node in nodes]
+    """Whether every part of the time rule that a reading ignores applies to some of `nodes`.
+
+    If not, a simpler reading gives the same values, and is the one to name.
+    """
+    traced, keyed = [job.resolved.traced(node) for node in nodes], [n for n in nodes if isinstance(n, KeyedNode)]
+    if reading.shift:
+        timed = [node for node in keyed if isinstance(node, LookupNode) and node.event and not node.owner]
+        return any(node.extent.length or reading.shift.end != "half the window" for node in timed)
     if reading.future:
-        return not reading.windows or any(isinstance(node, KeyedNode) and node.extent.reach for node in nodes)
+        return not reading.windows or any(node.extent.has_edges for node in keyed)
     times = (pair for lineage in traced if lineage.lookups for pair in lineage.times())
     if reading.own_day and not any(job.binding.is_daily(table, time) for table, time in times):
         return False
-    timings = [read.timing for lineage in traced for read in lineage.reads]
-    means = any(isinstance(node, TargetMeanNode) for node in nodes)
-    looks_up = means or any(isinstance(node, LookupNode) for node in nodes)
     lagged = any(lag.total for lineage in traced for lag, _ in lineage.lags())
-    changes = any(base.arrival or base.snapshot or base.commits for node in nodes for base in node.table.bases)
-    revised = means or changes or any(n.own_event or n.own_lag for n in nodes) or any(t.masked for t in timings)
-    return (reading.lags or lagged) and (not reading.today or revised) and (not reading.own_instant or looks_up)
+    if not reading.today:
+        return (reading.lags or lagged) and (not reading.own_instant or bool(keyed))
+    revised = (
+        any(isinstance(node, TargetMeanNode | GroupNode) or node.own_event or node.own_lag for node in nodes)
+        or any(base.arrival or base.snapshot or base.commits for node in nodes for base in node.table.bases)
+        or any(read.timing.masked for lineage in traced for read in lineage.reads)
+    )
+    return revised and (bool(keyed) if reading.own_instant else reading.lags or lagged)
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """Some paired rows, in the order of the decisions."""
+
+    found: pa.Table
+    rebuilt: pa.Table
+    wrong: Mapping[Node, Mask]
+    selection: Selection
+
+    def fit(self, node: Node, mistaken: pa.ChunkedArray, *, everywhere: bool = False) -> float:
+        """The share of rows that `mistaken` gives, or 0 if it does not give the wrong ones, blanks aside.
+
+        With `everywhere`, the table must also show the mistake on the rows where that would change a value.
+        """
+        theirs, wrong = self.found[node.name], self.wrong[node]
+        agrees = ~differs(theirs, mistaken, rounding(theirs))
+        blank = mistaken.is_null().to_numpy(zero_copy_only=False)
+        telling = wrong | differs(mistaken, self.rebuilt[node.name]) if everywhere else wrong
+        explained = agrees[telling].mean() >= EXPLAINED or ((agrees | blank).all() and (agrees & wrong & ~blank).any())
+        return float(agrees.mean()) if explained else 0.0
 
 
 def mistakes(
     job: Job, suspects: Mapping[Node, Mask], found: pa.Table, rebuilt: pa.Table, positions: Places
-) -> dict[str, Reading]:
-    """The mistake behind each suspect: one that gives its wrong values, and of those, the most of the others."""
+) -> dict[str, Mistake]:
+    """The mistake behind each suspect: of those that give its wrong values, the one that gives most of the others."""
     samples = (_spread(np.flatnonzero(mask)) for mask in suspects.values())
     rows = np.unique(np.concatenate([_spread(np.arange(len(found))), *samples]))
     rows = rows[np.argsort(positions[rows])]
     selection = replace(job.selection, only=tuple(positions[rows].tolist()))
-    found, fits, readings = found.take(rows), dict.fromkeys(suspects, 0.0), {}
-    for reading in LEAKY:
+    sample = _Sample(found.take(rows), rebuilt.take(rows), {n: mask[rows] for n, mask in suspects.items()}, selection)
+    fits, named, causes = dict.fromkeys(suspects, 0.0), {}, Causes(job)
+    for reading in (*LEAKY, *MISPLACED):
         nodes = [node for node in suspects if fits[node] < 1 and can_matter(job, reading, job.resolved.lineage([node]))]
         values = read_as(job, nodes, reading, selection) if nodes else {}
         for node in nodes:
-            if (fit := _fit(found[node.name], values[node.name], suspects[node][rows])) > fits[node]:
-                fits[node], readings[node.name] = fit, reading
+            if (fit := sample.fit(node, values[node.name], everywhere=bool(reading.shift))) > fits[node]:
+                fits[node], named[node.name] = fit, _named(reading, node, causes)
+    for mean in (node for node in suspects if isinstance(node, TargetMeanNode) and fits[node] < 1):
+        for mistake, means in _target_means(job, mean, sample):
+            if (fit := sample.fit(mean, means)) > fits[mean]:
+                fits[mean], named[mean.name] = fit, mistake
     for node in job.nodes:
-        if isinstance(node, DerivedNode) and node in suspects and node.name not in readings:
-            inherited = next((readings[name] for name in node.needs if name in readings), None)
-            if inherited and _follows_from(job, node, found, rebuilt.take(rows), suspects[node][rows]):
-                readings[node.name] = inherited
-    return readings
+        if isinstance(node, DerivedNode) and node in suspects and node.name not in named:
+            inherited = next((named[name] for name in node.needs if name in named), None)
+            if inherited and _follows_from(job, node, sample):
+                named[node.name] = inherited
+    return named
 
 
-def _fit(theirs: pa.ChunkedArray, mistaken: pa.ChunkedArray, wrong: Mask) -> float:
-    """The share of rows that agree, or 0 if the wrong ones do not. Their blanks may have been filled in."""
-    agrees = ~differs(theirs, mistaken, rounding(theirs))
-    blank = mistaken.is_null().to_numpy(zero_copy_only=False)
-    explained = agrees[wrong].mean() >= EXPLAINED or ((agrees | blank).all() and (agrees & wrong & ~blank).any())
-    return float(agrees.mean()) if explained else 0.0
+def _named(reading: Reading, node: Node, causes: Causes) -> Mistake:
+    """Reading today's rows is several mistakes in one. It is named for those that this feature's sources allow."""
+    own = causes.of(causes.resolved.lineage([node])) if reading.today and not reading.future else []
+    own = [cause for cause in own if cause.kind != "lag ignored" or not reading.lags]
+    if not own:
+        return Mistake(reading.name, reading.description)
+    return Mistake(own[0].kind, f"{reading.description} ({in_words(own)})")
 
 
-def _follows_from(job: Job, node: Node, found: pa.Table, rebuilt: pa.Table, wrong: Mask) -> bool:
+def _target_means(job: Job, mean: TargetMeanNode, sample: _Sample) -> Iterator[tuple[Mistake, pa.ChunkedArray]]:
+    """The mean of all the labels with a row's key, with and without its own, under each likely smoothing."""
+    if not is_number(sample.found[mean.name].type):
+        return
+    plan = Plan([mean, mean.label], job.binding, NAIVE, sample.selection)
+    totals = [f"{scope}.{total}.{mean.name}" for scope in ("own", "all") for total in ("count", "sum")]
+    table = pa.concat_tables(job.runner.run(plan.program).parts([*totals, spine_column(mean.label)]))
+    count, total, all_count, all_total, label = map(floats, table.columns)
+    whole = Mistake(NAIVE.name, "the mean of every label with the same key, its own and later ones included")
+    others = Mistake("leave-one-out", "the mean of every other label with the same key, later ones included")
+    theirs, own = floats(sample.found[mean.name]), ~np.isnan(label) & (count > 0)
+    for mistake, n, sum in ((whole, count, total), (others, count - own, total - np.where(own, label, 0))):
+        with np.errstate(all="ignore"):
+            prior = all_total / all_count
+            implied = (sum - theirs * n) / (theirs - prior)  # the weight that would give each of the table's values
+            guess = float(np.median(implied[np.isfinite(implied)])) if np.isfinite(implied).any() else 0.0
+            weights = [weight for weight in dict.fromkeys((0, mean.smoothing, round(guess), guess)) if weight >= 0]
+            means = [(sum + weight * prior) / (n + weight) for weight in weights]
+        yield from ((mistake, pa.chunked_array([pa.array(values, from_pandas=True)])) for values in means)
+
+
+def _follows_from(job: Job, node: Node, sample: _Sample) -> bool:
     """Whether a `Derived` follows from the table's own columns, of which some may leak and some not."""
-    binding, names = job.binding, columns_of(node.value)
-    inputs = pa.table({name: (found if name in found.column_names else rebuilt)[name] for name in names})
+    binding, names, found = job.binding, columns_of(node.value), sample.found
+    inputs = pa.table({name: (found if name in found.column_names else sample.rebuilt)[name] for name in names})
     typed = {feature(name): f"TRY_CAST({identifier(name)} AS {binding.types[name]})" for name in names}
     value = binding.defaulted(node, binding.derived(node)).sql
     query = f"SELECT {value} FROM (SELECT {aliased(typed)} FROM {job.database.register('inputs', inputs)})"
     try:
-        return _fit(found[node.name], job.database.arrow(query).column(0), wrong) > 0
+        return sample.fit(node, job.database.arrow(query).column(0)) > 0
     except (duckdb.DataError, duckdb.BinderException, duckdb.InvalidInputException):
         return False
 
 
 def _spread(rows: Places) -> Places:
+    """At most `SAMPLE` of them, evenly spaced."""
     return rows[:: len(rows) // SAMPLE + 1]

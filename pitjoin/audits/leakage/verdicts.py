@@ -1,5 +1,6 @@
 """What an audit found, column by column."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -7,14 +8,14 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from pitjoin.audits.leakage.gaps import Gap, scatters, worst_rows
+from pitjoin.audits.leakage.gaps import Gap, percent, scatters, worst_rows
 from pitjoin.findings import Finding, errors
 from pitjoin.reports.blocks import Block, Findings, Grid, Paragraph
 from pitjoin.reports.report import Report
 from pitjoin.reports.timing import timing_blocks, who_writes
 from pitjoin.rules.descriptions import when_written
 from pitjoin.rules.lineage import Read
-from pitjoin.rules.nodes import DECISION_TIME, ColumnNode, Node, TargetMeanNode
+from pitjoin.rules.nodes import DECISION_TIME, ColumnNode, LabelBase, Node, TargetMeanNode
 from pitjoin.rules.resolution import Resolved
 
 MOST_SIZED = 5
@@ -52,6 +53,7 @@ class Audit(Report):
     """How many of the table's rows were paired with a decision."""
     _found: pa.Table
     _as_of: pa.Table
+    _label: LabelBase | None
     _resolved: Resolved
     _rejected: Collection[Node]
 
@@ -66,7 +68,7 @@ class Audit(Report):
     @cached_property
     def cost(self) -> Cost | None:
         """What the leaks were worth, fitted on first use. None without a leak or a label that can be scored."""
-        leaks, label = list(self._leaks), self._resolved.first_label
+        leaks, label = list(self._leaks), self._label
         if not (leaks and label):
             return None
         from pitjoin.audits.evaluation.scores import forward_score
@@ -86,7 +88,7 @@ class Audit(Report):
         if (whole := score()) is None:
             return None
         clean = score(*leaks)
-        each = {leak: score(*self._kin(leak)) for leak in leaks[:MOST_SIZED]}
+        each = {leak: score(*self._related_leaks(leak)) for leak in leaks[:MOST_SIZED]}
         return Cost(whole.metric, whole.value, clean and clean.value, {name: s and s.value for name, s in each.items()})
 
     @property
@@ -97,7 +99,7 @@ class Audit(Report):
     def _lineage(self, feature: str) -> list[Node]:
         return self._resolved.lineage([self._resolved.by_name[feature]])
 
-    def _kin(self, leak: str) -> list[str]:
+    def _related_leaks(self, leak: str) -> list[str]:
         """The leaks that would still carry this one, itself included."""
         nodes = self._resolved.by_name
         return [
@@ -105,8 +107,9 @@ class Audit(Report):
         ]
 
     def blocks(self) -> Iterator[Block]:
+        yield Paragraph(self._tally(), lead=True)
         yield Findings(self.findings)
-        rows = [[name, c.verdict, f"{c.gap.share:.1%}" if c.gap else "", c.why] for name, c in self.columns.items()]
+        rows = [[name, c.verdict, percent(c.gap.share) if c.gap else "", c.why] for name, c in self.columns.items()]
         yield Grid(f"Over {self.rows:,} paired rows", ["column", "verdict", "wrong", "why"], rows)
         yield from map(Paragraph, self._statements())
         gaps = {column.feature: column.gap for column in self.columns.values() if column.feature and column.gap}
@@ -119,18 +122,25 @@ class Audit(Report):
             "name": self._resolved.spec.name,
             "rows": self.rows,
             "columns": self.columns,
+            "label": self._label and self._label.name,
             "cost": self.cost,
             "statements": list(self._statements()),
             "findings": self.findings,
             "fields": who_writes(self._resolved),
         }
 
+    def _tally(self) -> str:
+        counts = Counter(column.verdict for column in self.columns.values())
+        words = {"leak": "read the future", "mismatch": "wrong in another way", "unverified": "could not be checked"}
+        parts = [f"{counts[verdict]:,} {says}" for verdict, says in words.items() if counts[verdict]]
+        return f"{counts['verified']:,} of {len(self.columns):,} columns verified{''.join(f'; {p}' for p in parts)}."
+
     def _statements(self) -> Iterator[str]:
         """Each leak as a statement about process: which field, what writes it and when; then what it was worth."""
         leaks = self._leaks
         for feature, name in list(leaks.items())[:MOST_SIZED]:
             gap = self.columns[name].gap
-            wrong = f", on {gap.share:.1%} of rows" if gap else ""
+            wrong = f", on {percent(gap.share)} of rows" if gap else ""
             more = self._origin(feature) + self._worth(feature)
             yield f"`{name}` holds what was not known at the decision{wrong}.{more}"
         if leaks:
@@ -155,8 +165,8 @@ class Audit(Report):
     def _worth(self, feature: str) -> str:
         if not self.cost or (without := self.cost.without.get(feature)) is None:
             return ""
-        kin = ", ".join(f"`{self._leaks[other]}`" for other in self._kin(feature) if other != feature)
-        also = f" it and {kin}" if kin else ""
+        related = ", ".join(f"`{self._leaks[other]}`" for other in self._related_leaks(feature) if other != feature)
+        also = f" it and {related}" if related else ""
         return f" {self.cost.metric} is {self.cost.as_submitted:.3f} with it and {without:.3f} without{also}."
 
 
