@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
-from pitjoin.reports.blocks import Block, Grid, Paragraph
+from pitjoin.reports.blocks import Block, Grid, Heading, Paragraph
+from pitjoin.reports.lineage import lineage
 from pitjoin.reports.report import Report
 from pitjoin.rules.descriptions import described, described_tables
 from pitjoin.rules.resolution import Resolved
@@ -39,8 +40,12 @@ class Description(Report):
             for column in self.columns
         ]
         yield Grid("", ["column", "meaning", "event time", "lag", "comes from"], rows)
+        if self.tables:
+            yield lineage(self.columns, self.tables)
         for table in self.tables:
-            yield Paragraph(f"`{table['name']}`: {table['definition']}")
+            looks_up = ", ".join(f"`{name}`" for name in table["looks_up"])
+            yield Heading(f"`{table['name']}` ({table['kind']})")
+            yield Paragraph(f"{table['definition']} It looks up {looks_up}." if looks_up else table["definition"])
             if table["columns"]:
                 yield Grid("", ["column", "meaning"], list(table["columns"].items()))
         yield Paragraph(f"The horizon is {self.horizon}: a feature with a longer lag is rejected.")

@@ -187,7 +187,9 @@ class SourceRows:
         return f"greatest({known}, {known_after(self.binding, tick, viewpoint.event_lags, viewpoint.event_ticks)})"
 
     def _ticks(self) -> dict[str, str]:
-        source, availability, today = self.source, self.availability, self.viewpoint.reading.today
+        source, availability, reading = self.source, self.availability, self.viewpoint.reading
+        # Where copies are a table's only time, a query that keeps its windows joins each decision to a copy by date.
+        today = reading.today and (reading.future or not source.snapshot or bool(source.spec.event_time))
         ticks = {
             "available_at": availability.row(source),
             **{self.clocks[name]: tick for name, tick in self.known.items()},
