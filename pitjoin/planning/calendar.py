@@ -113,8 +113,7 @@ class Calendar:
             wall = _plus_months(wall, str(sign * span.months))
         if span.business_days:  # forward, a span ends as soon as its last business day does
             forward = int(sign > 0)
-            moved = f"{self._to_business(wall)} + {sign * span.business_days * _DAY - forward}"
-            wall = f"({self._from_business(moved)} + {forward})"
+            wall = f"({self._plus_business(wall, sign * span.business_days * _DAY - forward)} + {forward})"
         rest = sign * (span.days * _DAY + span.elapsed // MICROSECOND)
         return f"({wall} + {rest})" if rest else wall
 
@@ -128,6 +127,19 @@ class Calendar:
     def _closures(self) -> list[int]:
         """When each of those starts, on a clock that runs only on weekdays."""
         return [(day // 7 * 5 + day % 7) * _DAY for day in self._closed_days]
+
+    def _plus_business(self, wall: str, micros: int) -> str:
+        """With no holidays, that is whole weeks, the rest, and perhaps a weekend, which is quicker to work out."""
+        if self._closures:
+            return self._from_business(f"{self._to_business(wall)} + {micros}")
+        weeks, rest = divmod(micros, 5 * _DAY)
+
+        def moved(x: str) -> str:
+            left = f"({5 * _DAY} - ({x} + {-_MONDAY}) % {7 * _DAY})"
+            weekend = f"CASE WHEN {left} > {rest} THEN 0 ELSE {2 * _DAY} + least({left}, 0) END"
+            return f"({x} + {weeks * 7 * _DAY + rest} + {weekend})"
+
+        return let(wall, moved)
 
     def _to_business(self, wall: str) -> str:
         """The time on a clock that runs only on business days."""
