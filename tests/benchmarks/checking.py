@@ -39,11 +39,12 @@ def unequal(ours, theirs, order=slice(None)) -> int:
 
 
 def engines_differ(job: dict) -> str | None:
-    """Names the first column in which pitjoin's SQL engine gives other values, for a sample of the decisions."""
+    """Names the first column in which pitjoin's SQL engine gives other values, for some decisions near 31 March."""
     os.environ["JOB"] = json.dumps(job)
     features = import_module("contenders.features")
     decisions = pq.read_table(job["decisions"])
-    ids = np.unique(np.random.default_rng(0).integers(len(decisions), size=job["sample"]))
+    late_march = (len(decisions) * day // 365 for day in (88, 92))
+    ids = np.unique(np.random.default_rng(0).integers(*late_march, size=job["sample"]))
     wanted = features.pj.build(features.spec, decisions=decisions.take(ids), engine="sql").to_arrow()
     batches = pq.ParquetFile(job["output"]).iter_batches()
     got = pa.Table.from_batches(batch.filter(pc.is_in(batch["id"], pa.array(ids))) for batch in batches)

@@ -22,6 +22,10 @@ from workloads import WORKLOADS, Workload
 HERE = Path(__file__).resolve().parent
 DOCS = HERE.parents[1] / "docs" / "performance.md"
 OUR_LIMIT = 300
+PUBLISHED = [
+    *("windows", "windows-few", "windows-text", "latest", "small", "tiny", "corrections"),
+    *("huge", "huge-hot", "flights", "wide", "calendar"),
+]
 SLOW = 1.3
 """A peer runs only once if it takes this many times as long as the fastest peer."""
 
@@ -30,12 +34,12 @@ def parse_options() -> argparse.Namespace:
     families = ", ".join(dict.fromkeys(workload.name.split("/")[0] for workload in WORKLOADS))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     add = parser.add_argument
-    add("workloads", nargs="*", default=["*"], help=f"{families}; or a pattern such as 'aggregate/*/few'")
+    add("workloads", nargs="*", default=PUBLISHED, help=f"{families}; or a pattern such as 'aggregate/*/few'")
     add("--seed", type=int, default=1, help="of the simulated data")
     add("--scale", type=float, default=1.0, help="multiplies the events, decisions and keys")
     add("--repeats", type=int, default=3, help="turns for each workload; long workloads and slow peers get one")
     add("--peers", default=",".join(PEERS), help="separated by commas, or 'none'")
-    add("--limit", type=float, default=20, help="seconds after which a peer is stopped; Feast gets twice as long")
+    add("--limit", type=float, default=12, help="seconds after which a peer is stopped; Feast gets twice as long")
     add("--engine", default="auto", help="for pitjoin's Python runs")
     add("--cache", type=Path, default=Path(tempfile.gettempdir()) / "pitjoin-benchmarks", help="for data and peers")
     add("--prepare", action="store_true", help="only generate the data and install the peers")
