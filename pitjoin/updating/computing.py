@@ -150,7 +150,7 @@ class Computation:
         warnings = self._warnings.merged(self._recomputed, self._unchanged)
         records = {source: survey.record for source, survey in changes.surveys.items()}
         state = State(
-            inputs_hash=None if unfinished else inputs_hash(job.spec, dict(changes.listings)),
+            inputs_hash=None if unfinished else inputs_hash(job.spec, changes.listings),
             software=software(),
             updated_on=day_number(datetime.now(UTC)),
             parts=files,

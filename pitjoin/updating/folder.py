@@ -9,7 +9,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pitjoin.findings import unusable
+from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.storage.output.manifest import IN_FOLDER, as_metadata, read_manifest
-from pitjoin.updating.state import KEY, LAYOUT, State, hashed
+from pitjoin.updating.state import KEY, LAYOUT, Listing, State, hashed, inputs_hash
 
 _ELSEWHERE = "choose another folder, or empty that one"
 
@@ -32,6 +33,11 @@ class Stored:
     state: State
     damaged: frozenset[str]
     """The parts that are missing, or are not the size at which they were written."""
+
+    def is_current(self, spec: FeatureSet, listings: Mapping[object, Listing | None]) -> bool:
+        """Whether metadata alone shows that there is nothing to do."""
+        recorded = self.state.inputs_hash
+        return recorded is not None and not self.damaged and recorded == inputs_hash(spec, listings)
 
 
 def read_stored(path: Path, name: str) -> Stored | None:
@@ -73,6 +79,7 @@ class Workspace:
     """The hidden folder beside a table. Whoever holds its lock is the one that may replace the table."""
 
     path: Path
+    waited: bool = False
 
     @property
     def parts(self) -> Path:
@@ -134,6 +141,7 @@ def locked_workspace(target: Path, progress: Callable[[str], None]) -> Iterator[
                     descriptor = lock_folder(workspace.path, held, wait=False)
                 except BlockingIOError:
                     progress("waiting for another update of this folder")
+                    workspace = replace(workspace, waited=True)
                     descriptor = lock_folder(workspace.path, held, wait=True)
                 if not os.path.samestat(os.fstat(descriptor), workspace.path.stat()):
                     continue

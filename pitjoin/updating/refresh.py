@@ -15,6 +15,7 @@ from pitjoin.findings import PitjoinError, errors, unusable
 from pitjoin.rules.resolution import Resolved
 from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.storage.output.folders import check_apart
+from pitjoin.storage.readers.files import fingerprint
 from pitjoin.storage.runtime.database import Database, is_full_disk
 from pitjoin.updating.batches import batches_for, files_needed
 from pitjoin.updating.changes import Changes, Rebuild
@@ -24,7 +25,7 @@ from pitjoin.updating.folder import Stored, Workspace, read_stored
 from pitjoin.updating.reach import days_read, influences, readable_in_part
 from pitjoin.updating.reading import Chosen, NeedsAllFiles, PartialRunner, overlapping, unchanged_files
 from pitjoin.updating.report import Update
-from pitjoin.updating.state import FOREVER, Listing, State, list_sources
+from pitjoin.updating.state import FOREVER, Listing, State
 
 RECENT_DAYS = 7
 """This much of each source's end is always read, so that the checks of its clocks have enough days to go by."""
@@ -39,7 +40,14 @@ class Options:
     progress: Progress
 
 
-def refresh(spec: FeatureSet, target: Path, current: Stored | None, workspace: Workspace, options: Options) -> Update:
+def refresh(
+    spec: FeatureSet,
+    target: Path,
+    current: Stored | None,
+    listings: Mapping[object, Listing | None],
+    workspace: Workspace,
+    options: Options,
+) -> Update:
     if current and not os.access(target, os.W_OK):
         raise unusable(f"cannot update {target}: it is read-only", "choose another folder")
     stored = current
@@ -48,7 +56,7 @@ def refresh(spec: FeatureSet, target: Path, current: Stored | None, workspace: W
     with Database(options.memory_limit, options.threads) as database:
         database.run(macros_for(spec))
         try:
-            return _Refresh(spec, target, stored, workspace, options, database, list_sources(spec)).run()
+            return _Refresh(spec, target, stored, workspace, options, database, listings).run()
         except OSError as error:
             failure = error  # inside this block, a full disk would be blamed on the temporary folder
     raise failure
@@ -121,9 +129,11 @@ class _Refresh:
         self.options.progress("opening the sources")
         runner = PartialRunner(self.database, local_engine(self.options.engine), lambda stage: None, chosen)
         job = start(self.spec, self.database, runner, None, None, whole=False)
-        check_apart(self.target, self.target, job.opened.inputs)
-        if list_sources(self.spec) != self.listings:
-            raise unusable("a source's files changed while they were being read", "run again once they are written")
+        for source, table in job.tables.items():
+            check_apart(self.target, self.target, table.inputs[:1])
+            stamps = [(name, *stamp[:2]) for name, stamp in (self.listings[source.spec.identity] or {}).items()]
+            if stamps and fingerprint(stamps)["stamp"] != table.fingerprint["stamp"]:
+                raise unusable(f"`{source.name}` changed while it was being read", "run again once it is written")
         return job
 
     def _likely_files(self, before: State) -> dict[object, frozenset[str]]:

@@ -5,6 +5,7 @@ Days are whole UTC days since 1970, and a naive time counts as UTC.
 
 import hashlib
 import json
+from collections.abc import Mapping
 from datetime import date
 from importlib.metadata import version
 from pathlib import Path
@@ -17,7 +18,7 @@ from pitjoin.findings import Code
 from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.specs.sources import Source
 from pitjoin.storage.readers.files import Files, format_by_name
-from pitjoin.storage.stores.detection import table_kind
+from pitjoin.storage.stores.detection import is_metadata_file, table_kind
 
 KEY = "pitjoin.update"
 LAYOUT = 1
@@ -27,8 +28,10 @@ FOREVER = 2**40
 
 Interval = tuple[int, int]
 """A first and a last day."""
-Listing = dict[str, str]
-"""A source's files in order, each with a stamp that any write changes."""
+Stamp = tuple[int, int, int]
+"""A file's size, `mtime` and `ctime`. A copy can keep the first two of the file that it replaces, but not the last."""
+Listing = dict[str, Stamp]
+"""A source's files, in order."""
 
 
 class _Record(BaseModel):
@@ -48,7 +51,7 @@ class Part(_Record):
 class Digests(_Record):
     """The rows of a table, summed up by day."""
 
-    query: str
+    basis: str
     """A hash of the SQL that gave each row its day."""
     columns: list[str]
     days: dict[int, tuple[int, int]]
@@ -56,7 +59,7 @@ class Digests(_Record):
 
 
 class InputFile(NamedTuple):
-    stamp: str
+    stamp: Stamp
     first: int = -FOREVER
     last: int = FOREVER
     """The days between which all its rows happen, become known, or are decided."""
@@ -121,9 +124,11 @@ def software() -> str:
 
 def list_files(source: Source) -> Listing | None:
     """None unless the source is plain files. A database can change in its journal, and a Delta table in its log."""
-    if not isinstance(source.data, str) or source.is_url or table_kind(Path(source.data).expanduser()):
+    if not isinstance(source.data, str) or source.is_url or is_metadata_file(source.data):
         return None
     try:
+        if table_kind(Path(source.data).expanduser()):
+            return None
         files = Files.find(source.data, any_extension=source.format is not None)
         stats = {files.name(path): path.stat() for path in files.paths}
     except OSError:  # the reader will say what is wrong
@@ -131,8 +136,7 @@ def list_files(source: Source) -> Listing | None:
     formats = {source.format} if source.format else set(map(format_by_name, files.paths))
     if not stats or not formats <= {"parquet", "csv", "json", "excel", "arrow"} or source.version or source.history:
         return None
-    # A copy can keep the size and the modification time of the file that it replaces, but not its `ctime`.
-    return {name: f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}" for name, stat in stats.items()}
+    return {name: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats.items()}
 
 
 def list_sources(spec: FeatureSet) -> dict[object, Listing | None]:
@@ -140,7 +144,7 @@ def list_sources(spec: FeatureSet) -> dict[object, Listing | None]:
     return {identity: list_files(source) for identity, source in {s.identity: s for s in spec.sources}.items()}
 
 
-def inputs_hash(spec: FeatureSet, listings: dict[object, Listing | None]) -> str | None:
+def inputs_hash(spec: FeatureSet, listings: Mapping[object, Listing | None]) -> str | None:
     return None if None in listings.values() else hashed([software(), spec.model_dump_json(), [*listings.values()]])
 
 

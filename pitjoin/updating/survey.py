@@ -52,15 +52,15 @@ class Rows:
     """All that can be hashed, which may be more than are read now."""
     is_partial: bool
     """Whether some files were left unopened, so that only some days can be summed up."""
-    under: str = ""
-    """The steps that make the relations which it reads."""
+    basis: str
+    """The SQL that settles what the tick and the columns hold. Digests on another basis cannot be carried over."""
 
     def compare(
         self, before: Digests | None, touched: Sequence[Interval], narrowed: str | None = None
     ) -> tuple[Digests, list[Interval]]:
         """The digests now, and the days that differ. Only `touched` days can, and `narrowed` has all their rows."""
-        now = Digests(query=hashed([self.sql, self.under]), columns=list(self.columns), days={})
-        if before and (before.query, before.columns) == (now.query, now.columns):
+        now = Digests(basis=hashed(self.basis), columns=list(self.columns), days={})
+        if before and (before.basis, before.columns) == (now.basis, now.columns):
             days = {day: digest for day, digest in before.days.items() if not _holds(touched, day)}
             days |= self._digests(narrowed or self.sql, self.columns, touched)
             return now.model_copy(update={"days": days}), _differing(before.days, days)
@@ -150,7 +150,7 @@ class SourceSurvey:
         compared = {}
         for dating in sorted({each.dating for each in found if each.source is self.source}):
             tick, columns = {"tick": self._tick(dating)}, [f"row.{name}" for name in self._columns]
-            rows = Rows(self.job, self._select(tick), columns, available, self.is_partial)
+            rows = Rows(self.job, self._select(tick), columns, available, self.is_partial, tick["tick"])
             before = self.before.digests.get(dating) if self.before else None
             compared[dating] = rows.compare(before, self.touched, self._select(tick, holding) if holding else None)
         return compared
@@ -245,7 +245,7 @@ def compare_decisions(
     """Sums up all that a column can read of each decision's own row, with its place among those at the same time."""
     table = job.resolved.row
     if plan.scheduled:
-        times = Rows(job, f"SELECT t AS tick FROM ({plan.scheduled.times})", ["tick"], ["tick"], is_partial=False)
+        times = Rows(job, f"SELECT t AS tick FROM ({plan.scheduled.times})", ["tick"], ["tick"], False, "")
         return times.compare(before, EVERY_DAY)
     job.runner.prepare(plan.relations.steps if plan.rows.relation != table.relation else ())
     under = [surveys[source] for source in table.sources]
@@ -261,5 +261,5 @@ def compare_decisions(
     sql, is_partial = query(conditions), any(survey.is_partial for survey in under)
     columns = [name for name in job.database.types(sql) if name not in _POSITIONS]
     made_by = "" if isinstance(table, TimedSource) else repr(plan.relations.steps)
-    rows = Rows(job, sql, columns, columns, is_partial, made_by)
+    rows = Rows(job, sql, columns, columns, is_partial, sql + made_by)
     return rows.compare(before, touched, query(all_of([conditions, on_days(job, touched).in_time])))

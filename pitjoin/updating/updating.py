@@ -12,7 +12,7 @@ from pitjoin.specs.feature_set import FeatureSet, checked
 from pitjoin.storage.output.manifest import recorded_warnings
 from pitjoin.updating.folder import Stored, locked_workspace, read_stored
 from pitjoin.updating.report import Update
-from pitjoin.updating.state import inputs_hash, list_sources
+from pitjoin.updating.state import list_sources
 
 if TYPE_CHECKING:
     from pitjoin.engines.protocol import Progress
@@ -32,25 +32,23 @@ def update(
     On any error this raises `PitjoinError`, and the folder is as it was. A second update of one folder waits its turn.
     """
     began, spec, target = time.perf_counter(), checked(spec), _target(folder)
-    stored = None
+    listings = list_sources(spec)
     with suppress(OSError, PitjoinError):  # another update may be swapping it: it is read again under the lock
-        stored = read_stored(target, spec.name)
-    if not (stored and _is_current(stored, spec)):
-        from pitjoin.storage.output.writing import write_failure
-        from pitjoin.updating.refresh import Options, refresh
+        if (stored := read_stored(target, spec.name)) and stored.is_current(spec, listings):
+            return _up_to_date(stored, began)
+    from pitjoin.storage.output.writing import write_failure
+    from pitjoin.updating.refresh import Options, refresh
 
-        options = Options(engine, memory_limit, threads, progress or (lambda stage: None))
-        try:
-            with locked_workspace(target, options.progress) as workspace:
-                stored = read_stored(target, spec.name)
-                if not (stored and _is_current(stored, spec)):
-                    return replace(
-                        refresh(spec, target, stored, workspace, options), seconds=time.perf_counter() - began
-                    )
-        except OSError as error:
-            raise write_failure(folder, error) from None
-    manifest = stored.manifest
-    return Update(spec.name, target, manifest["rows"], recorded_warnings(manifest), time.perf_counter() - began)
+    options = Options(engine, memory_limit, threads, progress or (lambda stage: None))
+    try:
+        with locked_workspace(target, options.progress) as workspace:
+            stored, listings = read_stored(target, spec.name), list_sources(spec) if workspace.waited else listings
+            if stored and stored.is_current(spec, listings):
+                return _up_to_date(stored, began)
+            updated = refresh(spec, target, stored, listings, workspace, options)
+    except OSError as error:
+        raise write_failure(folder, error) from None
+    return replace(updated, seconds=time.perf_counter() - began)
 
 
 def _target(folder: str | os.PathLike[str]) -> Path:
@@ -62,6 +60,6 @@ def _target(folder: str | os.PathLike[str]) -> Path:
     return target
 
 
-def _is_current(stored: Stored, spec: FeatureSet) -> bool:
-    recorded = stored.state.inputs_hash
-    return recorded is not None and not stored.damaged and recorded == inputs_hash(spec, list_sources(spec))
+def _up_to_date(stored: Stored, began: float) -> Update:
+    name, rows, warnings = stored.manifest["name"], stored.manifest["rows"], recorded_warnings(stored.manifest)
+    return Update(name, stored.path, rows, warnings, time.perf_counter() - began)
