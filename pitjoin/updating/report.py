@@ -50,7 +50,7 @@ class Update(Report):
             [
                 " to ".join(dict.fromkeys((each.first_day, each.last_day))),
                 f"{each.rows:,}",
-                _named(each.columns),
+                "all" if each.columns is None else some_of(each.columns),
                 each.why,
             ]
             for each in self.reasons
@@ -64,8 +64,6 @@ class Update(Report):
         return vars(self) | {"path": str(self.path)}
 
 
-def _named(columns: Sequence[str] | None) -> str:
-    if columns is None:
-        return "all"
-    more = len(columns) - _MOST_NAMED
-    return ", ".join(columns[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+def some_of(names: Sequence[str], quote: str = "") -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(quote + name + quote for name in names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
