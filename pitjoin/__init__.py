@@ -47,6 +47,8 @@ if TYPE_CHECKING:
     from pitjoin.specs.sources import Source as Source
     from pitjoin.specs.sources import Written as Written
     from pitjoin.updating.report import Update as Update
+    from pitjoin.updating.review.diffing import diff as diff
+    from pitjoin.updating.review.report import Diff as Diff
     from pitjoin.updating.updating import update as update
 
 __version__ = "0.1.0"
@@ -82,6 +84,8 @@ _NAMES = {
     "specs.made": ("Enrich", "Rollup", "Union"),
     "specs.sources": ("Source", "Written"),
     "updating.report": ("Update",),
+    "updating.review.diffing": ("diff",),
+    "updating.review.report": ("Diff",),
     "updating.updating": ("update",),
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}

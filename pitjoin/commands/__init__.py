@@ -14,6 +14,7 @@ COMMANDS = (
     "validate",
     "build",
     "update",
+    "diff",
     "sql",
     "compare",
     "explain",

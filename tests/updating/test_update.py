@@ -54,7 +54,9 @@ def test_a_new_day_computes_its_rows_and_the_labels_that_matured_from_recent_fil
     opened.clear()
     updated = shop.update(shop.spec(label=shop.outcome()))
     assert ("new decisions", 20, 20, None) in reasons(updated)
-    assert {(last, *columns) for _, _, last, columns in reasons(updated) if columns} == {(19, "bought", "label_known_at")}
+    assert {(last, *columns) for _, _, last, columns in reasons(updated) if columns} == {
+        (19, "bought", "label_known_at")
+    }
     assert (updated.rows, updated.files_written, updated.findings) == (63, ["2024-02.parquet"], [])
     assert min(opened["sales"] | opened["visits"]) >= str(day(12))
     assert pj.load(shop.table).manifest["sources"] == pj.build(shop.spec()).manifest["sources"]

@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -63,7 +63,8 @@ def swap(temporary: Path, target: Path) -> None:
     Between those two, the old folder waits beside the target, where no clean-up would take it.
     """
     if target.is_dir() and _exchange(temporary, target):
-        synced(target.parent)
+        with suppress(OSError):  # not every system can sync a folder
+            synced(target.parent)
         shutil.rmtree(temporary, ignore_errors=True)
         return
     previous = target.with_name(f".{target.name[:100]}.previous-{uuid4().hex[:8]}")

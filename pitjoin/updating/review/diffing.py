@@ -37,7 +37,9 @@ def diff(
     """
     sides = [_opened(old), _opened(new)]
     are_specs = [isinstance(side, FeatureSet) for side in sides]
-    before, after = (Resolved(side if all(are_specs) and isinstance(side, FeatureSet) else _recorded(side)) for side in sides)
+    before, after = (
+        Resolved(side if all(are_specs) and isinstance(side, FeatureSet) else _recorded(side)) for side in sides
+    )
     values = _values(*map(_built, sides)) if data or (data is None and not any(are_specs)) else None
     columns, options = list(_columns(before, after)), list(_options(before, after))
     return Diff(after.spec.name, loosenings(before, after), columns, options, values, fail_on_loosening)
@@ -126,7 +128,9 @@ def _declared(resolved: Resolved) -> dict[str, dict[str, Any]]:
         else:
             declared[f"the table `{table.name}`"] = options | {"rows from": [each.name for each in table.inputs]}
     for label in spec.all_labels:
-        declared[f"the label `{label.name}`"] = label.model_dump(mode="json", include={"observed_until", "drop_unknown"})
+        declared[f"the label `{label.name}`"] = label.model_dump(
+            mode="json", include={"observed_until", "drop_unknown"}
+        )
     return {subject: dict(_flattened(options)) for subject, options in declared.items()}
 
 

@@ -61,8 +61,10 @@ def _of_decisions(old: Resolved, new: Resolved) -> Iterator[str]:
         yield f"are made at another time, which may be later: {_moved(old.time.value, new.time.value)}"
 
 
-def _counterparts(old: Resolved, new: Resolved, earlier: dict[str, Node]) -> dict[TimedSource, list[TimedSource | None]]:
-    """What each source takes the place of: one of its name, or else over its data, and any that its readers have left."""
+def _counterparts(
+    old: Resolved, new: Resolved, earlier: dict[str, Node]
+) -> dict[TimedSource, list[TimedSource | None]]:
+    """What each source replaces: one of its name, or else over its data, and any that its readers have left."""
     found: dict[TimedSource, list[TimedSource | None]] = {}
     for source in new.sources:
         named = [other for other in old.sources if other.name == source.name]

@@ -49,7 +49,9 @@ class Values:
     def sentence(self) -> str:
         differing = sum(fraction > 0 for fraction in self.changed.values())
         rows = f"{self.added_rows:,} rows are added and {self.removed_rows:,} removed."
-        return f"On the {self.paired_rows:,} rows in both, {differing:,} of {len(self.changed):,} columns differ. {rows}"
+        return (
+            f"On the {self.paired_rows:,} rows in both, {differing:,} of {len(self.changed):,} columns differ. {rows}"
+        )
 
     @property
     def percentages(self) -> list[tuple[str, str]]:
@@ -102,16 +104,23 @@ class Diff(Report):
             "Options": [f"{o.subject}, `{o.option}`: `{_text(o.old)}` -> `{_text(o.new)}`" for o in self.options],
             "Values": [f"`{name}`: {part}" for name, part in self.values.percentages] if self.values else [],
         }
-        parts = [f"### {_markdown(self.title)}", " ".join([self._tally, *([self.values.sentence] if self.values else [])])]
+        parts = [
+            f"### {_markdown(self.title)}",
+            " ".join([self._tally, *([self.values.sentence] if self.values else [])]),
+        ]
         for heading, items in sections.items():
             parts += [f"#### {heading}", "\n".join(f"- {_markdown(item)}" for item in items)] if items else []
         return "\n\n".join(parts)
 
     @property
     def _tally(self) -> str:
-        counts = [f"{sum(c.change == kind for c in self.columns):,} {kind}" for kind in ("added", "removed", "redefined")]
+        counts = [
+            f"{sum(c.change == kind for c in self.columns):,} {kind}" for kind in ("added", "removed", "redefined")
+        ]
         places = f"{len(self.loosened):,} {'place' if len(self.loosened) == 1 else 'places'}"
-        return f"Columns: {', '.join(counts)}. Timing is {f'loosened in {places}' if self.loosened else 'not loosened'}."
+        return (
+            f"Columns: {', '.join(counts)}. Timing is {f'loosened in {places}' if self.loosened else 'not loosened'}."
+        )
 
 
 def _text(value: object) -> str:
