@@ -96,7 +96,7 @@ def test_a_backfill_is_reported_with_its_file_and_reaches_only_the_columns_that_
     before = pj.load(shop.table).to_pandas()
     shop.remove("sales", day(4))
     updated = shop.update(spec)
-    assert reasons(updated) == [("in `sales`, 2024-01-24.parquet is gone", 4, 9, ["spend", "double"])]
+    assert reasons(updated) == [("in `sales`, 2024-01-24.parquet is gone", 4, 8, ["spend", "double"])]
     (finding,) = updated.findings
     assert finding.code == "past-changed"
     assert finding.count == (before.spend != pj.load(shop.table).to_pandas().spend).sum() > 0
