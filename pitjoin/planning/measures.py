@@ -117,7 +117,7 @@ class Measures:
             expires=states.expires,
             record=states.record,
             max_lifetime=1
-            if self._per_decision
+            if states.lasts_one_tick
             else None
             if unbounded
             else (lookup.reach or 0) + (self.ahead or 0) + 1,
@@ -135,10 +135,6 @@ class Measures:
         events = (name for _, reads in self.written.values() for name in reads)
         return [*(measure.name for measure in measures), self.anchor.ages_from, *ends, *events]
 
-    @property
-    def _per_decision(self) -> bool:
-        return bool(getattr(self.facts.table, "per_decision", False))
-
     def _result(self, node: LookupNode, aggregate: Aggregate, value: str | None, type: str, **fields: object) -> Typed:
         number = f".{len(self.of[node])}" if self.of[node] else ""
         self.of[node].append(self.measure(f"measure{number}.{spine_column(node)}", aggregate, value, type, **fields))
@@ -155,7 +151,10 @@ class Measures:
         if aggregate.takes == "time":
             began = f"CASE WHEN {value.sql} IS NOT NULL THEN {states.began} END" if value else states.began
             tick = self._result(node, aggregate, began, "BIGINT", **common).sql
-            return Typed(f"({identifier(self.anchor.ages_from)} - {tick}) / {binding.ticks.span(SECOND)}", "DOUBLE")
+            age = f"({identifier(self.anchor.ages_from)} - {tick})"
+            if self.anchor.ages_from != "t":  # from date to date is whole days, whatever the clocks did
+                return Typed(f"round({age} / {binding.ticks.span(DAY)}) * {DAY // SECOND}", "DOUBLE")
+            return Typed(f"{age} / {binding.ticks.span(SECOND)}", "DOUBLE")
         if value and aggregate.undecayed and not facts.reading.windows:
             return self._result(node, AGGREGATES[aggregate.undecayed], value.cast("DOUBLE").sql, "DOUBLE", **common)
         half_life = binding.ticks.span(node.half_life.longest) if node.half_life else None

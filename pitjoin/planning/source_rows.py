@@ -223,7 +223,7 @@ class SourceRows:
         also, computed = {}, {**ticks, **record}
         if self.views:
             also["next_copy"] = f"source.{identifier(NEXT_COPY)}"
-        if self.viewpoint.identified:
+        if self.viewpoint.identified or (own_row and record):
             also["position"] = binding.position
             unnamed = f"CASE WHEN NOT ({all_of(f'{part} IS NOT NULL' for part in record.values())}) THEN position END"
             computed["identity"] = sort_key([*record.values(), unnamed] if record else ["position"])

@@ -70,8 +70,11 @@ class Stage:
     def look_back(self, facts: Facts, waits: Mapping[LookupNode, int]) -> None:
         """Adds features as of `t`."""
         measures, calendar = self.measures(facts, waits=waits), self.binding.calendar(facts.table)
+        inclusive = facts.table.inclusive
+        # Where only some parts of a Union are inclusive, an event at `t` belongs to the outcome.
+        mixed = not inclusive and any(base.inclusive for base in facts.table.bases)
         for node in facts.nodes:
-            measures.add(node, trailing(node.extent, calendar, facts.reading, inclusive=facts.table.inclusive))
+            measures.add(node, trailing(node.extent, calendar, facts.reading, inclusive=inclusive, closed=mixed))
         self.run(measures)
 
     def look_back_later(self, facts: Facts, anchor: Anchor, *, inclusive: bool) -> None:

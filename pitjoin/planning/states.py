@@ -58,6 +58,8 @@ class States:
     """The wait from `event` to `visible_from`, where that is all there is to the interval."""
     finite: str | None = None
     """A tick that is known to come, which spares working it out a second time to see if it does."""
+    lasts_one_tick: bool = False
+    """Whether each state is made for the decisions at one time."""
 
     @property
     def expires(self) -> bool:
