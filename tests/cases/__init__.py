@@ -1,8 +1,9 @@
 """Cases kept as data, and the means to run one on any engine.
 
-A case is a dict: `tables`, the fields of their `sources`, `decisions`, `features` and perhaps a `label`. One read from
-a TOML file here also has the columns that it `gives`, or the error codes with which it is `refused`. There, a table is
-a line of name:type and then its rows, `null` is NULL, and a time is ISO text or a number of hours after `ORIGIN`.
+A case is a dict: `tables`, the fields of their `sources`, the tables `made` from them, `decisions` (a schedule, if it
+has a `period`), `features`, and perhaps a `label` or `labels`. One read from a TOML file here also has the columns that
+it `gives`, or the error codes with which it is `refused`. There, a table is a line of name:type and then its rows,
+`null` is NULL, and a time is ISO text or a number of hours after `ORIGIN`, a Friday.
 Unless it says otherwise, a source has event time `t` and no lag, and table `d` holds the decisions.
 """
 
@@ -109,15 +110,19 @@ def feature_set(case, folder=None):
         )
 
     def linked(fields):
-        return fields | ({"source": sources[fields["source"]]} if "source" in fields else {})
+        links = {"source": sources.get, "sources": lambda names: [sources[name] for name in names]}
+        links["features"] = links["labels"] = lambda parts: [linked(part) for part in parts]
+        links["label"] = lambda label: label if isinstance(label, str) else linked(label)
+        return {field: links[field](value) if field in links else value for field, value in fields.items()}
 
+    for name, fields in case.get("made", {}).items():
+        sources[name] = getattr(pj, fields["kind"])(name=name, **linked(fields))
     decisions = linked(case["decisions"])
     return pj.FeatureSet(
         name="case",
         decisions=pj.Decisions.every(**decisions) if "period" in decisions else pj.Decisions(**decisions),
-        allowed_sources=case.get("allowed_sources", list(sources)),
-        features=[linked(feature) for feature in case["features"]],
-        label=linked(case["label"]) if case.get("label") else None,
+        allowed_sources=case.get("allowed_sources", list(case["tables"])),
+        **linked({part: case[part] for part in ("features", "label", "labels") if part in case}),
     )
 
 
@@ -164,7 +169,7 @@ def given_by(case):
     def value(name, written):
         if written == "null":
             return None
-        if name in ("decision_time", "label_known_at"):
+        if name == "decision_time" or name.endswith("_known_at") or re.match(r"\d{4}-\d\d", str(written)):
             return nanoseconds(str(written))
         return Decimal(written) if isinstance(written, str) and re.fullmatch(r"\d+\.\d+", written) else written
 
