@@ -35,6 +35,8 @@ class MadeTable(Table):
         """The node behind each column that it adds."""
         self.groups: GroupNode | None = None
         """For a `Rollup`, what it groups by and leaves out."""
+        self.grouped: bool = isinstance(spec, Rollup) or any(isinstance(t, MadeTable) and t.grouped for t in inputs)
+        """Whether some of its rows are groups."""
         self.per_decision = per_decision(spec)
         self.depth: int = 1 + max(table.depth if isinstance(table, MadeTable) else 0 for table in (*inputs, *looked_up))
         self.bases = _through(self.name, (table.bases for table in inputs))

@@ -141,7 +141,7 @@ class Rollup(Table):
             return [(ALWAYS, group)] if group else [], dict.fromkeys(self.columns, ALWAYS)
         moments = sorted(self.moments(own_row=True))
         revisions = [(time, group_in(View(t, include_ended=True, own_row=True))) for time, t in moments]
-        return [*revisions, (ALWAYS, group_in(TODAY))], dict.fromkeys(self.columns, ALWAYS)
+        return [(ALWAYS, None), *revisions, (ALWAYS, group_in(TODAY))], dict.fromkeys(self.columns, ALWAYS)
 
 
 class Union(Table):

@@ -13,6 +13,7 @@ from pitjoin.planning.states import States, Viewpoint
 from pitjoin.planning.steps import Input, View
 from pitjoin.planning.templates import aliased, fill
 from pitjoin.planning.ticks import ALWAYS, NEVER
+from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import ColumnNode, LabelNode, Node
 from pitjoin.rules.timing import columns_of
 from pitjoin.specs.quoting import identifier
@@ -88,8 +89,10 @@ class MadeDecisions(DecisionRows):
 
     def _labelled(self, relation: str) -> str:
         states = [self.label_state(label, column) for label in self.labels]
+        # A group can start with a row from after its decision, so its first state is a change too.
+        grouped = isinstance(self.table, MadeTable) and self.table.grouped
         changes = {
-            f"changes_{i}": f"{state} IS DISTINCT FROM lag({state}, 1, {state}) OVER in_order"
+            f"changes_{i}": f"{state} IS DISTINCT FROM lag({state}, 1, {'NULL' if grouped else state}) OVER in_order"
             for i, state in enumerate(states)
         }
         last_end = f"max(replaced) FILTER (is_last AND replaced < {NEVER}) OVER whole_row"
