@@ -11,7 +11,7 @@ labels AS (
     WINDOW whole_row AS (PARTITION BY identity)
 )
 SELECT
-    decisions.* EXCLUDE (tied_versions),
+    decisions.* EXCLUDE (tied_versions, replaced),
     $labelled,
     labels.visible_from AS available_at,
     labels.replaced,

@@ -44,6 +44,8 @@ class Relations:
             scope: {pair for node in nodes for pair in binding.resolved.traced(node).columns}
             for scope, nodes in readers.items()
         }
+        # A label may read no column, but its row is still made from some.
+        self._wanted.setdefault("labels", set()).update(binding.resolved.traced(binding.resolved.time).columns)
         self._made: dict[tuple[Table, Viewpoint], States] = {}
         self._names = 0
 
