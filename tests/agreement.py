@@ -10,7 +10,7 @@ from strategies.tables import CELLS, DECIDING
 
 import pitjoin as pj
 
-UNPREDICTED = {"never-known", "ambiguous-grain", "ambiguous-end", "empty-window"}
+UNPREDICTED = {"never-known", "ambiguous-grain", "ambiguous-end", "empty-window", "decided-on-future"}
 """Refusals that random data earns now and then, and that written cases pin down."""
 VALUES = ("i", "x", "m", "s", "b")
 

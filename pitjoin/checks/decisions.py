@@ -88,6 +88,10 @@ def _about_times(rows: DecisionRows) -> Iterator[_Question]:
     if not isinstance(rows, SourceDecisions):
         help = "time each decision by what its row holds from the start, such as a group's earliest time"
         yield question("time_moves", Code.DECIDED_ON_FUTURE, "changes as more of its row becomes known,", help, time)
+        if not rows.selection.at:
+            says = "is before its group exists, since what puts a row in that group is written later,"
+            help = "group and filter the rows only by what is known when they happen"
+            yield question("event <= t AND t < visible_from", Code.DECIDED_ON_FUTURE, says, help, time)
     elif rows.versioned and not rows.selection.scoring:
         says = "takes a record's first version, though that arrived more than a day and the horizon after the decision,"
         help = "if the log began after those records did, they hold later values: leave them out with `where`"

@@ -56,8 +56,9 @@ class Oracle:
 
     def requested(self):
         for request in self.table.requests():
-            whole = self.table.as_request(request, NEVER)
-            t = (whole.timed_by(self.fields["time"]) if "time" in self.fields else whole).start
+            t = self.table.start(request)
+            if "time" in self.fields:
+                t = self.table.as_request(request, NEVER).timed_by(self.fields["time"]).start
             if (row := self.table.as_request(request, t)).meets(self.fields):
                 yield Decision(t, request, row)
 

@@ -74,6 +74,9 @@ class Enrich(Table):
     def requests(self):
         return self.source.requests()
 
+    def start(self, request):
+        return self.source.start(request)
+
     def as_request(self, request, t, lags=()):
         return self.extended(self.source.as_request(request, t, lags), View(t, lags))
 
@@ -81,7 +84,7 @@ class Enrich(Table):
         revisions, clocks = self.source.revisions(request, as_of)
         if not revisions:
             return [], {}
-        e = (revisions[-1][1] or self.as_request(request, NEVER)).event
+        e = (revisions[-1][1] or self.as_request(request, self.start(request))).event
         for name in self.added:
             clocks[name] = max([self.clock(name, e, ()) + self.tick, *(clocks[other] for other in self.inputs(name))])
         return [(arrival, row and self.extended(row, TODAY)) for arrival, row in revisions], clocks
@@ -121,20 +124,26 @@ class Rollup(Table):
         return self.source.waits(words(" ".join([*read, *self.by.values(), self.fields.get("where", "")])), lags)
 
     def requests(self):
-        groups = {}
-        for request in self.source.requests():
-            start = self.source.as_request(request, NEVER).start
-            groups.setdefault(self.key(self.source.as_request(request, start)), []).append((start, request))
-        firsts = sorted((min(start for start, _ in members), key) for key, members in groups.items() if key is not None)
-        return [(key, groups[key]) for _, key in firsts]
+        """The groups' keys, in order of their first rows."""
+        starts = [(self.source.start(request), request) for request in self.source.requests()]
+        firsts = [(start, self.key(self.source.as_request(request, start))) for start, request in starts]
+        return list(dict.fromkeys(key for _, key in sorted(first for first in firsts if first[1] is not None)))
 
     def as_request(self, request, t, lags=()):
-        key, members = request
-        return self.group(key, [self.source.as_request(member, t, lags) for start, member in members if start <= t])
+        rows = [
+            self.source.as_request(member, t, lags)
+            for member in self.source.requests()
+            if self.source.start(member) <= t
+        ]
+        return self.group(request, [row for row in rows if self.key(row) == request])
+
+    def start(self, request):
+        starts = [(self.source.start(member), member) for member in self.source.requests()]
+        return min(start for start, member in starts if self.key(self.source.as_request(member, start)) == request)
 
     def revisions(self, request, as_of=None):
         def group_in(view):
-            return next((row for row in self.stood(view) if row.record == request[0]), None)
+            return next((row for row in self.stood(view) if row.record == request), None)
 
         if as_of is not None:
             group = group_in(View(as_of, include_ended=True))
@@ -168,6 +177,9 @@ class Union(Table):
 
     def requests(self):
         return [(name, request) for name, part in self.parts.items() for request in part.requests()]
+
+    def start(self, request):
+        return self.parts[request[0]].start(request[1])
 
     def as_request(self, request, t, lags=()):
         name, request = request

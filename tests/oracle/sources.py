@@ -65,7 +65,7 @@ class Table:
     - `rebuild(view)`: its rows in that view;
     - `moments(own_row)`: each (time, first decision time that sees it) at which it can change;
     - `waits(columns, lags)`: each (source, lag) on the way to those columns;
-    - `requests()`, `as_request(request, t, lags)`: its rows as decisions, and one of them as its decision sees it;
+    - `requests()`, `start(request)`, `as_request(request, t, lags)`: its rows as decisions, and what each sees at `t`;
     - `revisions(request, as_of)`: what a Label reads, as (arrival, row or None) oldest first; and each column's clock.
     """
 
@@ -223,6 +223,9 @@ class Source(Table):
     def requests(self):
         firsts = [next((v for v in self.versions(row) if not self.is_tombstone(v)), None) for row in self.rows]
         return [row for row, first in zip(self.rows, firsts, strict=True) if row is first]
+
+    def start(self, request):
+        return self.seen(request).start
 
     def as_request(self, request, t, lags=()):
         return self.seen(request, [column for column in request if self.written_at(column, request, lags) > t])

@@ -3,7 +3,6 @@
 from .features import NUMBERS, Features
 from .made import Made
 from .tables import Chance, Sources
-from .timelines import HOURS
 
 
 class Draw(Chance):
@@ -42,7 +41,7 @@ class Draw(Chance):
         kinds = {self.sources.tables[name].types["t"] for name in deciding}
         dated = "date" in kinds or any(self.shapes[name].fields.get("grain") == "day" for name in deciding)
         if not dated and len({kind.endswith("utc") for kind in kinds}) == 1:
-            hours = [1, 2] if self.scale is HOURS else [12, 36]
+            hours = [1, 2] if self.scale.step == "hours" else [12, 36]
             fields |= self.some(0.4, time=[f"t + INTERVAL {count} HOUR" for count in hours])
         return fields | self.some(0.25, where=["n < 3"])
 
@@ -102,7 +101,7 @@ class Draw(Chance):
         stated = all(
             "columns" in self.sources.fields[name] for name in self.sources.fields if self.shapes[name].decides
         )
-        lags = ["0s", "30m" if self.scale is HOURS else "12h"] if later else ["0s"]
+        lags = ["0s", "30m" if self.scale.step == "hours" else "12h"] if later else ["0s"]
         return fields | self.some(0.4, indicator=[True]) | self.some(0.3 if stated else 1, lag=lags)
 
     def target_mean(self):

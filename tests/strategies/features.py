@@ -86,7 +86,7 @@ class Features(Chance):
             names += OF_NUMBERS + (OF_TIMED_NUMBERS if spans else [])
         names = list(dict.fromkeys(self.random.sample(names, self.pick([1, 1, 3, 5]))))
         if any(name.startswith("decayed") for name in names):
-            fields["half_life"] = "30d" if "1mo" in self.scale.windows else self.pick(["12h", "3d"])
+            fields["half_life"] = "30d" if self.scale.step == "months" else self.pick(["12h", "3d"])
         if any(name.startswith("top") for name in names):
             fields |= self.some(0.5, weight=["n", "i", "m"])
         return fields | {"value": value, "aggregate": names if names[1:] else names[0]}

@@ -7,7 +7,7 @@ from decimal import Decimal
 from cases import Table
 from oracle.expressions import words
 
-from .timelines import BATCH_SPANS, HOURS, Timeline, longest
+from .timelines import BATCH_SPANS, Timeline, longest
 
 CELLS = {
     "k": ("text", ["a", "a", "a", "a", "b", "b", None]),
@@ -76,7 +76,9 @@ class Sources(Chance):
         self.timeline, self.one_calendar = Timeline(random), one_calendar
         self.scale, self.zone = self.timeline.scale, self.timeline.zone
         units = [["us"], ["us"], ["ns"], ["us", "date"], ["s", "ms", "us", "date"], ["s", "ms", "us", "ns", "date"]]
-        self.units = [unit for unit in self.pick(units) if unit != "date" or self.scale is not HOURS]
+        self.units = [unit for unit in self.pick(units) if unit != "date" or self.scale.step != "hours"]
+        if "ns" in self.units:  # Business days are exact only to the microsecond.
+            self.scale = self.scale.without_business_days()
         self.fields = {name: self.source(name) for name in names}
         self.tables = {name: self.table(name, first=100 * number) for number, name in enumerate(names)}
 
@@ -99,7 +101,7 @@ class Sources(Chance):
         fields = {"lag": self.pick(["0s"] * len(self.scale.lags) + self.scale.lags), **self.calendar()}
         fields |= self.some(0.25, inclusive=[True], batch=self.scale.batches)
         fields |= self.some(0.9, tie_break=["u"] * 6 + ["n"])
-        fields |= self.some(0.97, grain=["instant"] * 5 + ([] if self.scale is HOURS else ["day"]))
+        fields |= self.some(0.97, grain=["instant"] * 5 + ([] if self.scale.step == "hours" else ["day"]))
         if name not in DECIDING and self.maybe(0.15):
             return fields | {"snapshots": "copied"} | self.some(0.6, event_time=["t"])
         fields |= {"event_time": "t", "overwritten": False}

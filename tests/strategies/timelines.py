@@ -1,6 +1,6 @@
 """The few times that a random case uses, and the spans that suit their distance apart."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from cases import NANOSECONDS, nanoseconds
@@ -27,6 +27,7 @@ MIDDLE = 4
 class Scale:
     """The choices that a spec has when one step is half an hour, half a day, or about a week."""
 
+    step: str
     lags: list
     batches: list
     windows: list
@@ -35,8 +36,13 @@ class Scale:
     to_date: list
     periods: list
 
+    def without_business_days(self):
+        spans = ("lags", "windows", "offsets", "periods")
+        return replace(self, **{name: [text for text in getattr(self, name) if "bd" not in text] for name in spans})
+
 
 HOURS = Scale(
+    step="hours",
     lags=["30m", "30m", "1h"],
     batches=["hour"],
     windows=["30m", "1h", "90m", "2h", "3h", "1d"],
@@ -46,6 +52,7 @@ HOURS = Scale(
     periods=["30m", "1h"],
 )
 DAYS = Scale(
+    step="days",
     lags=["12h", "12h", "1d", "1d", "24h", "1bd", "2h"],
     batches=["day", "day", "day", "hour", "week"],
     windows=["12h", "1d", "36h", "2d", "48h", "3d", "2d12h", "1bd", "2bd", "4bd", "1w", "2w"],
@@ -55,6 +62,7 @@ DAYS = Scale(
     periods=["12h", "1d", "1d", "24h", "1bd", "2bd", "1d12h"],
 )
 MONTHS = Scale(
+    step="months",
     lags=["1d", "1w", "1mo", "5bd", "6h"],
     batches=["month", "month", "week", "day", "quarter"],
     windows=["1mo", "1mo", "2mo", "3mo", "1mo1d", "2mo12h", "30d", "22bd", "5mo", "1y"],
