@@ -168,7 +168,7 @@ def test_views_subprograms_and_published_columns_are_the_same_in_pieces(rows, mo
         for name in "ab"
     }
     with Database() as driver, Database() as alone:
-        runner = SparkRunner(StandIn(SESSION, TaskConfig(fill("macros"), 2**28, 1)), driver, lambda stage: None)
+        runner = SparkRunner(StandIn(SESSION, TaskConfig(fill("macros"), 2**30, 1)), driver, lambda stage: None)
         alone.run(fill("macros"))
         for name, table in tables.items():
             runner.attach(name, runner.open(driver, table, name))
