@@ -1,26 +1,25 @@
 """Keeps the indexes of a plan's facts in step with the rows that are held."""
 
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 import pyarrow as pa
 
 from pitjoin.checks.evidence import Inspection
-from pitjoin.checks.grain import all_midnight
 from pitjoin.checks.keys import unfit_float_keys
 from pitjoin.checks.results import ambiguous_tie
 from pitjoin.findings import PitjoinError, errors
 from pitjoin.planning.plan import Plan
-from pitjoin.planning.steps import ALWAYS, NEVER, Lookup, Program
+from pitjoin.planning.steps import Program
 from pitjoin.rules.faults import Found
-from pitjoin.rules.made import MadeTable
-from pitjoin.rules.timing import Table, TimedSource
+from pitjoin.rules.timing import TimedSource
 from pitjoin.serving import sources
 from pitjoin.serving.dependencies import Dependencies
+from pitjoin.serving.increments import Increment, increment
 from pitjoin.serving.index import Changes, FactIndex
-from pitjoin.serving.retention import looked_up
+from pitjoin.serving.source_checks import SourceChecks
 from pitjoin.serving.sources import HeldSources, Pushed, held, pushed
 
 KEY_COPY_ROWS = 25
@@ -28,13 +27,13 @@ KEY_COPY_ROWS = 25
 
 
 class History:
-    """Callers take turns, except that requests read `indexes`, `since` and `doubtful_until` under `lock`."""
+    """Callers take turns, except that requests read `indexes`, `since` and `checks` under `lock`."""
 
     def __init__(self, held: HeldSources, plan: Plan, since: int) -> None:
         self.held, self.since, self.lock = held, since, threading.Lock()
         self._plan, self._dependencies = plan, Dependencies(plan.program)
         stages = (plan.stage, *plan.relations.stages.values())
-        self._measures = {lookup.name + lookup.facts: measures for s in stages for measures, lookup in s.lookups}
+        self._measures = {lookup: measures for stage in stages for measures, lookup in stage.lookups}
         self._no_decisions = held.runner.run(Program("", "SELECT 0 AS row, 0 AS t LIMIT 0", ()))
         self._current: set[str] = set()
         """The made relations that hold what the held rows give."""
@@ -42,38 +41,25 @@ class History:
         self._lookups = self._dependencies.indexable
         self.numbers = {lookup: number for number, lookup in enumerate(self._lookups)}
         self.indexes = self._indexed(range(len(self._lookups)))
-        self._midnights = self._all_midnight(held.read)
-        """The sources with a clock that may be dates in disguise."""
-        ticks, tables = held.job.binding.ticks, held.job.tables
-        starts = [ticks.moment(at, source, first=True) for source in held.read if (at := tables[source].history_start)]
-        self._history_start: int = held.database.value(f"SELECT greatest({', '.join([str(ALWAYS), *starts])})")
-
-    @property
-    def doubtful_until(self) -> int:
-        """Up to this tick, only the checks of a build can tell whether the sources can answer a request."""
-        return NEVER if self._midnights else self._history_start
+        self.checks = SourceChecks.of(self._inspection, held.read)
 
     def push(self, rows: Mapping[TimedSource, Pushed]) -> None:
         """Adds all of the rows, or raises and adds none."""
-        for source, table in rows.items():
-            self.held.stage(source, table)
-        groups: dict[frozenset[TimedSource] | None, list[int]] = {}
+        for source, own in rows.items():
+            self.held.stage(source, own)
+        groups: dict[Increment | None, list[int]] = {}
         for number in self._reading(rows):
-            groups.setdefault(self._bases(self._lookups[number], rows), []).append(number)
-        anew, changes = groups.pop(None, []), dict[int, Changes]()
-        earlier = {source: [self.held.earlier_versions(source)] for source in rows if source.record and groups}
-        for bases, numbers in groups.items():
-            changes |= self._changes(numbers, {base: earlier.get(base, []) for base in bases or ()}, rows)
-        unsure = [source for source in rows if source in self._midnights or self._few_times(source)]
-        with self._with({source: [held(source), pushed(source)] for source in rows if anew or source in unsure}):
-            indexes, midnights = self._indexed(anew), self._all_midnight(unsure)
-        self._current.clear()
+            measures = self._measures.get(self._lookups[number])
+            groups.setdefault(increment(measures.facts, rows) if measures else None, []).append(number)
+        changes = {n: new for how, some in groups.items() if how for n, new in self._changes(some, how, rows).items()}
+        anew = groups.get(None, [])
+        with self._with({each: [held(each), pushed(each)] for each in rows if anew or each in self.checks.unsettled}):
+            indexes, checks = self._indexed(anew), self.checks.renewed(self._inspection, rows)
         self.held.commit(counts := {source: len(own.table) for source, own in rows.items()})
         with self.lock:
-            self.indexes |= indexes
-            for number, own in changes.items():
-                self.indexes[number].changed |= own
-            self._midnights = self._midnights.difference(unsure) | midnights
+            self.indexes, self.checks = self.indexes | indexes, checks
+            for number, new in changes.items():
+                self.indexes[number].changed |= new
         for source, count in counts.items():
             self._pushed[source] += count
 
@@ -119,30 +105,20 @@ class History:
         relations, under = {source.relation for source in changed}, self._dependencies.under
         return [number for number, lookup in enumerate(self._lookups) if relations & under([lookup.source])]
 
-    def _bases(self, lookup: Lookup, changed: Collection[TimedSource]) -> frozenset[TimedSource] | None:
-        """The sources that a lookup's rows come from, if the changed records alone say how its facts change."""
-        if (measures := self._measures.get(lookup.name + lookup.facts)) is None:
-            return None
-        table = measures.facts.table
-        others = {source for each in looked_up(table) for source in each.sources}
-        own = [source for source in changed if source in table.sources]
-        # A sum of floats that is worked out twice may differ in its last bit, and so miss the fact to be removed.
-        linked = any(source.snapshot or (source.record and others) for source in own)
-        return None if linked or _is_grouped(table) or others & {*own, *table.bases} else frozenset(table.bases)
-
-    def _changes(
-        self, numbers: Collection[int], earlier: Mapping[TimedSource, list[str]], changed: Collection[TimedSource]
-    ) -> dict[int, Changes]:
-        """The facts of the pushed rows and their `earlier` versions take the place of the facts of those versions."""
+    def _changes(self, numbers: Sequence[int], how: Increment, changed: Collection[TimedSource]) -> dict[int, Changes]:
+        """The facts of the pushed rows and those related to them take the place of the facts of the latter alone."""
 
         def facts(tables: Mapping[TimedSource, list[str]]) -> dict[int, pa.Table]:
             with self._with(tables):
                 self._prepare(numbers)
                 return {number: self.held.database.arrow(self.indexes[number].query) for number in numbers}
 
-        added = facts({base: [*own, pushed(base)] if base in changed else own for base, own in earlier.items()})
-        removed = facts(earlier) if any(earlier.values()) else {}
-        return {n: self.indexes[n].changes(self.held.database, added[n], removed.get(n)) for n in numbers}
+        related = {base: self.held.related(base, how.key) if base in changed else [] for base in how.bases}
+        new = facts({base: [*own, pushed(base)] if base in changed else own for base, own in related.items()})
+        old = facts(related) if any(related.values()) else {}
+        if how.key:
+            return {number: self.indexes[number].replacing(new[number], old.get(number)) for number in numbers}
+        return {n: self.indexes[n].adding(new[n], old.get(n), self.held.database) for n in numbers}
 
     @contextmanager
     def _with(self, tables: Mapping[TimedSource, list[str]]) -> Iterator[None]:
@@ -156,7 +132,7 @@ class History:
     def _prepare(self, numbers: Iterable[int]) -> None:
         lookups = [self._lookups[number] for number in numbers]
         self.make(lookup.source for lookup in lookups)
-        measured = [(m, each) for each in lookups if (m := self._measures.get(each.name + each.facts))]
+        measured = [(self._measures[each], each) for each in lookups if each in self._measures]
         stage = replace(self._plan.stage, lookups=measured, unfit_keys={})
         self._refuse(unfit_float_keys(replace(self._inspection, stage=stage)))
 
@@ -167,19 +143,3 @@ class History:
         return {
             n: FactIndex(self.held.database, each, self.since if each in own else None) for n, each in lookups.items()
         }
-
-    def _few_times(self, source: TimedSource) -> bool:
-        """Whether a push could make a source look like dates, having been too small to tell."""
-        return not source.spec.grain and self.held.rows[source] < 100
-
-    def _all_midnight(self, among: Collection[TimedSource]) -> set[TimedSource]:
-        resolved, inspection = self.held.job.resolved, self._inspection
-        nodes = (node for node in self._plan.nodes if node is not resolved.entities)
-        clocks = {pair for node in nodes for pair in resolved.traced(node).times()}
-        return {
-            s for s in among for table, time in clocks if table is s and all_midnight(inspection, s, time, s.relation)
-        }
-
-
-def _is_grouped(table: Table) -> bool:
-    return isinstance(table, MadeTable) and bool(table.groups or any(map(_is_grouped, table.inputs)))

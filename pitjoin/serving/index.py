@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from pitjoin.engines.sweep.arrays import Array, to_arrow, whole
+from pitjoin.engines.sweep.arrays import Array, to_arrow
 from pitjoin.engines.sweep.layout import Layout
 from pitjoin.engines.sweep.values import Values
 from pitjoin.planning.queries import in_view
@@ -50,17 +50,24 @@ class FactIndex:
         start, end = self._starts[number : number + 2].tolist()
         return self._facts.slice(start, end - start)
 
-    def changes(self, database: Database, added: pa.Table, removed: pa.Table | None) -> Changes:
+    def adding(self, added: pa.Table, removed: pa.Table | None, database: Database) -> Changes:
         """What to put in `changed`, given two results of `query`. The index itself stays as it is."""
-        new, old = dict(self._by_key(added)), {} if removed is None else dict(self._by_key(removed))
+        new, old = self._by_key(added), self._by_key(removed)
         changes = {key: pa.concat_tables([self.find(key), new.get(key, self.none)]) for key in new | old}
         if old:
             changes |= zip(old, _without(database, [changes[key] for key in old], list(old.values())), strict=True)
         return {key: _copied(facts) for key, facts in changes.items()}
 
-    def _by_key(self, rows: pa.Table) -> Iterator[tuple[Hashable, pa.Table]]:
+    def replacing(self, new: pa.Table, old: pa.Table | None) -> Changes:
+        """The same, where each result holds all the facts of its keys."""
+        changes = dict.fromkeys(self._by_key(old), self.none) | self._by_key(new)
+        return {key: _copied(facts) for key, facts in changes.items()}
+
+    def _by_key(self, rows: pa.Table | None) -> Changes:
+        if not rows:
+            return {}
         facts, numbers, starts = self._grouped(rows)
-        return zip(numbers, (facts.slice(a, b - a) for a, b in pairwise(starts.tolist())), strict=True)
+        return {key: facts.slice(a, b - a) for key, (a, b) in zip(numbers, pairwise(starts.tolist()), strict=True)}
 
     def _grouped(self, rows: pa.Table) -> tuple[pa.Table, dict[Hashable, int], Array]:
         """The facts of a result of `query`; the number of each key; and where each starts, with the end of the last."""
@@ -96,7 +103,7 @@ def _hashable(column: pa.Array) -> list[object]:
 
 def _copied(facts: pa.Table) -> pa.Table:
     """In memory of its own, since a slice keeps the whole of its table alive."""
-    return pa.table([pa.concat_arrays([whole(column)]) for column in facts.columns], schema=facts.schema)
+    return pa.Table.from_batches([pa.concat_batches(facts.to_batches())]) if facts else facts
 
 
 def _without(database: Database, facts: Sequence[pa.Table], removed: Sequence[pa.Table]) -> Iterator[pa.Table]:

@@ -7,6 +7,7 @@ from functools import partial
 from pitjoin.builds.scoring.rows import ScoredRows
 from pitjoin.checks.decisions import refusing_conditions
 from pitjoin.engines.protocol import SPINE
+from pitjoin.engines.sweep.arrays import view
 from pitjoin.planning.binding import column
 from pitjoin.planning.decisions.from_source import SourceDecisions
 from pitjoin.planning.decisions.rows import DecisionRows, Selection
@@ -18,7 +19,7 @@ from pitjoin.planning.types import Typed
 from pitjoin.rules.nodes import DECISION_TIME
 from pitjoin.serving.dependencies import Dependencies, reads
 from pitjoin.serving.history import History
-from pitjoin.serving.index import FactIndex
+from pitjoin.serving.index import FactIndex, hashable_keys
 from pitjoin.serving.measuring import Measurer, Undecided
 from pitjoin.serving.spine import AT, AT_RELATION, Spine, Statement, is_plain, typed_rows
 from pitjoin.specs.quoting import identifier
@@ -104,6 +105,9 @@ class RequestPlan:
                 yield partial(self._make, step)
         if waiting:
             yield self._projecting(waiting)
+        for measures, lookup in stage.lookups:
+            if not self._history.held.one_row_each.isdisjoint(measures.facts.table.bases):
+                yield partial(self._check_dated_before, lookup)
         tied = [measures.tied_versions for measures, _ in stage.lookups if measures.tied_versions]
         if tied or stage.unfit_keys:
             yield partial(_check, tied, list(stage.unfit_keys))
@@ -131,6 +135,13 @@ class RequestPlan:
         history = self._history
         index = FactIndex(history.held.database, lookup, None) if number is None else history.indexes[number]
         spine.add(measurer.run(index, spine))
+
+    def _check_dated_before(self, lookup: Lookup, spine: Spine) -> None:
+        if (number := self._history.numbers.get(lookup)) is not None:
+            keys = hashable_keys([spine.columns[name] for name in lookup.keys], spine.rows)
+            for key, at in zip(keys, spine.columns[lookup.at], strict=True):
+                if (view(self._history.indexes[number].find(key)["event"]) > at).any():
+                    raise Undecided
 
     def _make(self, step: Relation, spine: Spine) -> None:
         if isinstance(step, View):

@@ -11,7 +11,7 @@ from typing import Any, Self, overload
 
 import duckdb
 
-from pitjoin.builds.execution import execute
+from pitjoin.builds.execution import Run, execute
 from pitjoin.builds.job import Job, decided_at, macros_for, started
 from pitjoin.builds.scoring.rows import ScoredRows
 from pitjoin.findings import Code, Finding, PitjoinError, nearest, unusable
@@ -61,10 +61,10 @@ class Scorer:
             database = cleanup.enter_context(Database(memory_limit, threads))
             with started(spec, memory_limit=memory_limit, threads=threads, whole=True) as opened:
                 self._scratch.run(macros_for(opened.spec))
-                opened = _validated(opened, since)
-                self._clock = Clock(opened, self._scratch)
+                run = _validated(opened, since)
+                self._clock = Clock(run.job, self._scratch)
                 start = self._clock.tick(self._clock.moment(since, now))
-                held = HeldSources(opened, database, start)
+                held = HeldSources(run, database, start)
                 database.warnings += opened.database.warnings
             self._job = held.job
             self.findings: Sequence[Finding] = held.job.findings
@@ -166,7 +166,7 @@ class Scorer:
         try:
             with self._lock if plan.needs_database else nullcontext(), self._history.lock:
                 spine = plan.decide(requests, self._clock.tick(at) if at else None)
-                if self._check_time(min(spine.columns["t"])) <= self._history.doubtful_until:
+                if self._check_time(min(spine.columns["t"])) <= self._history.checks.needed_until:
                     raise Undecided
                 plan.finish(spine)
             values = [spine.values(column) for column in plan.outputs.values()]
@@ -214,8 +214,9 @@ class Scorer:
                 [("t", "t"), *((name, column) for name, column in run.plan.program.outputs if name in names)]
             )
             if len(table) != requests.rows:
-                help = "it fails `Decisions.where`, or it is a deletion"
-                raise unusable(f"a request is not a decision of `{job.spec.name}`", help)
+                help = "a row that fails `Decisions.where`, or is a deletion, is no decision"
+                message = f"`{job.spec.name}` makes {len(table)} decisions of a request, or list, of {requests.rows}"
+                raise unusable(message, help)
             self._check_time(min(table.column(0).to_pylist()))
         return [column.to_pylist() for column in table.columns[1:]]
 
@@ -240,15 +241,15 @@ class Scorer:
             self._earliest_asked = NEVER
 
 
-def _validated(job: Job, since: date | str) -> Job:
-    """The job for requests, which need no label and no kept column. Raises if a build of no rows would."""
+def _validated(job: Job, since: date | str) -> Run:
+    """A build of no requests, which need no label and no kept column. It raises if the spec is rejected."""
     job = decided_at(job, since) if job.runnable else job
     if job.runnable:
         types = ScoredRows.of(next(iter(job.tables.values())), job.binding).trained
         selection = Selection(SCORED, frozenset(types), job.selection.at)
         job = replace(job, selection=selection, skipped=job.skipped.union(job.resolved.keeps))
         job.runner.define(SCORED, f"{typed_rows('', types, ['NULL'] * len(types))} LIMIT 0")
-    return execute(job).job
+    return execute(job)
 
 
 def _is_column(value: object) -> bool:

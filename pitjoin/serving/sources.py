@@ -7,8 +7,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from pitjoin.builds.execution import Run
 from pitjoin.builds.job import Job, macros_for
 from pitjoin.builds.opening import Opened, hints
+from pitjoin.checks.evidence import Inspection
+from pitjoin.checks.keys import may_be_todays_state
 from pitjoin.engines.local import LocalRunner
 from pitjoin.engines.streams import stream
 from pitjoin.findings import Code, Finding, PitjoinError, nearest
@@ -36,12 +39,16 @@ class Pushed(NamedTuple):
 
 
 class HeldSources:
-    def __init__(self, opened: Job, database: Database, since: int) -> None:
-        """Copies what decisions from `since` on can need, so that the sources of `opened` can be closed."""
+    def __init__(self, run: Run, database: Database, since: int) -> None:
+        """Copies what decisions from `since` on can need, so that the sources of the run can be closed."""
+        opened, inspection = run.job, Inspection(run.plan, run.plan.stage, run.job.runner, run.spine, run.job.tables)
+        one_row_each = {each.source for each in inspection.source_lookups if may_be_todays_state(inspection, each)}
+        self.one_row_each = frozenset(one_row_each)
+        """The sources that look as if they were updated in place. A build refuses a decision before its key's row."""
         self.database, self.runner = database, LocalRunner(database, "auto", lambda stage: None)
         database.run(macros_for(opened.spec))
         binding = replace(opened.binding, scalars=Scalars(database.types))
-        tables = {source.relation: _detached(source, table) for source, table in opened.tables.items()}
+        tables = {s.relation: _detached(s, table, s in one_row_each) for s, table in opened.tables.items()}
         self.job = replace(
             opened, database=database, runner=self.runner, binding=binding, opened=Opened(tables, None, {})
         )
@@ -77,14 +84,16 @@ class HeldSources:
         for source, count in counts.items():
             self.rows[source] += count
 
-    def earlier_versions(self, source: TimedSource) -> str:
-        """A table of the held versions of the staged rows' records."""
-        table, record = identifier(f"earlier.{source.relation}"), self.job.binding.together(source, source.record)
-        parts = ", ".join(f"{part} AS {identifier(f'pitjoin.record_{i}')}" for i, part in enumerate(record))
-        same = all_of(f"{part} = {identifier(f'pitjoin.record_{i}')}" for i, part in enumerate(record))
-        versions = f"FROM {held(source)} SEMI JOIN (SELECT {parts} FROM {pushed(source)}) ON {same}"
-        self.database.run(f"CREATE OR REPLACE TEMP TABLE {table} AS {versions}")
-        return table
+    def related(self, source: TimedSource, key: str | None) -> list[str]:
+        """The table, if there is one, of the held rows that share a staged row's `key`, or else its record."""
+        parts = [identifier(key)] if key else self.job.binding.together(source, source.record)
+        if not parts:
+            return []
+        named = {f"pitjoin.part_{index}": part for index, part in enumerate(parts)}
+        same = all_of(f"{part} = {identifier(name)}" for name, part in named.items())
+        table, staged = identifier(f"related.{source.relation}"), f"SELECT {aliased(named)} FROM {pushed(source)}"
+        query = f"CREATE OR REPLACE TEMP TABLE {table} AS FROM {held(source)} SEMI JOIN ({staged}) ON {same}"
+        return [table] if self.database.value(query) != 0 else []
 
     @contextmanager
     def reading(self, tables: Mapping[TimedSource, Sequence[str]]) -> Iterator[None]:
@@ -169,9 +178,11 @@ def _types_read(job: Job, source: TimedSource) -> dict[str, str]:
     return {name: type for name, type in job.binding.columns[source].items() if name.lower() in wanted}
 
 
-def _detached(source: TimedSource, table: Table) -> Table:
-    """What checks ask of a table, with no hold on the data that it was opened from."""
-    return Table(
-        identifier(source.relation), None, table.columns, table.types, table.rows, table.fingerprint,
-        untyped=table.untyped, history_start=table.history_start,
-    )  # fmt: skip
+def _detached(source: TimedSource, table: Table, one_row_each: bool) -> Table:
+    """What checks ask of a table, with no hold on the data that it was opened from.
+
+    Trimming can leave a log with one row for each key. With no count of rows, no check takes that for today's state.
+    """
+    rows = table.rows if one_row_each else 0
+    detached = Table(identifier(source.relation), None, table.columns, table.types, rows, table.fingerprint)
+    return replace(detached, untyped=table.untyped, history_start=table.history_start)

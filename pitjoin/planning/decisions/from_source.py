@@ -85,7 +85,7 @@ class SourceDecisions(DecisionRows):
 
     def steps(self) -> dict[str, str]:
         times = self._times() | self._versions()
-        numbered = {"row": self.binding.position}
+        numbered = {"row": self.binding.position} | ({"at": self.at} if self.at else {})
         steps = {"timed": select_from(self.binding, self.source, self.columns, times, self.relation, numbered)}
         if self.versioned:
             steps["first_versions"] = self._first_versions()
@@ -122,7 +122,7 @@ class SourceDecisions(DecisionRows):
 
     def _times(self) -> dict[str, str]:
         availability = Availability(self.binding, self.source)
-        t = availability.tick(self.time, first=True) if self.time else str(self.at)
+        t = availability.tick(self.time, first=True) if self.time else '"at"'
         return {
             "t": t,
             "event": availability.tick(self.event, first=True)
