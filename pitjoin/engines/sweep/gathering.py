@@ -12,16 +12,14 @@ from pitjoin.engines.sweep.arrays import Array, alone, bitmap, present, to_arrow
 from pitjoin.engines.sweep.kernels import partitioning
 from pitjoin.engines.sweep.sorting import by_group
 
-_NO_BITS = np.empty(0, np.uint8)
-
 
 def gather(column: pa.Array | pa.ChunkedArray, rows: Array) -> pa.Array:
     array = whole(column)
     if array.null_count == len(array):
         return pa.nulls(len(rows), array.type)
     missing = rows.min(initial=0) < 0
-    if (missing or array.null_count) and pa.types.is_primitive(array.type) and array.type.bit_width == 64:
-        return _words(array, rows)
+    if (missing or array.null_count) and pa.types.is_primitive(array.type):
+        return _apart_from_nulls(array, rows, missing)
     indices = to_arrow(rows, rows >= 0 if missing else None)
     if pa.types.is_list(array.type) and _is_plain(array.values):
         return _lists_of_numbers(array, indices)
@@ -54,13 +52,18 @@ def compacted(column: Column, most_bytes: int) -> Column:
     return Column([Stored(column.rows, column.size, lambda: table)])
 
 
-def _words(array: pa.Array, rows: Array) -> pa.Array:
-    """Scattered NULLs make Arrow's `take` three times slower than this."""
-    bits, words = pa.allocate_buffer(len(rows) // 8 + 1), pa.allocate_buffer(8 * len(rows))
-    valid = (np.frombuffer(array.buffers()[0], np.uint8), array.offset) if array.null_count else (_NO_BITS, -1)
-    found = np.frombuffer(words, np.int64), np.frombuffer(bits, np.uint8)
-    partitioning.gather_words(len(rows), rows.astype(np.int64, copy=False), view(array), *valid, *found)
-    return pa.Array.from_buffers(array.type, len(rows), [bits, words])
+def _apart_from_nulls(array: pa.Array, rows: Array, missing: bool) -> pa.Array:
+    """Scattered NULLs make Arrow's `take` several times slower, so values of fixed width are taken without them."""
+    bits, values = array.buffers()
+    valid, rows = (rows >= 0, np.maximum(rows, 0)) if missing else (None, rows)
+    if array.null_count:
+        found = np.empty(len(rows), np.uint8)
+        source = np.frombuffer(bits, np.uint8), array.offset
+        partitioning.gather_bits(len(rows), rows.astype(np.int64, copy=False), *source, found)
+        valid = found if valid is None else found & valid
+    bare = pa.Array.from_buffers(array.type, len(array), [None, values], offset=array.offset)
+    taken = pc.take(bare, to_arrow(rows), boundscheck=False).buffers()[1]
+    return pa.Array.from_buffers(array.type, len(rows), [None if valid is None else bitmap(valid), taken])
 
 
 def _is_plain(items: pa.Array) -> bool:

@@ -27,6 +27,10 @@ class Frame(Memo):
         self.part, self._runs, self.tie_break = part, runs, tie_break
         self.decisions = len(part.t)
 
+    def skipping(self, value: str | None) -> str | None:
+        """`value`, if some of its facts are NULL. Columns with no NULLs can then share their results."""
+        return None if value is None or self.part.valid(value) is None else value
+
     def runs(self, value: str | None = None) -> Runs:
         """With `value`, only those of the facts in which it is not NULL."""
         if value is None:
@@ -35,13 +39,13 @@ class Frame(Memo):
 
     def ordered(self, value: str | None = None) -> Runs:
         """Those runs, oldest fact first."""
-        runs = self.runs(value)
-        return self.once(("ordered", id(runs)), lambda: runs.ordered((self.tie_break or self.part.order).ranks))
+        key = ("ordered", self.skipping(value))
+        return self.once(key, lambda: self.runs(value).ordered((self.tie_break or self.part.order).ranks))
 
     def counts(self, value: str | None = None, found: Array | None = None) -> Array:
         """How many facts each decision takes. A fold that has `found` that on its way passes it in, for later."""
-        runs = self.runs(value)
-        return self.once(("counts", id(runs)), lambda: runs.counts(self.decisions) if found is None else found)
+        key = ("counts", self.skipping(value))
+        return self.once(key, lambda: self.runs(value).counts(self.decisions) if found is None else found)
 
     def newest(self, most: int | None) -> "Frame":
         """Each decision's newest facts, or all of them."""

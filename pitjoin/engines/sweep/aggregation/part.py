@@ -53,7 +53,7 @@ class Part(Memo):
         """Where a column is not NULL; None if that is everywhere."""
         if name in self.layout.carried:
             return self.values(name).valid
-        return None if (valid := self.mask(name, nulls=True)).all() else valid
+        return self.once(("valid", name), lambda: None if (valid := self.mask(name, nulls=True)).all() else valid)
 
     def output(self, name: str, facts: Array) -> pa.Array:
         """A column's values in these facts, or their row numbers if it is in the payload; NULL for a fact of -1."""

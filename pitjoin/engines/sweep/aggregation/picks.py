@@ -35,7 +35,7 @@ def pick(choose: Callable[[Frame, Measure], Picked], frame: Frame, measure: Meas
     if measure.value is None:
         seen = frame.counts() >= place(measure)
         return to_arrow(seen, seen)
-    key = (measure.aggregate, id(frame.runs(skipped(measure))))
+    key = (measure.aggregate, frame.skipping(skipped(measure)))
     facts, offsets = frame.once(key, lambda: choose(frame, measure))
     values = frame.part.output(measure.value, frame.tie_break.stand_ins[facts] if frame.tie_break else facts)
     return values if offsets is None else lists(values, offsets)

@@ -77,15 +77,8 @@ def arrange(rows: int, order: Longs, keys: Ints, ticks: Longs, new_keys: Ints, n
 
 
 @kernel
-def gather_words(
-    count: int, rows: Longs, words: Longs, valid: Bytes, offset: int, found: Longs, found_valid: Bytes
-) -> None:
-    """`words[rows]`, with Arrow's bitmaps of the values that are not NULL. An `offset` of -1 means that all are."""
-    for first in range(0, count, 8):
-        byte = 0
-        for place in range(first, min(first + 8, count)):
-            row = max(rows[place], 0)
-            found[place] = words[row]
-            bit = 1 if offset < 0 else (valid[(offset + row) >> 3] & 255) >> ((offset + row) & 7)
-            byte |= (bit & (rows[place] >= 0)) << (place & 7)
-        found_valid[first >> 3] = byte
+def gather_bits(count: int, rows: Longs, bits: Bytes, offset: int, found: Bytes) -> None:
+    """The bits at `rows` of one of Arrow's bitmaps, as bytes."""
+    for place in range(count):
+        row = offset + rows[place]
+        found[place] = (bits[row >> 3] & 255) >> (row & 7) & 1
