@@ -15,13 +15,17 @@ def feature_names(spec: FeatureSet) -> list[str]:
     return [node.name for node in Resolved(spec).features if node.feature and not node.feature.hidden]
 
 
-def row_for_row(spec: FeatureSet, rows: Any, count: int, limits: dict[str, Any] | None = None) -> pa.Table:
-    """`rows` need no `keep` columns. `Decisions.where` is dropped too, unless a `TargetMean` needs it for history."""
+def for_any_rows(spec: FeatureSet) -> FeatureSet:
+    """With no `keep` columns. `Decisions.where` is dropped too, unless a `TargetMean` needs it for history."""
     decisions = spec.decisions
     if not decisions.schedule:
         has_means = any(isinstance(feature, TargetMean) for feature in spec.features)
         decisions = decisions.model_copy(update={"keep": (), "where": decisions.where if has_means else None})
-    table = build(spec.model_copy(update={"decisions": decisions}), decisions=rows, **limits or {}).to_arrow()
+    return spec.model_copy(update={"decisions": decisions})
+
+
+def row_for_row(spec: FeatureSet, rows: Any, count: int, limits: dict[str, Any] | None = None) -> pa.Table:
+    table = build(for_any_rows(spec), decisions=rows, **limits or {}).to_arrow()
     if table.num_rows != count:
         raise unusable(
             f"only {table.num_rows:,} of the {count:,} rows are decisions of `{spec.name}`",

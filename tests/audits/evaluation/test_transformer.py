@@ -60,3 +60,17 @@ def test_a_leaky_spec_cannot_be_fitted():
 def test_rows_that_lack_their_fields_are_refused(rows, words):
     with pytest.raises(pj.PitjoinError, match=words):
         pj.FeatureTransformer(shop.spec(ORDERS)).transform(rows)
+
+
+@pytest.mark.slow
+def test_small_calls_come_to_need_no_build_until_a_file_changes(tmp_path, monkeypatch):
+    ORDERS.to_parquet(path := tmp_path / "orders.parquet")
+    transformer, rows = pj.FeatureTransformer(shop.spec(path, MEAN)), REQUESTS.tail(5)
+    first, *_ = (transformer.transform(rows) for _ in range(3))
+    with monkeypatch.context() as patch:
+        patch.setattr("pitjoin.audits.evaluation.scoring_rows.build", None)
+        pd.testing.assert_frame_equal(transformer.transform(rows), first)
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(transformer)).transform(rows), first)
+    assert transformer.transform(REQUESTS.head(1)).amount.tolist() == [ORDERS.amount[0]]
+    ORDERS.assign(amount=ORDERS.amount * 2).to_parquet(path)
+    assert transformer.transform(rows).spent.tolist() == pytest.approx((first.spent * 2).tolist())
