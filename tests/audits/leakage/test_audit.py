@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from cards import leaky, payments
 
 import pitjoin as pj
 
@@ -119,3 +120,9 @@ def test_columns_can_have_other_names(orders):
 def test_rows_with_the_same_time_and_no_id_still_pair(orders):
     spec = shop(orders.assign(t=orders.t.dt.floor("3D") + pd.Timedelta(hours=1)), keep=())
     assert pj.audit(pj.build(spec).to_pandas().sample(frac=1, random_state=0), spec).ok
+
+
+def test_ignoring_a_column_does_not_hide_the_feature_of_that_name():
+    spec, table, leak = leaky(payments(300))
+    audit = pj.audit(table.assign(avg=leak, mean="unrelated"), spec, columns={"mean": "avg"}, ignore=["mean"])
+    assert {name: column.verdict for name, column in audit.columns.items()} == {"amount": "verified", "avg": "leak"}

@@ -1,5 +1,10 @@
+"""`explain` gives each row behind a value its reason."""
+
+import numpy as np
 import pandas as pd
 import pytest
+import shop
+from cards import payments, spec_of
 
 import pitjoin as pj
 
@@ -99,3 +104,48 @@ def test_a_target_mean_lists_the_labels_that_it_used():
 def test_a_bad_choice_is_explained(feature, row, says):
     with pytest.raises(pj.PitjoinError, match=says):
         pj.explain(SPEC, feature, row)
+
+
+@pytest.fixture(scope="module")
+def orders():
+    return shop.orders(300)
+
+
+def wide(data, columns, label, *features):
+    source = pj.Source(
+        name="orders", data=data, event_time="ordered_at", lag="0s", with_row=["customer", "amount"], columns=columns
+    )
+    return pj.FeatureSet(
+        name="wide",
+        decisions=pj.Decisions(source=source, horizon="1d", keep=["order_id"]),
+        allowed_sources=["orders"],
+        features=[pj.Column(name="amount"), *(make(source) for make in features)],
+        label=label and pj.Label(name="y", value=label),
+    )
+
+
+def test_explain_shows_used_rows_as_they_stood(orders):
+    def total(source):
+        return pj.Window(name="total", source=source, by=[], aggregate="sum(amount * fee)", window="2d")
+
+    explained = pj.explain(wide(orders.assign(fee=2), {"fee": pj.Written(lag="12h")}, None, total), "total", 100)
+    assert sum(row["amount"] * (row["fee"] or 0) for row in explained.used) == pytest.approx(explained.value)
+
+
+def test_explain_gives_all_that_a_target_mean_is_made_of(orders):
+    explained = pj.explain(shop.spec(orders, pj.TargetMean(name="rate", by="customer")), "rate", 250)
+    labels = [row["label"] for row in explained.used]
+    assert (sum(labels) + 10 * explained.prior) / (len(labels) + 10) == pytest.approx(explained.value)
+
+
+@pytest.mark.parametrize("row", ["3", None, 1.5, {}, {"order_id": "x"}, np.array([1, 2])])
+def test_explain_refuses_what_chooses_no_row(orders, row):
+    with pytest.raises(pj.PitjoinError):
+        pj.explain(shop.spec(orders), "spent", row)
+
+
+def test_explain_does_not_round_an_id():
+    spec = spec_of(payments(9))
+    assert pj.explain(spec, "amount", row={"id": 3.0}).value == payments(9).amount[3]
+    with pytest.raises(pj.PitjoinError, match="no rows have"):
+        pj.explain(spec, "amount", row={"id": 3.5})
