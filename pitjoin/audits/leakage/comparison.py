@@ -81,21 +81,11 @@ class Comparison(Report):
 
     @property
     def verdict(self) -> str:
-        """The result in a few plain sentences."""
-        total, naive = len(self.leaks), sum(leak.naive_rows > 0 for leak in self.leaks.values())
-        features = f"{total:,} {'feature' if total == 1 else 'features'}"
-        whole = f"A group-by over the whole table reads the future in {naive or 'none'}."
-        if not self._leaking:
-            return f"A query with the right windows reads nothing too early, in any of {features}. {whole}"
-        name, worst = max(self._leaking.items(), key=lambda pair: pair[1].rows)
-        through = " and ".join(f"`{source}`" for source in self.leaks[name].through)
-        return (
-            f"A query with the right windows still reads the future, in {len(self._leaking):,} of {features}. "
-            f"The worst is `{name}`, on {percent(worst.share)} of rows, through {through}. {whole}"
-        )
+        """The result in a few plain sentences. It fits no model."""
+        return f"{self._careful_verdict()} {self._naive_verdict()}"
 
     def blocks(self) -> Iterator[Block]:
-        yield Paragraph(self.verdict + self._worth(), lead=True)
+        yield Paragraph(f"{self._careful_verdict()}{self._worth()} {self._naive_verdict()}", lead=True)
         yield Findings(self.findings)
         yield from self._gap_grids()
         leaking = self._leaking
@@ -139,14 +129,30 @@ class Comparison(Report):
             estimator=self._estimator,
         )
 
+    def _careful_verdict(self) -> str:
+        query = "A careful-looking query, with the right windows,"
+        if not self._leaking:
+            return f"{query} would read nothing too early."
+        name, gap = max(self._leaking.items(), key=lambda pair: pair[1].rows)
+        through = " and ".join(f"`{source}`" for source in self.leaks[name].through)
+        return (
+            f"{query} would still read the future in {self._of_all(len(self._leaking))}: "
+            f"most often in `{name}`, on {percent(gap.share)} of rows, through {through}."
+        )
+
+    def _naive_verdict(self) -> str:
+        leaking = sum(leak.naive_rows > 0 for leak in self.leaks.values())
+        return f"A group-by over the whole table would read the future in {self._of_all(leaking)}."
+
+    def _of_all(self, count: int) -> str:
+        return f"{count:,} of {len(self.leaks):,} {'feature' if len(self.leaks) == 1 else 'features'}"
+
     def _worth(self) -> str:
         if (scores := self.careful_scores) is None:
             return ""
         promised, honest, live = (f"{score.value:.3f}" for score in scores)
-        return (
-            f" With the right windows, a model would show {scores.naive.metric} {promised} in testing"
-            f" and get {live} in production; an honest one gets {honest}."
-        )
+        metric = scores.naive.metric
+        return f" Its model would show {metric} {promised} in testing and get {live} live; an honest one gets {honest}."
 
     def _gap_grids(self) -> Iterator[Grid]:
         total = len(self.as_of)

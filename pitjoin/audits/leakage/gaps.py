@@ -58,12 +58,12 @@ class Gap:
 
 
 def percent(share: float) -> str:
-    """A few rows in many never show as none.
+    """A few rows in many never show as none, nor all but a few as all.
 
     >>> percent(0), percent(0.0001), percent(0.256)
     ('0.0%', '<0.1%', '25.6%')
     """
-    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+    return "<0.1%" if 0 < share < 0.0005 else ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
 
 
 def measure_gaps(other: pa.Table, as_of: pa.Table, ids: pa.Table, other_name: str) -> dict[str, tuple[Mask, Gap]]:

@@ -22,7 +22,7 @@ from pitjoin.planning.steps import Bounds, Lookup
 from pitjoin.planning.templates import aliased, fill
 from pitjoin.rules.descriptions import define, filtering
 from pitjoin.rules.made import MadeTable
-from pitjoin.rules.nodes import LatestNode, LookupNode, Node, TargetMeanNode
+from pitjoin.rules.nodes import ComputedNode, LatestNode, LookupNode, Node, TargetMeanNode
 from pitjoin.rules.timing import Table, TimedSource, columns_of, longest
 from pitjoin.specs.made import Union
 from pitjoin.specs.quoting import identifier
@@ -193,9 +193,11 @@ class Tracer:
         return rows, Used(reasons.table, reasons.viewpoint, reasons.states, readers, relation, complete)
 
     def _states(self, table: Table, viewpoint: Viewpoint, columns: Sequence[str] = ()) -> States:
-        """A made table has been computed already, and comes with every column that was wanted of it."""
-        wanted = self.relations.wanted(table, viewpoint) if isinstance(table, MadeTable) else columns
-        return self.relations.states(table, viewpoint, wanted)
+        """A made table has been computed already: it comes with what it is grouped by, and all that was wanted."""
+        if isinstance(table, MadeTable):
+            by = [node.name for node in table.nodes if table.groups and isinstance(node, ComputedNode)]
+            columns = list(dict.fromkeys((*by, *self.relations.wanted(table, viewpoint))))
+        return self.relations.states(table, viewpoint, columns)
 
     def _with_unpaired(self, table: MadeTable, facts: Facts) -> States:
         """A table made at the decision holds only the rows in view. This adds the others, with no added columns."""

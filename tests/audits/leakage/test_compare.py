@@ -49,7 +49,7 @@ def test_a_careful_query_keeps_the_window_and_reads_too_early(clocks, known, how
     for leak in comparison.leaks.values():
         assert (leak.careful.rows, leak.careful.largest, leak.through) == (1, 110 - known, ("slow",))
         assert how in leak.how
-    assert "still reads the future, in 2 of 2 features" in comparison.to_text().split("\n\n")[1]
+    assert "still read the future in 2 of 2 features" in comparison.to_text().split("\n\n")[1]
 
 
 def test_the_naive_gap_is_split_between_the_future_and_the_window():
@@ -57,7 +57,7 @@ def test_the_naive_gap_is_split_between_the_future_and_the_window():
     leak = comparison.leaks["recent"]
     assert (leak.careful.rows, leak.through, leak.naive_rows) == (0, (), 2)
     assert leak.naive_part == pytest.approx((500 + 500) / (501 + 611))
-    assert "reads nothing too early" in comparison.verdict
+    assert "read nothing too early" in comparison.verdict
 
 
 def test_a_careful_query_joins_snapshots_by_their_date():

@@ -35,7 +35,7 @@ def last_visit(orders, visits, lag):
 
 
 def visit_lag_forgotten(orders, visits):
-    return last_visit(orders, visits, pd.Timedelta(0))
+    return last_visit(orders, visits, 0 * VISIT_LAG)
 
 
 def visit_lag_too_short(orders, visits):
