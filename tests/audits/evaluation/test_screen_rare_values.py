@@ -2,9 +2,12 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from cards import payments
 
 import pitjoin as pj
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_model_can_learn_a_rare_label():

@@ -66,6 +66,7 @@ def test_an_honest_table_is_verified_in_any_order(orders):
     assert {name: column.verdict for name, column in audit.columns.items()} == {"spent": "verified", "bad": "verified"}
 
 
+@pytest.mark.slow
 def test_each_leak_is_named(orders):
     def reading(table, **source):
         column = pj.audit(table, shop(orders, **source)).columns["spent"]
@@ -94,6 +95,7 @@ def test_a_correction_read_too_early_is_a_leak():
     assert pj.audit(rows.data[["t"]].assign(v=[None, 99, 99]), spec).columns["v"].reading == "latest version"
 
 
+@pytest.mark.slow
 def test_audit_fails_closed(orders):
     honest, spec = rolling(orders, "left"), shop(orders)
     assert pj.audit(honest.fillna({"spent": 0}), spec).columns["spent"].verdict == "mismatch"
@@ -122,6 +124,7 @@ def test_rows_with_the_same_time_and_no_id_still_pair(orders):
     assert pj.audit(pj.build(spec).to_pandas().sample(frac=1, random_state=0), spec).ok
 
 
+@pytest.mark.slow
 def test_ignoring_a_column_does_not_hide_the_feature_of_that_name():
     spec, table, leak = leaky(payments(300))
     audit = pj.audit(table.assign(avg=leak, mean="unrelated"), spec, columns={"mean": "avg"}, ignore=["mean"])

@@ -7,6 +7,8 @@ import shop
 
 import pitjoin as pj
 
+pytestmark = pytest.mark.slow
+
 DAY = pd.Timedelta(days=1)
 
 

@@ -8,6 +8,8 @@ from cards import leaky, payments, spec_of, window
 
 import pitjoin as pj
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def orders():

@@ -99,6 +99,7 @@ def test_compare_joins_and_groups_todays_tables():
     assert comparison.leaks["net"].through == ("returns",)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("basket", "reading"), [(55, None), (135, "whole group"), (9300, "whole table")])
 def test_audit_names_a_leak_through_a_made_table(basket, reading):
     audit = pj.audit(pd.DataFrame({"t": at(10), "basket": basket, "now": 120, "net": 6}), SPEC)

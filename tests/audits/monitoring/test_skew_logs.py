@@ -1,9 +1,12 @@
 """Served logs whose times or types are a little off."""
 
 import pandas as pd
+import pytest
 from cards import leaky, payments, spec_of, window
 
 import pitjoin as pj
+
+pytestmark = pytest.mark.slow
 
 
 def test_skew_says_when_no_row_of_a_column_could_be_compared():
