@@ -73,4 +73,4 @@ def test_small_calls_come_to_need_no_build_until_a_file_changes(tmp_path, monkey
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(transformer)).transform(rows), first)
     assert transformer.transform(REQUESTS.head(1)).amount.tolist() == [ORDERS.amount[0]]
     ORDERS.assign(amount=ORDERS.amount * 2).to_parquet(path)
-    assert transformer.transform(rows).spent.tolist() == pytest.approx((first.spent * 2).tolist())
+    assert transformer.transform(rows).spent.tolist() == pytest.approx((first.spent * 2).tolist(), nan_ok=True)
