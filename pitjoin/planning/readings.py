@@ -34,6 +34,8 @@ class Reading:
     """Whether rows ever grow too old, or end."""
     shift: Shift | None = None
     """Moves each window so that it runs past the decision. It needs `future`."""
+    joins_today: bool = False
+    """Whether an `Enrich` looks up today's table, whatever the time of its row."""
     source_lag: bool = True
     """Whether a source's own lag and batch apply, as well as those of its columns."""
     own_row: bool = False
@@ -49,7 +51,9 @@ class Reading:
     @property
     def inside_enrich(self) -> "Reading":
         """For the lookups of an `Enrich`, whose windows count from a row's event and not from the decision."""
-        return AS_OF if self.for_label or self.own_row else CAREFUL if self.shift else self
+        if self.for_label or self.own_row:
+            return AS_OF
+        return NAIVE if self.joins_today else CAREFUL if self.shift else self
 
 
 AS_OF = Reading("as-of", "each source as it was at the decision")
@@ -79,6 +83,8 @@ LEAKY = (
     CAREFUL,
     replace(CAREFUL, description="each row as it is today, from the instant of its event", own_instant=True),
     replace(CAREFUL, description="each row as it is today, from the start of its day", own_instant=True, own_day=True),
+    Reading("today's join", "the right rows, joined to today's values of another table", joins_today=True),
+    replace(CAREFUL, name="today's join", description="today's rows, joined to today's values", joins_today=True),
     NAIVE,
     HINDSIGHT,
 )

@@ -15,7 +15,19 @@ import numpy as np
 import pytest
 
 from pitjoin.findings import Finding
-from pitjoin.reports.blocks import Bars, FeatureTiming, Findings, Grid, Heading, Lines, Paragraph, Scatter, TimingChart
+from pitjoin.reports.blocks import (
+    Bars,
+    Box,
+    Diagram,
+    FeatureTiming,
+    Findings,
+    Grid,
+    Heading,
+    Lines,
+    Paragraph,
+    Scatter,
+    TimingChart,
+)
 from pitjoin.reports.charts import as_svg
 from pitjoin.reports.report import Report
 
@@ -86,6 +98,7 @@ def test_a_narrow_terminal_folds_a_name_and_loses_none_of_it():
     assert max(map(len, text.splitlines())) <= 40
 
 
+@pytest.mark.slow
 def test_control_characters_are_spelled_out_in_text_and_on_the_page():
     report = everything(["a\x1b[2J\x9b\r\0\u202e\ud800z"])
     for output in (str(report), report.to_html()):
@@ -117,6 +130,7 @@ def test_a_finding_is_placed_from_where_the_reader_stands(tmp_path, monkeypatch)
     assert json.loads(report.to_json())["figures"]["file"] == place
 
 
+@pytest.mark.slow
 def test_charts_keep_names_as_text_whatever_the_users_matplotlib_settings():
     with matplotlib.rc_context({"text.usetex": True, "svg.fonttype": "path"}):
         timeline, bars, lines, _ = (texts(as_svg(chart)) for chart in charts(NAMES[1:]))
@@ -133,9 +147,21 @@ def test_charts_take_missing_and_infinite_values_and_no_values():
     assert as_svg(Bars("", [], {}, "")) == as_svg(Lines("", [], {}, "")) == as_svg(TimingChart("", [], 0)) == ""
 
 
-def test_a_timeline_too_long_to_draw_keeps_the_rejected_and_says_so():
+@pytest.mark.slow
+def test_a_timing_chart_too_long_to_draw_keeps_the_rejected_and_says_so():
     drawn = texts(as_svg(TimingChart("", [FeatureTiming(f"f{index}", 60, 0, index == 499) for index in range(500)], 0)))
     assert {"f499", "400 of 500 shown"} <= set(drawn)
+
+
+def test_backticks_in_a_cell_mark_code_unless_it_holds_data():
+    rows = [["after `<at>`"]]
+    assert "after <code>&lt;at&gt;</code></td>" in Sample((Grid("", ["when"], rows),)).to_html()
+    assert "after `&lt;at&gt;`</td>" in Sample((Grid("", ["note"], rows, verbatim=True),)).to_html()
+
+
+def test_a_diagram_keeps_names_as_text_and_shortens_long_ones():
+    boxes = [Box("<b>$x^2$", "Source"), Box("a" * 50, "Enrich", [0]), Box("c", "feature", [1], [0])]
+    assert {"<b>$x^2$", "aaaaaaaaa…aaaaaaaa", "c", "dashed: looked up"} <= set(texts(as_svg(Diagram("", boxes))))
 
 
 def test_a_page_that_cannot_be_made_leaves_the_old_one(tmp_path):
@@ -185,15 +211,18 @@ def notebook(tmp_path_factory):
     return json.loads(html.unescape(re.search(r'<pre id="out">(.*?)</pre>', document, re.DOTALL)[1]))
 
 
+@pytest.mark.slow
 def test_a_report_does_not_restyle_the_notebook_around_it(notebook):
     assert not notebook["restyled"]
 
 
+@pytest.mark.slow
 def test_names_are_text_in_the_browser_and_nothing_is_fetched_or_run(notebook):
     assert notebook["cells"][1:10] == NAMES
     assert (notebook["title"], notebook["active"]) == ("notebook", 0)
 
 
+@pytest.mark.slow
 def test_three_hundred_features_fit_the_page(notebook):
     assert len(notebook["cells"]) == 300
     assert len(notebook["charts"]) == 4

@@ -39,12 +39,20 @@ def read_as(job: Job, nodes: Sequence[Node], reading: Reading, selection: Select
     return values.rename_columns([node.name for node in nodes])
 
 
-def can_matter(job: Job, reading: Reading, nodes: Sequence[Node]) -> bool:
+def is_timed_join(node: Node) -> bool:
+    """Whether it is a column that an `Enrich` looks up in a table that changes."""
+    changes = isinstance(node, LookupNode) and not all(base.spec.static for base in node.source.bases)
+    return changes and node.owner is not None and not isinstance(node, GroupNode)
+
+
+def _can_matter(job: Job, reading: Reading, nodes: Sequence[Node]) -> bool:
     """Whether every part of the time rule that a reading ignores applies to some of `nodes`.
 
     If not, a simpler reading gives the same values, and is the one to name.
     """
     traced, keyed = [job.resolved.traced(node) for node in nodes], [n for n in nodes if isinstance(n, KeyedNode)]
+    if reading.joins_today:
+        return any(map(is_timed_join, nodes))
     if reading.shift:
         timed = [node for node in keyed if isinstance(node, LookupNode) and node.event and not node.owner]
         return any(node.extent.length or reading.shift.end != "half the window" for node in timed)
@@ -97,7 +105,9 @@ def mistakes(
     sample = _Sample(found.take(rows), rebuilt.take(rows), {n: mask[rows] for n, mask in suspects.items()}, selection)
     fits, named, causes = dict.fromkeys(suspects, 0.0), {}, Causes(job)
     for reading in (*LEAKY, *MISPLACED):
-        nodes = [node for node in suspects if fits[node] < 1 and can_matter(job, reading, job.resolved.lineage([node]))]
+        nodes = [
+            node for node in suspects if fits[node] < 1 and _can_matter(job, reading, job.resolved.lineage([node]))
+        ]
         values = read_as(job, nodes, reading, selection) if nodes else {}
         for node in nodes:
             if (fit := sample.fit(node, values[node.name], everywhere=bool(reading.shift))) > fits[node]:
@@ -116,7 +126,8 @@ def mistakes(
 
 def _named(reading: Reading, node: Node, causes: Causes) -> Mistake:
     """Reading today's rows is several mistakes in one. It is named for those that this feature's sources allow."""
-    own = causes.of(causes.resolved.lineage([node])) if reading.today and not reading.future else []
+    is_several = reading.today and not (reading.future or reading.joins_today)
+    own = causes.of(causes.resolved.lineage([node])) if is_several else []
     own = [cause for cause in own if cause.kind != "lag ignored" or not reading.lags]
     if not own:
         return Mistake(reading.name, reading.description)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from pitjoin.audits.leakage.gaps import Gap, percent, scatters, worst_rows
+from pitjoin.audits.leakage.mistakes import is_timed_join
 from pitjoin.findings import Finding, errors
 from pitjoin.reports.blocks import Block, Findings, Grid, Paragraph
 from pitjoin.reports.report import Report
@@ -151,13 +152,16 @@ class Audit(Report):
             yield f"{together}This is a defect of data selection, not of performance: no split would show it."
 
     def _origin(self, feature: str) -> str:
-        nodes = self._lineage(feature)
+        """The field that a leak most likely came through. It is not under a column that was verified."""
+        verified = {column.feature for column in self.columns.values() if column.verdict == "verified"}
+        nodes = [node for node in self._lineage(feature) if not node.owner and node.name not in verified]
         nodes += [node.label for node in nodes if isinstance(node, TargetMeanNode)]
         if not (reads := [(node, read) for node in nodes for read in self._resolved.reads(node)]):
             return ""
-        node, read = max(reads, key=lambda pair: _suspicion(*pair))
+        joined = self.columns[self._leaks[feature]].reading == "today's join"
+        node, read = max(reads, key=lambda pair: (joined and is_timed_join(pair[1].reader), _suspicion(*pair)))
         writer = read.source.written_by(read.column) or "unknown"
-        when = when_written(read.source, read.column, node.own_lag if read.on_row else node.lag)
+        when = when_written(read.source, read.column, node.own_lag if read.on_row else read.reader.lag)
         if node.is_label and not read.timing.after_row:
             when = "once the label is known"
         return f" It comes from `{read.source.name}.{read.column}` (written by: {writer}; when: {when})."

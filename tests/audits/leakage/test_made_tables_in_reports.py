@@ -107,6 +107,13 @@ def test_audit_names_a_leak_through_a_made_table(basket, reading):
 
 
 @pytest.mark.slow
+def test_audit_traces_todays_price_to_the_table_of_prices():
+    audit = pj.audit(pd.DataFrame({"t": at(10), "basket": 7 * 900 / 2, "now": 6 * 900, "net": 6}), SPEC)
+    assert [column.reading for column in audit.columns.values()] == ["today's join", "today's join", None]
+    assert "`prices.price`" in audit.summary()["statements"][0]
+
+
+@pytest.mark.slow
 def test_the_page_draws_the_lineage_from_a_spec_or_a_manifest(tmp_path):
     pj.build(SPEC, tmp_path / "table.parquet")
     for report in (pj.describe(SPEC), pj.describe(tmp_path / "table.parquet"), pj.validate(SPEC, data=False)):
