@@ -46,7 +46,8 @@ class Calendar:
         """When something is known, `span` and `more` ticks after `tick`. NULL gives never."""
         if (fixed := self.fixed(span)) is not None:
             return f"later({tick}, {fixed + more})"
-        moved = self._on_wall(tick, lambda wall: self._moved(wall, replace(span, elapsed=ZERO)), "later_reading")
+        on_wall, pauses = replace(span, elapsed=ZERO), int(bool(span.business_days))
+        moved = self._on_wall(tick, lambda wall: self._moved(wall, on_wall), "later_reading", pauses=pauses)
         return f"later({moved}, {self.ticks.span(span.elapsed) + more})"
 
     def published(self, tick: str, batch: Period, lag: Span, more: int = 0) -> str:
@@ -72,7 +73,8 @@ class Calendar:
                 _start_of(align, wall) if align else wall, replace(span, elapsed=ZERO), -1 if back else 1
             )
 
-        moved = self._on_wall(tick, move, "first_reading", whole=bool(align))
+        pauses = 0 if not span.business_days else -1 if back else 1
+        moved = self._on_wall(tick, move, "first_reading", whole=bool(align), pauses=pauses)
         return f"{sign}({moved}, {rest})" if rest else moved
 
     def scheduled(self, start: str, wall: str | None, period: Span, number: str) -> str:
@@ -93,12 +95,14 @@ class Calendar:
     def _changes(self) -> bool:
         return self.zone not in (None, "UTC")
 
-    def _on_wall(self, tick: str, move: Callable[[str], str], reading: str, *, whole: bool = False) -> str:
+    def _on_wall(
+        self, tick: str, move: Callable[[str], str], reading: str, *, whole: bool = False, pauses: int = 0
+    ) -> str:
         def moved(micros: str) -> str:
             instant = in_zone(reading, self.zone, move(in_zone("wall_time", self.zone, micros)))
             return f"CASE WHEN abs({micros}) < {_REAL} THEN {instant} ELSE {micros} END"
 
-        return self.ticks.through_micros(tick, lambda micros: let(micros, moved), whole=whole)
+        return self.ticks.through_micros(tick, lambda micros: let(micros, moved), whole=whole, pauses=pauses)
 
     def _start_of_hour(self, tick: str) -> str:
         """An hour that the clocks repeat is two hours."""

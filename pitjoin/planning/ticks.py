@@ -94,14 +94,22 @@ class Ticks:
     def from_micros(self, micros: str) -> str:
         return let(micros, lambda x: f"as_nanoseconds({x})") if self.nanoseconds else micros
 
-    def through_micros(self, tick: str, move: Callable[[str], str], *, whole: bool = False) -> str:
-        """Applies a function of microseconds. Unless its result is `whole`, any nanoseconds are carried along."""
+    def through_micros(self, tick: str, move: Callable[[str], str], *, whole: bool = False, pauses: int = 0) -> str:
+        """Applies a function of microseconds. Unless its result is `whole`, any nanoseconds are carried along.
+
+        Business days make a function that pauses and jumps: `pauses` is then 1 if it moves forward, and -1 if back.
+        """
         if not self.nanoseconds:
             return move(tick)
 
         def moved(x: str) -> str:
-            result = self.from_micros(move(f"(({x} - remainder({x}, 1000)) // 1000)"))
-            return result if whole else f"later({result}, remainder({x}, 1000))"
+            micros, rest = f"(({x} - remainder({x}, 1000)) // 1000)", f"remainder({x}, 1000)"
+            result = self.from_micros(move(micros))
+            if whole or not pauses:
+                return result if whole else f"later({result}, {rest})"
+            following = self.from_micros(move(f"({micros} + 1)"))
+            carried = f"later({following} - 1000, {rest})" if pauses > 0 else f"later({result}, {rest})"
+            return f"CASE WHEN {rest} = 0 OR {following} = {result} THEN {result} ELSE {carried} END"
 
         return let(tick, moved)
 

@@ -77,8 +77,6 @@ class Sources(Chance):
         self.scale, self.zone = self.timeline.scale, self.timeline.zone
         units = [["us"], ["us"], ["ns"], ["us", "date"], ["s", "ms", "us", "date"], ["s", "ms", "us", "ns", "date"]]
         self.units = [unit for unit in self.pick(units) if unit != "date" or self.scale.step != "hours"]
-        if "ns" in self.units:  # Business days are exact only to the microsecond.
-            self.scale = self.scale.without_business_days()
         self.fields = {name: self.source(name) for name in names}
         self.tables = {name: self.table(name, first=100 * number) for number, name in enumerate(names)}
 

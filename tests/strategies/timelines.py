@@ -1,6 +1,6 @@
 """The few times that a random case uses, and the spans that suit their distance apart."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 
 from cases import NANOSECONDS, nanoseconds
@@ -35,10 +35,6 @@ class Scale:
     aligns: list
     to_date: list
     periods: list
-
-    def without_business_days(self):
-        spans = ("lags", "windows", "offsets", "periods")
-        return replace(self, **{name: [text for text in getattr(self, name) if "bd" not in text] for name in spans})
 
 
 HOURS = Scale(
