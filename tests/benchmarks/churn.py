@@ -14,7 +14,11 @@ import time
 import zipfile
 from pathlib import Path
 
-CONTENDERS = {"pitjoin": "churn_features.py", "DuckDB, by hand": "churn_by_hand.py"}
+CONTENDERS = {
+    "pitjoin": ["churn_features.py"],
+    "DuckDB, plain": ["churn_by_hand.py", "plain"],
+    "DuckDB, tuned to this data": ["churn_by_hand.py", "tuned"],
+}
 
 
 def fetch(folder: Path) -> Path:
@@ -27,11 +31,10 @@ def fetch(folder: Path) -> Path:
     return data
 
 
-def seconds(script: str, data: Path, output: Path) -> float:
-    job, start = json.dumps({"data": str(data), "output": str(output)}), time.perf_counter()
-    subprocess.run(
-        [sys.executable, Path(__file__).parent / "contenders" / script], env=os.environ | {"JOB": job}, check=True
-    )
+def seconds(name: str, data: Path, output: Path) -> float:
+    (script, *arguments), job = CONTENDERS[name], json.dumps({"data": str(data), "output": str(output)})
+    command, start = [sys.executable, Path(__file__).parent / "contenders" / script, *arguments], time.perf_counter()
+    subprocess.run(command, env=os.environ | {"JOB": job}, check=True)
     return time.perf_counter() - start
 
 
@@ -50,14 +53,12 @@ def main() -> None:
     options = parser.parse_args()
     data = fetch(options.cache / "data" / "retail")
     with tempfile.TemporaryDirectory() as scratch:
-        outputs = {name: Path(scratch, script).with_suffix(".parquet") for name, script in CONTENDERS.items()}
-        turns = [
-            {name: seconds(CONTENDERS[name], data, outputs[name]) for name in CONTENDERS}
-            for _ in range(options.repeats)
-        ]
-        ours, theirs = (statistics.median(turn[name] for turn in turns) for name in CONTENDERS)
-        print(f"pitjoin {ours:.2f} s; DuckDB, by hand, {theirs:.2f} s; {theirs / ours:.2f}x")
-        print(compare(*outputs.values()))
+        outputs = {name: Path(scratch, f"{number}.parquet") for number, name in enumerate(CONTENDERS)}
+        turns = [{name: seconds(name, data, outputs[name]) for name in CONTENDERS} for _ in range(options.repeats)]
+        ours, *theirs = (statistics.median(turn[name] for turn in turns) for name in CONTENDERS)
+        print(f"pitjoin: {ours:.2f} s")
+        for name, took in zip(list(CONTENDERS)[1:], theirs, strict=True):
+            print(f"{name}: {took:.2f} s, {took / ours:.2f}x. {compare(outputs['pitjoin'], outputs[name])}")
 
 
 if __name__ == "__main__":

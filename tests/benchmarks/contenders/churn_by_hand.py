@@ -1,7 +1,12 @@
-"""The churn table as hand-written DuckDB SQL. Sums are taken by basket first, and each join serves many windows."""
+"""The churn table as hand-written DuckDB SQL, in which each join serves many windows.
+
+`plain` aggregates the lines in each decision's window. `tuned` sums by basket first, which is right only because each
+basket in this data has one timestamp and one store.
+"""
 
 import json
 import os
+import sys
 
 import duckdb
 
@@ -43,14 +48,34 @@ def seen(rows, days):
     return f"decisions JOIN {rows} USING (household_id) WHERE {last(days)} AND e < t - INTERVAL 1 HOUR"
 
 
-by_department = ", ".join(
-    f"""sum(CASE WHEN department = '{name}' THEN sales_value END) AS "{name}" """ for name in DEPARTMENTS
-)
-departments = ", ".join(totals("department", f'"{name}"', (7, 28, 91), f"_{name}") for name in DEPARTMENTS)
+def sums(spend, discount, private, department):
+    departments = (totals("department", department(name), (7, 28, 91), f"_{name}") for name in DEPARTMENTS)
+    return f"""{totals("spend", spend, (7, 28, 91))}, {totals("discount", discount, (7, 28, 91))},
+        {counts("stores", "store_id", (28, 91), "DISTINCT")}, epoch(t - max(e)) AS recency,
+        coalesce(sum({within(14, spend, f"NOT {last(7)}")}), 0) AS week_before, spend_7d - week_before AS week_on_week,
+        {", ".join(departments)}, sum({private}) / nullif(sum({spend}), 0) AS own_brand,"""
+
+
+def spent_in(name):
+    return f"CASE WHEN department = '{name}' THEN sales_value END"
+
+
+PRIVATE = "CASE WHEN brand = 'Private' THEN sales_value END"
+if sys.argv[1] == "tuned":
+    by_department = ", ".join(f'sum({spent_in(name)}) AS "{name}"' for name in DEPARTMENTS)
+    by_basket = f"sum(retail_disc) AS discount, min(store_id) AS store_id, sum({PRIVATE}) AS private, {by_department}"
+    of_baskets = sums("spend", "discount", "private", '"{}"'.format)
+    of_lines = f"""{counts("products", "1", (7, 28, 91))} FROM (
+        SELECT household_id, t, max(e) AS e FROM weeks JOIN lines ON {last(91)} AND e < t - INTERVAL 1 HOUR
+        GROUP BY household_id, t, product_id)"""
+else:
+    by_basket = of_baskets = ""
+    of_lines = f"""{sums("sales_value", "retail_disc", PRIVATE, spent_in)}
+        {counts("products", "product_id", (7, 28, 91), "DISTINCT")} FROM {seen("lines", 91)}"""
 campaigns = ", ".join(
     f"""count(*) FILTER (campaign_type = 'Type {kind}') AS "campaigns_Type {kind}" """ for kind in "ABC"
 )
-# Every line of a basket has one timestamp and store here, so this plain GROUP BY happens not to leak.
+# Every line of a basket has one timestamp here, so this GROUP BY happens not to leak.
 QUERY = f"""
 WITH lines AS MATERIALIZED (
     SELECT l.*, transaction_timestamp AS e, department, brand
@@ -58,8 +83,7 @@ WITH lines AS MATERIALIZED (
 ),
 weeks AS (SELECT unnest(range(TIMESTAMP '2017-01-09', TIMESTAMP '2017-12-26', INTERVAL 7 DAY)) AS t),
 baskets AS MATERIALIZED (
-    SELECT household_id, min(e) AS e, sum(sales_value) AS spend, count(*) AS items, sum(retail_disc) AS discount,
-        min(store_id) AS store_id, sum(CASE WHEN brand = 'Private' THEN sales_value END) AS private, {by_department}
+    SELECT household_id, min(e) AS e, sum(sales_value) AS spend, count(*) AS items, {by_basket}
     FROM lines GROUP BY household_id, basket_id
 ),
 times AS (
@@ -74,18 +98,9 @@ decisions AS MATERIALIZED (
         ON household_id = id AND t > known
     WHERE {last(91)}
 ),
-of_lines AS (
-    SELECT household_id, t, {counts("products", "1", (7, 28, 91))}
-    FROM (SELECT household_id, t, max(e) AS e FROM weeks JOIN lines ON {last(91)} AND e < t - INTERVAL 1 HOUR
-        GROUP BY household_id, t, product_id)
-    GROUP BY household_id, t
-),
+of_lines AS (SELECT household_id, t, {of_lines} GROUP BY household_id, t),
 of_baskets AS (
-    SELECT household_id, t, {totals("spend", "spend", (7, 28, 91))}, {totals("discount", "discount", (7, 28, 91))},
-        {counts("stores", "store_id", (28, 91), "DISTINCT")}, epoch(t - max(e)) AS recency,
-        coalesce(sum({within(14, "spend", f"NOT {last(7)}")}), 0) AS week_before,
-        spend_7d - week_before AS week_on_week, {departments}, sum(private) / nullif(sum(spend), 0) AS own_brand,
-        {counts("baskets", "1", (7, 28, 91))},
+    SELECT household_id, t, {of_baskets} {counts("baskets", "1", (7, 28, 91))},
         {each("basket_spend", "spend", ("mean", "max", "std"), (28, 91))},
         {each("basket_items", "items", ("mean", "max", "median"), (28, 91))},
         {each("gap", "gap", ("mean", "median", "max", "std"), (28, 91))}
