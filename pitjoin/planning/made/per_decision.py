@@ -67,6 +67,7 @@ def _pairs(
     ]
     query = fill(
         "visible_rows",
+        matched_on=", ".join([*theirs, "period"]),
         ours=", ".join(map(identifier, ("t", *ours))),
         decisions=identifier(decisions),
         facts=f"FROM {identifier(facts.name)}",
