@@ -6,6 +6,7 @@ from pitjoin.builds.job import Job
 from pitjoin.builds.scoring.rows import decision_moment
 from pitjoin.findings import PitjoinError, errors, unusable
 from pitjoin.planning.typecheck import moment_faults
+from pitjoin.serving.plain_values import is_ordinary_time
 from pitjoin.specs.durations import MICROSECOND
 from pitjoin.storage.runtime.database import Database
 
@@ -30,8 +31,7 @@ class Clock:
 
     def tick(self, when: date) -> int:
         """Only a date, a wall time in a zone, and what Python cannot hold need the planner's SQL."""
-        ordinary = isinstance(when, datetime) and 1678 <= when.year <= 2261 and not getattr(when, "nanosecond", 0)
-        if ordinary and isinstance(when, datetime) and (when.tzinfo or not self._source.zone):
+        if is_ordinary_time(when) and (when.tzinfo or not self._source.zone):
             return self._ticks.span(when - _EPOCH.replace(tzinfo=when.tzinfo and UTC))
         query = f"SELECT {self._ticks.moment(when, self._source, first=True)}::BIGINT"
         return int(self._connection.execute(query).fetchall()[0][0])

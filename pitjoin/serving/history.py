@@ -92,6 +92,10 @@ class History:
                 self._refuse(pair for check in (unfit_float_keys, ambiguous_tie) for pair in check(inspection))
         self._current.update(step.name for step in steps)
 
+    def forget_relations(self) -> None:
+        """Call this when anything else has made relations, which may have taken the names of ours."""
+        self._current.clear()
+
     @property
     def _inspection(self) -> Inspection:
         return Inspection(self._plan, self._plan.stage, self.held.runner, self._no_decisions, self.held.job.tables)

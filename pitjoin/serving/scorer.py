@@ -20,9 +20,10 @@ from pitjoin.planning.plan import SCORED
 from pitjoin.planning.steps import NEVER
 from pitjoin.rules.timing import TimedSource
 from pitjoin.serving.clock import Clock
-from pitjoin.serving.conversion import NeedsReader, Reader, plain_rows, spellings
+from pitjoin.serving.conversion import Reader
 from pitjoin.serving.history import History
 from pitjoin.serving.measuring import Undecided
+from pitjoin.serving.plain_values import NeedsReader, plain_rows, spellings
 from pitjoin.serving.requests import RequestPlan
 from pitjoin.serving.sources import HeldSources
 from pitjoin.serving.spine import Spine, typed_rows
@@ -46,10 +47,11 @@ class Scorer:
         self,
         spec: FeatureSet,
         *,
-        since: date | str = "now",
+        since: date | str | None = None,
         memory_limit: int | str | None = None,
         threads: int | None = None,
     ) -> None:
+        since = "now" if since is None else since
         now, self._follows_clock = datetime.now(UTC), isinstance(since, str) and since == "now"
         self._process, self._lock = os.getpid(), threading.RLock()
         """Whoever uses the held rows' database takes this, before `History.lock`."""
@@ -67,8 +69,6 @@ class Scorer:
                 held = HeldSources(run, database, start)
                 database.warnings += opened.database.warnings
             self._job = held.job
-            self.findings: Sequence[Finding] = held.job.findings
-            """The warnings about the spec and its sources. An error would have been raised."""
             self._history = History(held, held.job.plan(), start)
             self._reader = Reader(held.job)
             cleanup.callback(self._reader.close)
@@ -78,6 +78,11 @@ class Scorer:
     def since(self) -> datetime:
         """The earliest time that it can answer for."""
         return self._clock.time(self._history.since)
+
+    @property
+    def findings(self) -> list[Finding]:
+        """The warnings about the spec and its sources. An error would have been raised."""
+        return [*self._job.findings, *self._history.checks.warnings]
 
     @overload
     def get(self, request: Mapping[str, Any], at: date | str | None = None) -> Features: ...
@@ -109,14 +114,14 @@ class Scorer:
 
         A correction or deletion is a new version of its record. Requests see all of the rows, or on an error, none.
         """
-        rows = [rows] if isinstance(rows, Mapping) and not any(map(_is_column, rows.values())) else rows
+        rows = [rows] if isinstance(rows, Mapping) and not all(map(_is_column, rows.values())) else rows
         with self._running("the pushed rows"):
             twins = self._twins(source)
             if isinstance(rows, list | tuple) and not rows:
                 return
             tables = {twin: self._reader.pushed(rows, twin, self._history.held.types[twin]) for twin in twins}
             if tables := {twin: table for twin, table in tables.items() if twin in self._history.held.read}:
-                with self._lock:
+                with self._database():
                     if grown := self._history.grown():
                         self._follow_clock()
                         self._history.trim(grown)
@@ -124,7 +129,7 @@ class Scorer:
 
     def advance(self, since: date | str) -> None:
         """Moves the start to a later time, and drops the rows that no decision from then on can see."""
-        with self._running("the sources"), self._lock:
+        with self._running("the sources"), self._database():
             with self._history.lock:
                 self._history.since = max(self._history.since, self._clock.tick(self._clock.moment(since)))
             self._history.trim(self._history.held.read)
@@ -145,19 +150,31 @@ class Scorer:
     def _running(self, given: str) -> Iterator[None]:
         if os.getpid() != self._process:
             raise unusable("this scorer was made in another process", "make one in each worker, after it has started")
-        if not self._close.alive:
-            raise unusable("this scorer is closed", "make another")
+        self._check_open()
         try:
             yield
-        except duckdb.Error as error:
+        except (duckdb.DataError, duckdb.InvalidInputException) as error:
             help = "nothing has changed; if such rows are usual, guard the spec's expression with TRY(...) or CASE"
             raise PitjoinError([Finding(Code.INVALID_EXPRESSION, f"fails on {given}: {reason(error)}", help)]) from None
+        except duckdb.Error as error:
+            raise unusable(f"cannot take {given}: {reason(error)}", "nothing has changed") from error
+
+    @contextmanager
+    def _database(self) -> Iterator[None]:
+        """A turn on the database of held rows."""
+        with self._lock:
+            self._check_open()
+            yield
+
+    def _check_open(self) -> None:
+        if not self._close.alive:
+            raise unusable("this scorer is closed", "make another")
 
     def _answers(self, rows: Sequence[Mapping[str, Any]], at: date | None) -> list[Features]:
         """`rows` all have the same columns."""
         try:
             plan, names = self._shape(tuple(rows[0]), at)
-            columns, requests = frozenset(names), plain_rows(rows, names, plan.types)
+            columns, requests = frozenset(names), plain_rows(rows, names, plan.types, self._reader.iso_clocks())
         except NeedsReader:
             columns, requests = self._reader.requests([dict(row) or {"": None} for row in rows], at)
             plan = self._plan(columns, at)
@@ -165,6 +182,7 @@ class Scorer:
             return [features for row in rows for features in self._answers([row], at)]
         try:
             with self._lock if plan.needs_database else nullcontext(), self._history.lock:
+                self._check_open()
                 spine = plan.decide(requests, self._clock.tick(at) if at else None)
                 if self._check_time(min(spine.columns["t"])) <= self._history.checks.needed_until:
                     raise Undecided
@@ -192,7 +210,7 @@ class Scorer:
         clocks = (source.event, source.arrival, source.deleted, *source.ties, *source.sequence, *source.record)
         key = columns.intersection(name for clock in clocks if clock for name in clock.columns), at is None
         if key not in self._plans:
-            with self._lock, self._history.lock:
+            with self._database(), self._history.lock:
                 self._plans[key] = RequestPlan(self._history, self._scratch, key[0], at)
         return self._plans[key]
 
@@ -205,14 +223,13 @@ class Scorer:
 
     def _built(self, requests: Spine, columns: frozenset[str], at: date | None, names: list[str]) -> list[list[Any]]:
         """Runs the ordinary plan on the held rows, with every check."""
-        with self._lock:
+        with self._database():
+            self._history.forget_relations()
             job = replace(self._job, selection=Selection(SCORED, columns, at))
             given = job.database.register("published", requests.to_arrow(requests.columns))
             job.runner.define(SCORED, typed_rows(given, requests.types))
             run = execute(job)
-            table = run.table(
-                [("t", "t"), *((name, column) for name, column in run.plan.program.outputs if name in names)]
-            )
+            table = run.table([("t", "t"), *(output for output in run.plan.program.outputs if output[0] in names)])
             if len(table) != requests.rows:
                 help = "a row that fails `Decisions.where`, or is a deletion, is no decision"
                 message = f"`{job.spec.name}` makes {len(table)} decisions of a request, or list, of {requests.rows}"

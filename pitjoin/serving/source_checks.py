@@ -4,7 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from pitjoin.checks.evidence import Inspection
-from pitjoin.checks.grain import midnight_verdict
+from pitjoin.checks.grain import GRAIN_HELP, midnight_verdict
+from pitjoin.findings import Code, Finding
 from pitjoin.planning.steps import ALWAYS, NEVER
 from pitjoin.rules.timing import TimedSource
 
@@ -29,6 +30,11 @@ class SourceChecks:
     @property
     def needed_until(self) -> int:
         return NEVER if self.midnights else self.history_start
+
+    @property
+    def warnings(self) -> list[Finding]:
+        says = "has a clock that is nearly always midnight, so each request takes as long as a build"
+        return [Finding(Code.AMBIGUOUS_GRAIN, f"`{s.name}` {says}", GRAIN_HELP, "warning") for s in self.midnights]
 
     def renewed(self, inspection: Inspection, changed: Collection[TimedSource]) -> "SourceChecks":
         resolved, asked = inspection.binding.resolved, self.unsettled.intersection(changed)

@@ -18,7 +18,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from datasets import event_parts, keys, write
+from datasets import DAY, event_parts, keys, write
 from processes import NO_TELEMETRY, SCRIPTS, python_of
 from workloads import Shape
 
@@ -104,10 +104,23 @@ def compare(scorer, path, asked):
     print(f"the Scorer is {np.median(theirs) / np.median(ours):.1f} times as fast")
 
 
+def long_run(scorer, shape, rng, months):
+    """Each simulated month brings a month's rows, and moves the start on."""
+    rows, sizes = shape.events // 12, []
+    for month in range(1, months + 1):
+        for day in range(30 * month - 30, 30 * month, 10):
+            at = np.datetime64(START + timedelta(day), "us") + np.arange(rows // 3) * (10 * DAY // (rows // 3))
+            scorer.push("events", pa.table({"key": keys(shape, rng, len(at)), "at": at, "amount": rng.random(len(at))}))
+        scorer.advance(START + timedelta(30 * month))
+        sizes.append(f"{resident():.0f}")
+    print(f"resident MB after each month of {rows:,} rows:", *sizes)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=2_000_000)
     parser.add_argument("--requests", type=int, default=500)
+    parser.add_argument("--months", type=int, default=0, help="then push for so long, and show the memory in use")
     parser.add_argument("--feast", action="store_true", help="install Feast in an environment of its own, and time it")
     parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "pitjoin-benchmarks")
     options = parser.parse_args()
@@ -131,6 +144,8 @@ def main():
                 chosen = (keys(shape, rng, size).to_pylist() for _ in range(count))
                 pushes = [[{"key": key, "at": next(times), "amount": 1.5} for key in some] for some in chosen]
                 show(f"Scorer: a push of {size}", timed(lambda rows: scorer.push("events", rows), pushes))
+            if options.months:
+                long_run(scorer, shape, rng, options.months)
 
 
 if __name__ == "__main__":

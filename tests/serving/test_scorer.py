@@ -157,6 +157,30 @@ def test_any_table_can_be_pushed_and_the_files_may_then_change(tmp_path):
     assert serving.get({"k": 1}, at=hour(5)) == {"sum": 1132}
 
 
+@pytest.mark.parametrize(
+    ("kind", "given"),
+    [
+        (pa.timestamp("us"), ["2024-03-01T01:00:00.25", "2024-03-01", "2024-03-01 01:00", "2024-02-30T00:00:00"]),
+        (pa.timestamp("ns", "UTC"), ["2024-03-01T03:00:00+02:00", "2024-03-01T01:00:00.123456789Z", hour(1)]),
+        (pa.date32(), ["2024-03-01", "2024-03-01T00:00:00", "2024-03-01T01:00:00"]),
+    ],
+)
+def test_times_as_text_are_read_as_a_build_reads_them(kind, given):
+    asked = pj.Source(name="asked", data=pa.table({"t": pa.array([], kind)}), event_time="t")
+    when = pj.Derived(name="when", value="decision_time")
+    spec = pj.FeatureSet(
+        name="s", decisions=pj.Decisions(source=asked, horizon="0s"), allowed_sources=["asked"], features=[when]
+    )
+    serving = pj.Scorer(spec, since=date(2024, 1, 1))
+    for time in given:
+        try:
+            wanted = pj.build(spec, decisions=[{"t": time}]).to_arrow().select(["when"]).to_pylist()
+        except pj.PitjoinError:
+            assert codes(serving.get, {"t": time}) == codes(pj.build, spec, decisions=[{"t": time}])
+        else:
+            assert serving.get([{"t": time}]) == wanted
+
+
 def test_a_push_reaches_every_source_over_the_same_data_and_waits_for_each_lag():
     data = rows((1, 1, 10))
     slow = total(events(data, name="other", lag="2h"), name="slow")
@@ -186,6 +210,7 @@ def test_midnights_with_no_grain_stop_only_the_requests_that_they_decide():
     serving.push("events", rows((1, 24, 20)))
     assert codes(serving.get, {"k": 1}, hour(30)) == ["ambiguous-grain"]
     assert serving.get({"k": 1}, hour(60)) == {"sum": 30}
+    assert [finding.code for finding in serving.findings] == ["ambiguous-grain"]
 
 
 def test_a_table_of_todays_state_stops_only_the_requests_before_their_row():

@@ -15,8 +15,8 @@ import pitjoin as pj
 from pitjoin.serving import sources
 
 PUSHES, ASKERS, REQUESTS = 3, 2, 2
-FAILS = {"invalid-expression"}
-"""No drawn expression can fail, so this is a fault of the scorer's own."""
+FAILS = [{"invalid-expression"}, {"unusable-input"}]
+"""No drawn expression can fail and no request is too early, so these would be faults of the scorer's own."""
 
 
 def outcome(call):
@@ -171,7 +171,7 @@ def drift(story, patch):
     requests = [(dict(row), at) for row, at in (story.request() for _ in range(20)) if at]
     with lived, fresh:
         pairs = [(each, *(outcome(partial(scorer.get, *each)) for scorer in (lived, fresh))) for each in requests]
-    return [(request, got, wanted) for request, got, wanted in pairs if got == FAILS or not agree(got, wanted)]
+    return [(request, got, wanted) for request, got, wanted in pairs if got in FAILS or not agree(got, wanted)]
 
 
 @pytest.mark.slow
