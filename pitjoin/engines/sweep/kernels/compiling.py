@@ -85,7 +85,7 @@ def _callable(function: Function, address: int, owner: object) -> Function:
     *arguments, result = (
         scalars[hint] if hint in scalars else _Pointer(get_args(hint)[1]) for hint in function.__annotations__.values()
     )
-    pointer: Any = ctypes.CFUNCTYPE(result, *cast(list[Any], arguments))(address)
+    pointer: Any = ctypes.CFUNCTYPE(*cast(list[Any], [result, *arguments]))(address)
     pointer.owner = owner
     return cast(Function, pointer)
 
