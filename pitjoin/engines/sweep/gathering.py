@@ -60,7 +60,7 @@ def _apart_from_nulls(array: pa.Array, rows: Array, missing: bool) -> pa.Array:
         found = np.empty(len(rows), np.uint8)
         source = np.frombuffer(bits, np.uint8), array.offset
         partitioning.gather_bits(len(rows), rows.astype(np.int64, copy=False), *source, found)
-        valid = found if valid is None else found & valid
+        valid = found.view(bool) if valid is None else found.view(bool) & valid
     bare = pa.Array.from_buffers(array.type, len(array), [None, values], offset=array.offset)
     taken = pc.take(bare, to_arrow(rows), boundscheck=False).buffers()[1]
     return pa.Array.from_buffers(array.type, len(rows), [None if valid is None else bitmap(valid), taken])

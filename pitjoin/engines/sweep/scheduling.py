@@ -4,6 +4,7 @@ Most tasks are a few buckets. A bucket that is too large is cut into ranges of d
 sees. Where even one decision sees too many, the facts are measured a portion at a time.
 """
 
+import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from pitjoin.engines.memory import MOST_ARRAY_BYTES
 from pitjoin.engines.spill import Stored
 from pitjoin.engines.sweep.aggregation.measures import Results, measure_all
 from pitjoin.engines.sweep.aggregation.part import Part
-from pitjoin.engines.sweep.aggregation.portions import strategy
+from pitjoin.engines.sweep.aggregation.portions import Strategy, strategy
 from pitjoin.engines.sweep.aggregation.runs import seek
 from pitjoin.engines.sweep.arrays import Array, view
 from pitjoin.engines.sweep.buckets import Buckets, groups_within
@@ -31,7 +32,7 @@ from pitjoin.planning.steps import ALWAYS, NEVER, Lookup, Measure
 
 PART_ROWS = 2**17
 """Facts plus decisions. A part is larger if one bucket is, or to spread the fixed cost of many measures."""
-SAMPLE = 2**14
+SAMPLE = 2**13
 """About how many facts the cuts within a bucket are planned on."""
 
 
@@ -41,6 +42,13 @@ class Task(NamedTuple):
     first: int
     """The place of its first decision on the timeline."""
     run: Callable[[], Results]
+
+
+class SampledRuns(NamedTuple):
+    """Of the sampled facts that some decision sees: where their runs begin, and where they end. Each is sorted."""
+
+    low: Array
+    high: Array
 
 
 @dataclass(frozen=True)
@@ -63,97 +71,103 @@ class Scheduler:
             if size <= self.budget // 2:
                 yield Task(size, first, partial(self._whole, a, b, first, end))
             else:
-                yield from _Crowd(self, first, end, buckets.pieces(a, b)).tasks()
+                yield from _LargeBucket(self, first, end, buckets.pieces(a, b)).tasks()
 
     def _whole(self, a: int, b: int, first: int, end: int) -> Results:
         facts = self.buckets.table(piece.read() for piece in self.buckets.pieces(a, b))
         return measure_all(self.part(first, end, facts), self.lookup.measures)
 
 
-class _Crowd:
+class _LargeBucket:
     """The decisions from `first` up to `end`, whose facts are too many to measure at once."""
 
     def __init__(self, scheduler: Scheduler, first: int, end: int, pieces: Sequence[Stored]) -> None:
         self.scheduler, self.first, self.end, self.budget = scheduler, first, end, scheduler.budget
-        rows, seen = sum(piece.rows for piece in pieces), 0
+        rows = sum(piece.rows for piece in pieces)
         self._step, self._width = rows // SAMPLE + 1, sum(piece.size for piece in pieces) // max(rows, 1) + 1
-        self._pieces: list[tuple[Stored, int, int]] = []
+        spans = (lifetimes(scheduler.lookup, piece.read()) for piece in pieces)
+        self._pieces = [(piece, int(a.min()), int(b.max())) for piece, (a, b) in zip(pieces, spans, strict=True)]
         """Each with the first and last tick at which any of its facts may count."""
-        samples = []
-        for piece in pieces:
-            facts = piece.read()
-            earliest, latest = lifetimes(scheduler.lookup, facts)
-            self._pieces.append((piece, int(earliest.min()), int(latest.max())))
-            samples.append(gathered(facts, np.arange(-seen % self._step, piece.rows, self._step)))
-            seen += piece.rows
-        self._sample = scheduler.buckets.table(samples)
 
     def tasks(self) -> Iterator[Task]:
-        lookup = self.scheduler.lookup
-        if self._busiest(lookup) <= self.budget * 2 // 3:
-            yield from self._by_range(lookup)
-            return
+        lookup, sample = self.scheduler.lookup, self._sample()
         groups: dict[object, list[Measure]] = {}
-        for measure in lookup.measures:
-            groups.setdefault(strategy(measure) or measure.bounds.reach, []).append(measure)
+        together = self._busiest(lookup, self._runs(lookup, sample)) <= self.budget * 2 / 3
+        for each in lookup.measures:
+            alone = (each.bounds.reach, each.value, each.aggregate.kernel)
+            groups.setdefault(None if together else strategy(each) or alone, []).append(each)
         for measures in groups.values():
-            some = replace(lookup, measures=tuple(measures))
-            if self._busiest(some) <= self.budget * 2 // 3:
-                yield from self._by_range(some)
+            some, in_portions = replace(lookup, measures=tuple(measures)), strategy(measures[0])
+            busiest = self._busiest(some, runs := self._runs(some, sample))
+            if busiest <= self.budget * (2 / 3 if in_portions else 0.9):
+                yield from self._whole_windows(some, runs, min(max(self.budget // 2, busiest * 3 // 2), self.budget))
+            elif in_portions:
+                yield from self._in_portions(some, runs, in_portions)
             else:
-                yield from self._in_portions(some)
+                name, times = measures[0].aggregate.name, math.ceil(12.5 * busiest / self.budget) / 10
+                problem = f"one key has too many rows in a single window for `{name}` to fit in memory"
+                raise unusable(problem, f"make `memory_limit` {times:g} times as large, or shorten the window")
 
-    def _by_range(self, lookup: Lookup) -> Iterator[Task]:
-        costs, (low, high) = Costs.of(lookup), self._runs(lookup)
-        allowed = min(max(self.budget // 2, self._busiest(lookup) * 3 // 2), self.budget)
+    def _whole_windows(self, lookup: Lookup, runs: SampledRuns, allowed: int) -> Iterator[Task]:
+        costs = Costs.of(lookup)
 
         def size(first: int, end: int) -> int:
-            facts = int(low.searchsorted(end) - high.searchsorted(first, side="right")) * self._step
+            facts = int(runs.low.searchsorted(end) - runs.high.searchsorted(first, side="right")) * self._step
             return costs.part(end - first, facts, facts * self._width)
 
         def run(first: int, end: int) -> Results:
             part = self.scheduler.part(first, end, self._seen(lookup, first, end, self._near(first, end)))
             return measure_all(part, lookup.measures)
 
-        first = self.first
-        while first < self.end:
-            end = first + max(bisect_right(range(first + 1, self.end + 1), allowed, key=partial(size, first)), 1)
-            yield Task(size(first, end), first, partial(run, first, end))
-            first = end
+        return (Task(size(*cut), cut[0], partial(run, *cut)) for cut in self._ranges(size, allowed))
 
-    def _in_portions(self, lookup: Lookup) -> Iterator[Task]:
-        """Half of the budget is for a range of decisions and what is kept for each, and half for a portion of facts."""
+    def _in_portions(self, lookup: Lookup, runs: SampledRuns, measure: Strategy) -> Iterator[Task]:
+        """Half of the budget is for a portion of facts, and half for what is kept from one portion to the next."""
         costs, measures = Costs.of(lookup), lookup.measures
-        if (measure_portions := strategy(measures[0])) is None:
-            needed, names = self._busiest(lookup) * 1.5 / self.budget, sorted({m.aggregate.name for m in measures})
-            problem = f"one key has too many rows in a single window for `{'`, `'.join(names)}` to fit in memory"
-            raise unusable(
-                problem, f"make `memory_limit` {np.ceil(needed * 10) / 10:g} times as large, or shorten the window"
-            )
-        kept = sum(max(each.bounds.rows or 1, int(each.aggregate.parameter or 1)) for each in measures)
-        step = max(self.budget // 2 // (costs.decision + kept * costs.part(0, 1, self._width)), 1)
+        picked = sum(each.bounds.rows or int(each.aggregate.parameter or 1) for each in measures if each.may_tie)
+
+        def size(first: int, end: int) -> int:
+            """Only a fact that comes or goes can change which facts are picked."""
+            changes = sum(int(edges.searchsorted(end) - edges.searchsorted(first + 1)) for edges in runs) * self._step
+            facts = min((end - first) * picked, picked + 2 * changes)
+            return costs.part(end - first, facts, facts * self._width) + (end - first) * 80 * len(measures)
 
         def run(first: int, end: int) -> Results:
             sized = ((costs.part(0, piece.rows, piece.size), piece) for piece in self._near(first, end))
             portions = list(groups_within(self.budget // 2, sized)) or [[]]
             facts = (self._seen(lookup, first, end, pieces) for pieces in portions)
-            return measure_portions(partial(self.scheduler.part, first, end), facts, measures)
+            return measure(partial(self.scheduler.part, first, end), facts, measures)
 
-        for first in range(self.first, self.end, step):
-            yield Task(self.budget, first, partial(run, first, min(first + step, self.end)))
+        return (Task(self.budget, cut[0], partial(run, *cut)) for cut in self._ranges(size, self.budget // 2))
 
-    def _runs(self, lookup: Lookup) -> tuple[Array, Array]:
-        """Of the sampled facts that some decision sees: where their runs begin, and where they end. Both are sorted."""
+    def _ranges(self, size: Callable[[int, int], int], allowed: int) -> Iterator[tuple[int, int]]:
+        """The longest ranges of decisions whose `size` is allowed. None is empty."""
+        first = self.first
+        while first < self.end:
+            end = first + max(bisect_right(range(first + 1, self.end + 1), allowed, key=partial(size, first)), 1)
+            yield first, end
+            first = end
+
+    def _sample(self) -> pa.Table:
+        """The codes and ticks of every so many facts."""
+        nothing, seen = self.scheduler.buckets.table([]), 0
+        names = [name for name in ("code", "event", "visible_from", "visible_until") if name in nothing.column_names]
+        samples = [nothing.select(names)]
+        for piece, _, _ in self._pieces:
+            samples.append(gathered(piece.read().select(names), np.arange(-seen % self._step, piece.rows, self._step)))
+            seen += piece.rows
+        return pa.concat_tables(samples)
+
+    def _runs(self, lookup: Lookup, sample: pa.Table) -> SampledRuns:
         decisions = self.scheduler.timeline.between(self.first, self.end)
-        codes = view(self._sample["code"], np.int32) - decisions.first_code
-        earliest, latest = lifetimes(lookup, self._sample)
+        codes, (earliest, latest) = view(sample["code"], np.int32) - decisions.first_code, lifetimes(lookup, sample)
         low, high = (seek(decisions.starts, decisions.t, codes, *at) for at in ((earliest, 0), (latest, 1)))
-        return np.sort(low[low < high]) + self.first, np.sort(high[low < high]) + self.first
+        return SampledRuns(*(np.sort(edges[low < high]).astype(np.int64) + self.first for edges in (low, high)))
 
-    def _busiest(self, lookup: Lookup) -> int:
+    def _busiest(self, lookup: Lookup, runs: SampledRuns) -> int:
         """About the bytes for the most facts that any one decision sees."""
-        low, high = self._runs(lookup)
-        facts = int((np.arange(1, len(low) + 1) - high.searchsorted(low, side="right")).max(initial=0)) * self._step
+        in_view = np.arange(1, len(runs.low) + 1) - runs.high.searchsorted(runs.low, side="right")
+        facts = int(in_view.max(initial=0)) * self._step
         return Costs.of(lookup).part(0, facts, facts * self._width)
 
     def _near(self, first: int, end: int) -> list[Stored]:
