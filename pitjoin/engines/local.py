@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import pyarrow as pa
 
 from pitjoin.engines.columns import Columns
-from pitjoin.engines.memory import SPINE_SHARE, chunk_bytes, chunk_rows, share
+from pitjoin.engines.memory import SPINE_FRACTION, allowance, chunk_bytes, chunk_rows
 from pitjoin.engines.protocol import SPINE, Progress, Rows, T
 from pitjoin.engines.spill import SpillStore
 from pitjoin.engines.streams import facts_in_view, stream
@@ -42,6 +42,8 @@ class LocalRunner:
         self.used: set[str] = set()
         """The engines that ran a lookup."""
         self._created: dict[str, str] = {}
+        self._subprogram_store = SpillStore(database, allowance(database.memory_limit, SPINE_FRACTION / 2))
+        """One for them all, as each is kept until the checks are done."""
 
     def attach(self, name: str, table: Table) -> None:
         self.database.run(f"CREATE TEMP VIEW {identifier(name)} AS FROM {table.sql}")
@@ -53,7 +55,7 @@ class LocalRunner:
             if isinstance(step, View):
                 self.create(step)
             else:
-                spines[step.name] = spine = self.run(step.program)
+                spines[step.name] = spine = self.run(step.program, self._subprogram_store)
                 spine.publish(step.name, spine.names)
         return spines
 
@@ -71,11 +73,13 @@ class LocalRunner:
         self.database.run(f"CREATE TEMP {kind} {name} AS {view.sql}")
         self._created[view.name] = kind
 
-    def run(self, program: Program) -> "LocalSpine":
-        spine = LocalSpine(self, program)
+    def run(self, program: Program, store: SpillStore | None = None) -> "LocalSpine":
+        store = store or SpillStore(self.database, allowance(self.database.memory_limit, SPINE_FRACTION))
+        spine = LocalSpine(self, program, store)
         for number, step in enumerate(program.steps, 1):
             self.progress(f"step {number} of {len(program.steps)}")
             spine.apply(step)
+        spine.free_timelines()
         return spine
 
     def gather(self, query: str, relation: str, together: Sequence[str] = ()) -> Rows:
@@ -83,12 +87,12 @@ class LocalRunner:
 
 
 class LocalSpine:
-    def __init__(self, runner: LocalRunner, program: Program) -> None:
+    def __init__(self, runner: LocalRunner, program: Program, store: SpillStore) -> None:
         self.runner, self.database = runner, runner.database
         self.subprograms = runner.prepare(program.prelude)
         limit = self.database.memory_limit
         self._chunk = chunk_rows(program, limit), chunk_bytes(limit)
-        self._columns = Columns(SpillStore(self.database, share(limit, SPINE_SHARE)))
+        self._columns = Columns(store)
         with BackgroundTask(self.database.threads) as background:
             if self._will_sweep(program):
                 background.start(partial(import_module, "pitjoin.engines.sweep"))
@@ -126,6 +130,10 @@ class LocalSpine:
         for number, _ in enumerate(self._each_chunk(columns)):
             into = f"INSERT INTO {table}" if number else f"CREATE OR REPLACE TABLE {table} AS"
             self.database.run(f"{into} FROM {SPINE}")
+
+    def free_timelines(self) -> None:
+        """The sweep keeps the sorted decisions for the next lookup."""
+        vars(self).pop("_sweeper", None)
 
     def _each_chunk(self, columns: Sequence[str]) -> Iterator[None]:
         """Makes each chunk in turn the relation `spine`."""

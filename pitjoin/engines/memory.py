@@ -6,8 +6,8 @@ from pitjoin.planning.steps import Lookup, Measure, Program, Projection
 
 LIBRARIES = 200 * 10**6
 """About what Python and its libraries take."""
-SPINE_SHARE = 0.12
-SWEEP_SHARE = 0.66
+SPINE_FRACTION = 0.12
+SWEEP_FRACTION = 0.66
 MOST_CHUNK_ROWS = 2**20
 MOST_BATCH_BYTES = 2**24
 MOST_ARRAY_BYTES = 2**30
@@ -16,7 +16,7 @@ _NARROW = re.compile(r"BOOLEAN|U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE|DATE
 _WIDE = re.compile(r"DECIMAL\([0-9, ]*\)|U?HUGEINT|INTERVAL")
 
 
-def share(memory_limit: int, fraction: float) -> int:
+def allowance(memory_limit: int, fraction: float) -> int:
     """That fraction of the bytes that are left for data."""
     return max(int(max(memory_limit - LIBRARIES, memory_limit // 4) * fraction), 1)
 
@@ -40,9 +40,9 @@ def chunk_rows(program: Program, memory_limit: int) -> int:
 
 
 def chunk_bytes(memory_limit: int) -> int:
-    return min(share(memory_limit, 0.08), MOST_ARRAY_BYTES)
+    return min(allowance(memory_limit, 0.08), MOST_ARRAY_BYTES)
 
 
 def batch_bytes(memory_limit: int) -> int:
     """The size of the tables that are streamed, gathered and spilled. Several are on their way at any time."""
-    return min(share(memory_limit, 0.015), MOST_BATCH_BYTES)
+    return min(allowance(memory_limit, 0.015), MOST_BATCH_BYTES)

@@ -79,9 +79,9 @@ def cramp(monkeypatch):
 
     def cramped(spec, budget=2_000_000, **options):
         with monkeypatch.context() as patch:
-            patch.setattr(sweeper, "SWEEP_SHARE", budget / 9e8)
+            patch.setattr(sweeper, "SWEEP_FRACTION", budget / 9e8)
             patch.setattr(sweeper, "SORTING_BYTES", budget // 200)
-            patch.setattr(local, "SPINE_SHARE", 2e-5)
+            patch.setattr(local, "SPINE_FRACTION", 2e-5)
             patch.setattr(memory, "MOST_CHUNK_ROWS", 150)
             patch.setattr(memory, "MOST_BATCH_BYTES", 4000)
             patch.setattr(matching, "BATCH_ROWS", 200)

@@ -374,7 +374,7 @@ def test_one_tick_decides_the_order_in_a_span_of_centuries(database):
 @pytest.mark.parametrize("kind", ["INTEGER", "DECIMAL(38,3)", "VARCHAR"])
 def test_a_sweep_with_almost_no_memory_matches_a_plain_loop(database, monkeypatch, kind):
     """It takes several passes, spills everything, cuts keys by time, and measures their facts in portions."""
-    monkeypatch.setattr(local, "SPINE_SHARE", 0)
+    monkeypatch.setattr(local, "SPINE_FRACTION", 0)
     monkeypatch.setattr(matching, "BATCH_ROWS", 4)
     monkeypatch.setattr(sweeper, "SORTING_BYTES", 400)
     monkeypatch.setattr(memory, "MOST_BATCH_BYTES", 64)
@@ -384,7 +384,7 @@ def test_a_sweep_with_almost_no_memory_matches_a_plain_loop(database, monkeypatc
         monkeypatch.setattr(portions, name, lambda *given, name=name, real=real: used.add(name) or real(*given))
     for seed in range(10):
         lookup, facts, decisions = draw(seed, kind, [40])
-        monkeypatch.setattr(sweeper, "SWEEP_SHARE", (5000 if seed % 2 else 80_000) / database.memory_limit)
+        monkeypatch.setattr(sweeper, "SWEEP_FRACTION", (5000 if seed % 2 else 80_000) / database.memory_limit)
         if seed % 2:
             lookup = replace(lookup, measures=tuple(filter(portions.strategy, lookup.measures)))
         database.register("facts", facts)

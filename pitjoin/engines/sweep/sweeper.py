@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from pitjoin.engines.columns import Columns
-from pitjoin.engines.memory import MOST_ARRAY_BYTES, SWEEP_SHARE, share
+from pitjoin.engines.memory import MOST_ARRAY_BYTES, SWEEP_FRACTION, allowance
 from pitjoin.engines.protocol import Progress
 from pitjoin.engines.sweep.kernels.compiling import ANNOUNCE
 from pitjoin.engines.sweep.layout import Layout
@@ -20,7 +20,7 @@ SORTING_BYTES = 64
 class Sweeper:
     def __init__(self, database: Database, spine: Columns, progress: Progress) -> None:
         self.database, self.spine, self.progress = database, spine, progress
-        self._budget = share(database.memory_limit, SWEEP_SHARE)
+        self._budget = allowance(database.memory_limit, SWEEP_FRACTION)
         self._timelines: dict[tuple[str, tuple[str, ...], bool], Timeline] = {}
         """Those of the whole spine, by the tick and keys that they sort on, and whether they are static."""
 
