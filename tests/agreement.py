@@ -142,11 +142,11 @@ def skew(case, engine, random):
         tables[name] = Table(source.types, [row for row in rows if row])
     if "period" in oracle.fields:
         options = {"at": Table({"t": "ns_utc" if is_zoned(case) else "ns"}, [{"t": t}]).to_arrow()["t"][0].as_py()}
-    elif made:
+    elif made and {"Rollup", "Union"} & {table["kind"] for table in case["made"].values()}:
         options = {}
     else:
         asked = [decision.row.cells for decision in oracle.decisions if decision.t == t]
-        options = {"decisions": Table(oracle.table.types, asked).to_arrow()}
+        options = {"decisions": Table(oracle.table.sources[0].types, asked).to_arrow()}
     trained, scored = built(case, engine), built(case | {"tables": tables}, engine, **options)
     wrong = differences(features_at(scored, t), features_at(trained, t))
     return ("scoring differs from training", (t, wrong)) if wrong else None

@@ -39,8 +39,14 @@ class Lineage:
     reads: tuple[Read, ...]
     made: Mapping[Node, Path]
     """The nodes of made tables that it depends on, each with the way to it."""
-    columns: frozenset[tuple[MadeTable, str]]
-    """The columns of made tables that it depends on."""
+    row_columns: frozenset[tuple[MadeTable, str]]
+    """The columns of made tables that it reads on the decision's own row."""
+    history_columns: frozenset[tuple[MadeTable, str]]
+    """Those that it looks up."""
+
+    @property
+    def columns(self) -> frozenset[tuple[MadeTable, str]]:
+        return self.row_columns | self.history_columns
 
     @property
     def lookups(self) -> list[tuple[LookupNode, Path]]:
@@ -101,8 +107,12 @@ def trace(node: Node) -> Lineage:
                 made.setdefault(provider, way := (*via, provider.declared))
                 pending += [(below, way) for below in _visits(provider, visit.purpose, on_row=visit.on_row)]
             pending += [(below, (*via, table.name)) for below in _passed_on(table, visit, provider)]
-    columns = frozenset((v.table, v.column) for v in seen if isinstance(v.table, MadeTable) and v.column is not None)
-    return Lineage(node, tuple(dict.fromkeys(reads)), made, columns)
+
+    def columns(*, on_row: bool) -> frozenset[tuple[MadeTable, str]]:
+        visits = (visit for visit in seen if visit.on_row == on_row)
+        return frozenset((v.table, v.column) for v in visits if isinstance(v.table, MadeTable) and v.column is not None)
+
+    return Lineage(node, tuple(dict.fromkeys(reads)), made, columns(on_row=True), columns(on_row=False))
 
 
 def _visits(node: Node, purpose: Purpose, *, on_row: bool) -> Iterator[_Visit]:

@@ -106,7 +106,7 @@ class Source(Table):
             return self.zone.first(day) if early else self.zone.later(day + DAY - self.tick)
         if following:
             time += SECOND - time % SECOND
-        return time if kind.endswith("utc") else self.zone.earlier(time) if early else self.zone.later(time)
+        return time if kind.endswith("utc") else (min if early else max)(self.zone.readings(time))
 
     def ended(self, row):
         return self.instant(self.end, row, following="valid_through" in self.fields)

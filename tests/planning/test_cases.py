@@ -1,7 +1,7 @@
 """Every written case, on every engine."""
 
 import pytest
-from cases import CASES, ENGINES, differences, error_codes, feature_set, given_by, plain, run
+from cases import CASES, ENGINES, Table, differences, error_codes, feature_set, given_by, plain, run
 from oracle import Oracle
 
 import pitjoin as pj
@@ -33,3 +33,9 @@ def test_a_refused_case_writes_nothing(name, engine, tmp_path):
 def test_the_oracle_gives_the_written_columns_too(name):
     rows, wanted = Oracle(CASES[name]).rows, given_by(CASES[name])
     assert not differences({column: [row[column] for row in rows] for column in wanted}, wanted)
+
+
+def test_rows_to_score_from_a_made_table_need_only_the_columns_read_from_them():
+    spec = feature_set(CASES["a_decisions_added_column_can_look_up_its_own_made_table"])
+    scored = plain(pj.build(spec, decisions=Table.parse("k:text t:us asked:us; a 3 3.5").to_arrow()).to_arrow())
+    assert (scored["before"], scored["x"]) == ([20], [7])

@@ -98,7 +98,8 @@ def _look_up(
     rows: States,
 ) -> None:
     binding, node = stage.binding, nodes[0]
-    inner = Viewpoint(viewpoint.reading.inside_enrich, viewpoint.scope, viewpoint.own_lag)
+    scope = "features" if viewpoint.reading.own_row else viewpoint.scope
+    inner = Viewpoint(viewpoint.reading.inside_enrich, scope, viewpoint.own_lag)
     if lags is None:
         stage.look_back(relations.facts(nodes, inner), {})
         return

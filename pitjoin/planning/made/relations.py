@@ -44,6 +44,12 @@ class Relations:
             scope: {pair for node in nodes for pair in binding.resolved.traced(node).columns}
             for scope, nodes in readers.items()
         }
+        # Rows to score have only the columns that are read from them. What those look up is history, like a feature's.
+        on_row = [binding.resolved.traced(node) for node in readers.get("decisions", ())]
+        self._wanted["decisions"] = {pair for lineage in on_row for pair in lineage.row_columns}
+        self._wanted.setdefault("features", set()).update(
+            pair for lineage in on_row if lineage.row_columns for pair in lineage.history_columns
+        )
         # A label may read no column, but its row is still made from some.
         self._wanted.setdefault("labels", set()).update(binding.resolved.traced(binding.resolved.time).columns)
         self._made: dict[tuple[Table, Viewpoint], States] = {}
