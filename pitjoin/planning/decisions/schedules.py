@@ -1,7 +1,7 @@
 """The decision table of `Decisions.every`."""
 
 from dataclasses import dataclass, replace
-from datetime import date, datetime
+from datetime import date, datetime, time
 from functools import cached_property
 
 from pitjoin.planning.edges import Edges, trailing
@@ -111,9 +111,10 @@ class Scheduled:
 
     @property
     def _start(self) -> str:
-        return self.relations.binding.ticks.moment(
-            self.at or moment(self.schedule.start), self.entities.source, first=True
-        )
+        start = self.at or moment(self.schedule.start)
+        if isinstance(start, datetime) and start.timetz() == time():  # midnight, even on a day that skips it
+            start = start.date()
+        return self.relations.binding.ticks.moment(start, self.entities.source, first=True)
 
     @property
     def _end(self) -> str:
