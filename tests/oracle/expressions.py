@@ -40,8 +40,10 @@ def select(expression, rows, names):
     names = names_in(expression, names) or ["unused"]
     table = " UNION ALL ".join(["SELECT " + ", ".join(f"? AS {name}" for name in names)] * (len(rows) or 1))
     cells = [row.get(name) for row in rows or [{}] for name in names]
+    decimals = {float(cell): cell for cell in cells if isinstance(cell, Decimal)}
     cells = [float(cell) if isinstance(cell, Decimal) else cell for cell in cells]
-    return SQLITE.execute(f"SELECT {expression} FROM ({table}) WHERE {bool(rows)}", cells).fetchone()[0]
+    (result,) = SQLITE.execute(f"SELECT {expression} FROM ({table}) WHERE {bool(rows)}", cells).fetchone()
+    return decimals.get(result, result) if isinstance(result, float) else result
 
 
 def evaluate(expression, cells, wall=None):

@@ -63,7 +63,7 @@ class Enrich(Table):
         moments = self.source.moments(own_row)
         events = {row.event for _, t in moments for row in self.source.stood(View(t, (), True, own_row=own_row))}
         clocks = {self.clock(name, e, ()) for name in self.added for e in events}
-        return moments | {(clock, clock + self.tick) for clock in clocks if math.isfinite(clock)}
+        return moments | {(clock + self.tick,) * 2 for clock in clocks if math.isfinite(clock)}
 
     def waits(self, columns, lags=()):
         waits = self.source.waits(columns, lags)
