@@ -26,6 +26,7 @@ import pitjoin as pj
 
 START = datetime(2025, 1, 1)
 DAYS = (1, 7, 30, 90, 365)
+CLOCK = time.perf_counter
 BY_HAND = {
     "count": "count(amount) {}",
     "sum": "coalesce(sum(amount) {}, 0)",
@@ -58,9 +59,9 @@ def timed(call, arguments):
     """Milliseconds for each call."""
     times = []
     for argument in arguments:
-        began = time.perf_counter()
+        began = CLOCK()
         call(argument)
-        times.append(1000 * (time.perf_counter() - began))
+        times.append(1000 * (CLOCK() - began))
     return times
 
 
@@ -120,20 +121,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=2_000_000)
     parser.add_argument("--requests", type=int, default=500)
+    parser.add_argument("--cpu", action="store_true", help="count processor time, for a machine that is busy")
     parser.add_argument("--months", type=int, default=0, help="then push for so long, and show the memory in use")
     parser.add_argument("--feast", action="store_true", help="install Feast in an environment of its own, and time it")
     parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "pitjoin-benchmarks")
     options = parser.parse_args()
+    global CLOCK
+    CLOCK = time.process_time if options.cpu else time.perf_counter
     shape, rng = Shape(events=options.events, keys=options.events // 200, decisions=0), np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
         write(path := Path(folder, "events.parquet"), event_parts(shape, rng))
         pa.default_memory_pool().release_unused()
-        asked, before, began = keys(shape, rng, options.requests).to_pylist(), resident(), time.perf_counter()
+        asked, before, began = keys(shape, rng, options.requests).to_pylist(), resident(), CLOCK()
         with pj.Scorer(feature_set(path), since=START) as scorer:
             scorer.get({"key": 0}, START)
-            print(
-                f"{options.events:,} events: start-up {time.perf_counter() - began:.1f} s, {resident() - before:.0f} MB"
-            )
+            print(f"{options.events:,} events: start-up {CLOCK() - began:.1f} s, {resident() - before:.0f} MB")
             compare(scorer, path, asked)
             batches = [[{"key": key} for key in rng.choice(asked, 100)] for _ in range(30)]
             show("Scorer: a batch of 100", timed(lambda batch: scorer.get(batch, START), batches))

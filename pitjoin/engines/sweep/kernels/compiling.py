@@ -85,7 +85,8 @@ def _callable(function: Function, address: int, owner: object) -> Function:
     *arguments, result = (
         scalars[hint] if hint in scalars else _Pointer(get_args(hint)[1]) for hint in function.__annotations__.values()
     )
-    pointer: Any = ctypes.CFUNCTYPE(*cast(list[Any], [result, *arguments]))(address)
+    signature: list[Any] = [result, *arguments]
+    pointer: Any = ctypes.CFUNCTYPE(*signature)(address)
     pointer.owner = owner
     return cast(Function, pointer)
 
