@@ -79,8 +79,8 @@ class Lookups:
     def __init__(self):
         self.tables, self.tied = {}, False
 
-    def value(self, feature, view, values, at=None, inclusive=None):
-        """A feature for a decision at `view.t`, or for an Enrich as if at the event of the row `at`."""
+    def value(self, feature, view, values, at=None, inclusive=None, dated=False):
+        """For a decision at `view.t`; or in an Enrich, at the event of the row `at`, which may be `dated`."""
         table, t = self.tables[feature["source"]], at.event if at else view.t
         view = replace(view.waiting(feature.get("lag")), include_ended=feature.get("include_ended", False))
         inclusive, rows = table.inclusive if inclusive is None else inclusive, []
@@ -100,7 +100,8 @@ class Lookups:
         if len(rows) > feature.get("rows", NEVER):
             self.tied |= order(rows[-feature["rows"]]) == order(rows[-feature["rows"] - 1])
             rows = rows[-feature["rows"] :]
-        return self.aggregate(feature, rows, t, at)
+        in_days = dated and table.is_daily(feature.get("event_time"))
+        return self.aggregate(feature, rows, t, at.began if in_days else None)
 
     def pick(self, rows, values, places):
         """The values at those places, as far as there are rows."""
@@ -114,15 +115,15 @@ class Lookups:
         picked = self.pick(rows, answer, [feature.get("nth", 1) - 1])
         return picked[0] if picked else False if feature["indicator"] else None
 
-    def aggregate(self, feature, rows, t, at=None):
-        """`rows` are oldest first."""
+    def aggregate(self, feature, rows, t, day=None):
+        """`rows` are oldest first. Given the start of a `day`, ages are whole days before it."""
         name, value = feature["aggregate"], feature.get("value", "1")
         if "(" in name:
             return select(name, [row.cells for row in rows], self.tables[feature["source"]].columns)
         rows = [row for row in rows if row.value(value) is not None]
         values = [row.value(value) for row in rows]
         if name.startswith("since_"):
-            ages = [age(row, t, at) / SECOND for row in rows]
+            ages = [(t - row.began if day is None else round((day - row.began) / DAY) * DAY) / SECOND for row in rows]
             return (max if name == "since_first" else min)(ages, default=None)
         if name.startswith("decayed_"):
             half_life = span(feature["half_life"])
@@ -138,10 +139,3 @@ class Lookups:
         if name in ("first", "last"):
             return self.pick(rows, values, [0 if name == "first" else len(rows) - 1])[0] if rows else None
         return summary(name, values)
-
-
-def age(row, t, at):
-    """From one whole day to another, it is a number of whole days."""
-    if at and all(each.event - each.start > DAY // 2 for each in (row, at)):
-        return round((at.start - row.start) / DAY) * DAY
-    return t - row.start

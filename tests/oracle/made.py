@@ -50,7 +50,7 @@ class Enrich(Table):
                 inclusive = self.lookups.tables[feature["source"]] is not self.source
                 in_force_at = row.event if inclusive else row.event - self.tick
                 then = View(max(clock, row.event) + self.tick, view.lags, in_force_at=in_force_at)
-                value = self.lookups.value(feature, then, row.cells, row, inclusive)
+                value = self.lookups.value(feature, then, row.cells, row, inclusive, self.is_daily())
             else:
                 value = self.lookups.value(feature, View(view.t, view.lags), row.cells)
             row = replace(row, cells=row.cells | {name: or_default(feature, value)})
@@ -107,8 +107,8 @@ class Rollup(Table):
         for name, expression in self.fields["columns"].items():
             cells[name] = select(expression, [row.cells for row in rows], self.source.columns)
         rank = (ALWAYS, lowest_if_null(evaluate(self.fields.get("tie_break", "NULL"), cells)))
-        first = min(rows, key=lambda row: row.event)
-        return Row(cells, frozenset(), min(row.start for row in rows), first.event, rank, key, first.source)
+        times = {name: min(getattr(row, name) for row in rows) for name in ("start", "event", "began")}
+        return Row(cells, frozenset(), **times, rank=rank, record=key, source=rows[0].source)
 
     def rebuild(self, view):
         groups = {}

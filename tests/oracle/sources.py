@@ -35,12 +35,16 @@ TODAY = View(NEVER, include_ended=True)
 
 @dataclass(frozen=True)
 class Row:
-    """A row as it is seen. Its event fell in [`start`, `event`], and the `unwritten` columns read as NULL."""
+    """A row as it is seen. Its event fell in [`start`, `event`], and its age counts from `began`.
+
+    The `unwritten` columns read as NULL.
+    """
 
     cells: dict
     unwritten: frozenset
     start: float
     event: float
+    began: float
     rank: tuple
     record: object
     source: "Source"
@@ -55,8 +59,7 @@ class Row:
         return not names_in(expression, self.unwritten)
 
     def timed_by(self, expression):
-        start, event = (self.source.instant(expression, self.cells, early) for early in (True, False))
-        return replace(self, start=start, event=event)
+        return replace(self, **self.source.times(expression, self.cells))
 
 
 class Table:
@@ -75,6 +78,13 @@ class Table:
     @property
     def inclusive(self):
         return all(source.fields.get("inclusive") for source in self.sources)
+
+    def is_daily(self, column=None):
+        """Whether a clock, by default the event's, stands for whole days."""
+        return all(
+            source.types.get(column or source.event) == "date" or source.fields.get("grain") == "day"
+            for source in self.sources
+        )
 
     def stood(self, view):
         if view not in self.views:
@@ -107,6 +117,10 @@ class Source(Table):
         if following:
             time += SECOND - time % SECOND
         return time if kind.endswith("utc") else (min if early else max)(self.zone.readings(time))
+
+    def times(self, expression, row):
+        start, event = (self.instant(expression, row, early) if expression else ALWAYS for early in (True, False))
+        return {"start": start, "event": event, "began": start if self.is_daily(expression) else event}
 
     def ended(self, row):
         return self.instant(self.end, row, following="valid_through" in self.fields)
@@ -180,9 +194,8 @@ class Source(Table):
     def seen(self, row, unwritten=()):
         cells, arrival = row | dict.fromkeys(unwritten), self.arrival(row)
         rank = (ALWAYS if arrival == NEVER else arrival, lowest_if_null(self.field("tie_break", cells)))
-        start, event = (self.instant(self.event, row, early) if self.event else ALWAYS for early in (True, False))
         record = None if "snapshots" in self.fields else self.record(row)
-        return Row(cells, frozenset(unwritten), start, event, rank, record, self)
+        return Row(cells, frozenset(unwritten), **self.times(self.event, row), rank=rank, record=record, source=self)
 
     def precedence(self, seen):
         return lowest_if_null(self.field("sequence", seen.cells)), seen.rank
