@@ -24,6 +24,11 @@ PAIRS = {
     "milliseconds": pa.array([1, 2], pa.timestamp("ms")),
     "zoned nanoseconds": pa.array([1, 2], pa.timestamp("ns", "UTC")),
     "list": pa.array([[1], [1, 2]]),
+    "list with a gap": pa.array([[1.5, 2.5], [2.5, None]]),
+    "list of text": pa.array([["a"], ["a", "long" * 9]]),
+    "list of lists": pa.array([[[]], [[1], [2, 3]]]),
+    "embedding": pa.array([[0.5, 1.5], [2.5, 0.5]], pa.list_(pa.float32(), 2)),
+    "map": pa.array([[("a", 1)], [("b", 1), ("c", 2)]], pa.map_(pa.string(), pa.int32())),
     "struct": pa.array([{"a": 1}, {"a": 2}]),
 }
 """A smaller value and a larger."""

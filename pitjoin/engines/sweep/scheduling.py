@@ -34,6 +34,8 @@ PART_ROWS = 2**17
 """Facts plus decisions. A part is larger if one bucket is, or to spread the fixed cost of many measures."""
 SAMPLE = 2**13
 """About how many facts the cuts within a bucket are planned on."""
+OVERDRAFT = 1.4
+"""A task that could not run otherwise may take this multiple of the budget, as DuckDB is idle meanwhile."""
 
 
 class Task(NamedTuple):
@@ -99,12 +101,13 @@ class _LargeBucket:
         for measures in groups.values():
             some, in_portions = replace(lookup, measures=tuple(measures)), strategy(measures[0])
             busiest = self._busiest(some, runs := self._runs(some, sample))
-            if busiest <= self.budget * (2 / 3 if in_portions else 0.9):
-                yield from self._whole_windows(some, runs, min(max(self.budget // 2, busiest * 3 // 2), self.budget))
+            most = self.budget if in_portions else int(self.budget * OVERDRAFT)
+            if busiest <= most * (2 / 3 if in_portions else 0.9):
+                yield from self._whole_windows(some, runs, min(max(self.budget // 2, busiest * 3 // 2), most))
             elif in_portions:
                 yield from self._in_portions(some, runs, in_portions)
             else:
-                name, times = measures[0].aggregate.name, math.ceil(12.5 * busiest / self.budget) / 10
+                name, times = measures[0].aggregate.name, math.ceil(12.5 * busiest / most) / 10
                 problem = f"one key has too many rows in a single window for `{name}` to fit in memory"
                 raise unusable(problem, f"make `memory_limit` {times:g} times as large, or shorten the window")
 

@@ -88,7 +88,7 @@ class Sweep:
         tasks = list(Scheduler(self._layout.lookup, self._timeline, self._read(), part, budget).tasks())
         small = [task for task in tasks if task.size <= budget // threads]
         for some in filter(None, (small, [task for task in tasks if task.size > budget // threads])):
-            list(each(run, some, min(threads, len(some), budget // max(task.size for task in some))))
+            list(each(run, some, min(threads, len(some), budget // max(task.size for task in some) or 1)))
         return results
 
     def _values(self, chosen: Mapping[str, Column], output: SpillStore, value: str) -> dict[str, list[Stored]]:
