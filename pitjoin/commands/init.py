@@ -15,6 +15,17 @@ def init(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write; it must be new.")
     ] = Path("features.py"),
+    entity: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Who or what decisions are about. Repeat it for a key of several columns."),
+    ] = None,
+    every: Annotated[
+        str | None,
+        typer.Option(metavar="PERIOD", help="Decide for each entity this often, as in 1w, and not for each row."),
+    ] = None,
+    label: Annotated[
+        str | None, typer.Option(metavar="NAME", help="What to predict: a column, or a table of events to count.")
+    ] = None,
     read: ReadOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -22,11 +33,12 @@ def init(
 
     A --read option is for every table, unless it starts with one and a colon: orders.csv:encoding=cp1252
 
-    Example: pitjoin init orders.csv payments.parquet
+    Example: pitjoin init orders.csv products.csv --entity customer_id --every 1w --label orders
     """
     with progress("reading the tables"):
-        starter = pj.init(*(table(place, _for_table(place, tables, read or [])) for place in tables), path=output)
-    finish(starter, as_json)
+        given = [table(place, _for_table(place, tables, read or [])) for place in tables]
+        scaffold = pj.init(*given, path=output, entity=entity or (), every=every, label=label)
+    finish(scaffold, as_json)
 
 
 def _for_table(place: str, tables: list[str], read: list[str]) -> list[str]:

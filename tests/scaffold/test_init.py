@@ -38,50 +38,218 @@ def spec(*edits, path="features.py"):
 
 
 LAGS = (r"# lag=\.\.\.", 'lag="0s"')
+STATIC = (r"# static=\.\.\.", 'static="never changes"')
+WITH_ROW = (r"with_row=(\[.*\]),  # TODO: add those of (\[.*\])", r"with_row=\1 + \2,  #")
 
 
-def test_the_command_writes_a_spec_that_lacks_only_its_lags():
+def built(*edits):
+    """The table, once each question has the simplest answer."""
+    return pj.build(spec(LAGS, STATIC, WITH_ROW, *edits)).to_arrow().to_pydict()
+
+
+def csv(name, text):
+    Path(f"{name}.csv").write_text("\n".join(text.split()) + "\n")
+    return f"{name}.csv"
+
+
+def source(name):
+    return next(each for each in spec(LAGS, STATIC).sources if each.name == name)
+
+
+@pytest.mark.slow
+def test_the_command_writes_a_spec_and_lists_its_questions():
     command = [sys.executable, "-m", "pitjoin", "init", "customers.parquet", "orders.parquet", "payments.csv", "--json"]
-    tables = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["tables"]
-    assert [(each["name"], each["event_time"], each["key"]) for each in tables] == [
+    options = ["--entity", "customer_id", "--every", "1d", "--label", "amount"]
+    report = json.loads(subprocess.run([*command, *options], capture_output=True, check=True).stdout)
+    assert [(each["name"], each["event_time"], each["key"]) for each in report["tables"]] == [
         ("orders", "placed_at", "customer_id"),
-        ("payments", "paid_at", "Customer ID"),
         ("customers", None, "id"),
+        ("payments", "paid_at", "Customer ID"),
     ]
+    lines = Path("features.py").read_text().splitlines()
+    assert [each["line"] for each in report["questions"]] == [n for n, line in enumerate(lines, 1) if "# TODO" in line]
+    table = built()
+    assert table["customer_id"] == [7, 7, 8, 7, 8]
+    assert table["payments_amount_7d"] == [5, 5, 0, 20, 0]
+    assert table["customers_age"] == [30, 30, 40, 30, 40]
+
+
+def test_no_lag_is_guessed():
+    pj.init("orders.parquet", "payments.csv")
     assert {finding.code for finding in pj.validate(spec()).findings if finding.severity == "error"} == {"missing-lag"}
-    built = pj.build(spec(LAGS)).to_arrow()
-    assert built["orders_rows_7d"].to_pylist() == [0, 0, 1, 2]
-    assert built["payments_amount_mean"].to_pylist() == [None, None, 5, 10]
+    assert built()["orders_rows_7d"] == [0, 0, 1, 2]
 
 
-def test_no_timing_is_guessed_and_no_value_that_may_be_written_later_is_read():
-    pj.init("orders.parquet", "customers.parquet", "payments.csv")
-    written = spec()
-    assert [(each.lag, each.static, each.with_row, each.columns) for each in written.sources] == [
-        (None, None, (), {})
-    ] * 2
-    assert {feature.lag for feature in written.features} == {None}
-    assert "refund" not in written.model_dump_json()
-
-
-def test_the_commented_lines_work_once_they_are_filled_in():
+def test_a_table_with_no_time_is_static_only_once_the_user_says_so():
     pj.init("orders.parquet", "customers.parquet")
-    static = (r"(?m)^# (?=customers =|    |\))", ""), (r"static=\.\.\.", 'static="fixed at sign-up"')
-    clocks = (r"# (?=columns=|with_row=|pj\.Latest|pj\.Window)", ""), ('{"some_column"', '{"refund"')
-    built = pj.build(spec(LAGS, *static, *clocks, (r'\["orders"\]', '["orders", "customers"]'))).to_arrow()
-    assert built["customers_age"].to_pylist() == [30, 40, 30, 30]
-    assert built["orders_refund_mean"].to_pylist() == [None, None, None, 0]
+    with pytest.raises(ValueError, match="why the table never changes"):
+        spec(LAGS)
+
+
+def test_a_value_that_may_be_written_later_is_refused_until_the_user_says_when():
+    save("loans", user_id=[7] * 4, asked_at=DAYS, ended_at=[day + timedelta(days=2) for day in DAYS], fee=[2, 3, 4, 5])
+    pj.init("loans.parquet")
+    [finding] = pj.validate(spec(LAGS), data=False).findings
+    assert (finding.code, finding.feature) == ("missing-lag", "loans_fee")
+    assert pj.build(spec(LAGS, ("# columns=", "columns="))).to_arrow()["loans_fee_7d"].to_pylist() == [0, 0, 0, 2]
+
+
+def test_identifiers_calendar_parts_and_likely_outcomes_are_never_averaged():
+    numbers = ["coupon_upc", "StoreNo", "zip", "productid", "id_till", "week", "refund", "weight"]
+    columns = {name: [2 + n % 7 for n in range(20)] for name in numbers}
+    columns |= {"barcode": [51380041013 + 17 * n for n in range(20)], "row": list(range(20)), "late": [0, 1] * 10}
+    save("sales", user_id=[1, 2] * 10, at=[DAYS[0] + timedelta(hours=n) for n in range(20)], **columns)
+    pj.init("sales.parquet")
+    assert {feature.value for feature in spec().features} == {None, "weight"}
+
+
+LINES = """basket_id,household_id,product_id,sold_at,amount
+    1,7,10,2024-01-01T09:00,2 1,7,11,2024-01-01T09:00,4 2,8,10,2024-01-02T09:00,8
+    3,7,11,2024-01-10T09:00,16 3,7,12,2024-01-10T09:00,32 4,8,12,2024-01-17T09:00,64"""
+
+
+def test_the_lines_of_a_basket_are_one_decision_and_a_dimension_is_joined_to_them():
+    pj.init(csv("lines", LINES), csv("products", "id,aisle 10,food 11,food 12,toys"))
+    table = built()
+    rows = sorted(zip(table["basket_id"], table["aisle_30d_food"], table["amount_per_basket_30d"], strict=True))
+    assert rows == [(1, 0, None), (2, 0, None), (3, 2, 6), (4, 1, 8)]
+
+
+@pytest.mark.parametrize(("label", "values"), [("lines", [2, 0]), ("amount", [48, 0]), ("lines.AMOUNT", [48, 0])])
+def test_a_schedule_is_labelled_with_the_next_period_where_that_was_observed(label, values):
+    pj.init(csv("lines", LINES), entity="Household_ID", every="1w", label=label)
+    table = built()
+    assert [str(time)[:10] for time in table["decision_time"]] == ["2024-01-08"] * 2 + ["2024-01-15"] * 2
+    assert table["label"] == [*values, None, None]
+
+
+def test_an_entity_may_have_several_columns():
+    pj.init(csv("lines", LINES), entity=["household_id", "product_id"], every=timedelta(weeks=1))
+    assert built()["lines_amount_30d"][:3] == [2, 4, 8]
+
+
+def test_a_label_column_is_read_by_no_feature():
+    save("loans", user_id=[7] * 4, asked_at=DAYS, amount=[2, 3, 4, 5], loss=[0.0, 9, 0, 4])
+    pj.init("payments.csv", "loans.parquet", label="loss")
+    table = built((r"# known_after=\.\.\.", 'known_after="1d"'))
+    assert (table["label"], table["amount"]) == ([0, 9, 0, 4], [2, 3, 4, 5])
+    assert "loss" not in {feature.value for feature in spec().features}
+
+
+def test_the_parts_and_the_events_of_an_order_reach_its_customer():
+    parts = csv("parts", "order_id,quantity 1,2 1,3 2,7 3,11")
+    calls = csv("calls", "order_id,called_at 1,2024-01-01T12:00 1,2024-01-02T12:00 2,2024-01-02T12:00")
+    pj.init("orders.parquet", parts, calls, every="1d")
+    table = built()
+    assert table["customer_id"] == [7, 7, 8, 7, 8]
+    assert table["quantity_mean_7d"] == [5, 5, 7, 8, 7]
+    assert table["calls_rows_7d"] == [1, 2, 1, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("columns", "event", "arrival"),
+    [
+        ("seen_at,created", "seen_at", "created"),
+        ("created_at,_loaded_at", "created_at", "_loaded_at"),
+        ("created_at,shipped_at", "created_at", None),
+    ],
+)
+def test_a_time_of_creation_or_loading_after_the_event_is_its_arrival(columns, event, arrival):
+    rows = "7,2024-01-01T10:00,2024-01-03T10:00 7,2024-01-01T11:00,2024-01-01T12:00"
+    pj.init("orders.parquet", csv("visits", f"customer_id,{columns} {rows}"))
+    assert (source("visits").event_time, source("visits").arrival_time) == (event, arrival)
+    assert built()["visits_rows_7d"][2] == (1 if arrival else 2)
+
+
+@pytest.mark.parametrize(
+    ("header", "ends"),
+    [("op,lsn", ["c,1", "u,2", "d,3"]), ("Operation", ["INSERT", "UPDATE", "DELETE"]), ("is_deleted", [0, 0, 1])],
+)
+def test_a_change_log_gives_each_record_as_it_stood(header, ends):
+    rows = [f"7,{n},2024-01-0{n}T08:00,{end}" for n, end in zip((1, 3, 4), ends, strict=True)]
+    pj.init("orders.parquet", csv("customers", " ".join([f"id,tier,updated_at,{header}", *rows])))
+    assert built()["customers_tier"] == [1, None, 3, None]
+
+
+def test_the_versions_of_an_event_count_once():
+    rows = "1,7,2024-01-01T08:00,2024-01-01T08:00,5 1,7,2024-01-01T08:00,2024-01-03T12:00,6"
+    rows += " 2,7,2024-01-02T08:00,2024-01-02T08:00,10"
+    pj.init("orders.parquet", csv("claims", f"claim_id,customer_id,created_at,updated_at,amount {rows}"))
+    assert built()["claims_amount_7d"] == [5, 0, 15, 16]
+
+
+@pytest.mark.parametrize(
+    ("names", "end", "start"),
+    [
+        ("start_date,end_date", "2024-01-02", "2024-01-03"),
+        ("valid_from,valid_to", "2024-01-02T23:59:59", "2024-01-03T00:00"),
+    ],
+)
+def test_rows_that_resume_a_day_or_second_later_end_with_valid_through(names, end, start):
+    first = "2023-01-01" + start[10:]
+    pj.init("orders.parquet", csv("tiers", f"customer_id,tier,{names} 7,1,{first},{end} 7,2,{start},"))
+    assert source("tiers").valid_through == names.split(",")[1]
+    assert None not in built()["tiers_tier"][2:]
+
+
+@pytest.mark.parametrize("day", ["snapshot_date", "dt"])
+def test_daily_copies_are_snapshots(day):
+    rows = [f"{key},{plan},2024-01-0{n}" for n in (1, 2) for key, plan in ((7, "free"), (8, "pro"))]
+    pj.init("orders.parquet", csv("plans", " ".join([f"customer_id,plan,{day}", *rows, "8,pro,2024-01-03"])))
+    assert built()["plans_plan"] == [None, "pro", "free", None]
+
+
+def test_daily_totals_are_not_copies():
+    rows = [f"{key},{key * n},2024-01-0{n}" for n in (1, 2, 3) for key in (7, 8)]
+    pj.init("orders.parquet", csv("usage", " ".join(["customer_id,units,day", *rows])))
+    assert built()["usage_units_7d"] == [0, 8, 21, 42]
+
+
+@pytest.mark.parametrize(
+    ("rows", "why"),
+    [
+        ("id,tier,updated_at 7,1,2024-01-01T08:00 8,2,2024-01-03T08:00", "past is lost"),
+        ("customer_id,offer 7,a 7,b", "no time"),
+        ("city,at Rome,2024-01-01T08:00", "no key"),
+    ],
+)
+def test_a_table_that_cannot_be_read_as_it_stood_is_left_out_with_the_reason(rows, why):
+    [(name, reason)] = pj.init("orders.parquet", csv("customers", rows)).left_out
+    assert (name, why in reason, spec().allowed_sources) == ("customers", True, ("orders",))
+
+
+def test_a_naive_table_beside_a_zoned_one_is_asked_for_its_zone():
+    pj.init("orders.parquet", csv("calls", "customer_id,at 7,2024-01-01T10:00Z 7,2024-01-03T08:30Z"))
+    assert built((r"# timezone=\.\.\.", 'timezone="Europe/Paris"'))["calls_rows_7d"] == [0, 0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("options", "says"),
+    [
+        ({"entity": "custmer_id"}, "did you mean `customer_id`"),
+        ({"every": "weekly"}, "not a duration"),
+        ({"every": "0d"}, "above zero"),
+        ({"label": "refnd"}, "did you mean `refund`"),
+        ({"label": "age", "every": "1d"}, "nothing says when"),
+    ],
+)
+def test_a_wrong_option_is_refused_and_leaves_no_file(options, says):
+    with pytest.raises(pj.PitjoinError, match=says):
+        pj.init("orders.parquet", "customers.parquet", **options)
+    assert not Path("features.py").exists()
 
 
 def test_odd_names_stay_text():
     key, time = 'kund"e\nraise SystemExit # id', "it's \\ time"
-    save("class", **{key: [1, 1, 2, 2], time: DAYS})
-    save("2024 売上", **{key: [1, 2], "when": DAYS[:2], "金額\r": [5.0, 6.0], "金額": [1.0, 2.0], "%": [0.1, 0.2]})
-    save("spec", **{"a\nb": [1.0]})
-    pj.init("class.parquet", "2024 売上.parquet", "spec.parquet")
-    built = pj.build(spec(LAGS)).to_arrow()
-    assert built[key].to_pylist() == [1, 1, 2, 2]
-    assert built["table_2024_売上_latest_金額"].to_pylist() == [None, 5, 6, 6]
+    save("class", **{key: [1, 1, 2, 2], time: DAYS, 'x"""\n id': [5, 6, 5, 6]})
+    amounts = {"金額\r": [5.0, 6.0, 7], "金額": [1.0, 2.0, 3], "%": [0.1, 0.2, 0.3]}
+    save("2024 売上", **{key: [1, 2, 2], "when": DAYS[:3], "then\u2028'": DAYS[1:], **amounts})
+    save("recent", **{'x"""\n id': [5, 6], "a\nb": ["it's\n", '"); raise SystemExit #']})
+    pj.init("class.parquet", "2024 売上.parquet", "recent.parquet", entity=key, every="1d", label="金額\r")
+    table = built()
+    assert table[key] == [1, 1, 1, 2]
+    assert table["table_2024_売上_金額_7d"] == [5, 5, 5, 6.5]
+    assert table["a_b_7d_it's\n"] == [1, 1, 1, 1]
 
 
 def test_paths_count_from_the_new_file_and_reader_options_go_with_them():
@@ -122,10 +290,8 @@ def test_the_end_of_a_version_is_its_valid_to(start, end, days):
     Path("tiers.csv").write_text(f"customer_id,tier,{start},{end}\n{rows}")
     pj.init("orders.parquet", "tiers.csv")
     assert f'Written(at="{end}")' not in Path("features.py").read_text()
-    edits = [(r"# (?=pj\.Latest)", ""), *[("# valid_to", "valid_to")] * (end == "end")]
-    written = spec(LAGS, *edits)
-    assert (written.sources[-1].event_time, written.sources[-1].valid_to) == (start, end)
-    assert pj.build(written).to_arrow()["tiers_latest_tier"].to_pylist() == [1, None, 1, 2]
+    assert (source("tiers").event_time, source("tiers").valid_to) == (start, end)
+    assert built()["tiers_tier"] == [1, None, 1, 2]
 
 
 def test_a_version_starts_at_its_valid_from_even_if_none_has_ended():

@@ -1,0 +1,46 @@
+"""Which columns of two tables name the same things."""
+
+from collections.abc import Iterable, Sequence
+
+from pitjoin.scaffold import names
+from pitjoin.scaffold.profiles import Profile
+
+
+def shared_keys(table: Profile, other: Profile, among: Iterable[str]) -> dict[str, str]:
+    """`{column of table: column of other}`, for the columns `among` those of `other`; the finest key comes first."""
+    pairs = [(ours, theirs) for theirs in among for ours in table.sample if _match(table, ours, other, theirs)]
+    pairs.sort(key=lambda pair: min(table.distinct[pair[0]], other.distinct[pair[1]]), reverse=True)
+    return dict(pairs)
+
+
+def _match(table: Profile, ours: str, other: Profile, theirs: str) -> bool:
+    """Identifiers need only share a name, since two samples may have no value in common. Other columns need both."""
+    if names.subject(table.name, ours) != names.subject(other.name, theirs) or ours in table.times:
+        return False
+    if ours in table.identifiers and theirs in other.identifiers:
+        return True
+    return bool(table.sample[ours].dropna().isin(other.sample[theirs].dropna().unique()).any())
+
+
+def likely_entity(table: Profile, others: Sequence[Profile]) -> str | None:
+    """The key that is named like a customer; or else that repeats, is in most other tables, and has the most values."""
+
+    def likeliness(key: str) -> tuple[bool, bool, bool, int, int]:
+        actor = key in table.identifiers and names.subject(table.name, key) in _ACTORS
+        linked = sum(bool(shared_keys(other, table, [key])) for other in others)
+        return actor, not table.is_unique(key), key in table.identifiers, linked, table.distinct[key]
+
+    keys = [key for key in table.keys if key in table.identifiers or 10 < table.distinct[key] < len(table.sample) / 2]
+    return max(keys, key=likeliness, default=None)
+
+
+def basket_key(table: Profile, entity: Sequence[str], time: str) -> str | None:
+    """The identifier that groups an entity's rows of one moment, as a receipt does its lines."""
+    keys = [key for key in table.identifiers if key not in entity and table.sample[key].notna().all()]
+    keys = [key for key in keys if 1 < table.distinct[key] < 0.9 * len(table.sample)]
+    return min(
+        (key for key in keys if table.determines(key, *entity, time)), key=table.distinct.__getitem__, default=None
+    )
+
+
+_ACTORS = {names.subject("", actor) for actor in names.ACTORS}
