@@ -11,7 +11,9 @@ from pitjoin.commands.output import finish, progress
 
 
 def init(
-    tables: Annotated[list[str], typer.Argument(metavar="TABLE...", help="Your tables, the decisions' first.")],
+    tables: Annotated[
+        list[str] | None, typer.Argument(metavar="TABLE...", help="Your tables, the decisions' first.")
+    ] = None,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write; it must be new.")
     ] = Path("features.py"),
@@ -26,6 +28,10 @@ def init(
     label: Annotated[
         str | None, typer.Option(metavar="NAME", help="What to predict: a column, or a table of events to count.")
     ] = None,
+    from_feast: Annotated[
+        Path | None,
+        typer.Option(metavar="REPO", help="Take the features from a Feast repository, by running its files."),
+    ] = None,
     read: ReadOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -36,8 +42,8 @@ def init(
     Example: pitjoin init orders.csv products.csv --entity customer_id --every 1w --label orders
     """
     with progress("reading the tables"):
-        given = [table(place, _for_table(place, tables, read or [])) for place in tables]
-        scaffold = pj.init(*given, path=output, entity=entity or (), every=every, label=label)
+        given = [table(place, _for_table(place, tables or [], read or [])) for place in tables or []]
+        scaffold = pj.init(*given, path=output, entity=entity or (), every=every, label=label, from_feast=from_feast)
     finish(scaffold, as_json)
 
 

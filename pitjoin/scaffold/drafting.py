@@ -120,7 +120,6 @@ class SpecDraft:
                 and source.table.is_unique(*by, str(source.shape.time))
             ):
                 self.draft.lookup(source, by)
-                source.may_be_filled_later = False
             if rows.windows != ["all"]:
                 self.histories[source] = rows
         if len(self.draft.features) > before:
@@ -190,26 +189,25 @@ class SpecDraft:
     def _outcomes(self) -> Iterator[tuple[str, tuple[SourceDraft, str | None]]]:
         """Each way to name an outcome. Of two that are spelled alike, the later counts."""
         for source in reversed(self.histories):
-            for column in source.table.sample:
+            for column in source.table.sample.columns:
                 yield from ((name, (source, column)) for name in (column, f"{source.name}.{column}"))
         yield from ((source.name, (source, None)) for source in self.histories)
 
 
 def _decision_table(sources: Sequence[SourceDraft], entity: Sequence[str], label: str | None) -> SourceDraft:
     """The first that has a time and the entity; of those, the first that has the label, if one does."""
-    timed = [source for source in sources if source.shape.time]
+    timed = [source for source in sources if source.shape.time and source.shape.kind is not Kind.OVERWRITTEN]
     if not timed:
         raise unusable(
-            "none of the tables has a column of dates or times", "give a table with one row for each decision"
+            "none of the tables has a column of dates or times, other than of its last update",
+            "give a table with one row for each decision",
         )
-    found = [source for source in timed if all(source.table.find(key) in source.table.sample for key in entity)]
+    found = [source for source in timed if all(source.table.find(key) in source.table.sample.columns for key in entity)]
     if not found:
-        columns = [column for source in timed for column in source.table.sample]
+        columns = [column for source in timed for column in source.table.sample.columns]
         missing = next((key for key in entity if key.lower() not in map(str.lower, columns)), entity[0])
         raise unusable(f"no table with a time has the entity `{'`, `'.join(entity)}`", nearest(missing, columns))
-    return min(
-        found, key=lambda source: (not (label and source.table.find(label)), source.shape.kind is Kind.OVERWRITTEN)
-    )
+    return next((source for source in found if label and source.table.find(label)), found[0])
 
 
 def _next_start(day: date, period: Span) -> date:

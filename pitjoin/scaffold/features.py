@@ -79,7 +79,7 @@ class FeatureDraft:
 
     def lookup(self, source: SourceDraft, by: dict[str, str]) -> None:
         """The attributes of a table that has one row at a time for each key."""
-        source.may_be_filled_later = not source.is_state
+        source.has_one_row_per_key = not source.is_state and source.is_lookup_by(*by)
         for column in self.attributes(source):
             source.values[column] = None
             name = names.fresh(f"{source.name} {column}", self.taken)
@@ -139,7 +139,7 @@ class FeatureDraft:
         if not (is_lookup or (other.shape.kind is Kind.TIMELESS and events.table.is_unique(theirs))):
             return
         other.keys[ours] = None
-        other.may_be_filled_later = not other.is_state
+        other.has_one_row_per_key = not other.is_state
         categories = self._usable(other, other.table.categories)[:2] if is_lookup else []
         for column in (*categories, *self.amounts(other)[:2]):
             other.values[column] = None

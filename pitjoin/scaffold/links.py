@@ -8,14 +8,23 @@ from pitjoin.scaffold.profiles import Profile
 
 def shared_keys(table: Profile, other: Profile, among: Iterable[str]) -> dict[str, str]:
     """`{column of table: column of other}`, for the columns `among` those of `other`; the finest key comes first."""
-    pairs = [(ours, theirs) for theirs in among for ours in table.sample if _match(table, ours, other, theirs)]
+    pairs = [(ours, theirs) for theirs in among for ours in table.sample.columns if _match(table, ours, other, theirs)]
     pairs.sort(key=lambda pair: min(table.distinct[pair[0]], other.distinct[pair[1]]), reverse=True)
-    return dict(pairs)
+    pairs.sort(key=lambda pair: table.subject(pair[0]) != other.subject(pair[1]))
+    first: dict[str, str] = {}
+    for ours, theirs in pairs:
+        first.setdefault(ours, theirs)
+    return first
 
 
 def _match(table: Profile, ours: str, other: Profile, theirs: str) -> bool:
-    """Identifiers need only share a name, since two samples may have no value in common. Other columns need both."""
-    if names.subject(table.name, ours) != names.subject(other.name, theirs) or ours in table.times:
+    """Identifiers need only share a name, since two samples may have no value in common. Other columns need both.
+
+    A list of airports is also found by a key that names a role, such as `origin_airport_id`.
+    """
+    subject, their_subject = table.subject(ours), other.subject(theirs)
+    is_role = ours == table.own_key and theirs in other.identifiers and their_subject.endswith(subject)
+    if not (subject == their_subject or (is_role and table.is_unique(ours))) or ours in table.times:
         return False
     if ours in table.identifiers and theirs in other.identifiers:
         return True
@@ -26,7 +35,7 @@ def likely_entity(table: Profile, others: Sequence[Profile]) -> str | None:
     """The key that is named like a customer; or else that repeats, is in most other tables, and has the most values."""
 
     def likeliness(key: str) -> tuple[bool, bool, bool, int, int]:
-        actor = key in table.identifiers and names.subject(table.name, key) in _ACTORS
+        actor = key in table.identifiers and table.subject(key) in _ACTORS
         linked = sum(bool(shared_keys(other, table, [key])) for other in others)
         return actor, not table.is_unique(key), key in table.identifiers, linked, table.distinct[key]
 

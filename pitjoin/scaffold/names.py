@@ -16,12 +16,13 @@ ACTORS = _set(
 """Who decisions are usually about."""
 THINGS = ACTORS | _set("basket item merchant order product seller session shop store")
 ID_ENDINGS = _set("id key sk uuid guid sku upc ean isbn code cd no nbr num number ref zip zipcode postcode phone pin")
-NOT_AMOUNTS = _set("year quarter month week weekday dow day hour minute lat latitude lon lng longitude index unnamed")
+CALENDAR = _set("year quarter month week weekday dow day hour minute")
+POSITIONS = _set("lat latitude lon lng longitude index unnamed")
 ADDITIVE = _set("amount amt total sales spend revenue cost paid fee quantity qty units count disc discount")
 AMOUNTS = ADDITIVE | _set("price value balance score")
 OUTCOMES = _set(
     "label target y outcome result status state fraud churn churned default defaulted refund refunded chargeback "
-    "returned cancelled canceled"
+    "returned cancelled canceled death"
 )
 """Columns that are often written long after their row, so that no starter feature reads them from an event."""
 
@@ -67,8 +68,8 @@ def is_identifier(name: str) -> bool:
     [True, True, True, False, False]
     """
     parts = words(name) or [""]
-    joined = any(parts[-1].removesuffix(ending) in THINGS for ending in ID_ENDINGS)
-    return parts[-1] in ID_ENDINGS or parts[0] == "id" or (joined and (len(parts) == 1 or parts[-1] not in THINGS))
+    joined = re.search("(?<!pa)(?<!b)(?<!val)id$|..(key|code|number)$", parts[-1])
+    return parts[-1] in ID_ENDINGS or parts[0] == "id" or bool(joined) or "_".join(parts) in THINGS
 
 
 def subject(table: str, column: str) -> str:

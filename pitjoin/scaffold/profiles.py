@@ -43,13 +43,25 @@ class Profile:
         """The column of that name, in any letter case."""
         return next((column for column in self.families if column.lower() == name.lower()), None)
 
+    def subject(self, column: str) -> str:
+        """What a key names, less a prefix that every column has, as in `o_custkey`."""
+        first_words = {word for name in self.families for word in names.words(name)[:1]}
+        is_prefixed = len(self.families) > 2 and len(first_words) == 1 and len(min(first_words)) <= 3
+        return names.subject(self.name, " ".join(names.words(column)[1:]) if is_prefixed else column)
+
+    @cached_property
+    def own_key(self) -> str | None:
+        """The identifier that is named after the table."""
+        subjects = {names.subject("", word) for word in (self.name, *names.words(self.name))}
+        return next((key for key in self.identifiers if self.subject(key) in subjects), None)
+
     @property
     def times(self) -> list[str]:
         return self.of("date", "naive", "zoned")
 
     @cached_property
     def distinct(self) -> dict[str, int]:
-        return {name: self.sample[name].nunique() for name in self.sample}
+        return {name: self.sample[name].nunique() for name in self.sample.columns}
 
     def groups(self, *columns: str) -> int:
         return len(self.sample) - int(self.sample.duplicated(list(columns)).sum())
@@ -68,6 +80,8 @@ class Profile:
     def _is_identifier(self, name: str) -> bool:
         """By its name; or a row number, or long whole numbers that all have the same count of digits."""
         values = self.sample[name].dropna()
+        if has(name, names.CALENDAR):
+            return False
         if names.is_identifier(name):
             return self.families[name] == "text" or bool((values % 1 == 0).all())
         if self.families[name] != "integer" or has(name, names.AMOUNTS) or self.distinct[name] < 10:
@@ -86,7 +100,7 @@ class Profile:
     def amounts(self) -> list[str]:
         """The numbers that are worth averaging, the likeliest first."""
         numbers = [name for name in self.of("float", "decimal", "integer") if name not in self.identifiers]
-        numbers = [name for name in numbers if self.distinct[name] and not ends_with(name, names.NOT_AMOUNTS)]
+        numbers = [name for name in numbers if self.distinct[name] and not _is_calendar_or_place(name)]
         return sorted(numbers, key=lambda name: (not has(name, names.AMOUNTS), self.families[name] == "integer"))
 
     @cached_property
@@ -102,25 +116,30 @@ def profile(data: Data, taken: set[str]) -> Profile:
     name = names.fresh(data.table or next(stems, "table"), taken)
     with Database() as database:
         plain = _sampled(database, name, data, open_table(database, data, name))
-        named = [column for column in plain.sample if ends_with(column, names.TIMES | names.STARTS | names.ENDS)]
+        named = [
+            column for column in plain.sample.columns if ends_with(column, names.TIMES | names.STARTS | names.ENDS)
+        ]
         formats = {c: format for c in named if c in plain.of("integer") and (format := _time_format(plain.sample[c]))}
         texts = [c for c in named if c in plain.of("text") and _is_date_text(plain.sample[c])]
         if not (formats or texts):
-            return plain
+            made = None if plain.times else _date_from_parts(plain)
+            return _sampled(database, name, data, open_table(database, data, name), made) if made else plain
         data = data.model_copy(update={"time_format": {**data.time_format, **formats}})
         with suppress(*([PitjoinError] if plain.times or not texts else [])):  # with no other time, say what is wrong
             return _sampled(database, name, data, open_table(database, data, name, clocks=[c.lower() for c in texts]))
         return plain
 
 
-def _sampled(database: Database, name: str, data: Data, table: Table) -> Profile:
+def _sampled(database: Database, name: str, data: Data, table: Table, made_date: str | None = None) -> Profile:
+    """`made_date` is an expression. It counts as one more column, whose name is its text."""
     typed = {column: Typed(identifier(column), type).portable() for column, type in table.types.items()}
+    typed |= {made_date: Typed(made_date, "DATE")} if made_date else {}
     scalars = {c: value for c, each in typed.items() if (value := _sampled_as(each))}
     listed = ", ".join(f"{value} AS {identifier(column)}" for column, value in scalars.items())
     sample = database.arrow(f"SELECT {listed or 'NULL'} FROM {table.sql} LIMIT {SAMPLE}").to_pandas()[list(scalars)]
     days = {}
     for column in (column for column, each in typed.items() if each.is_time):
-        day = f"make_timestamp(epoch_us({identifier(column)}))::DATE"
+        day = f"make_timestamp(epoch_us({typed[column].sql}))::DATE"
         [(first, last)] = database.rows(
             f"SELECT min({day}), max({day}) FROM {table.sql} WHERE isfinite({typed[column].sql})"
         )
@@ -135,6 +154,25 @@ def _sampled_as(column: Typed) -> str | None:
     if column.family == "decimal":
         return column.cast("DOUBLE").sql
     return column.sql if column.is_number or column.family in ("text", "boolean") else None
+
+
+def _is_calendar_or_place(name: str) -> bool:
+    return has(name, names.CALENDAR | names.POSITIONS) and not has(name, names.AMOUNTS)
+
+
+def _date_from_parts(table: Profile) -> str | None:
+    """The last day of the period that a row's year, month and day name. A year in a list of things is no event."""
+
+    def part(word: str, low: int, high: int) -> str | None:
+        named = [name for name in table.of("integer") if set(names.words(name)) - {"id", "num"} == {word}]
+        return next((identifier(name) for name in named if table.sample[name].between(low, high).all()), None)
+
+    year, month, day = part("year", 1000, 2200), part("month", 1, 12), part("day", 1, 31)
+    if not year or (not month and any(table.is_unique(key) for key in table.identifiers)):
+        return None
+    if month:
+        return f"make_date({year}, {month}, {day})" if day else f"last_day(make_date({year}, {month}, 1))"
+    return f"make_date({year}, 12, 31)"
 
 
 def _is_date_text(column: "pd.Series[str]") -> bool:

@@ -13,6 +13,8 @@ from pitjoin.reports.report import Report
 from pitjoin.reports.values import nearby
 from pitjoin.scaffold.code import RESERVED, TODO
 from pitjoin.scaffold.drafting import SpecDraft
+from pitjoin.scaffold.feast_recorder import read_repository
+from pitjoin.scaffold.feast_specs import FeastDraft
 from pitjoin.scaffold.profiles import profile
 from pitjoin.scaffold.shapes import Kind, shape_of
 from pitjoin.scaffold.sources import SourceDraft
@@ -44,6 +46,8 @@ class Scaffold(Report):
     """The name of each thing that the file lacks, and why."""
     questions: tuple[tuple[int, str], ...]
     """The line number and text of each TODO."""
+    notes: tuple[str, ...] = ()
+    feature_sets: int = 1
 
     @property
     def title(self) -> str:
@@ -57,7 +61,8 @@ class Scaffold(Report):
             yield Grid("Left out", ["name", "why"], self.left_out)
         if self.questions:
             yield Grid("For you to answer in the file", ["line", "question"], self.questions)
-        yield Paragraph(f"Then run `pitjoin validate {nearby(self.path)}`.")
+        yield from map(Paragraph, self.notes)
+        yield Paragraph(f"Next, run `pitjoin validate {'--all ' if self.feature_sets > 1 else ''}{nearby(self.path)}`.")
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -65,6 +70,7 @@ class Scaffold(Report):
             "tables": self.tables,
             "left_out": [{"name": name, "why": why} for name, why in self.left_out],
             "questions": [{"line": line, "question": text} for line, text in self.questions],
+            "notes": self.notes,
         }
 
 
@@ -74,11 +80,13 @@ def init(
     entity: str | Sequence[str] = (),
     every: str | timedelta | None = None,
     label: str | None = None,
+    from_feast: str | os.PathLike[str] | None = None,
 ) -> Scaffold:
     """Writes a first spec for `tables`, with a TODO for each thing that only their owner knows.
 
     The first table that has a time column holds the decisions, or with `every`, the `entity` to decide for each period.
     `label` is a column of the decisions, or a table of later events or one of its columns.
+    With `from_feast`, the features are those of that repository, and the one table, if given, is its entity rows.
     """
     path = Path(path).absolute()
     if os.path.lexists(path):
@@ -88,6 +96,10 @@ def init(
     given = [table if isinstance(table, Data) else Data(data=table) for table in tables]
     if not all(isinstance(data.data, str) for data in given):
         raise unusable("a spec file cannot point to a table in memory", "save the table, and give its path")
+    if from_feast is not None:
+        if entity or every or label or len(given) > 1:
+            raise unusable("--from-feast takes one table of entity rows, or none, and no --entity, --every or --label")
+        return _from_feast(Path(from_feast), next(iter(given), None), path)
     if not given:
         raise unusable("there is nothing to write a spec from", "give your tables, or --from-feast")
     period, taken = _period(every), set(RESERVED)
@@ -97,6 +109,13 @@ def init(
     uses = tuple(_use(source) for source in draft.sources if source.role)
     left_out = tuple((source.name, _why_unused(source)) for source in sources if not source.role)
     return Scaffold(path, f"one decision for {draft.decision}", uses, left_out, questions)
+
+
+def _from_feast(repository: Path, entity_rows: Data | None, path: Path) -> Scaffold:
+    draft = FeastDraft(read_repository(repository), entity_rows, path.parent)
+    questions = _write(path, draft.text())
+    contents = f"Feast's features as {', '.join(f'`{name}`' for name in draft.sets)}"
+    return Scaffold(path, contents, (), tuple(draft.left_out.items()), questions, tuple(draft.notes), len(draft.sets))
 
 
 def _period(every: str | timedelta | None) -> str | None:

@@ -102,18 +102,12 @@ def _later(table: Profile, time: str, clocks: dict[str, str]) -> tuple[str, ...]
 def _events(table: Profile, times: list[str]) -> Shape:
     event = _event_time(table, times)
     clocks = {"event_time": event, **_arrival(table, times, event, names.LOADS | names.CREATIONS)}
-    own = _own_key(table)
+    own = table.own_key
     if has(event, names.UPDATES) and own and table.is_unique(own) and not has(table.name, names.LOGS):
         return Shape(Kind.OVERWRITTEN, event, clocks)
     partitions = [name for name in times if _is_daily(table, name) and set(words(name)) <= names.PARTITIONS]
     later = tuple(name for name in _later(table, event, clocks) if name not in partitions)
     return Shape(Kind.EVENTS, event, clocks, later)
-
-
-def _own_key(table: Profile) -> str | None:
-    """The identifier that is named after the table."""
-    subjects = {names.subject("", word) for word in (table.name, *words(table.name))}
-    return next((key for key in table.identifiers if names.subject(table.name, key) in subjects), None)
 
 
 def _copies(table: Profile, times: list[str]) -> Shape | None:
@@ -132,7 +126,7 @@ def _is_one_export(table: Profile, time: str, times: list[str]) -> bool:
 
 def _repeats_unchanged(table: Profile, time: str) -> bool:
     """Daily counts may repeat too, so the rows must also have some text or another time."""
-    others = [name for name in table.sample if name != time and not has(name, names.LOADS)]
+    others = [name for name in table.sample.columns if name != time and not has(name, names.LOADS)]
     described = {*table.categories, *table.times} - {time}
     if not (described and table.distinct[time] > 1 and _is_daily(table, time)):
         return False
@@ -179,7 +173,7 @@ def _change_log(table: Profile, times: list[str]) -> Shape | None:
     flag = next((name for name in table.of("boolean", "integer") if words(name)[-1:] == ["deleted"]), None)
     sequence = next((name for name in table.of("integer") if _is_sequence(name)), None)
     updated = next((name for name in times if has(name, names.UPDATES)), None)
-    own, keys = _own_key(table), [key for key in _repeating(table) if key != sequence]
+    own, keys = table.own_key, [key for key in _repeating(table) if key != sequence]
     first = _event_time(table, times)
     fixed = [key for key in keys if updated and first != updated and table.determines(key, first)]
     if operation or (sequence and has(sequence, names.LOG_POSITIONS)):

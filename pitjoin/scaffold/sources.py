@@ -32,6 +32,8 @@ class SourceDraft:
     """The columns that features read, other than `keys`."""
     may_be_filled_later: bool = False
     """Whether the user must say when each of `values` is written."""
+    has_one_row_per_key: bool = False
+    """Whether it is looked up as a dated list of things, which is how a table that is updated in place looks."""
 
     @property
     def name(self) -> str:
@@ -59,6 +61,8 @@ class SourceDraft:
             return
         yield from (argument(name, value, _NOTES.get(name, "")) for name, value in self.shape.clocks.items())
         yield blank("lag", 'how long until a row can be read, with every column used below: "0s", "15m", "1d"')
+        if self.has_one_row_per_key:
+            yield blank("overwritten", "False if a row keeps its first time and values; if not, remove this table")
         if needs_zone and any(
             self.table.families.get(name) in ("naive", "date") for name in self.shape.clocks.values()
         ):
@@ -70,11 +74,11 @@ class SourceDraft:
         if end and "arrival_time" in clocks:
             yield f"# columns={{{literal(end)}: pj.Written(at=...)}},  # {TODO} when a row's end is recorded"
             yield argument("with_row", [*self.keys, *self.values])
-        elif self.values and (later or self.may_be_filled_later):
+        elif self.values and (later or self.may_be_filled_later or self.has_one_row_per_key):
             question = f"{TODO} add those of {literal([*self.values])} that never change once their row is there"
             yield argument("with_row", [*self.keys] or [self.shape.time], question)
-            if later:
-                example = f"{literal(next(iter(self.values)))}: pj.Written(at={literal(later[0])})"
+            if steps := [name for name in later if not names.has(name, names.UPDATES)]:
+                example = f"{literal(next(iter(self.values)))}: pj.Written(at={literal(steps[0])})"
                 yield f"# columns={{{example}}},  # for one that is filled in later"
         if ending := next((name for name in later if names.has(name, names.ENDS)), None):
             option = "valid_through" if clocks.get("grain") or ending in self.table.of("date") else "valid_to"

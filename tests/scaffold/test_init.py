@@ -39,12 +39,13 @@ def spec(*edits, path="features.py"):
 
 LAGS = (r"# lag=\.\.\.", 'lag="0s"')
 STATIC = (r"# static=\.\.\.", 'static="never changes"')
+KEPT = (r"# overwritten=\.\.\.", "overwritten=False")
 WITH_ROW = (r"with_row=(\[.*\]),  # TODO: add those of (\[.*\])", r"with_row=\1 + \2,  #")
 
 
 def built(*edits):
     """The table, once each question has the simplest answer."""
-    return pj.build(spec(LAGS, STATIC, WITH_ROW, *edits)).to_arrow().to_pydict()
+    return pj.build(spec(LAGS, STATIC, KEPT, WITH_ROW, *edits)).to_arrow().to_pydict()
 
 
 def csv(name, text):
@@ -317,3 +318,33 @@ def test_the_event_time_is_not_a_date_of_the_customer_or_of_the_partition(other)
     rows = [f"{n % 2},{day},2024-03-01 1{n}:00\n" for n, day in enumerate(other)]
     Path("sales.csv").write_text("".join(["customer_id,some_date,sold\n", *rows]))
     assert pj.init("sales.csv").tables[0].event_time == "sold"
+
+
+def test_keys_are_found_behind_a_tables_prefix_or_a_role():
+    sales = csv("sales", "s_custkey,s_home_shop_id,s_at 7,1,2024-01-01T09:00 7,2,2024-01-02T09:00")
+    pj.init(sales, csv("buyers", "b_custkey,b_age,b_linenumber 7,30,4"), csv("shops", "id,area 1,50 2,80"))
+    table = built()
+    assert (table["buyers_b_age"], table["shops_area"]) == ([30, 30], [50, 80])
+    assert "buyers_b_linenumber" not in table
+
+
+@pytest.mark.parametrize(
+    ("parts", "rows", "known"),
+    [
+        ("yearID", ("2023", "2024"), [2, 0, 2, 2]),
+        ("year,month", ("2023,12", "2024,1"), [2, 0, 2, 2]),
+        ("year,month,day", ("2023,12,31", "2024,1,3"), [2, 0, 2, 5]),
+    ],
+)
+def test_a_row_dated_by_its_year_or_month_happens_at_the_end_of_that(parts, rows, known):
+    pj.init("orders.parquet", csv("totals", f"customer_id,units,{parts} 7,2,{rows[0]} 7,3,{rows[1]}"))
+    table = built()
+    assert table.get("totals_units_1y", table.get("totals_units_30d")) == known
+
+
+def test_a_dated_list_of_customers_is_read_only_once_the_user_vouches_for_it():
+    joined = [DAYS[0] + timedelta(hours=n) for n in range(100)]
+    save("customers", id=list(range(100)), joined_at=joined, age=[20 + n % 30 for n in range(100)])
+    pj.init("orders.parquet", "customers.parquet")
+    assert not pj.validate(spec(LAGS, KEPT)).ok
+    assert built()["customers_age"] == [None, 28, 27, 27]
