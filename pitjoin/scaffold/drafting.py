@@ -81,6 +81,8 @@ class SpecDraft:
                 main.keys |= dict.fromkeys(by.values())
                 self._read(source, by)
         for events, rows in self.histories.items():
+            if events.has_one_row_per_key:
+                continue
             for child in self._unused():
                 if not shared_keys(child.table, main.table, self.entity):
                     draft.through_parent(child, events, rows)
@@ -105,23 +107,18 @@ class SpecDraft:
 
     def _read(self, source: SourceDraft, by: dict[str, str]) -> None:
         source.keys |= dict.fromkeys(by)
-        before = len(self.draft.features)
-        is_series = source.shape.time and names.has(source.shape.time, names.UPDATES | names.VALIDITY | names.STARTS)
-        if source.is_lookup_by(*by):
-            if source is not self.main or self.every:
-                self.draft.lookup(source, by)
-        else:
-            rows = History(source.name, by, windows_for(source, list(by)))
+        is_lookup, before = source.is_lookup_by(*by), len(self.draft.features)
+        if is_lookup and source is self.main and not self.every:
+            return  # a decision has no earlier row of its own
+        rows = History(source.name, by, windows_for(source, list(by)))
+        if not is_lookup:
             self.draft.aggregates(source, rows)
-            if (
-                is_series
-                and not source.is_state
-                and not source.shape.later
-                and source.table.is_unique(*by, str(source.shape.time))
-            ):
-                self.draft.lookup(source, by)
-            if rows.windows != ["all"]:
-                self.histories[source] = rows
+        elif not source.is_state:
+            self.draft.recency(source, rows)
+        if is_lookup or _is_series_of_changes(source, by):
+            self.draft.lookup(source, by)
+        if rows.windows != ["all"] and not (is_lookup and source.is_state):
+            self.histories[source] = rows
         if len(self.draft.features) > before:
             source.role = source.role or f"read by {', '.join(by)}"
 
@@ -188,7 +185,7 @@ class SpecDraft:
 
     def _outcomes(self) -> Iterator[tuple[str, tuple[SourceDraft, str | None]]]:
         """Each way to name an outcome. Of two that are spelled alike, the later counts."""
-        for source in reversed(self.histories):
+        for source in reversed([each for each in self.histories if not each.has_one_row_per_key]):
             for column in source.table.sample.columns:
                 yield from ((name, (source, column)) for name in (column, f"{source.name}.{column}"))
         yield from ((source.name, (source, None)) for source in self.histories)
@@ -208,6 +205,14 @@ def _decision_table(sources: Sequence[SourceDraft], entity: Sequence[str], label
         missing = next((key for key in entity if key.lower() not in map(str.lower, columns)), entity[0])
         raise unusable(f"no table with a time has the entity `{'`, `'.join(entity)}`", nearest(missing, columns))
     return next((source for source in found if label and source.table.find(label)), found[0])
+
+
+def _is_series_of_changes(source: SourceDraft, by: dict[str, str]) -> bool:
+    """Whether each row gives a key's new values, as rows dated `changed_at` or `effective_date` do."""
+    time = source.shape.time
+    if source.is_state or source.shape.later or time is None:
+        return False
+    return names.has(time, names.UPDATES | names.VALIDITY | names.STARTS) and source.table.is_unique(*by, time)
 
 
 def _next_start(day: date, period: Span) -> date:

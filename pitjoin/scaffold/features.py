@@ -85,11 +85,14 @@ class FeatureDraft:
             name = names.fresh(f"{source.name} {column}", self.taken)
             self.features.append(call("pj.Latest", name=name, source=Code(source.name), by=keys(by), value=column))
 
+    def recency(self, source: SourceDraft, rows: History) -> None:
+        self._window(rows, f"{source.name} recency", "since_last", "all")
+
     def aggregates(self, source: SourceDraft, rows: History) -> None:
         """How many rows, how recent, and how much. Rows with no event time count for as long as they are there."""
         self._window(rows, f"{source.name} rows", "count")
         if rows.windows != ["all"]:
-            self._window(rows, f"{source.name} recency", "since_last", "all")
+            self.recency(source, rows)
         for column in self.amounts(source):
             source.values[column] = None
             self._window(rows, f"{source.name} {column}", _aggregate_of(column), value=column)

@@ -13,6 +13,8 @@ import pytest
 import pitjoin as pj
 from pitjoin.commands.options import table
 
+pytestmark = pytest.mark.slow
+
 DAYS = [datetime(2024, 1, 1, 9) + timedelta(days=day) for day in range(4)]
 
 
@@ -57,7 +59,6 @@ def source(name):
     return next(each for each in spec(LAGS, STATIC).sources if each.name == name)
 
 
-@pytest.mark.slow
 def test_the_command_writes_a_spec_and_lists_its_questions():
     command = [sys.executable, "-m", "pitjoin", "init", "customers.parquet", "orders.parquet", "payments.csv", "--json"]
     options = ["--entity", "customer_id", "--every", "1d", "--label", "amount"]
@@ -348,3 +349,9 @@ def test_a_dated_list_of_customers_is_read_only_once_the_user_vouches_for_it():
     pj.init("orders.parquet", "customers.parquet")
     assert not pj.validate(spec(LAGS, KEPT)).ok
     assert built()["customers_age"] == [None, 28, 27, 27]
+
+
+def test_events_that_happen_once_to_an_entity_can_be_the_label():
+    pj.init("orders.parquet", csv("quits", "customer_id,at 7,2024-01-02T12:00 8,2024-01-09T12:00"), every="1d", label="quits")
+    table = built()
+    assert (table["label"], table["quits_recency"][1]) == ([1, 0, 0, 0, 0], 12 * 3600)
