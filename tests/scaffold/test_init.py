@@ -352,6 +352,11 @@ def test_a_dated_list_of_customers_is_read_only_once_the_user_vouches_for_it():
 
 
 def test_events_that_happen_once_to_an_entity_can_be_the_label():
-    pj.init("orders.parquet", csv("quits", "customer_id,at 7,2024-01-02T12:00 8,2024-01-09T12:00"), every="1d", label="quits")
+    pj.init(
+        "orders.parquet",
+        csv("quits", "customer_id,at 7,2024-01-02T12:00 8,2024-01-09T12:00"),
+        every="1d",
+        label="quits",
+    )
     table = built()
     assert (table["label"], table["quits_recency"][1]) == ([1, 0, 0, 0, 0], 12 * 3600)
