@@ -1,6 +1,6 @@
 """Runs one lookup for a few decisions, on the facts of their own keys."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,15 +12,13 @@ from pitjoin.engines.sweep.aggregation.part import Part
 from pitjoin.engines.sweep.arrays import to_arrow
 from pitjoin.engines.sweep.layout import Layout
 from pitjoin.engines.sweep.payload import Payload
+from pitjoin.engines.sweep.sorting import order_by
 from pitjoin.engines.sweep.timeline import Decisions
 from pitjoin.planning.queries import lookup_query
 from pitjoin.planning.steps import ALWAYS, NEVER, Bounds, Lookup, Measure
 from pitjoin.serving.index import FactIndex, hashable_keys
-from pitjoin.serving.spine import Column, Spine, is_plain, typed_rows
+from pitjoin.serving.spine import Column, Spine, as_column, typed_rows
 from pitjoin.storage.runtime.database import Database
-
-MOST_FACTS = 2**20
-"""How many facts are measured at once, unless one decision has more."""
 
 
 class Undecided(Exception):
@@ -28,7 +26,7 @@ class Undecided(Exception):
 
 
 class Measurer:
-    """Gives the kernels each window as a decision of its own, so that one call serves an aggregate in every window."""
+    """For one decision, each window goes to the kernels as a decision of its own, so one call serves them all."""
 
     def __init__(self, lookup: Lookup, database: Database) -> None:
         self._lookup, self._connection = lookup, database.connection
@@ -37,7 +35,7 @@ class Measurer:
         windows = dict.fromkeys(replace(measure.bounds, rows=None) for measure in lookup.measures)
         self._windows = sorted(windows, key=lambda bounds: -(NEVER if bounds.reach is None else bounds.reach))
         """Longest first, so that their starts rise as those of a key's decisions do."""
-        self._has_ends = any(window.end for window in windows)
+        self._edges = list(dict.fromkeys(name for window in windows for name in window.columns))
         start = "start" if any(window.start or window.reach is not None for window in windows) else None
         merged: dict[Measure, Measure] = {}
         self._places: list[tuple[str, Measure, int]] = []
@@ -47,7 +45,7 @@ class Measurer:
             alike = replace(measure, name="", bounds=Bounds(None, start, bounds.end and "end", bounds.rows))
             shared = merged.setdefault(alike, replace(alike, name=measure.name))
             self._places.append((measure.name, shared, self._windows.index(replace(bounds, rows=None))))
-        self._measures = list(merged.values())
+        self._merged = list(merged.values())
 
     def run(self, index: FactIndex, spine: Spine) -> Spine:
         if not spine.rows:
@@ -55,37 +53,41 @@ class Measurer:
         keys = hashable_keys([spine.columns[name] for name in self._lookup.keys], spine.rows)
         if index.layout is None:
             return self._by_sql(index, spine, keys)
-        pieces = [self._by_kernels(index.layout, spine, first, facts) for first, facts in _batched(index, keys)]
-        columns = pieces[0] if len(pieces) == 1 else {name: _joined([p[name] for p in pieces]) for name in self._types}
-        return Spine(spine.rows, columns, self._types)
+        if spine.rows == 1:
+            return Spine(1, self._for_one(index.layout, spine, index.find(keys[0])), self._types)
+        return Spine(spine.rows, self._for_many(index.layout, spine, index, keys), self._types)
 
-    def _by_kernels(self, layout: Layout, spine: Spine, first: int, facts: Sequence[pa.Table]) -> dict[str, Column]:
-        """`facts` are those of each decision from the row `first` on."""
-        rows, width = range(first, first + len(facts)), len(self._windows)
-        t = np.array(spine.columns[self._lookup.at][first : rows.stop], np.int64).repeat(width)
-        edges = {"start": np.array([self._start(w, spine, row) for row in rows for w in self._windows], np.int64)}
-        if self._has_ends:
-            edges["end"] = np.array([spine.columns[w.end][r] if w.end else NEVER for r in rows for w in self._windows])
-        codes = np.arange(len(facts), dtype=np.int32).repeat([len(own) for own in facts])
-        table = (facts[0] if len(facts) == 1 else pa.concat_tables(facts)).append_column("code", to_arrow(codes))
-        decisions = Decisions(0, np.arange(0, len(t) + 1, width, dtype=np.int32), t)
-        arrays = dict(measure_all(Part(layout, self._payload, decisions, edges, table), self._measures))
-        lists = {each.name: arrays[each.name].to_pylist() for each in self._measures if is_plain(each.type)}
-        if len(arrays) > len(self._measures):
-            self._check_ties(arrays)
-        return {
-            name: lists.get(shared.name, arrays[shared.name])[window::width] for name, shared, window in self._places
+    def _for_one(self, layout: Layout, spine: Spine, facts: pa.Table) -> dict[str, Column]:
+        t, ticks = spine.columns[self._lookup.at][0], {name: spine.columns[name][0] for name in self._edges}
+        starts = [ticks[w.start] if w.start else ALWAYS if w.reach is None else t - w.reach for w in self._windows]
+        edges = {
+            "start": np.array([max(start, ALWAYS) for start in starts], np.int64),
+            "end": np.array([ticks[window.end] if window.end else NEVER for window in self._windows], np.int64),
         }
+        decisions = Decisions(0, np.array([0, len(starts)], np.int32), np.array([t] * len(starts), np.int64))
+        coded = facts.append_column("code", to_arrow(np.zeros(len(facts), np.int32)))
+        arrays = dict(measure_all(Part(layout, self._payload, decisions, edges, coded), self._merged))
+        if len(arrays) > len(self._merged):
+            for _, merged, window in self._places:
+                if merged.tied in arrays and arrays[merged.tied][window].as_py():
+                    raise Undecided
+        columns = {merged.name: as_column(arrays[merged.name], merged.type) for merged in self._merged}
+        return {name: columns[merged.name][window : window + 1] for name, merged, window in self._places}
 
-    def _start(self, window: Bounds, spine: Spine, row: int) -> int:
-        if window.start:
-            return int(spine.columns[window.start][row])
-        return ALWAYS if window.reach is None else max(int(spine.columns[self._lookup.at][row]) - window.reach, ALWAYS)
-
-    def _check_ties(self, arrays: dict[str, pa.Array]) -> None:
-        for _, shared, window in self._places:
-            if shared.tied in arrays and any(arrays[shared.tied].to_pylist()[window :: len(self._windows)]):
-                raise Undecided
+    def _for_many(self, layout: Layout, spine: Spine, index: FactIndex, keys: Sequence[Hashable]) -> dict[str, Column]:
+        """As a build sweeps them, so that decisions with one key share its facts."""
+        numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+        codes, t = np.array([numbers[key] for key in keys]), np.array(spine.columns[self._lookup.at], np.int64)
+        order, facts = order_by([codes, t]), [index.find(key) for key in numbers]
+        edges = {name: np.array(spine.columns[name], np.int64)[order] for name in self._edges}
+        decisions = Decisions(0, np.append(0, np.bincount(codes).cumsum()).astype(np.int32), t[order])
+        owners = np.arange(len(facts), dtype=np.int32).repeat([len(own) for own in facts])
+        coded = pa.concat_tables(facts).append_column("code", to_arrow(owners))
+        arrays = dict(measure_all(Part(layout, self._payload, decisions, edges, coded), self._lookup.measures))
+        if any(measure.tied in arrays for measure in self._lookup.measures):
+            raise Undecided
+        places = to_arrow(order.argsort())
+        return {name: as_column(arrays[name].take(places), type) for name, type in self._types.items()}
 
     def _by_sql(self, index: FactIndex, spine: Spine, keys: Sequence[Hashable]) -> Spine:
         lookup, connection = self._lookup, self._connection
@@ -99,19 +101,3 @@ class Measurer:
         if any(any(table[each.tied].to_pylist()) for each in lookup.measures if each.tied in table.column_names):
             raise Undecided
         return Spine.of(table.select(list(self._types)), self._types)
-
-
-def _batched(index: FactIndex, keys: Sequence[Hashable]) -> Iterator[tuple[int, list[pa.Table]]]:
-    """The facts of each key, in one list or more, each with the place of its first key."""
-    first, size, facts = 0, 0, list[pa.Table]()
-    for place, key in enumerate(keys):
-        if size > MOST_FACTS:
-            yield first, facts
-            first, size, facts = place, 0, []
-        facts.append(index.find(key))
-        size += len(facts[-1])
-    yield first, facts
-
-
-def _joined(pieces: Sequence[Column]) -> Column:
-    return [value for piece in pieces for value in piece] if isinstance(pieces[0], list) else pa.concat_arrays(pieces)

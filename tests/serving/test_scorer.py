@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import pitjoin as pj
-from pitjoin.serving import measuring, scorer, sources
+from pitjoin.serving import scorer, sources
 
 pytestmark = pytest.mark.slow
 START = datetime(2024, 3, 1)
@@ -73,8 +73,7 @@ def test_a_request_takes_its_time_from_at_or_from_its_row(plain):
 
 
 @pytest.mark.parametrize("count", [0, 1, 3, 40])
-def test_a_list_gives_a_list_in_its_order(plain, count, monkeypatch):
-    monkeypatch.setattr(measuring, "MOST_FACTS", 2)
+def test_a_list_gives_a_list_in_its_order(plain, count):
     keys = [(1, 2, None, 9)[number % 4] for number in range(count)]
     requests = [{"k": key} | ({"t": hour(4)} if number % 3 else {}) for number, key in enumerate(keys)]
     assert plain.get(requests, at=hour(5)) == [{"sum": {1: 30, 2: 5}.get(key, 0)} for key in keys]
@@ -201,8 +200,17 @@ def test_a_correction_can_move_a_record_and_a_deletion_needs_no_values():
 def test_a_tie_stops_only_the_requests_that_it_decides():
     serving = pj.Scorer(spec_of(pj.Latest(name="x", source=events(), by="k")), since=START)
     serving.push("events", rows((1, 2, 21)))
-    assert codes(serving.get, {"k": 1}, hour(5)) == ["ambiguous-tie"]
+    for request in ({"k": 1}, [{"k": 2}, {"k": 1}]):
+        assert codes(serving.get, request, hour(5)) == ["ambiguous-tie"]
     assert (serving.get({"k": 1}, hour(2)), serving.get({"k": 2}, hour(5))) == ({"x": 10}, {"x": 5})
+
+
+def test_requests_in_a_list_are_each_decided_at_their_own_time():
+    latest = pj.Latest(name="x", source=(source := events()), by="k")
+    serving = pj.Scorer(spec_of(latest, total(source, offset="1h")), since=START)
+    requests = [{"k": k, "t": hour(t)} for t in (27, 2, 4, 1) for k in (1, 2)]
+    assert [tuple(row.values()) for row in serving.get(requests)][::2] == [(20, 20), (10, 0), (20, 30), (None, 0)]
+    assert serving.get(requests * 2) == [serving.get(request) for request in requests] * 2
 
 
 def test_midnights_with_no_grain_stop_only_the_requests_that_they_decide():

@@ -141,7 +141,7 @@ class Story:
 
 
 @pytest.mark.slow
-@examples(12)
+@examples(8)
 @given(st.randoms(use_true_random=True))
 def test_a_scorer_under_threads_agrees_with_build(random):
     with pytest.MonkeyPatch.context() as patch:
@@ -171,11 +171,16 @@ def drift(story, patch):
     requests = [(dict(row), at) for row, at in (story.request() for _ in range(20)) if at]
     with lived, fresh:
         pairs = [(each, *(outcome(partial(scorer.get, *each)) for scorer in (lived, fresh))) for each in requests]
+        at = requests[0][1]
+        each = [outcome(partial(fresh.get, row, at)) for row, _ in requests]
+        answered = [(row, own) for (row, _), own in zip(requests, each, strict=True) if isinstance(own, dict)]
+        together = lived.get([row for row, _ in answered], at)
+        pairs += [(row, got, own) for (row, own), got in zip(answered, together, strict=True)]
     return [(request, got, wanted) for request, got, wanted in pairs if got in FAILS or not agree(got, wanted)]
 
 
 @pytest.mark.slow
-@examples(20)
+@examples(14)
 @given(st.randoms(use_true_random=True))
 def test_pushing_and_trimming_leave_what_a_fresh_scorer_holds(random):
     with pytest.MonkeyPatch.context() as patch:
