@@ -1,11 +1,13 @@
 """Runs a program on this machine."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
+import duckdb
 import pyarrow as pa
 
 from pitjoin.engines.columns import Columns
@@ -114,9 +116,7 @@ class LocalSpine:
         elif isinstance(step, Projection):
             self._add(f"SELECT {aliased(step.columns)} FROM {SPINE}", step.reads)
         else:
-            for engine, lookup in self._by_engine(step):
-                self.runner.used.add(engine)
-                (self._join if engine == "sql" else self._sweeper.add)(lookup)
+            self._look_up(step)
 
     def gather(self, query: str, columns: Sequence[str]) -> Rows:
         return [row for _ in self._each_chunk(columns) for row in self.database.rows(query)]
@@ -158,6 +158,7 @@ class LocalSpine:
             return (table.drop_columns("row") for table in self._stream(f"{query}\nORDER BY row"))
 
         self._columns.add(table for _ in self._each_chunk(lookup.reads) for table in joined())
+        self.runner.used.add("sql")
 
     @cached_property
     def _sweeper(self) -> "Sweeper":
@@ -173,26 +174,28 @@ class LocalSpine:
     def _size(self, relation: str) -> int:
         return int(self.database.value(f"SELECT count(*) FROM {identifier(relation)}"))
 
-    def _by_engine(self, lookup: Lookup) -> Iterator[tuple[str, Lookup]]:
+    def _look_up(self, lookup: Lookup) -> None:
         """The measures that have no kernel are left to SQL, and the others go wherever they are quickest."""
         swept = replace(lookup, measures=tuple(each for each in lookup.measures if each.aggregate.kernel))
-        if not swept.measures or self._engine(swept) == "sql":
-            yield "sql", lookup
-            return
-        yield "sweep", swept
+        if not swept.measures or self.runner.engine == "sql":
+            return self._join(lookup)
+        if self.runner.engine == "auto" and self._is_small(swept):
+            with suppress(duckdb.OutOfMemoryException):  # its rows are few, but may be wide
+                return self._join(lookup)
+        self.runner.used.add("sweep")
+        self._sweeper.add(swept)
         if joined := tuple(each for each in lookup.measures if not each.aggregate.kernel):
-            yield "sql", replace(lookup, measures=joined)
+            self._join(replace(lookup, measures=joined))
+        return None
 
-    def _engine(self, lookup: Lookup) -> str:
-        if self.runner.engine != "auto":
-            return self.runner.engine
+    def _is_small(self, lookup: Lookup) -> bool:
         if self.rows > SMALL_ROWS or len(lookup.measures) > FEW_MEASURES:
-            return "sweep"
+            return False
         if self.rows + (facts := self._size(lookup.source)) > SMALL_ROWS:
-            return "sweep"
+            return False
         if self.rows * facts <= SMALL_PAIRS or lookup.is_as_of_join:
-            return "sql"
+            return True
         ours = ", ".join(["0", *map(identifier, lookup.keys)])
         theirs = ", ".join(["0", *(f"key_{index}" for index in range(len(lookup.keys)))])
         pairs = self.gather(fill("pairs", ours=ours, theirs=theirs, facts=lookup.facts), lookup.reads)
-        return "sql" if sum(count for (count,) in pairs) <= SMALL_PAIRS else "sweep"
+        return bool(sum(count for (count,) in pairs) <= SMALL_PAIRS)

@@ -302,3 +302,15 @@ def test_wide_values_keep_within_the_limit(tmp_path, fields, width):
     written = pq.ParquetFile(tmp_path / "out.parquet")
     assert written.metadata.num_rows == 200_000
     assert len(written.read_row_group(written.num_row_groups - 1)["f"][-1].as_py()) in (width, width + 5)
+
+
+def test_few_rows_that_are_too_wide_for_sql_go_to_the_sweep(monkeypatch):
+    def overflowing(spine, lookup):
+        raise duckdb.OutOfMemoryException("failed to allocate")
+
+    spec = shop(lambda orders: [pj.Latest(name="item", source=orders, by="user")], events=300)
+    expected = pj.build(spec).to_arrow()
+    monkeypatch.setattr(local.LocalSpine, "_join", overflowing)
+    assert_same(pj.build(spec).to_arrow(), expected)
+    with pytest.raises(pj.PitjoinError, match="ran out of memory"):
+        pj.build(spec, engine="sql")
