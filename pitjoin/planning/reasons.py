@@ -61,11 +61,22 @@ class Reasons:
     end_is_a_wait: bool = False
     """Whether the window's end also stands for the wait until a value is written."""
 
-    def query(self, asked: str, limit: int) -> str:
-        """Gives `reason`, its `total`, `row_id`, `identity`, `known_at` and the columns, for `limit` rows a reason."""
+    def busiest_key(self, asked: str) -> str:
+        """A query for the most rows that any one of the lookups meets."""
+        keys = ", ".join(
+            ["NULL::INTEGER", *(f"asked_key_{i}" for i in range(len(self.node.keys if self.node else ())))]
+        )
+        one_for_each = f"(FROM {asked} QUALIFY row_number() OVER (PARTITION BY {keys}) = 1)"
+        pairs = self._paired(one_for_each).query({"asker": "asker"})
+        return f"SELECT max(rows) FROM (SELECT count(*) AS rows FROM ({pairs}) GROUP BY asker)"
+
+    def query(self, asked: str, limit: int, *, several: bool) -> str:
+        """Gives `reason`, its `total`, `row_id`, `identity`, `known_at` and the columns, for `limit` rows a reason.
+
+        `several` says whether there is more than one lookup.
+        """
         today, then = self._today, self._as_of(self._then)
         is_made, order = not isinstance(self.table, TimedSource), self._order
-        matches = " OR ".join(dict.fromkeys(map(self._same_key, (today, self._then))))
         columns = {
             "reason": _first_of(self._rules()),
             "skipped": _first_of(self._skip_rules()),
@@ -79,14 +90,21 @@ class Reasons:
             "event": f"coalesce({then.event}, {self._as_of(today).event})",
             **order,
         }
-        paired = f"FROM (SELECT *, {self._deletions} AS deletions FROM {today.rows}) JOIN {asked} ON {matches}"
-        rows = replace(today, steps={**today.steps, "paired": paired}, delay=today.delay if is_made else 0)
         shown = {f"row.{name}": self._shown(name, columns["reason"]) for name in today.values}
         if is_made and self.table.event and self.table.event.text not in today.values:
             began = self.binding.ticks.timestamp(f"nullif({today.began}, {ALWAYS})").sql
             shown = {f"row.{self.table.event.text}": began, **shown}
-        judged = rows.query({**columns, **(shown or {"row.": "NULL"})})
-        return _listing(judged, ["event", *order], limit, self._not_chosen, is_made=is_made)
+        judged = self._paired(asked).query({**columns, **(shown or {"row.": "NULL"})})
+        flags = {"is_made": is_made, "has_versions": not is_made and "versions" in today.steps, "may_overlap": several}
+        return _listing(judged, ["event", *order], limit, self._not_chosen, flags)
+
+    def _paired(self, asked: str) -> States:
+        """Each row beside each lookup of its key, as that key was then or is today."""
+        today = self._today
+        matches = " OR ".join(dict.fromkeys(map(self._same_key, (today, self._then))))
+        paired = f"FROM (SELECT *, {self._deletions} AS deletions FROM {today.rows}) JOIN {asked} ON {matches}"
+        # With a delay, `States.query` keeps even a version that was never visible.
+        return replace(today, steps={**today.steps, "paired": paired}, delay=0 if self._source_rows else today.delay)
 
     @cached_property
     def _source_rows(self) -> SourceRows | None:
@@ -242,12 +260,15 @@ def earlier_labels_query(binding: Binding, mean: TargetMeanNode, lookup: Lookup,
     matches = all_of(f"key_{index} = asked_key_{index}" for index in range(len(mean.keys)))
     labels = f"(SELECT *, row_number() OVER () AS row_id FROM ({lookup.facts}))"
     judged = f"SELECT {aliased(columns, 'asker, event, row_id')} FROM {labels} JOIN {asked} ON {matches}"
-    return _listing(judged, ["event"], limit, [], is_made=False)
+    return _listing(judged, ["event"], limit, [], dict.fromkeys(("is_made", "has_versions", "may_overlap"), False))
 
 
-def _listing(judged: str, order: Sequence[str], limit: int, not_chosen: Sequence[Rule], *, is_made: bool) -> str:
+def _listing(
+    judged: str, order: Sequence[str], limit: int, not_chosen: Sequence[Rule], flags: Mapping[str, bool]
+) -> str:
     newest_first = ", ".join(f"{identifier(name)} DESC NULLS LAST" for name in order)
-    holes = {"newest_first": newest_first, "not_chosen": _first_of(not_chosen), "is_made": literal(is_made)}
+    holes = {"newest_first": newest_first, "not_chosen": _first_of(not_chosen)}
+    holes |= {name: literal(flag) for name, flag in flags.items()}
     return fill("explain", judged=judged, limit=limit, **holes)
 
 

@@ -29,8 +29,8 @@ from pitjoin.specs.quoting import identifier
 
 MOST_COLUMNS = 10
 MOST_TABLES = 50
-MOST_LOOKUPS = 100
-"""How many of an `Enrich`'s lookups are followed. Each can meet every row of a busy key."""
+MOST_PAIRS = 500_000
+"""Each lookup of an `Enrich` meets every row with its key, so on a busy key only the newest few are followed."""
 Row = Mapping[str, Any]
 
 
@@ -137,10 +137,14 @@ class Tracer:
         for node in (node for node in needed if isinstance(node, LookupNode)):
             stage, measures, lookup = self._stage(used, node)
             asked = self._asked_by(used, self._added_lookup(node, stage, measures, lookup), node.name)
-            complete = used.complete and self.database.value(f"SELECT count(*) FROM {asked}") <= MOST_LOOKUPS
-            heading = Rows(node.source.name, f"{table.name}.{node.name}", define(node, resolved), complete=complete)
             reasons = replace(self._reasons(node, measures.facts), edges_first=not table.per_decision)
-            yield self._list(reasons, f"(FROM {asked} WHERE asker <= {MOST_LOOKUPS})", [node], heading)
+            most = max(MOST_PAIRS // (self.database.value(reasons.busiest_key(asked)) or 1), 1)
+            complete = used.complete and self._count(asked) <= most
+            heading = Rows(node.source.name, f"{table.name}.{node.name}", define(node, resolved), complete=complete)
+            yield self._list(reasons, f"(FROM {asked} WHERE asker <= {most})", [node], heading)
+
+    def _count(self, relation: str) -> int:
+        return int(self.database.value(f"SELECT count(*) FROM {relation}"))
 
     def _own_lookup(self, lookup: Lookup, bounds: Bounds, at: str) -> str:
         window = edges(bounds, identifier(lookup.at), {name: identifier(name) for name in bounds.columns})
@@ -186,7 +190,7 @@ class Tracer:
         return Reasons(self.binding, table, viewpoint, states, node, more_columns=self._shown(table, states))
 
     def _list(self, reasons: Reasons, asked: str, readers: Sequence[Node], heading: Rows) -> tuple[Rows, Used]:
-        found = self.database.arrow(reasons.query(asked, self.limit))
+        found = self.database.arrow(reasons.query(asked, self.limit, several=self._count(asked) > 1))
         used = found.filter(pc.equal(found["reason"], USED)).select(["identity", "known_at"])
         rows, relation = _sorted_out(found, heading), self.database.register(self.database.new_name(), used)
         complete = heading.complete and len(rows.used) == rows.counts.get(USED, 0)

@@ -16,8 +16,11 @@ def test_known_after_cannot_bring_a_built_label_forward():
 def test_a_split_does_not_guess_between_index_and_position():
     rows = payments(100).sample(frac=1, random_state=0).reset_index(drop=True)
     options = {"time": "t", "known_after": "0s"}
+    split = pj.TimeSplit(rows.sort_values("t"), 1, **options)
     with pytest.raises(pj.PitjoinError, match="cannot be matched"):
-        pj.TimeSplit(rows.sort_values("t"), 1, **options).split(rows[["amount"]], rows.loss)
+        split.split(rows[["amount"]] * 2, rows.loss)
+    [(train, test)] = split.split(rows[["amount"]], rows.loss)
+    assert rows.t[train].max() < rows.t[test].min()
     for given in (rows, rows.sort_values("t", ignore_index=True)):
         [(train, test)] = pj.TimeSplit(rows.sort_values("t"), 1, label="loss", **options).split(given, given.loss)
         assert given.t[train].max() < given.t[test].min()

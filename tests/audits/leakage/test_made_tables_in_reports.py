@@ -71,6 +71,12 @@ def test_explain_says_when_it_followed_only_some_rows():
     assert [pj.explain(SPEC, "basket", limit=limit).tables[0].complete for limit in (1, 2)] == [False, True]
 
 
+def test_explain_follows_only_the_newest_lookups_on_a_busy_key(monkeypatch):
+    monkeypatch.setattr("pitjoin.audits.leakage.tracing.MOST_PAIRS", len(PRICES))
+    looked_up = below(pj.explain(SPEC, "basket"), "sold.price", "prices")
+    assert (values(looked_up, "price"), looked_up.complete) == ([20], False)
+
+
 def test_explain_follows_a_decision_that_is_a_group():
     groups = pj.Rollup(name="groups", source=lines, by="basket", columns={"units": "sum(n)"})
     spec = pj.FeatureSet(
