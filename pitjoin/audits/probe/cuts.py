@@ -97,7 +97,7 @@ class Cutter:
         if cut.padding and len(rows):
             rows[np.where(history.available < LATEST, history.event, EARLIEST).argmax()] = True
         if cut.padding is Padding.LABELS:
-            if history.source.name in self.label_sources and not own:
+            if history.source.name in self.label_sources and not own and cut.falsified is None:
                 return Known(np.ones_like(rows), {})
             dates = {name for time in history.source.clock_times(history.labels) for name in time.columns}
             values = {name: known for name, known in values.items() if name not in dates}
@@ -117,8 +117,12 @@ class Cutter:
     def _cut_back(self, history: History, known: Known, cut: Cut) -> tuple[Input, Mask]:
         rows, values = known.rows, known.values
         if cut.falsified is not None:
+            shown = history.written.keys() - values.keys()
             names = [column for source, column in cut.falsified if source == history.source.name]
-            rows, values = np.ones_like(rows), {name: rows & values.get(name, True) for name in names}
+            rows, values = (
+                np.ones_like(rows),
+                {name: rows & values.get(name, True) for name in names if name not in shown},
+            )
         positions, columns = np.flatnonzero(rows), {}
         for name in history.table.column_names:
             taken = positions
@@ -137,7 +141,7 @@ class Cutter:
         if name in history.written and not keeps_label and (ranks < 0).any():
             return np.full(len(ranks), -1)
         if key not in self._wrong_rows:
-            self._wrong_rows[key] = _other_rows(ranks, is_time=name in history.clocks)
+            self._wrong_rows[key] = _other_rows(ranks, is_time=history.is_time(name))
         return self._wrong_rows[key]
 
 
@@ -149,8 +153,8 @@ def _input(history: History, table: pa.Table, index: Places) -> Input:
 def _other_rows(ranks: Places, *, is_time: bool) -> Places:
     """For each row, one with another value. A blank stays blank, and a time is put off as far as any goes.
 
-    A category's values nearly all become its rarer extreme, which moves even a median. Others swap in pairs, half the
-    range apart, so that no key grows common enough to swamp a join.
+    In a category with blanks, nearly all values become its rarer extreme, which moves even a median. Others move
+    half-way round the range, so that no key grows common enough to swamp a join.
     """
     values, rows, counts = np.unique(ranks[ranks >= 0], return_index=True, return_counts=True)
     if not len(values):
@@ -158,7 +162,7 @@ def _other_rows(ranks: Places, *, is_time: bool) -> Places:
     own, last = np.searchsorted(values, ranks), len(values) - 1
     if is_time:
         other = np.full(len(ranks), last)
-    elif len(values) <= FEW_VALUES:
+    elif len(values) <= FEW_VALUES and (ranks < 0).any():
         rarer = 0 if counts[0] < counts[last] else last
         other = np.where(own == rarer, last - rarer, rarer)
     else:

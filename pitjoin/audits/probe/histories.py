@@ -85,6 +85,10 @@ class History:
         """The columns that say when something happened."""
         return set(columns_of(*self.source.times, *self.source.clock_times(self.source.timings)))
 
+    def is_time(self, column: str) -> bool:
+        type = self.table[column].type
+        return column in self.clocks or pa.types.is_timestamp(type) or pa.types.is_date(type)
+
     @property
     def is_timed(self) -> bool:
         return bool(self.written or not self.source.spec.static)

@@ -1,10 +1,12 @@
 """Which rows of a source a decision probably reads. A wrong guess wastes a cut, and can never accuse honest code."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pitjoin.audits.probe.arrays import Ticks, decoded, first_after, last_before
 from pitjoin.audits.probe.histories import DecisionTable, History
@@ -45,6 +47,19 @@ class Link:
     def after(self, rows: Mask) -> Places:
         """For each of these rows, the first decision with its key that can see it, or -1."""
         return first_after(self.decisions, self.times, self.rows[rows], self.history.event[rows])
+
+
+def decision_fields(decisions: DecisionTable, histories: Iterable[History]) -> pa.Table:
+    """Each decision's `keep` columns and time, and the columns of a row that it is made from."""
+    fields = dict(zip(decisions.ids.column_names, decisions.ids.columns, strict=True))
+    for history in histories:
+        if own := history.own:
+            rows = last_before(own.rows, own.available, own.decisions, decisions.times + 1)
+            for name in history.table.column_names:
+                column = history.table[name].take(pa.array(rows, mask=rows < 0))
+                if (known := fields.setdefault(name, column)) is not column and known.type == column.type:
+                    fields[name] = pc.coalesce(known, column)
+    return pa.table(fields)
 
 
 def links(resolved: Resolved, history: History, decisions: DecisionTable, fields: pa.Table) -> list[Link]:

@@ -6,6 +6,7 @@ No cut can reach such a table, and a column that is made from one would look hon
 import dis
 import sys
 import sysconfig
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -63,7 +64,12 @@ def _package(frame: FrameType) -> str:
 
 
 def _is_reader(frame: FrameType) -> bool:
-    return frame.f_code.co_name.startswith(("read_", "scan_")) and _package(frame) in _LIBRARIES
+    """Whether a call is to a library's `read_csv` or its like, and is not part of another such call."""
+
+    def reads(call: FrameType) -> bool:
+        return call.f_code.co_name.startswith(("read_", "scan_")) and _package(call) in _LIBRARIES
+
+    return reads(frame) and not any(reads(caller) for caller, _ in traceback.walk_stack(frame.f_back))
 
 
 def _is_users(frame: FrameType, package: str) -> bool:

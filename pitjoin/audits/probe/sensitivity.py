@@ -7,6 +7,7 @@ from datetime import timedelta
 import numpy as np
 
 from pitjoin.audits.probe.arrays import Ticks
+from pitjoin.audits.probe.cuts import Padding
 from pitjoin.audits.probe.links import Link
 from pitjoin.audits.probe.trials import Trial
 from pitjoin.audits.tables.differences import Mask
@@ -40,7 +41,7 @@ def by_distance(
     shares = {}
     for reach, length in _REACHES.items():
         tested = np.zeros_like(given)
-        for trial in trials:
+        for trial in (trial for trial in trials if trial.cut.padding is not Padding.LABELS):
             tested |= trial.difference.kept & (times[trial.cut.decision] - times < span(length))
         shares[f"anything {reach} or more ahead"] = _share(tested, given, given)
     return shares

@@ -82,7 +82,9 @@ def in_result(
     `rows` is each decision's row in `columns`, or -1.
     """
     given = np.flatnonzero(rows >= 0)
-    yield _shuffled(np.flatnonzero(rows < 0))
+    dropped = np.flatnonzero(rows < 0)
+    yield _shuffled(dropped)
+    yield dropped[np.argsort(decisions.times[dropped], kind="stable")[:3]]  # before whatever they were dropped for
     numbers, first_known = _first_known(histories)
     for name, whole in columns.items():
         column = whole.take(rows[given])
