@@ -24,6 +24,7 @@ from pitjoin.scaffold.links import basket_key, likely_entity, shared_keys
 from pitjoin.scaffold.shapes import Kind
 from pitjoin.scaffold.sources import SourceDraft
 from pitjoin.specs.durations import Span, span
+from pitjoin.specs.quoting import identifier
 
 DOCSTRING = """A first spec. Its keys and time columns are inferred from the data: check them.
 
@@ -40,11 +41,12 @@ class SpecDraft:
         self.main = main = _decision_table(sources, entity, None if every else label)
         self.sources = [main, *(source for source in sources if source is not main)]
         self.time = str(main.shape.time)
-        inferred = () if entity else [likely_entity(main.table, [other.table for other in self.sources[1:]])]
+        self.label_column = main.table.find(label) if label and not every else None
+        others = [other.table for other in self.sources[1:]]
+        inferred = () if entity else [likely_entity(main.table, others, self.label_column)]
         self.entity = list(dict.fromkeys(filter(None, (*map(main.table.find, entity), *inferred))))
         if every and not self.entity:
             raise unusable(f"no column of `{main.name}` looks like an entity", "name one with --entity")
-        self.label_column = main.table.find(label) if label and not every else None
         self.basket = None if main.is_state or not self.entity else basket_key(main.table, self.entity, self.time)
         self.is_per_row = not every and (self.basket is None or self.label_column is not None)
         own = [key for key in main.table.identifiers if main.table.is_unique(key)][:1] if self.is_per_row else []
@@ -71,13 +73,13 @@ class SpecDraft:
         main.keys |= dict.fromkeys(self.keep)
         if self.label_column:
             draft.own_row(main)
-        if self.entity:
-            self._read(main, {key: key for key in self.entity})
+        self._read(main, {key: key for key in self.entity})
         if self.basket and main in self.histories:
             baskets = draft.baskets(main, self.histories[main], self.basket)
             self.decided = main.name if self.every or self.is_per_row else baskets
         for source in self._unused():
-            if by := self._keys_to_decision(source):
+            by = self._keys_to_decision(source)
+            if by or not (source.is_state or source.table.keys):  # a series with no key, such as an interest rate
                 main.keys |= dict.fromkeys(by.values())
                 self._read(source, by)
         for events, rows in self.histories.items():
@@ -120,7 +122,7 @@ class SpecDraft:
         if rows.windows != ["all"] and not (is_lookup and source.is_state):
             self.histories[source] = rows
         if len(self.draft.features) > before:
-            source.role = source.role or f"read by {', '.join(by)}"
+            source.role = source.role or f"read by {', '.join(by) or 'time alone'}"
 
     def text(self, folder: Path) -> str:
         label = [argument("label", self._label())] if self.label else []
@@ -141,7 +143,9 @@ class SpecDraft:
     def _decisions(self) -> str:
         source = argument("source", Code(self.decided))
         if not self.every:
-            return block("pj.Decisions(", [source, argument("keep", self.keep), HORIZON])
+            timed = argument("where", f"{identifier(self.time)} IS NOT NULL", "some rows have no time to decide at")
+            where = [timed] if self.is_per_row and self.main.table.sample[self.time].isna().any() else []
+            return block("pj.Decisions(", [source, argument("keep", self.keep), *where, HORIZON])
         first, last = self.main.table.days[self.time]
         dates = [argument("start", str(min(_next_start(first, span(self.every)), last))), argument("end", str(last))]
         active = "# " + argument("active", "90d", "to leave out those with no row in that long")

@@ -155,7 +155,7 @@ class FeatureDraft:
         """Events that name an order but not its customer take the customer from the order."""
         links = shared_keys(child.table, parent.table, parent.table.identifiers)
         by = next(({ours: theirs} for ours, theirs in links.items() if parent.is_lookup_by(theirs)), None)
-        if by is None or child.is_state:
+        if by is None or child.is_state or not rows.by:
             return
         [(ours, theirs)] = by.items()
         child.keys[ours] = parent.keys[theirs] = None

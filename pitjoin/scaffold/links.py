@@ -31,7 +31,7 @@ def _match(table: Profile, ours: str, other: Profile, theirs: str) -> bool:
     return bool(table.sample[ours].dropna().isin(other.sample[theirs].dropna().unique()).any())
 
 
-def likely_entity(table: Profile, others: Sequence[Profile]) -> str | None:
+def likely_entity(table: Profile, others: Sequence[Profile], label: str | None) -> str | None:
     """The key that is named like a customer; or else that repeats, is in most other tables, and has the most values."""
 
     def likeliness(key: str) -> tuple[bool, bool, bool, int, int]:
@@ -40,7 +40,7 @@ def likely_entity(table: Profile, others: Sequence[Profile]) -> str | None:
         return actor, not table.is_unique(key), key in table.identifiers, linked, table.distinct[key]
 
     keys = [key for key in table.keys if key in table.identifiers or 10 < table.distinct[key] < len(table.sample) / 2]
-    return max(keys, key=likeliness, default=None)
+    return max((key for key in keys if key != label), key=likeliness, default=None)
 
 
 def basket_key(table: Profile, entity: Sequence[str], time: str) -> str | None:

@@ -177,7 +177,7 @@ def _date_from_parts(table: Profile) -> str | None:
 
 def _is_date_text(column: "pd.Series[str]") -> bool:
     values = column.dropna().head(100)
-    return len(values) > 0 and all(re.match(r"\d{1,4}[-/. ]\w{1,3}[-/. ]\d{1,4}", value) for value in values)
+    return any(re.match(r"\d{1,4}[-/. ]\w{1,3}[-/. ]\d{1,4}", value) for value in values)
 
 
 def _time_format(column: "pd.Series[int]") -> str | None:

@@ -8,7 +8,8 @@ from pitjoin.scaffold.names import has, words
 from pitjoin.scaffold.profiles import Profile
 from pitjoin.specs.quoting import identifier, literal
 
-DAY = 86_400
+HOUR = 3_600
+DAY = 24 * HOUR
 MOSTLY = 0.8
 """The fraction of rows that must fit a pattern."""
 _DELETES = {"d", "delete", "deleted", "remove"}
@@ -70,14 +71,24 @@ def _event_time(table: Profile, times: list[str]) -> str:
 
 
 def _is_background(table: Profile, name: str, times: list[str]) -> bool:
-    """Whether this is only the day of another time, or a long-past date of the customer or product."""
+    """Whether this is only the day or hour of another time, or a long-past date of the customer or product."""
     for other in times:
         if table.sample[other].isna().mean() > 0.05 or table.distinct[name] >= table.distinct[other]:
             continue
         gap = (table.sample[other] - table.sample[name]).median()
-        if abs(gap) < DAY or (gap > 30 * DAY and any(table.determines(key, name) for key in _repeating(table))):
+        if _is_partition_of(table, name, other):
+            return True
+        if gap > 30 * DAY and any(table.determines(key, name) for key in _repeating(table)):
             return True
     return False
+
+
+def _is_partition_of(table: Profile, name: str, other: str) -> bool:
+    """Whether `name` is the hour of `other`, or its day in some zone."""
+    starts, gaps = table.sample[name].dropna(), (table.sample[other] - table.sample[name]).dropna()
+    if (starts % HOUR == 0).all() and gaps.between(0, HOUR, inclusive="left").all():
+        return True
+    return (starts % DAY).nunique() <= 2 and bool(abs(gaps.median()) < DAY)  # two midnights, with summer time
 
 
 def _repeating(table: Profile) -> list[str]:

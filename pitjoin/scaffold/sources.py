@@ -46,6 +46,8 @@ class SourceDraft:
 
     def is_lookup_by(self, *keys: str) -> bool:
         """Whether it holds one row at a time for each value of `keys`."""
+        if not keys:
+            return False
         if self.shape.kind is Kind.CHANGE_LOG:
             return self.table.determines(keys[0], self.shape.clocks["record_id"])
         timed = [self.shape.time] if self.is_state and self.shape.time else []

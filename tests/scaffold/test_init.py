@@ -360,3 +360,19 @@ def test_events_that_happen_once_to_an_entity_can_be_the_label():
     )
     table = built()
     assert (table["label"], table["quits_recency"][1]) == ([1, 0, 0, 0, 0], 12 * 3600)
+
+
+def test_a_coarse_time_is_still_the_event_if_a_finer_one_follows_hours_later():
+    times = [("08:00", "10:07"), ("08:00", "10:31"), ("09:30", "11:52"), ("11:15", "14:03")]
+    rows = [f"7,2024-01-01T{left},2024-01-01T{came}" for left, came in times]
+    assert pj.init(csv("trips", " ".join(["user_id,planned,landed", *rows]))).tables[0].event_time == "planned"
+
+
+def test_a_series_with_no_key_is_read_by_time_alone():
+    pj.init("orders.parquet", csv("rates", "day,rate 2024-01-01,2.5 2024-01-02,3.5"))
+    assert built()["rates_rate_7d"] == [None, 2.5, 3, 3]
+
+
+def test_rows_with_no_time_are_no_decisions():
+    pj.init(csv("visits", "user_id,at 7,2024-01-01T08:00 7, 7,2024-01-02T08:00"))
+    assert built()["visits_rows_7d"] == [0, 1]
