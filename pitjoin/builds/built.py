@@ -15,7 +15,7 @@ from pitjoin.findings import Finding, nearest, unusable
 from pitjoin.reports.blocks import Block, Findings, Grid, Paragraph
 from pitjoin.reports.report import Report
 from pitjoin.reports.values import nearby
-from pitjoin.storage.output.folders import parts_in
+from pitjoin.storage.output.folders import table_files
 from pitjoin.storage.output.manifest import IN_FOLDER, read_manifest, recorded_warnings
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ def load(path: str | os.PathLike[str]) -> Built:
 def read_built(path: Path, manifest: Mapping[str, Any]) -> pa.Table:
     _check_current(path, manifest)
     try:
-        table = pa.concat_tables(map(_read_file, _files(path, manifest)))
+        table = pa.concat_tables(map(_read_file, [path / IN_FOLDER, *table_files(path)] if path.is_dir() else [path]))
     except FileNotFoundError as error:
         raise unusable(f"{path} has lost {Path(error.filename).name}", "build or update it again") from None
     finally:
@@ -119,12 +119,6 @@ def read_built(path: Path, manifest: Mapping[str, Any]) -> pa.Table:
     if len(table) != manifest["rows"]:
         raise unusable(f"{path} has {len(table):,} rows, and was built with {manifest['rows']:,}", "build it again")
     return table
-
-
-def _files(path: Path, manifest: Mapping[str, Any]) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    return [path / IN_FOLDER, *(map(path.joinpath, manifest["files"]) if "files" in manifest else parts_in(path))]
 
 
 def _check_current(path: Path, manifest: Mapping[str, Any]) -> None:

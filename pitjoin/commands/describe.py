@@ -1,5 +1,6 @@
 """`pitjoin describe`"""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -19,7 +20,7 @@ def describe(
 
     Example: pitjoin describe train.parquet
     """
-    path, _ = locate(target)
+    path = Path(target) if Path(target).is_dir() else locate(target)[0]
     if path.suffix.lower() not in (".py", ".json"):
         finish(pj.describe(path), as_json, html)
     with opened(target) as feature_set:

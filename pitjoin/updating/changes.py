@@ -98,7 +98,7 @@ class Changes:
         for source, survey in self.surveys.items():
             table, before = self.job.tables[source], survey.before
             is_alike = before and (before.shape, before.columns) == (survey.shape, list(table.columns))
-            if table.rows < FEWEST_ROWS or not is_alike:
+            if table.rows < FEWEST_ROWS or not is_alike or self.redefined:
                 doubtful.add(source)
         return {source for source in doubtful if self.surveys[source].is_partial}
 

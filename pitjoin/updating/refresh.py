@@ -1,7 +1,8 @@
 """Opens as few files as will do, and falls back on all of them, and then on a rebuild, wherever there is doubt."""
 
 import os
-from collections.abc import Mapping
+import shutil
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ import duckdb
 from pitjoin.builds.execution import execute
 from pitjoin.builds.job import Job, local_engine, macros_for, start
 from pitjoin.engines.protocol import Progress
-from pitjoin.findings import PitjoinError, errors, unusable
+from pitjoin.findings import Code, PitjoinError, errors, unusable
 from pitjoin.rules.resolution import Resolved
 from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.storage.output.folders import check_apart
@@ -26,6 +27,7 @@ from pitjoin.updating.reach import days_read, influences, readable_in_part
 from pitjoin.updating.reading import Chosen, NeedsAllFiles, PartialRunner, overlapping, unchanged_files
 from pitjoin.updating.report import Update
 from pitjoin.updating.state import FOREVER, Listing, State
+from pitjoin.updating.survey import SourceSurvey
 
 RECENT_DAYS = 7
 """This much of each source's end is always read, so that the checks of its clocks have enough days to go by."""
@@ -73,8 +75,9 @@ class _Refresh:
     listings: Mapping[object, Listing | None]
 
     def run(self) -> Update:
-        every = {identity: frozenset(listing) for identity, listing in self.listings.items() if listing}
-        if self.stored and (likely := every | self._likely_files(self.stored.state)) != every:
+        folders = (s.identity for s in self.spec.sources if self.listings[s.identity] and not Path(s.data).is_file())
+        every = {identity: frozenset(self.listings[identity] or ()) for identity in folders}
+        if self.stored and (likely := every | self._likely_files(self.stored.state, every)) != every:
             with suppress(NeedsAllFiles, Rebuild, *_FAILURES):
                 return self._in_part(likely)
             if self.database.warnings:  # they are about the files that were open, and must be found afresh
@@ -87,7 +90,9 @@ class _Refresh:
             except Rebuild as why:
                 return self._compute(Changes(job, self.listings, every, None), f"rebuilt, because {why}")
         except _FAILURES as error:
-            if not is_full_disk(error) and _is_about_data(error):
+            if _is_about_data(error):
+                if self.target.exists():  # the spec may well be put back, and the table is then the better start
+                    shutil.rmtree(self.workspace.checkpoint, ignore_errors=True)
                 execute(job)  # raises what `build` would, with every finding and its count over all the decisions
             raise
 
@@ -97,27 +102,9 @@ class _Refresh:
             changes = Changes(job := self._start(chosen), self.listings, chosen, self.stored)
             if errors(job.findings) or self.database.warnings:
                 raise NeedsAllFiles
-            if not (more := self._missing(changes)):
+            if not (more := _unopened_to_compare(changes) or _unopened_to_compute(changes)):
                 return self._compute(changes)
             chosen = {identity: names | more.get(identity, set()) for identity, names in chosen.items()}
-
-    def _missing(self, changes: Changes) -> dict[object, set[str]]:
-        resolved, partial = changes.job.resolved, [survey for survey in changes.surveys.values() if survey.is_partial]
-        needed = [(s, set(s.listing or ()) if s.source in changes.doubtful else None) for s in partial]
-        for stage in ("to compare", "to compute"):
-            if stage == "to compare":
-                wanted = [(s, names or overlapping(s.files or {}, s.touched)) for s, names in needed]
-            else:
-                changes.check_comparable()
-                batches = batches_for(resolved, changes.causes, changes.decisions[0].days)
-                wanted = [(survey, files_needed(resolved, survey, batches)) for survey in partial]
-            more: dict[object, set[str]] = {}
-            for survey, names in wanted:
-                if unopened := names - changes.chosen[survey.source.spec.identity]:
-                    more.setdefault(survey.source.spec.identity, set()).update(unopened)
-            if more:
-                return more
-        return {}
 
     def _compute(self, changes: Changes, why: str = "the first fill") -> Update:
         if errors(changes.job.findings):
@@ -136,7 +123,7 @@ class _Refresh:
                 raise unusable(f"`{source.name}` changed while it was being read", "run again once it is written")
         return job
 
-    def _likely_files(self, before: State) -> dict[object, frozenset[str]]:
+    def _likely_files(self, before: State, every: Chosen) -> dict[object, frozenset[str]]:
         """The files that changed, and those that decisions after the last one, and labels that mature, would read."""
         resolved, chosen = Resolved(self.spec), dict[object, frozenset[str]]()
         if before.text_warnings or before.unfinished or not before.decisions.days:
@@ -152,7 +139,7 @@ class _Refresh:
             [newest - max(reaching, default=0), *(day for days in before.unobserved.values() for day in days)]
         )
         for source in resolved.sources:
-            if not (listing := self.listings[source.spec.identity]):
+            if source.spec.identity not in every or not (listing := self.listings[source.spec.identity]):
                 continue
             kept = unchanged_files(listing, before.inputs.get(source_key(source.spec)))
             names = listing.keys() - kept.keys() if kept and readable_in_part(resolved, source) else set(listing)
@@ -166,8 +153,27 @@ class _Refresh:
         return chosen
 
 
+def _unopened_to_compare(changes: Changes) -> dict[object, set[str]]:
+    """The files that share a day with one that changed, or all of a source whose open files leave a doubt."""
+    return _unopened(changes, lambda s: set(s.listing or ()) if s.source in changes.doubtful else s.files_touched)
+
+
+def _unopened_to_compute(changes: Changes) -> dict[object, set[str]]:
+    changes.check_comparable()
+    batches = batches_for(changes.job.resolved, changes.causes, changes.decisions[0].days)
+    return _unopened(changes, lambda survey: files_needed(changes.job.resolved, survey, batches))
+
+
+def _unopened(changes: Changes, needed: Callable[[SourceSurvey], set[str]]) -> dict[object, set[str]]:
+    more: dict[object, set[str]] = {}
+    for source, survey in changes.surveys.items():
+        if survey.is_partial and (names := needed(survey) - changes.chosen[source.spec.identity]):
+            more.setdefault(source.spec.identity, set()).update(names)
+    return more
+
+
 def _is_about_data(error: Exception) -> bool:
     """As against the folder, or the machine."""
     if isinstance(error, PitjoinError):
-        return any(finding.code != "unusable-input" for finding in errors(error.findings))
-    return not isinstance(error, duckdb.OutOfMemoryException | duckdb.InterruptException)
+        return any(finding.code != Code.UNUSABLE_INPUT for finding in errors(error.findings))
+    return not (is_full_disk(error) or isinstance(error, duckdb.OutOfMemoryException | duckdb.InterruptException))

@@ -135,6 +135,11 @@ class SourceSurvey:
         return merged((file.first, file.last) for name, file in files if name not in self._unchanged)
 
     @cached_property
+    def files_touched(self) -> set[str]:
+        """All that have a row on those days."""
+        return overlapping(self.files or {}, self.touched)
+
+    @cached_property
     def shape(self) -> dict[str, str]:
         table = self.job.tables[self.source]
         traits = {name: [table.types[name], table.formats.get(name), name in table.ranked] for name in self._columns}
@@ -143,9 +148,9 @@ class SourceSurvey:
     @cached_property
     def compared(self) -> dict[Dating, tuple[Digests, list[Interval]]]:
         """By each dating that some node needs: the digests now, and the days that differ."""
-        resolved, files = self.job.resolved, self.files
+        resolved = self.job.resolved
         found = (each for node in resolved.own_nodes for each in influences(resolved, node))
-        holding = overlapping(files, self.touched) if files and self._is_numbered else None
+        holding = self.files_touched if self._is_numbered else None
         available = [f"row.{name}" for name in self.job.tables[self.source].types]
         compared = {}
         for dating in sorted({each.dating for each in found if each.source is self.source}):
@@ -200,7 +205,7 @@ class SourceSurvey:
     def _is_numbered(self) -> bool:
         """Whether each file can be given days of its own. The versions of one record can be in any of them."""
         relation = f"FROM {identifier(self.source.relation)}"
-        if self.listing is None or len(self.listing) == 1 or self.source.record:
+        if self.listing is None or self.source.record:
             return False
         return FILE_NUMBER in self.job.database.types(relation)
 

@@ -241,3 +241,12 @@ def test_the_command_updates_a_folder_and_with_nothing_to_do_imports_no_planner(
     assert [json.loads(run.stdout)["rows_computed"] for run in (first, second)] == [60, 0]
     assert "pitjoin.planning.plan" in first.stderr
     assert "pitjoin.planning.plan" not in second.stderr
+
+
+def test_the_tools_find_the_roles_of_a_folders_columns(shop):
+    shop.update(shop.spec(label=shop.outcome()))
+    command = [sys.executable, "-m", "pitjoin"]
+    for arguments in (["describe", "table"], ["split", "table", "--train", "a.parquet", "--test", "b.parquet"]):
+        subprocess.run([*command, *arguments], cwd=shop.folder, check=True, capture_output=True)
+    train, test = (pd.read_parquet(shop.folder / name) for name in ("a.parquet", "b.parquet"))
+    assert train.label_known_at.max() <= test.decision_time.min()

@@ -142,7 +142,7 @@ class History(Warehouse):
             case "baskets" | "union":
                 return over(self.made(kind), "total" if kind == "baskets" else "cost", aggregate="max")
             case "mean":
-                return [pj.TargetMean(name="mean", by="shop", window=window, smoothing=1)]
+                return [pj.TargetMean(name="mean", by="shop", window=f"1{window}", smoothing=1)]
             case "region":
                 return [
                     pj.Latest(name="region", source=pj.Source(name="regions", data=regions, static="set"), by="shop")

@@ -46,7 +46,8 @@ class FinishedTable:
         times = [clock.lower() for clock in clocks if clock]
         others = [column for names in named for column in _listed(names)]
         table = open_table(database, data, name, keys=keys, clocks=times, named=others)
-        return cls(database, table, read_manifest(table.files[0]) if table.files else None)
+        manifests = (read_manifest(path) for path in (*table.inputs[:1], *table.files[:1]) if table.files)
+        return cls(database, table, next(filter(None, manifests), None))
 
     def with_role(self, role: str) -> list[str]:
         """The columns to which the manifest gives `role`."""

@@ -23,7 +23,7 @@ from pitjoin.engines.spark.tasks import ROWS, Piece, Sent, opened, packed, unpac
 from pitjoin.findings import unusable
 from pitjoin.planning.templates import aliased
 from pitjoin.specs.quoting import identifier
-from pitjoin.storage.output.folders import parts_in
+from pitjoin.storage.output.folders import table_files
 from pitjoin.storage.output.manifest import IN_FOLDER
 
 _ROW_BYTES = 64
@@ -107,7 +107,7 @@ def _unpack(
 
 def folder_as_frame(session: SparkSession, folder: Path) -> DataFrame:
     """The executors read the files as they wrote them: Spark's own reader refuses some of their types."""
-    files = parts_in(folder)
+    files = table_files(folder)
     types = spark_schema(pq.read_schema(folder / IN_FOLDER))
     read = partial(_read_files, files, _arrow_schema(types))
     return session.range(0, len(files), 1, len(files)).mapInArrow(read, types)

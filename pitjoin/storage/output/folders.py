@@ -11,7 +11,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from pitjoin.findings import unusable
-from pitjoin.storage.output.manifest import IN_FOLDER
+from pitjoin.storage.output.manifest import IN_FOLDER, read_manifest
 from pitjoin.storage.output.writing import staging, would_be_read
 from pitjoin.storage.output.writing import synced as synced
 
@@ -24,6 +24,12 @@ def part_name(number: int) -> str:
 
 def parts_in(folder: Path) -> list[Path]:
     return sorted(file for file in folder.iterdir() if _PART.fullmatch(file.name))
+
+
+def table_files(folder: Path) -> list[Path]:
+    """Those that hold the rows, in order. A folder that `update` keeps lists them in its manifest."""
+    listed = (read_manifest(folder) or {}).get("files")
+    return [folder / name for name in listed] if listed else parts_in(folder)
 
 
 @contextmanager
