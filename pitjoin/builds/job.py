@@ -16,10 +16,10 @@ from pitjoin.engines.local import Engine, LocalRunner
 from pitjoin.engines.protocol import Progress, Runner
 from pitjoin.findings import Finding, nearest, unusable
 from pitjoin.planning.binding import Binding
-from pitjoin.planning.calendar import macros
 from pitjoin.planning.decisions.rows import Selection
 from pitjoin.planning.plan import SCORED, Plan
-from pitjoin.planning.readings import AS_OF, Reading
+from pitjoin.planning.timing.calendar import macros
+from pitjoin.planning.timing.readings import AS_OF, Reading
 from pitjoin.planning.typecheck import bind, moment_faults
 from pitjoin.rules.faults import Faults
 from pitjoin.rules.nodes import LabelNode, Node

@@ -17,8 +17,7 @@ from pitjoin.rules.lineage import origins
 from pitjoin.rules.nodes import KeepNode, KeyedNode, TargetMeanNode
 from pitjoin.rules.registry import apply_rules
 from pitjoin.rules.resolution import SCHEDULE, Resolved
-from pitjoin.rules.timing import Table as Declared
-from pitjoin.rules.timing import TimedSource
+from pitjoin.rules.timing import ResolvedTable, TimedSource
 from pitjoin.specs.expressions import Expression, parse
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.request import Range
@@ -79,7 +78,7 @@ def hints(resolved: Resolved, source: TimedSource, *, scored: bool = False) -> H
     clocks = [pair for node in resolved.nodes for pair in resolved.traced(node).times()]
     clocks += [(table, time) for table in same for time in (*table.times, *table.clock_times(table.timings))]
     clocks += [(resolved.row, resolved.time.value)] if resolved.time.value else []
-    keys: list[tuple[Declared, Expression | None]] = [(table, part) for table in same for part in table.record]
+    keys: list[tuple[ResolvedTable, Expression | None]] = [(table, part) for table in same for part in table.record]
     for node in (node for node in resolved.nodes if isinstance(node, KeyedNode)):
         keys += [(use.table, use.expression) for use in node.uses() if use.purpose == "key"]
         keys += [(below.table, below.value) for name in node.needs if (below := resolved.by_name.get(name))]
@@ -89,7 +88,7 @@ def hints(resolved: Resolved, source: TimedSource, *, scored: bool = False) -> H
     keys += [(resolved.row, node.value) for node in resolved.keeps if node.expression.column not in computed]
     read = [(table, e) for _, table, e in expressions(resolved) if not same.isdisjoint(table.bases)]
 
-    def plain(pairs: Iterable[tuple[Declared, Expression | None]]) -> frozenset[str]:
+    def plain(pairs: Iterable[tuple[ResolvedTable, Expression | None]]) -> frozenset[str]:
         own = list(dict.fromkeys(pairs))
         texts = (e.text for table, e in own if e and table in same)
         copied = (name for table, e in own for origin, name in origins(table, e) if origin in same)

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from pitjoin.checks.evidence import Inspection
 from pitjoin.findings import Code, PitjoinError
-from pitjoin.planning.availability import known_after
+from pitjoin.planning.timing.availability import known_after
 from pitjoin.planning.types import Typed
 from pitjoin.rules.faults import Fault, Found
 from pitjoin.rules.timing import Lag, TimedSource, longest

@@ -13,12 +13,12 @@ from pitjoin.planning.binding import Binding, spine_column
 from pitjoin.planning.facts import Facts
 from pitjoin.planning.measures import COUNT, Measures
 from pitjoin.planning.plan import Plan
-from pitjoin.planning.readings import NAIVE
 from pitjoin.planning.source_rows import SourceRows
 from pitjoin.planning.stage import Stage
 from pitjoin.planning.states import States, Viewpoint
 from pitjoin.planning.steps import Input, Lookup, Measure
 from pitjoin.planning.templates import fill
+from pitjoin.planning.timing.readings import NAIVE
 from pitjoin.planning.types import Typed
 from pitjoin.rules.faults import Fault
 from pitjoin.rules.lineage import origins

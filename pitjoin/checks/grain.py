@@ -6,12 +6,12 @@ from typing import Literal
 
 from pitjoin.checks.evidence import Inspection, SourceLookup
 from pitjoin.findings import Code
-from pitjoin.planning.availability import Availability
 from pitjoin.planning.binding import column
 from pitjoin.planning.decisions.labels import averaged_labels
 from pitjoin.planning.source_rows import select_from
 from pitjoin.planning.steps import Input
-from pitjoin.planning.ticks import stands_for_a_day, wall_time
+from pitjoin.planning.timing.availability import Availability
+from pitjoin.planning.timing.ticks import stands_for_a_day, wall_time
 from pitjoin.planning.types import Typed
 from pitjoin.rules.faults import Fault, Found
 from pitjoin.rules.timing import TimedSource

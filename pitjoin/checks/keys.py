@@ -2,9 +2,9 @@
 
 from pitjoin.checks.evidence import Evidence, Inspection, SourceLookup, evidence, sampling
 from pitjoin.findings import Code
-from pitjoin.planning.availability import Availability
 from pitjoin.planning.templates import fill
-from pitjoin.planning.ticks import ALWAYS, NEVER, SECOND, wall_time
+from pitjoin.planning.timing.availability import Availability
+from pitjoin.planning.timing.ticks import ALWAYS, NEVER, SECOND, wall_time
 from pitjoin.rules.faults import Fault, Found
 from pitjoin.rules.timing import TimedSource, columns_of
 from pitjoin.specs.durations import DAY, MICROSECOND

@@ -6,11 +6,11 @@ from pitjoin.findings import Code
 from pitjoin.planning.binding import spine_column
 from pitjoin.planning.decisions.labels import averaged_labels, known_column
 from pitjoin.planning.facts import Facts, columns_read
-from pitjoin.planning.readings import NAIVE
 from pitjoin.planning.source_rows import SourceRows
 from pitjoin.planning.states import Viewpoint
 from pitjoin.planning.templates import all_of
-from pitjoin.planning.ticks import NEVER
+from pitjoin.planning.timing.readings import NAIVE
+from pitjoin.planning.timing.ticks import NEVER
 from pitjoin.rules.descriptions import filtering
 from pitjoin.rules.faults import Fault, Found
 from pitjoin.rules.nodes import LabelBase, LookupNode, Node, OutcomeNode, TargetMeanNode

@@ -7,11 +7,11 @@ from math import ceil
 from pitjoin.checks.evidence import Arrivals, Evidence, Inspection, evidence, sampling
 from pitjoin.engines.protocol import LAST_DECISION
 from pitjoin.findings import Code
-from pitjoin.planning.availability import Availability
 from pitjoin.planning.binding import column, spine_column
 from pitjoin.planning.source_rows import select_from
 from pitjoin.planning.templates import all_of, fill
-from pitjoin.planning.ticks import wall_time
+from pitjoin.planning.timing.availability import Availability
+from pitjoin.planning.timing.ticks import wall_time
 from pitjoin.planning.types import Typed
 from pitjoin.rules.faults import Fault, Found
 from pitjoin.rules.leaks import static_fault

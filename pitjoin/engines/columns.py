@@ -10,7 +10,7 @@ import pyarrow as pa
 from pitjoin.engines.spill import SpillStore, Stored
 
 
-class Column:
+class StoredColumn:
     """One stored piece or more, end to end. Each is a table of one column."""
 
     def __init__(self, pieces: Iterable[Stored]) -> None:
@@ -32,7 +32,7 @@ class Columns:
 
     def __init__(self, store: SpillStore) -> None:
         self.store = store
-        self.columns: dict[str, Column] = {}
+        self.columns: dict[str, StoredColumn] = {}
 
     @property
     def rows(self) -> int:
@@ -44,7 +44,7 @@ class Columns:
         for table in tables:
             for index, name in enumerate(table.column_names):
                 added.setdefault(name, []).append(self.store.put(table.select([index])))
-        self.columns |= {name: Column(pieces) for name, pieces in added.items()}
+        self.columns |= {name: StoredColumn(pieces) for name, pieces in added.items()}
 
     def size(self, names: Sequence[str]) -> int:
         return sum(self.columns[name].size for name in names)

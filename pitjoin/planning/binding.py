@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from pitjoin.findings import Code
-from pitjoin.planning.calendar import Calendar
 from pitjoin.planning.scalars import Render, Scalars, TypeCheckError
-from pitjoin.planning.ticks import Ticks, stands_for_a_day
+from pitjoin.planning.timing.calendar import Calendar
+from pitjoin.planning.timing.ticks import Ticks, stands_for_a_day
 from pitjoin.planning.types import Typed, key_type
 from pitjoin.rules.lineage import origins
 from pitjoin.rules.nodes import (
@@ -22,7 +22,7 @@ from pitjoin.rules.nodes import (
     Term,
 )
 from pitjoin.rules.resolution import SCHEDULE, Resolved
-from pitjoin.rules.timing import Table, TimedSource
+from pitjoin.rules.timing import ResolvedTable, TimedSource
 from pitjoin.specs.aggregates import Aggregate
 from pitjoin.specs.expressions import Expression
 from pitjoin.specs.quoting import identifier
@@ -48,7 +48,7 @@ class Binding:
     """A resolved spec with the type of everything in it. `planning/typecheck.py` makes one."""
 
     resolved: Resolved
-    columns: Mapping[Table, Mapping[str, str]]
+    columns: Mapping[ResolvedTable, Mapping[str, str]]
     types: Mapping[str, str]
     """The type of each feature and label, and of `decision_time`."""
     untyped: Mapping[TimedSource, Collection[str]]
@@ -58,38 +58,38 @@ class Binding:
     position: str
     """SQL for a row's place in the table `source`."""
 
-    def calendar(self, table: Table) -> Calendar:
+    def calendar(self, table: ResolvedTable) -> Calendar:
         return Calendar(self.ticks, table.zone or self.resolved.zone, tuple(table.holidays))
 
-    def is_daily(self, table: Table, time: Expression | None = None) -> bool:
+    def is_daily(self, table: ResolvedTable, time: Expression | None = None) -> bool:
         """Whether a time, by default the table's event, stands for a whole day."""
         if time:
             return stands_for_a_day(self.raw(table, time), table)
         return all(base.event and self.is_daily(base, base.event) for base in table.bases)
 
-    def together(self, table: Table, parts: Iterable[Expression]) -> tuple[str, ...]:
+    def together(self, table: ResolvedTable, parts: Iterable[Expression]) -> tuple[str, ...]:
         """SQL over a table's own columns, for an engine that must keep the rows that agree on `parts` in one piece."""
         types = self.columns[table]
         return tuple(self.raw(table, p, lambda n: Typed(identifier(n), types[n]).without_nan().sql).sql for p in parts)
 
-    def raw(self, table: Table, expression: Expression, render: Render = column) -> Typed:
+    def raw(self, table: ResolvedTable, expression: Expression, render: Render = column) -> Typed:
         return self.scalars.typed(expression, self.columns[table], render, table.zone)
 
-    def value(self, table: Table, expression: Expression, render: Render = column) -> Typed:
+    def value(self, table: ResolvedTable, expression: Expression, render: Render = column) -> Typed:
         """An expression as it is stored in the spine."""
         value = self.raw(table, expression, render).portable().in_zone(table.zone)
         return value if expression.column else value.without_nan()
 
-    def condition(self, table: Table, expression: Expression, render: Render = column) -> str:
+    def condition(self, table: ResolvedTable, expression: Expression, render: Render = column) -> str:
         return self.raw(table, expression, render).cast("BOOLEAN").sql
 
-    def rank(self, table: Table, parts: Iterable[Expression], render: Render = column) -> str | None:
+    def rank(self, table: ResolvedTable, parts: Iterable[Expression], render: Render = column) -> str | None:
         """One value that sorts as these do in turn, each with NULL lowest."""
         values = [self.value(table, part, render).sql for part in parts]
         pairs = (f"'has_{i}': {value} IS NOT NULL, 'value_{i}': {value}" for i, value in enumerate(values))
         return f"{{{', '.join(pairs)}}}" if len(values) > 1 else next(iter(values), None)
 
-    def term(self, table: Table, term: Term, render: Render = column) -> Typed:
+    def term(self, table: ResolvedTable, term: Term, render: Render = column) -> Typed:
         if term.is_feature:
             (name,) = term.expression.columns
             return Typed(identifier(feature(name)), self.types[name])
@@ -173,7 +173,7 @@ class Binding:
         type = self.scalars.type_of(f"coalesce(x, {constant})", {"x": value.type}, repr(default))
         return Typed(f"coalesce({value.sql}, {constant})", type)
 
-    def _was_text(self, table: Table, term: Term) -> bool:
+    def _was_text(self, table: ResolvedTable, term: Term) -> bool:
         expression: Expression | None = term.expression
         if term.is_feature:
             origin = self.resolved.by_name[term.expression.columns[0]]

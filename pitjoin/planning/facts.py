@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from pitjoin.planning.availability import Availability
 from pitjoin.planning.binding import Binding
 from pitjoin.planning.states import States, Viewpoint
-from pitjoin.planning.ticks import ALWAYS, NEVER
+from pitjoin.planning.timing.availability import Availability
+from pitjoin.planning.timing.ticks import ALWAYS, NEVER
 from pitjoin.rules.nodes import GroupNode, LookupNode
 from pitjoin.rules.timing import columns_of
 from pitjoin.specs.expressions import Expression

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from pitjoin.planning.binding import aggregate_type, column, spine_column
-from pitjoin.planning.edges import Edges
 from pitjoin.planning.facts import Facts
 from pitjoin.planning.states import States
 from pitjoin.planning.steps import Bounds, Lookup, Measure, PushdownBounds
 from pitjoin.planning.templates import all_of
-from pitjoin.planning.ticks import ALWAYS, SECOND, stands_for_a_day
+from pitjoin.planning.timing.edges import Edges
+from pitjoin.planning.timing.ticks import ALWAYS, SECOND, stands_for_a_day
 from pitjoin.planning.types import Typed
 from pitjoin.rules.nodes import LatestNode, LookupNode
 from pitjoin.rules.timing import TimedSource, columns_of

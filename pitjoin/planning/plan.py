@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from pitjoin.planning.availability import known_after
 from pitjoin.planning.binding import Binding, feature, spine_column
 from pitjoin.planning.decisions.from_made import MadeDecisions
 from pitjoin.planning.decisions.from_source import SourceDecisions
@@ -10,16 +9,17 @@ from pitjoin.planning.decisions.labels import Labels, known_column
 from pitjoin.planning.decisions.narrowing import narrowed
 from pitjoin.planning.decisions.rows import DecisionRows, Selection
 from pitjoin.planning.decisions.schedules import Scheduled
-from pitjoin.planning.edges import trailing
 from pitjoin.planning.made.per_decision import per_decision_facts
 from pitjoin.planning.made.relations import Relations
 from pitjoin.planning.measures import COUNT
-from pitjoin.planning.readings import AS_OF, Reading
 from pitjoin.planning.stage import Stage, sharing_facts, waits_of
 from pitjoin.planning.states import Scope, Viewpoint
 from pitjoin.planning.steps import Bounds, Lookup, Measure, Program, Subprogram
 from pitjoin.planning.templates import aliased, all_of, fill
-from pitjoin.planning.ticks import ALWAYS, NEVER
+from pitjoin.planning.timing.availability import known_after
+from pitjoin.planning.timing.edges import trailing
+from pitjoin.planning.timing.readings import AS_OF, Reading
+from pitjoin.planning.timing.ticks import ALWAYS, NEVER
 from pitjoin.planning.types import Typed
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import (

@@ -14,9 +14,9 @@ from pitjoin.planning.source_rows import SourceRows, sort_key
 from pitjoin.planning.states import States, Viewpoint
 from pitjoin.planning.steps import Bounds, Lookup
 from pitjoin.planning.templates import aliased, all_of, fill
-from pitjoin.planning.ticks import ALWAYS, NEVER
+from pitjoin.planning.timing.ticks import ALWAYS, NEVER
 from pitjoin.rules.nodes import GroupNode, LatestNode, LookupNode, TargetMeanNode
-from pitjoin.rules.timing import Table, TimedSource, columns_of
+from pitjoin.rules.timing import ResolvedTable, TimedSource, columns_of
 from pitjoin.specs.quoting import identifier, literal
 
 USED, NOT_YET_KNOWN = "used", "not yet known"
@@ -46,7 +46,7 @@ class Reasons:
     """The rows of `table` that the lookups in the relation `asked` meet, each with its reason."""
 
     binding: Binding
-    table: Table
+    table: ResolvedTable
     viewpoint: Viewpoint
     states: States
     """With the columns that are read."""

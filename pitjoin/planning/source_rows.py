@@ -4,20 +4,20 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from pitjoin.planning.availability import Availability, known_after
 from pitjoin.planning.binding import Binding, column
 from pitjoin.planning.states import States, Viewpoint
 from pitjoin.planning.steps import Input, View
 from pitjoin.planning.templates import aliased, all_of, combined, fill
-from pitjoin.planning.ticks import ALWAYS, NEVER
+from pitjoin.planning.timing.availability import Availability, known_after
+from pitjoin.planning.timing.ticks import ALWAYS, NEVER
 from pitjoin.planning.types import Typed
-from pitjoin.rules.timing import Table, TimedSource, columns_of
+from pitjoin.rules.timing import ResolvedTable, TimedSource, columns_of
 from pitjoin.specs.quoting import identifier
 
 NEXT_COPY = "pitjoin.next_copy"
 
 
-def loaded(binding: Binding, table: Table, columns: Iterable[str]) -> dict[str, str]:
+def loaded(binding: Binding, table: ResolvedTable, columns: Iterable[str]) -> dict[str, str]:
     """A source's columns under our names for them, with NaN as NULL."""
     types = binding.columns[table]
     return {f"row.{name}": Typed(f"source.{identifier(name)}", types[name]).without_nan().sql for name in columns}
@@ -25,7 +25,7 @@ def loaded(binding: Binding, table: Table, columns: Iterable[str]) -> dict[str, 
 
 def select_from(
     binding: Binding,
-    table: Table,
+    table: ResolvedTable,
     read: Iterable[str],
     columns: Mapping[str, str],
     relation: str | None = None,

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from pitjoin.planning.availability import Availability
 from pitjoin.planning.binding import Binding, feature
-from pitjoin.planning.edges import trailing
 from pitjoin.planning.facts import Facts
 from pitjoin.planning.measures import Anchor, Measures
 from pitjoin.planning.scalars import Render
 from pitjoin.planning.states import Viewpoint
 from pitjoin.planning.steps import Lookup, Projection, Step
+from pitjoin.planning.timing.availability import Availability
+from pitjoin.planning.timing.edges import trailing
 from pitjoin.rules.nodes import KeyedNode, LatestNode, LookupNode, Node, Term
 from pitjoin.rules.timing import TimedSource
 

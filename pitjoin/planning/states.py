@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from pitjoin.planning.binding import column
-from pitjoin.planning.readings import AS_OF, Reading
 from pitjoin.planning.steps import Input
 from pitjoin.planning.templates import aliased, all_of, chained, combined, fill
-from pitjoin.planning.ticks import ALWAYS, NEVER
+from pitjoin.planning.timing.readings import AS_OF, Reading
+from pitjoin.planning.timing.ticks import ALWAYS, NEVER
 from pitjoin.rules.timing import Lag
 from pitjoin.specs.durations import Span
 from pitjoin.specs.quoting import identifier

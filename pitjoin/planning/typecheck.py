@@ -9,7 +9,7 @@ from pitjoin.findings import Code
 from pitjoin.planning.binding import Binding
 from pitjoin.planning.made.union import in_union
 from pitjoin.planning.scalars import CONVERT, Describe, Scalars, TypeCheckError
-from pitjoin.planning.ticks import Ticks, is_zoned
+from pitjoin.planning.timing.ticks import Ticks, is_zoned
 from pitjoin.planning.types import Typed
 from pitjoin.rules.faults import Fault, Faults
 from pitjoin.rules.made import MadeTable
@@ -23,7 +23,7 @@ from pitjoin.rules.nodes import (
     TimeNode,
     WhereNode,
 )
-from pitjoin.rules.timing import Table, TimedSource
+from pitjoin.rules.timing import ResolvedTable, TimedSource
 from pitjoin.specs.base import moment
 from pitjoin.specs.durations import DAY
 from pitjoin.specs.expressions import Expression
@@ -42,7 +42,7 @@ def bind(
     return checker.binding, checker.faults
 
 
-def moment_faults(ticks: Ticks, when: date | str, table: Table, what: str) -> Iterator[Fault]:
+def moment_faults(ticks: Ticks, when: date | str, table: ResolvedTable, what: str) -> Iterator[Fault]:
     when = moment(when)
     if isinstance(when, datetime) and bool(when.tzinfo or table.zone) != ticks.zoned:
         ours, theirs = ("no UTC offset", "zoned") if ticks.zoned else ("a UTC offset", "naive")
@@ -60,9 +60,9 @@ class _Checker:
         position: str,
     ) -> None:
         self.faults, self.resolved, self._failed = faults, faults.resolved, set(faults.broken)
-        self._columns: dict[Table, dict[str, str]] = {table: dict(types) for table, types in columns.items()}
+        self._columns: dict[ResolvedTable, dict[str, str]] = {table: dict(types) for table, types in columns.items()}
         self._types: dict[str, str] = {}
-        self._clashes: dict[tuple[Table, str], TypeCheckError] = {}
+        self._clashes: dict[tuple[ResolvedTable, str], TypeCheckError] = {}
         """The columns of unions whose parts have no type in common."""
         naive = Ticks(nanoseconds=False, zoned=False)
         self.binding = Binding(self.resolved, self._columns, self._types, untyped, Scalars(describe), naive, position)
@@ -224,13 +224,13 @@ class _Checker:
                     says, f'give `{naive}` the zone of its times, as in timezone="UTC"', Code.MIXED_TIME_ZONES
                 )
 
-    def _clock(self, table: Table, time: Expression) -> Typed:
+    def _clock(self, table: ResolvedTable, time: Expression) -> Typed:
         if not (clock := self.binding.raw(table, time)).is_time:
             help = "convert it, as in strptime(x, '%d/%m/%Y %H:%M') for text or to_timestamp(x) for epoch seconds"
             raise TypeCheckError(f"uses `{time.text}` as a time, but it is {clock.type}", help)
         return clock
 
-    def _check_condition(self, table: Table, condition: Expression | None) -> None:
+    def _check_condition(self, table: ResolvedTable, condition: Expression | None) -> None:
         if condition and (typed := self.binding.raw(table, condition)).family not in ("boolean", "integer"):
             says = f"uses `{condition.text}` as a condition, but it is {typed.type}"
             raise TypeCheckError(says, "compare it with something, as in status = 'open'")

@@ -17,7 +17,7 @@ from pitjoin.rules.nodes import (
     Term,
     WindowNode,
 )
-from pitjoin.rules.timing import Table, TimedSource
+from pitjoin.rules.timing import ResolvedTable, TimedSource
 from pitjoin.specs.aggregates import named, nth
 from pitjoin.specs.durations import TO_DATE, Span, span
 from pitjoin.specs.expressions import parse
@@ -32,8 +32,8 @@ from pitjoin.specs.sources import Source
 class Scope:
     """Where a feature is declared: the rows that it is computed for, and the names that its keys can mean."""
 
-    row: Table
-    tables: Mapping[int, Table]
+    row: ResolvedTable
+    tables: Mapping[int, ResolvedTable]
     """By the `id` of their specs."""
     features: Mapping[str, str] = field(default_factory=dict)
     """By lower-case name. In an `Enrich` there are none: what it adds are columns of the row."""
@@ -72,7 +72,7 @@ class Scope:
             return Extent(to_date=TO_DATE.get(window))
         return Extent(span(window), in_minutes=window.removesuffix("m").isdigit())
 
-    def keys(self, name: str, by: By, source: Table | None) -> tuple[Key, ...]:
+    def keys(self, name: str, by: By, source: ResolvedTable | None) -> tuple[Key, ...]:
         """The keys of the feature `name`. Without a source, both sides are read from decision rows."""
 
         def term(text: str, *, feature_first: bool) -> Term:
@@ -117,9 +117,9 @@ class Scope:
             )
 
 
-def resolve_tables(spec: FeatureSet, schemas: Mapping[int, Sequence[str]]) -> dict[int, Table]:
+def resolve_tables(spec: FeatureSet, schemas: Mapping[int, Sequence[str]]) -> dict[int, ResolvedTable]:
     """Each table by the `id` of its spec. Equal declarations, such as the copies in a spec read from JSON, are one."""
-    tables: dict[int, Table] = {**_timed_sources(spec.sources, schemas)}
+    tables: dict[int, ResolvedTable] = {**_timed_sources(spec.sources, schemas)}
     distinct: list[MadeTable] = []
     for made in (table for table in spec.tables if not isinstance(table, Source)):
         table = next((known for known in distinct if known.name == made.name and known.spec == made), None)
@@ -146,7 +146,7 @@ def _timed_sources(sources: Sequence[Source], schemas: Mapping[int, Sequence[str
     return {key: timed[declaration] for key, declaration in declarations.items()}
 
 
-def _made_nodes(table: MadeTable, tables: Mapping[int, Table]) -> Iterator[Node]:
+def _made_nodes(table: MadeTable, tables: Mapping[int, ResolvedTable]) -> Iterator[Node]:
     spec, source = table.spec, table.inputs[0]
     if isinstance(spec, Enrich):
         scope = Scope(table, tables, owner=table)
@@ -170,7 +170,7 @@ def _made_nodes(table: MadeTable, tables: Mapping[int, Table]) -> Iterator[Node]
             yield replace(table.groups, name=name, value=source.parse(text, aggregate=True))
 
 
-def _aggregating(source: Table, aggregate: str, part: Window | Outcome) -> dict[str, Any]:
+def _aggregating(source: ResolvedTable, aggregate: str, part: Window | Outcome) -> dict[str, Any]:
     if known := named(aggregate):
         weight = source.optional(part.weight) if known.takes_weight else None
         return {"aggregate": known, "value": source.optional(part.value), "weight": weight}

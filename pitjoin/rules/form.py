@@ -14,15 +14,15 @@ from pitjoin.rules.nodes import (
     TimeNode,
 )
 from pitjoin.rules.resolution import SCHEDULE, Resolved
-from pitjoin.rules.timing import Table, TimedSource, columns_of
+from pitjoin.rules.timing import ResolvedTable, TimedSource, columns_of
 from pitjoin.specs.expressions import Expression
 from pitjoin.specs.quoting import identifier
 
 
-def expressions(resolved: Resolved) -> list[tuple[Node, Table, Expression]]:
+def expressions(resolved: Resolved) -> list[tuple[Node, ResolvedTable, Expression]]:
     """All that is evaluated over a table, and by which node. A table answers for the expressions that it declares."""
     declared = {table: dict.fromkeys(_declared(table)) for table in (*resolved.tables, resolved.row)}
-    found: list[tuple[Node, Table, Expression]] = []
+    found: list[tuple[Node, ResolvedTable, Expression]] = []
     for node in resolved.nodes:
         if isinstance(node, TableNode):
             found += [(node, node.table, expression) for expression in declared[node.table]]
@@ -32,7 +32,7 @@ def expressions(resolved: Resolved) -> list[tuple[Node, Table, Expression]]:
     return found
 
 
-def _declared(table: Table) -> list[Expression]:
+def _declared(table: ResolvedTable) -> list[Expression]:
     if not isinstance(table, TimedSource):
         return list(table.ties)
     named = map(table.parse, (*table.spec.columns, *table.spec.with_row))
@@ -97,7 +97,7 @@ def duplicate_name(resolved: Resolved) -> Found:
             yield node, Fault(Code.DUPLICATE_NAME, "has the name of another source, over other data", help)
 
 
-def _certain_columns(table: Table) -> list[str]:
+def _certain_columns(table: ResolvedTable) -> list[str]:
     if table.schema is None and isinstance(table, MadeTable):
         return [*table.own_columns, *(name for below in table.passed_on for name in _certain_columns(below))]
     return list(table.timings if table.schema is None and isinstance(table, TimedSource) else table.schema or ())

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import GroupNode, LookupNode, Node, Purpose, TimeNode
-from pitjoin.rules.timing import Lag, Path, Table, TimedSource, Timing, columns_of, named_column
+from pitjoin.rules.timing import Lag, Path, ResolvedTable, TimedSource, Timing, columns_of, named_column
 from pitjoin.specs.expressions import Expression
 
 
@@ -69,9 +69,9 @@ class Lineage:
                 ):
                     yield Lag(wait, base, base.spec.batch), (*via, *path, base.name)
 
-    def times(self) -> list[tuple[Table, Expression]]:
+    def times(self) -> list[tuple[ResolvedTable, Expression]]:
         """Every clock that it depends on."""
-        found: list[tuple[Table, Expression]] = []
+        found: list[tuple[ResolvedTable, Expression]] = []
         for lookup, _ in self.lookups:
             found += [(base, time) for base in lookup.source.bases for time in base.times]
         found += [(node.table, node.own_event) for node in (self.node, *self.made) if node.own_event]
@@ -82,7 +82,7 @@ class Lineage:
 class _Visit(NamedTuple):
     """A column to follow; with no `column`, the rows of the table."""
 
-    table: Table
+    table: ResolvedTable
     column: str | None
     purpose: Purpose
     on_row: bool
@@ -144,7 +144,9 @@ def _reads(source: TimedSource, visit: _Visit) -> Iterator[Read]:
             yield Read(source, name, "order", False, visit.reader)
 
 
-def origins(table: Table, expression: Expression | None, *, same_row: bool = False) -> list[tuple[TimedSource, str]]:
+def origins(
+    table: ResolvedTable, expression: Expression | None, *, same_row: bool = False
+) -> list[tuple[TimedSource, str]]:
     """The sources' columns that an expression is simply a copy of. With `same_row`, not through a lookup."""
     if not (expression and (name := expression.column)):
         return []

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from pitjoin.rules.timing import Path, Table, TimedSource
+from pitjoin.rules.timing import Path, ResolvedTable, TimedSource
 from pitjoin.specs.expressions import Expression
 from pitjoin.specs.made import Enrich, Rollup, Union, per_decision
 
@@ -13,13 +13,17 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class MadeTable(Table):
+class MadeTable(ResolvedTable):
     """Its columns are those that `nodes` compute, and, unless it is a `Rollup`, those of its inputs."""
 
     spec: Enrich | Rollup | Union
 
     def __init__(
-        self, spec: Enrich | Rollup | Union, relation: str, inputs: Sequence[Table], looked_up: Sequence[Table]
+        self,
+        spec: Enrich | Rollup | Union,
+        relation: str,
+        inputs: Sequence[ResolvedTable],
+        looked_up: Sequence[ResolvedTable],
     ) -> None:
         self.spec, self.inputs, self.looked_up = spec, tuple(inputs), tuple(looked_up)
         self.passed_on = () if isinstance(spec, Rollup) else self.inputs
@@ -49,7 +53,7 @@ class MadeTable(Table):
         self.inclusive = all(table.inclusive for table in inputs)
         self.holidays = _shared(table.holidays for table in inputs if table.holidays) or ()
 
-    def holders(self, column: str) -> list[tuple[Table, str]]:
+    def holders(self, column: str) -> list[tuple[ResolvedTable, str]]:
         """The inputs that a column is passed on from, each with its own spelling. Without data, that may be any."""
         having = [table for table in self.passed_on if table.schema is not None and column.lower() in _lower(table)]
         unsure = [table for table in self.passed_on if table.schema is None]
@@ -62,7 +66,7 @@ def _own_columns(spec: Enrich | Rollup | Union) -> list[str]:
     return [*spec.by, *spec.columns] if isinstance(spec, Rollup) else [spec.tag] if spec.tag else []
 
 
-def _lower(table: Table) -> set[str]:
+def _lower(table: ResolvedTable) -> set[str]:
     return {name.lower() for name in table.schema or ()}
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
 from pitjoin.rules.made import MadeTable
-from pitjoin.rules.timing import Table, columns_of, longest, named_column
+from pitjoin.rules.timing import ResolvedTable, columns_of, longest, named_column
 from pitjoin.specs.aggregates import Aggregate
 from pitjoin.specs.base import Place
 from pitjoin.specs.durations import PERIODS, Period, Span
@@ -23,7 +23,7 @@ Purpose = Literal["value", "filter", "key", "time", "order"]
 class Use(NamedTuple):
     """An expression that a node evaluates over a table."""
 
-    table: Table
+    table: ResolvedTable
     expression: Expression
     purpose: Purpose
     on_row: bool
@@ -78,7 +78,7 @@ class Node:
 
     name: str
     place: Place
-    row: Table
+    row: ResolvedTable
     """The table whose rows it is computed for: the decisions', or the made table that it belongs to."""
     value: Expression | None = None
     feature: Feature | None = None
@@ -103,7 +103,7 @@ class Node:
         return f"{self.role}`{self.declared}`"
 
     @property
-    def table(self) -> Table:
+    def table(self) -> ResolvedTable:
         """The table whose columns `value` names."""
         return self.row
 
@@ -134,10 +134,10 @@ class Node:
 class TableNode(Node):
     """The declaration of a source or made table, which answers for that table's own clocks."""
 
-    declares: Table
+    declares: ResolvedTable
 
     @property
-    def table(self) -> Table:
+    def table(self) -> ResolvedTable:
         return self.declares
 
     @property
@@ -195,7 +195,7 @@ class KeyedNode(Node):
 class LookupNode(KeyedNode):
     """Aggregates the rows of `source`."""
 
-    source: Table
+    source: ResolvedTable
     where: Expression | None = None
     bucket: tuple[tuple[Expression, Scalar], ...] = ()
     aggregate: Aggregate | None = None
@@ -208,7 +208,7 @@ class LookupNode(KeyedNode):
     """Whether its keys are matched to those of a row. Otherwise they only sort the source into groups."""
 
     @property
-    def table(self) -> Table:
+    def table(self) -> ResolvedTable:
         return self.source
 
     @property

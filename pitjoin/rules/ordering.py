@@ -8,7 +8,7 @@ from pitjoin.rules.faults import Fault, Found
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import DerivedNode, LookupNode, Node, TableNode
 from pitjoin.rules.resolution import SCHEDULE, Resolved
-from pitjoin.rules.timing import Table, TimedSource
+from pitjoin.rules.timing import ResolvedTable, TimedSource
 from pitjoin.specs.expressions import Expression
 from pitjoin.specs.expressions.operands import compared_columns, returned_columns
 
@@ -17,7 +17,7 @@ def misordered(resolved: Resolved, ranked: Mapping[TimedSource, Collection[str]]
     """`ranked` names each source's columns whose order is not that of their text. Features pass that on."""
     gives: set[Node] = set()
 
-    def holds(table: Table, name: str) -> bool:
+    def holds(table: ResolvedTable, name: str) -> bool:
         if isinstance(table, MadeTable):
             provider = table.providers.get(name)
             return provider in gives if provider else any(holds(*holder) for holder in table.holders(name))

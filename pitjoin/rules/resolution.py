@@ -29,7 +29,7 @@ from pitjoin.rules.nodes import (
     TimeNode,
     WhereNode,
 )
-from pitjoin.rules.timing import Path, Table, TimedSource, columns_of, longest
+from pitjoin.rules.timing import Path, ResolvedTable, TimedSource, columns_of, longest
 from pitjoin.specs.durations import Span, span
 from pitjoin.specs.expressions import parse
 from pitjoin.specs.feature_set import FeatureSet
@@ -75,7 +75,7 @@ class Resolved:
         self.nodes = [*self.declarations.values(), *(n for table in self.made for n in table.nodes), *self.own_nodes]
         self._traced: dict[Node, Lineage] = {}
 
-    def table(self, spec: TableSpec) -> Table:
+    def table(self, spec: TableSpec) -> ResolvedTable:
         return self._tables[id(spec)]
 
     def traced(self, node: Node) -> Lineage:
@@ -141,7 +141,7 @@ class Resolved:
                 found[node] |= table.sources
         return found
 
-    def tables_read(self, node: Node) -> list[Table]:
+    def tables_read(self, node: Node) -> list[ResolvedTable]:
         """The tables whose rows a node reads itself."""
         if isinstance(node, TargetMeanNode):
             return [self.row, *(label.table for label in self.label_lineage(node.label))]
@@ -167,7 +167,7 @@ class Resolved:
         clocked = any(read.timing.clocks and not read.timing.undatable for read in traced.reads if read.on_row)
         return all(map(self.has_clock, label.inputs)) if label.inputs else clocked
 
-    def _decision_row(self) -> Table:
+    def _decision_row(self) -> ResolvedTable:
         decisions = self.spec.decisions
         table = self.table(decisions.source)
         if not decisions.schedule:

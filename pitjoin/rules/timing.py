@@ -70,7 +70,7 @@ class Timing:
         return any(written.overwritten for written in self.written)
 
 
-class Table:
+class ResolvedTable:
     """What a source and a made table have in common: a name, columns, and a calendar."""
 
     spec: TableSpec
@@ -108,7 +108,7 @@ class Table:
         return self.names.setdefault(name.lower(), name)
 
 
-class TimedSource(Table):
+class TimedSource(ResolvedTable):
     spec: Source
 
     def __init__(self, spec: Source, relation: str, siblings: Sequence[Source], schema: Sequence[str] | None) -> None:
@@ -184,7 +184,7 @@ class Lag:
     """A wait from an event until it is known, on the calendar of `table`."""
 
     span: Span
-    table: Table
+    table: ResolvedTable
     batch: Period | None = None
     """The wait counts from the end of this period."""
 

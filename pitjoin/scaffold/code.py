@@ -14,13 +14,13 @@ TODO = "TODO:"
 """Starts a comment that asks for something that only the user knows."""
 
 
-class Code(str):
+class PythonCode(str):
     """Text that is Python already."""
 
 
 def literal(value: object) -> str:
     """On one line, so that it is as safe in a comment as in code."""
-    if isinstance(value, Code):
+    if isinstance(value, PythonCode):
         return value
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(literal, value))}]"
@@ -39,23 +39,23 @@ def blank(name: str, question: str) -> str:
     return f"# {name}=...,  # {TODO} {question}"
 
 
-def call(function: str, **fields: object) -> Code:
+def call(function: str, **fields: object) -> PythonCode:
     """A call without the fields that are None, on as few lines as fit."""
     arguments = [argument(name, value) for name, value in fields.items() if value is not None]
     line = " ".join(arguments).removesuffix(",")
     if "\n" in line or len(line) > WIDTH - 4:
         return block(f"{function}(", arguments)
-    return Code(f"{function}({line})") if len(function + line) <= WIDTH - 2 else block(f"{function}(", [line])
+    return PythonCode(f"{function}({line})") if len(function + line) <= WIDTH - 2 else block(f"{function}(", [line])
 
 
-def block(opening: str, lines: Iterable[str], closing: str = ")") -> Code:
-    return Code("\n".join([opening, *(indent(line, "    ") for line in lines), closing]))
+def block(opening: str, lines: Iterable[str], closing: str = ")") -> PythonCode:
+    return PythonCode("\n".join([opening, *(indent(line, "    ") for line in lines), closing]))
 
 
-def listing(items: Iterable[str]) -> Code:
+def listing(items: Iterable[str]) -> PythonCode:
     """A list with an item on each line."""
     lines = [f"{item}," for item in items]
-    return block("[", lines, "]") if lines else Code("[]")
+    return block("[", lines, "]") if lines else PythonCode("[]")
 
 
 def keys(mapping: dict[str, str]) -> object:
@@ -73,7 +73,7 @@ def source_place(name: str, data: Data, folder: Path) -> Iterator[str]:
     """The first arguments of a `Source`, for a spec file in `folder`."""
     yield argument("name", name)
     if has_secrets(data):
-        variable = Code(f"os.environ[{literal(f'{name.upper()}_URL')}]")
+        variable = PythonCode(f"os.environ[{literal(f'{name.upper()}_URL')}]")
         yield argument("data", variable, "set this: a URL may hold a password, so it is not kept here")
     elif data.is_url:
         yield argument("data", data.data)

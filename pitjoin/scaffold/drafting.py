@@ -8,7 +8,7 @@ from pitjoin.findings import nearest, unusable
 from pitjoin.scaffold import names
 from pitjoin.scaffold.code import (
     RESERVED,
-    Code,
+    PythonCode,
     argument,
     blank,
     block,
@@ -19,7 +19,7 @@ from pitjoin.scaffold.code import (
     literal,
     module,
 )
-from pitjoin.scaffold.features import FeatureDraft, History, windows_for
+from pitjoin.scaffold.features import FeatureDraft, HistoryTable, windows_for
 from pitjoin.scaffold.links import basket_key, likely_entity, shared_keys
 from pitjoin.scaffold.shapes import Kind
 from pitjoin.scaffold.sources import SourceDraft
@@ -56,7 +56,7 @@ class SpecDraft:
         self.draft = FeatureDraft(
             taken | {name.lower() for name in (*main.table.identifiers, *self.keep)}, self.label_column
         )
-        self.histories: dict[SourceDraft, History] = {}
+        self.histories: dict[SourceDraft, HistoryTable] = {}
         self.decided = main.name
         self._add_features()
 
@@ -112,7 +112,7 @@ class SpecDraft:
         is_lookup, before = source.is_lookup_by(*by), len(self.draft.features)
         if is_lookup and source is self.main and not self.every:
             return  # a decision has no earlier row of its own
-        rows = History(source.name, by, windows_for(source, list(by)))
+        rows = HistoryTable(source.name, by, windows_for(source, list(by)))
         if not is_lookup:
             self.draft.aggregates(source, rows)
         elif not source.is_state:
@@ -141,7 +141,7 @@ class SpecDraft:
         return module(DOCSTRING, [*statements, block("spec = pj.FeatureSet(", fields)], imports)
 
     def _decisions(self) -> str:
-        source = argument("source", Code(self.decided))
+        source = argument("source", PythonCode(self.decided))
         if not self.every:
             timed = argument("where", f"{identifier(self.time)} IS NOT NULL", "some rows have no time to decide at")
             where = [timed] if self.is_per_row and self.main.table.sample[self.time].isna().any() else []
@@ -166,7 +166,7 @@ class SpecDraft:
         return call(
             "pj.Outcome",
             name="label",
-            source=Code(source.name),
+            source=PythonCode(source.name),
             by=keys(self.histories[source].by),
             value=None if is_flag else column,
             where=column if is_flag else None,

@@ -13,7 +13,7 @@ from pitjoin.scaffold import names
 from pitjoin.scaffold.code import (
     RESERVED,
     TODO,
-    Code,
+    PythonCode,
     argument,
     blank,
     block,
@@ -48,7 +48,7 @@ _NO_EQUIVALENT = {
 
 
 @dataclass
-class Feature:
+class FeastFeature:
     """One column of a set: a `Latest`, a `Column` of the request, or a `Derived` with the features that it reads."""
 
     view: str
@@ -56,7 +56,7 @@ class Feature:
     function: str
     fields: dict[str, object]
     by: dict[str, str] = field(default_factory=dict)
-    inputs: list["Feature"] = field(default_factory=list)
+    inputs: list["FeastFeature"] = field(default_factory=list)
 
     @property
     def full_name(self) -> str:
@@ -79,7 +79,7 @@ class FeastDraft:
         services = {each["name"]: each.get("features", []) for each in self._of("FeatureService")}
         served = {view["name"] for views in services.values() for view in views}
         others = {view["name"]: view for view in self._of(*_VIEWS, *_ON_DEMAND) if view["name"] not in served}
-        self.sets: dict[str, list[Feature]] = {}
+        self.sets: dict[str, list[FeastFeature]] = {}
         for name, views in (*services.items(), ("other_views" if services else "all_views", others.values())):
             if features := [feature for view in views for feature in self._features(view)]:
                 self.sets[names.fresh(name, self.taken)] = features
@@ -99,10 +99,10 @@ class FeastDraft:
         except UntranslatableError as error:
             self.left_out[name] = str(error)
 
-    def _features(self, view: Definition) -> list[Feature]:
+    def _features(self, view: Definition) -> list[FeastFeature]:
         with self._or_left_out(view["name"]):
             if view["kind"] == "RequestSource":
-                return [Feature(view["name"], each["name"], "pj.Column", {}) for each in view["schema"]]
+                return [FeastFeature(view["name"], each["name"], "pj.Column", {}) for each in view["schema"]]
             if view["kind"] not in (*_VIEWS, *_ON_DEMAND):
                 raise UntranslatableError(_NO_EQUIVALENT.get(view["kind"], f"pitjoin has no {view['kind']}"))
             if view.get("aggregations"):
@@ -111,7 +111,7 @@ class FeastDraft:
             return [feature for feature in features if feature.name in view.get("selected", [feature.name])]
         return []
 
-    def _latest(self, view: Definition) -> Iterator[Feature]:
+    def _latest(self, view: Definition) -> Iterator[FeastFeature]:
         source = view.get("source")
         if (
             view.get("udf")
@@ -121,16 +121,16 @@ class FeastDraft:
         ):
             raise UntranslatableError("its rows come from a transformation; write that as an `Enrich` or a `Rollup`")
         source = source.get("batch_source") or source
-        variable = Code(self._source(source))
+        variable = PythonCode(self._source(source))
         join_keys = [(each.get("join_keys") or [each["name"]])[0] for each in view.get("entities") or []]
         by = {_stored(source, key): view.get("join_key_map", {}).get(key, key) for key in join_keys}
         declared = [each["name"] for each in view.get("schema") or [] if each["name"] not in join_keys]
         max_age = spell(timedelta(seconds=view["ttl"])) if view.get("ttl") else None
         for name in declared or [name for name in self._columns(source) if name not in join_keys]:
             fields = {"source": variable, "by": keys(by), "value": _stored(source, name), "max_age": max_age}
-            yield Feature(view.get("alias") or view["name"], name, "pj.Latest", fields, by)
+            yield FeastFeature(view.get("alias") or view["name"], name, "pj.Latest", fields, by)
 
-    def _derived(self, view: Definition) -> Iterator[Feature]:
+    def _derived(self, view: Definition) -> Iterator[FeastFeature]:
         if view.get("mode", "pandas") != "pandas" or not view.get("udf") or view.get("write_to_online_store"):
             raise UntranslatableError("it is not a pandas function that runs on retrieval; write it as a `Derived`")
         frame, formulas = assignments(view["udf"])
@@ -139,7 +139,7 @@ class FeastDraft:
             with self._or_left_out(f"{view['name']}:{output['name']}"):
                 if output["name"] not in formulas or not str(output.get("dtype", "Float")).startswith(("Float", "Int")):
                     raise UntranslatableError("it is not a number that the function assigns; write it as a `Derived`")
-                feature = Feature(view.get("alias") or view["name"], output["name"], "pj.Derived", {})
+                feature = FeastFeature(view.get("alias") or view["name"], output["name"], "pj.Derived", {})
                 cast = "" if str(output.get("dtype")).startswith("Int") else "::DOUBLE"
                 feature.fields["value"] = as_sql(formulas[feature.name], frame, partial(_input, feature, offered, cast))
                 yield feature
@@ -216,7 +216,7 @@ def _stored(source: Definition, name: str) -> str:
     return next((column for column, mapped in (source.get("field_mapping") or {}).items() if mapped == name), name)
 
 
-def _input(feature: Feature, offered: list[Feature], cast: str, name: str) -> str:
+def _input(feature: FeastFeature, offered: list[FeastFeature], cast: str, name: str) -> str:
     """Records that `feature` reads `name`, and gives SQL with a hole for the name that it has in a set."""
     found = [each for each in offered if name in (each.name, each.full_name)]
     if len(found) != 1:
@@ -225,7 +225,7 @@ def _input(feature: Feature, offered: list[Feature], cast: str, name: str) -> st
     return "{}" + cast
 
 
-def _with_inputs(features: list[Feature]) -> list[tuple[Feature, bool]]:
+def _with_inputs(features: list[FeastFeature]) -> list[tuple[FeastFeature, bool]]:
     """Each feature once, and whether it is there only for others to read."""
     found = {feature.full_name: (feature, False) for feature in features}
     for feature in features:
@@ -234,19 +234,19 @@ def _with_inputs(features: list[Feature]) -> list[tuple[Feature, bool]]:
     return list(found.values())
 
 
-def _join_keys(features: list[Feature]) -> list[str]:
+def _join_keys(features: list[FeastFeature]) -> list[str]:
     return list(dict.fromkeys(key for feature in features for key in feature.by.values()))
 
 
-def _feature_set(name: str, features: list[tuple[Feature, bool]]) -> str:
+def _feature_set(name: str, features: list[tuple[FeastFeature, bool]]) -> str:
     """Features that share a name take their view's as a prefix, as with Feast's `full_feature_names`."""
     join_keys = _join_keys([feature for feature, _ in features])
     counts = Counter(name.lower() for name in (*join_keys, *(feature.name for feature, _ in features)))
 
-    def column(feature: Feature) -> str:
+    def column(feature: FeastFeature) -> str:
         return feature.name if counts[feature.name.lower()] == 1 else feature.full_name
 
-    def declared(feature: Feature, hidden: bool) -> str:
+    def declared(feature: FeastFeature, hidden: bool) -> str:
         fields = {"value": feature.name} | feature.fields if feature.function == "pj.Column" else dict(feature.fields)
         if feature.function == "pj.Derived":
             fields["value"] = str(fields["value"]).format(*(identifier(column(read)) for read in feature.inputs))
@@ -256,7 +256,7 @@ def _feature_set(name: str, features: list[tuple[Feature, bool]]) -> str:
     sources = dict.fromkeys(str(feature.fields.get("source", "entity_rows")) for feature, _ in features)
     lines = [
         argument("name", name),
-        argument("decisions", call("pj.Decisions", source=Code("entity_rows"), keep=join_keys, horizon="1d")),
+        argument("decisions", call("pj.Decisions", source=PythonCode("entity_rows"), keep=join_keys, horizon="1d")),
         argument("allowed_sources", list(sources)),
         argument("features", listing(declared(*each) for each in features)),
     ]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pitjoin.scaffold import names
-from pitjoin.scaffold.code import Code, call, keys, listing, literal
+from pitjoin.scaffold.code import PythonCode, call, keys, listing, literal
 from pitjoin.scaffold.links import shared_keys
 from pitjoin.scaffold.shapes import DAY, Kind
 from pitjoin.scaffold.sources import SourceDraft
@@ -16,7 +16,7 @@ MOST_BUCKETS = 3
 
 
 @dataclass(frozen=True)
-class History:
+class HistoryTable:
     """Rows that features aggregate: a source or made table, by its variable, with its keys to the decision."""
 
     name: str
@@ -54,16 +54,18 @@ class FeatureDraft:
     def make(self, function: str, name: str, source: str, **fields: object) -> str:
         """Declares a made table, and gives its variable."""
         name = names.fresh(name, self.taken)
-        self.made.append(f"{name} = {call(function, name=name, source=Code(source), **fields)}")
+        self.made.append(f"{name} = {call(function, name=name, source=PythonCode(source), **fields)}")
         return name
 
-    def _window(self, rows: History, name: str, aggregate: str, window: str | None = None, **fields: object) -> None:
+    def _window(
+        self, rows: HistoryTable, name: str, aggregate: str, window: str | None = None, **fields: object
+    ) -> None:
         """The first one's key and windows become those of `recent`, and the others say only where they differ."""
         shared = {"by": keys(rows.by), "window": rows.windows[0] if len(rows.windows) == 1 else rows.windows}
         self.shared = self.shared or shared
         own = shared | ({"window": window} if window else {})
         fields |= {"aggregate": aggregate} | {key: value for key, value in own.items() if value != self.shared[key]}
-        self.features.append(call("recent", name=names.fresh(name, self.taken), source=Code(rows.name), **fields))
+        self.features.append(call("recent", name=names.fresh(name, self.taken), source=PythonCode(rows.name), **fields))
 
     def statements(self) -> list[str]:
         shared = ", ".join(f"{name}={literal(value)}" for name, value in self.shared.items())
@@ -83,12 +85,14 @@ class FeatureDraft:
         for column in self.attributes(source):
             source.values[column] = None
             name = names.fresh(f"{source.name} {column}", self.taken)
-            self.features.append(call("pj.Latest", name=name, source=Code(source.name), by=keys(by), value=column))
+            self.features.append(
+                call("pj.Latest", name=name, source=PythonCode(source.name), by=keys(by), value=column)
+            )
 
-    def recency(self, source: SourceDraft, rows: History) -> None:
+    def recency(self, source: SourceDraft, rows: HistoryTable) -> None:
         self._window(rows, f"{source.name} recency", "since_last", "all")
 
-    def aggregates(self, source: SourceDraft, rows: History) -> None:
+    def aggregates(self, source: SourceDraft, rows: HistoryTable) -> None:
         """How many rows, how recent, and how much. Rows with no event time count for as long as they are there."""
         self._window(rows, f"{source.name} rows", "count")
         if rows.windows != ["all"]:
@@ -97,7 +101,7 @@ class FeatureDraft:
             source.values[column] = None
             self._window(rows, f"{source.name} {column}", _aggregate_of(column), value=column)
 
-    def baskets(self, source: SourceDraft, rows: History, key: str) -> str:
+    def baskets(self, source: SourceDraft, rows: HistoryTable, key: str) -> str:
         """Groups lines into their baskets, and gives the variable of that table."""
         source.keys[key] = None
         taken = {name.lower() for name in (*rows.by, key)}
@@ -105,15 +109,15 @@ class FeatureDraft:
         columns = {names.fresh(name, taken): total for name, total in [("lines", "count(*)"), *sums.items()]}
         noun = " ".join(word for word in names.words(key) if word not in names.ID_ENDINGS)
         name = self.make("pj.Rollup", f"per {noun}", source.name, by=[*rows.by, key], columns=columns)
-        grouped = History(name, rows.by, rows.windows)
+        grouped = HistoryTable(name, rows.by, rows.windows)
         self._window(grouped, f"{noun} count", "count")
         for column in columns:
             self._window(grouped, f"{column} per {noun}", "mean", value=column)
         return name
 
-    def enrich(self, events: SourceDraft, rows: History, others: Sequence[SourceDraft]) -> None:
+    def enrich(self, events: SourceDraft, rows: HistoryTable, others: Sequence[SourceDraft]) -> None:
         """Joins to `events` those of `others` that describe its rows or list their parts, and aggregates the result."""
-        joined: list[tuple[SourceDraft, str, str, Code]] = []
+        joined: list[tuple[SourceDraft, str, str, PythonCode]] = []
         taken = {name.lower() for name in events.table.families}
         for other in others:
             for ours, theirs in shared_keys(other.table, events.table, events.table.keys).items():
@@ -126,7 +130,7 @@ class FeatureDraft:
             return
         features = listing(feature for *_, feature in joined)
         name = self.make("pj.Enrich", f"{events.name} joined", events.name, features=features)
-        enriched = History(name, rows.by, rows.windows)
+        enriched = HistoryTable(name, rows.by, rows.windows)
         for other, column, added_name, _ in joined:
             if column in other.table.categories:
                 self._window(enriched, added_name, "count", per={added_name: _commonest(other, column)})
@@ -135,7 +139,7 @@ class FeatureDraft:
 
     def _added_columns(
         self, events: SourceDraft, other: SourceDraft, by: dict[str, str], taken: set[str]
-    ) -> Iterator[tuple[str, str, Code]]:
+    ) -> Iterator[tuple[str, str, PythonCode]]:
         """For each column of `other` that is worth joining: its name, its name once joined, and the feature."""
         [(ours, theirs)] = by.items()
         is_lookup = other.is_lookup_by(ours)
@@ -148,10 +152,10 @@ class FeatureDraft:
             other.values[column] = None
             name = names.fresh(f"{other.name} {column}" if column.lower() in taken else column, taken)
             fields = {} if is_lookup else {"aggregate": _aggregate_of(column), "window": "all"}
-            common = {"name": name, "source": Code(other.name), "by": keys(by), "value": column}
+            common = {"name": name, "source": PythonCode(other.name), "by": keys(by), "value": column}
             yield column, name, call("pj.Latest" if is_lookup else "pj.Window", **common, **fields)
 
-    def through_parent(self, child: SourceDraft, parent: SourceDraft, rows: History) -> None:
+    def through_parent(self, child: SourceDraft, parent: SourceDraft, rows: HistoryTable) -> None:
         """Events that name an order but not its customer take the customer from the order."""
         links = shared_keys(child.table, parent.table, parent.table.identifiers)
         by = next(({ours: theirs} for ours, theirs in links.items() if parent.is_lookup_by(theirs)), None)
@@ -162,12 +166,12 @@ class FeatureDraft:
         child.role = f"joined to {parent.name} by {ours}"
         taken = {name.lower() for name in child.table.families}
         added = {names.fresh(key, taken): key for key in rows.by}
-        source, by_child = Code(parent.name), keys({theirs: ours})
+        source, by_child = PythonCode(parent.name), keys({theirs: ours})
         features = listing(
             call("pj.Latest", name=name, source=source, by=by_child, value=key) for name, key in added.items()
         )
         name = self.make("pj.Enrich", f"{child.name} joined", child.name, features=features)
-        self.aggregates(child, History(name, {name: rows.by[key] for name, key in added.items()}, rows.windows))
+        self.aggregates(child, HistoryTable(name, {name: rows.by[key] for name, key in added.items()}, rows.windows))
 
 
 def windows_for(source: SourceDraft, by: Sequence[str]) -> list[str]:

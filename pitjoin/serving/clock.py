@@ -13,7 +13,7 @@ from pitjoin.storage.runtime.database import Database
 _EPOCH = datetime(1970, 1, 1)
 
 
-class Clock:
+class StartClock:
     def __init__(self, job: Job, database: Database) -> None:
         self._ticks, self._faults, self._connection = job.binding.ticks, job.faults, database.connection
         self._source = job.resolved.table(job.spec.decisions.source)

@@ -20,7 +20,7 @@ from pitjoin.planning.types import Typed
 from pitjoin.rules.timing import TimedSource
 from pitjoin.serving.plain_values import NeedsReader, plain_rows, spellings
 from pitjoin.serving.sources import Pushed
-from pitjoin.serving.spine import Spine
+from pitjoin.serving.spine import RequestSpine
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.tables import Table, open_table
 from pitjoin.storage.runtime.database import Database
@@ -54,7 +54,7 @@ class Reader:
         with self._lock:
             self._discard()
 
-    def requests(self, data: Any, at: date | None) -> tuple[frozenset[str], Spine]:
+    def requests(self, data: Any, at: date | None) -> tuple[frozenset[str], RequestSpine]:
         """The decision table's columns that the rows have, and the values of those that are needed."""
         job = self._job
         with self._open(data, self._asked, "the request") as (runner, table):
@@ -63,7 +63,7 @@ class Reader:
             if refusals := errors(job.faults.plus(rows.faults(runner, job.nodes, selection)).findings()):
                 raise PitjoinError(refusals)
             query = rows.query(job.nodes, selection)
-            return selection.columns, Spine.of(runner.database.arrow(query), runner.database.types(query))
+            return selection.columns, RequestSpine.of(runner.database.arrow(query), runner.database.types(query))
 
     def pushed(self, data: Any, source: TimedSource, types: Mapping[str, str]) -> Pushed:
         if isinstance(data, list | tuple) and all(isinstance(r, Mapping) and r.keys() == data[0].keys() for r in data):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pitjoin.planning.facts import Facts
 from pitjoin.rules.lineage import origins
 from pitjoin.rules.made import MadeTable
-from pitjoin.rules.timing import Table, TimedSource
+from pitjoin.rules.timing import ResolvedTable, TimedSource
 from pitjoin.serving.retention import looked_up
 
 
@@ -33,10 +33,10 @@ def increment(facts: Facts, changed: Collection[TimedSource]) -> Increment | Non
     return Increment(bases, column) if column and not versioned and _is_chain(table) else None
 
 
-def _is_grouped(table: Table) -> bool:
+def _is_grouped(table: ResolvedTable) -> bool:
     return isinstance(table, MadeTable) and bool(table.groups or any(map(_is_grouped, table.inputs)))
 
 
-def _is_chain(table: Table) -> bool:
+def _is_chain(table: ResolvedTable) -> bool:
     """Whether its rows come from one source, by one way."""
     return not isinstance(table, MadeTable) or (len(table.inputs) == 1 and _is_chain(table.inputs[0]))

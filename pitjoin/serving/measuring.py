@@ -13,11 +13,11 @@ from pitjoin.engines.sweep.arrays import to_arrow
 from pitjoin.engines.sweep.layout import Layout
 from pitjoin.engines.sweep.payload import Payload
 from pitjoin.engines.sweep.sorting import order_by
-from pitjoin.engines.sweep.timeline import Decisions
+from pitjoin.engines.sweep.timeline import SortedDecisions
 from pitjoin.planning.queries import lookup_query
 from pitjoin.planning.steps import ALWAYS, NEVER, Bounds, Lookup, Measure
 from pitjoin.serving.index import FactIndex, hashable_keys
-from pitjoin.serving.spine import Column, Spine, as_column, typed_rows
+from pitjoin.serving.spine import Column, RequestSpine, as_column, typed_rows
 from pitjoin.storage.runtime.database import Database
 
 
@@ -47,24 +47,24 @@ class Measurer:
             self._places.append((measure.name, shared, self._windows.index(replace(bounds, rows=None))))
         self._merged = list(merged.values())
 
-    def run(self, index: FactIndex, spine: Spine) -> Spine:
+    def run(self, index: FactIndex, spine: RequestSpine) -> RequestSpine:
         if not spine.rows:
-            return Spine(0, {name: [] for name in self._types}, self._types)
+            return RequestSpine(0, {name: [] for name in self._types}, self._types)
         keys = hashable_keys([spine.columns[name] for name in self._lookup.keys], spine.rows)
         if index.layout is None:
             return self._by_sql(index, spine, keys)
         if spine.rows == 1:
-            return Spine(1, self._for_one(index.layout, spine, index.find(keys[0])), self._types)
-        return Spine(spine.rows, self._for_many(index.layout, spine, index, keys), self._types)
+            return RequestSpine(1, self._for_one(index.layout, spine, index.find(keys[0])), self._types)
+        return RequestSpine(spine.rows, self._for_many(index.layout, spine, index, keys), self._types)
 
-    def _for_one(self, layout: Layout, spine: Spine, facts: pa.Table) -> dict[str, Column]:
+    def _for_one(self, layout: Layout, spine: RequestSpine, facts: pa.Table) -> dict[str, Column]:
         t, ticks = spine.columns[self._lookup.at][0], {name: spine.columns[name][0] for name in self._edges}
         starts = [ticks[w.start] if w.start else ALWAYS if w.reach is None else t - w.reach for w in self._windows]
         edges = {
             "start": np.array([max(start, ALWAYS) for start in starts], np.int64),
             "end": np.array([ticks[window.end] if window.end else NEVER for window in self._windows], np.int64),
         }
-        decisions = Decisions(0, np.array([0, len(starts)], np.int32), np.array([t] * len(starts), np.int64))
+        decisions = SortedDecisions(0, np.array([0, len(starts)], np.int32), np.array([t] * len(starts), np.int64))
         coded = facts.append_column("code", to_arrow(np.zeros(len(facts), np.int32)))
         arrays = dict(measure_all(Part(layout, self._payload, decisions, edges, coded), self._merged))
         if len(arrays) > len(self._merged):
@@ -74,13 +74,15 @@ class Measurer:
         columns = {merged.name: as_column(arrays[merged.name], merged.type) for merged in self._merged}
         return {name: columns[merged.name][window : window + 1] for name, merged, window in self._places}
 
-    def _for_many(self, layout: Layout, spine: Spine, index: FactIndex, keys: Sequence[Hashable]) -> dict[str, Column]:
+    def _for_many(
+        self, layout: Layout, spine: RequestSpine, index: FactIndex, keys: Sequence[Hashable]
+    ) -> dict[str, Column]:
         """As a build sweeps them, so that decisions with one key share its facts."""
         numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
         codes, t = np.array([numbers[key] for key in keys]), np.array(spine.columns[self._lookup.at], np.int64)
         order, facts = order_by([codes, t]), [index.find(key) for key in numbers]
         edges = {name: np.array(spine.columns[name], np.int64)[order] for name in self._edges}
-        decisions = Decisions(0, np.append(0, np.bincount(codes).cumsum()).astype(np.int32), t[order])
+        decisions = SortedDecisions(0, np.append(0, np.bincount(codes).cumsum()).astype(np.int32), t[order])
         owners = np.arange(len(facts), dtype=np.int32).repeat([len(own) for own in facts])
         coded = pa.concat_tables(facts).append_column("code", to_arrow(owners))
         arrays = dict(measure_all(Part(layout, self._payload, decisions, edges, coded), self._lookup.measures))
@@ -89,7 +91,7 @@ class Measurer:
         places = to_arrow(order.argsort())
         return {name: as_column(arrays[name].take(places), type) for name, type in self._types.items()}
 
-    def _by_sql(self, index: FactIndex, spine: Spine, keys: Sequence[Hashable]) -> Spine:
+    def _by_sql(self, index: FactIndex, spine: RequestSpine, keys: Sequence[Hashable]) -> RequestSpine:
         lookup, connection = self._lookup, self._connection
         connection.register("held_facts", pa.concat_tables([index.none, *map(index.find, dict.fromkeys(keys))]))
         connection.register(
@@ -100,4 +102,4 @@ class Measurer:
         table = connection.sql(f"{query}\nORDER BY row").to_arrow_table()
         if any(any(table[each.tied].to_pylist()) for each in lookup.measures if each.tied in table.column_names):
             raise Undecided
-        return Spine.of(table.select(list(self._types)), self._types)
+        return RequestSpine.of(table.select(list(self._types)), self._types)

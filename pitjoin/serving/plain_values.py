@@ -11,7 +11,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from pitjoin.planning.types import Typed
-from pitjoin.serving.spine import Spine, arrow_type
+from pitjoin.serving.spine import RequestSpine, arrow_type
 from pitjoin.specs.base import moment
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-][01]\d:[0-5]\d)?)?", re.ASCII)
@@ -32,14 +32,14 @@ def spellings(given: Sequence[Any], columns: Collection[str]) -> dict[str, Any]:
 
 def plain_rows(
     rows: Sequence[Mapping[Any, Any]], names: Mapping[str, Any], types: Mapping[str, str], clocks: Collection[str]
-) -> Spine:
+) -> RequestSpine:
     """The columns `types`, which go by `names` or else are NULL. The lower-case `clocks` may be written as ISO text."""
     columns = {}
     for name, type in types.items():
         accepts, may_be_text = _accepts(type), name.lower() in clocks and type != "VARCHAR"
         values = (row[names[name]] if name in names else None for row in rows)
         columns[name] = [_plain(value, accepts, may_be_text) for value in values]
-    return Spine(len(rows), columns, types)
+    return RequestSpine(len(rows), columns, types)
 
 
 def is_ordinary_time(value: object) -> TypeGuard[datetime]:

@@ -21,13 +21,13 @@ from pitjoin.serving.dependencies import Dependencies, reads
 from pitjoin.serving.history import History
 from pitjoin.serving.index import FactIndex, hashable_keys
 from pitjoin.serving.measuring import Measurer, Undecided
-from pitjoin.serving.spine import AT, AT_RELATION, Spine, Statement, is_plain, typed_rows
+from pitjoin.serving.spine import AT, AT_RELATION, RequestSpine, Statement, is_plain, typed_rows
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.runtime.database import Database
 
 REFUSED = "refused"
 _NARROW = ("TINYINT", "SMALLINT", "INTEGER")
-Action = Callable[[Spine], None]
+Action = Callable[[RequestSpine], None]
 
 
 class RequestPlan:
@@ -60,14 +60,14 @@ class RequestPlan:
         if not self._prelude and self._copies is None:
             self._decisions = Statement(scratch.connection, self._query, SCORED, self.types)
 
-    def decide(self, requests: Spine, at: int | None) -> Spine:
+    def decide(self, requests: RequestSpine, at: int | None) -> RequestSpine:
         """The first columns of the spine: each decision's tick, keys and own fields."""
         if self.needs_database:
             self._history.make(self._relations)
         if self._copies is not None:
             columns = {name: requests.columns[own] for name, (own, _) in self._copies.items()}
             types = {name: type for name, (_, type) in self._copies.items()}
-            return Spine(requests.rows, {"t": [at] * requests.rows, **columns}, {"t": "BIGINT", **types})
+            return RequestSpine(requests.rows, {"t": [at] * requests.rows, **columns}, {"t": "BIGINT", **types})
         if self._decisions:
             spine = self._decisions.run(requests, at)
         else:
@@ -80,7 +80,7 @@ class RequestPlan:
             raise Undecided
         return spine
 
-    def finish(self, spine: Spine) -> Spine:
+    def finish(self, spine: RequestSpine) -> RequestSpine:
         for action in self._actions:
             action(spine)
         return spine
@@ -123,7 +123,7 @@ class RequestPlan:
         query = f"SELECT {', '.join(map(identifier, made))} FROM {rows}"
         statements: list[Statement] = []
 
-        def project(spine: Spine) -> None:
+        def project(spine: RequestSpine) -> None:
             if not statements:
                 types = {name: spine.types[name] for name in read if name != DECISION_TIME}
                 statements.append(Statement(self._scratch.connection, query, SPINE, types))
@@ -131,19 +131,19 @@ class RequestPlan:
 
         return project
 
-    def _look_up(self, lookup: Lookup, number: int | None, measurer: Measurer, spine: Spine) -> None:
+    def _look_up(self, lookup: Lookup, number: int | None, measurer: Measurer, spine: RequestSpine) -> None:
         history = self._history
         index = FactIndex(history.held.database, lookup, None) if number is None else history.indexes[number]
         spine.add(measurer.run(index, spine))
 
-    def _check_dated_before(self, lookup: Lookup, spine: Spine) -> None:
+    def _check_dated_before(self, lookup: Lookup, spine: RequestSpine) -> None:
         if (number := self._history.numbers.get(lookup)) is not None:
             keys = hashable_keys([spine.columns[name] for name in lookup.keys], spine.rows)
             for key, at in zip(keys, spine.columns[lookup.at], strict=True):
                 if (view(self._history.indexes[number].find(key)["event"]) > at).any():
                     raise Undecided
 
-    def _make(self, step: Relation, spine: Spine) -> None:
+    def _make(self, step: Relation, spine: RequestSpine) -> None:
         if isinstance(step, View):
             self._history.held.runner.create(step)
         elif isinstance(step, Subprogram):
@@ -155,11 +155,11 @@ class RequestPlan:
                 action(inner)
             self._publish(step.name, list(inner.columns), inner)
 
-    def _read(self, query: str) -> Spine:
+    def _read(self, query: str) -> RequestSpine:
         database = self._history.held.database
-        return Spine.of(database.arrow(query), database.types(query))
+        return RequestSpine.of(database.arrow(query), database.types(query))
 
-    def _publish(self, relation: str, columns: Sequence[str], spine: Spine) -> None:
+    def _publish(self, relation: str, columns: Sequence[str], spine: RequestSpine) -> None:
         held = self._history.held
         given = held.database.register("published", spine.to_arrow(columns))
         held.runner.define(relation, typed_rows(given, {name: spine.types[name] for name in columns}))
@@ -176,7 +176,7 @@ def _copies(rows: DecisionRows, fields: Mapping[str, str]) -> dict[str, tuple[st
     return {name: copies[sql] for name, sql in wanted.items()} if copies.keys() >= set(wanted.values()) else None
 
 
-def _check(tied_versions: Sequence[str], unfit_keys: Sequence[str], spine: Spine) -> None:
+def _check(tied_versions: Sequence[str], unfit_keys: Sequence[str], spine: RequestSpine) -> None:
     if any(any(spine.columns[name]) for name in tied_versions):
         raise Undecided
     if any(value is not None for name in unfit_keys for value in spine.columns[name]):

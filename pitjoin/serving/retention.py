@@ -4,16 +4,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from pitjoin.planning.binding import Binding, column
-from pitjoin.planning.edges import trailing
 from pitjoin.planning.facts import Facts
-from pitjoin.planning.readings import AS_OF
 from pitjoin.planning.source_rows import SourceRows
 from pitjoin.planning.states import States, Viewpoint
 from pitjoin.planning.steps import ALWAYS, NEVER, View
 from pitjoin.planning.templates import aliased, all_of, chained
+from pitjoin.planning.timing.edges import trailing
+from pitjoin.planning.timing.readings import AS_OF
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import LookupNode, Node, TargetMeanNode
-from pitjoin.rules.timing import Table, TimedSource
+from pitjoin.rules.timing import ResolvedTable, TimedSource
 
 
 @dataclass
@@ -69,7 +69,7 @@ class Retention:
         else:
             self._read(node.source, asked, ALWAYS if reach is None or node.own_event else max(asked - reach, ALWAYS))
 
-    def _read(self, table: Table, asked: int, oldest: int) -> None:
+    def _read(self, table: ResolvedTable, asked: int, oldest: int) -> None:
         if isinstance(table, TimedSource):
             need = self.needs.setdefault(table, Need())
             need.asked, need.oldest = min(need.asked, asked), min(need.oldest, oldest)
@@ -118,7 +118,7 @@ class Retention:
         )
 
 
-def _newest_count(node: LookupNode, source: Table) -> int | None:
+def _newest_count(node: LookupNode, source: ResolvedTable) -> int | None:
     """How many of a key's newest rows a lookup takes, where no later row can bring an older one back."""
     if not isinstance(source, TimedSource) or source.record or source.ending or source.snapshot or source.commits:
         return None
@@ -128,7 +128,7 @@ def _newest_count(node: LookupNode, source: Table) -> int | None:
     return int(aggregate.parameter or 1) if aggregate.kernel == "newest" or aggregate.name == "since_last" else None
 
 
-def looked_up(table: Table) -> list[Table]:
+def looked_up(table: ResolvedTable) -> list[ResolvedTable]:
     """The tables that a made table reads besides those that its rows come from."""
     if not isinstance(table, MadeTable):
         return []

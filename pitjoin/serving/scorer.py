@@ -19,14 +19,14 @@ from pitjoin.planning.decisions.rows import Selection
 from pitjoin.planning.plan import SCORED
 from pitjoin.planning.steps import NEVER
 from pitjoin.rules.timing import TimedSource
-from pitjoin.serving.clock import Clock
+from pitjoin.serving.clock import StartClock
 from pitjoin.serving.conversion import Reader
 from pitjoin.serving.history import History
 from pitjoin.serving.measuring import Undecided
 from pitjoin.serving.plain_values import NeedsReader, plain_rows, spellings
 from pitjoin.serving.requests import RequestPlan
 from pitjoin.serving.sources import HeldSources
-from pitjoin.serving.spine import Spine, typed_rows
+from pitjoin.serving.spine import RequestSpine, typed_rows
 from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.storage.runtime.database import Database, reason
 
@@ -64,7 +64,7 @@ class Scorer:
             with started(spec, memory_limit=memory_limit, threads=threads, whole=True) as opened:
                 self._scratch.run(macros_for(opened.spec))
                 run = _validated(opened, since)
-                self._clock = Clock(run.job, self._scratch)
+                self._clock = StartClock(run.job, self._scratch)
                 start = self._clock.tick(self._clock.moment(since, now))
                 held = HeldSources(run, database, start)
                 database.warnings += opened.database.warnings
@@ -221,7 +221,9 @@ class Scorer:
         self._earliest_asked = min(self._earliest_asked, tick)
         return tick
 
-    def _built(self, requests: Spine, columns: frozenset[str], at: date | None, names: list[str]) -> list[list[Any]]:
+    def _built(
+        self, requests: RequestSpine, columns: frozenset[str], at: date | None, names: list[str]
+    ) -> list[list[Any]]:
         """Runs the ordinary plan on the held rows, with every check."""
         with self._database():
             self._history.forget_relations()

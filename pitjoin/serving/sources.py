@@ -15,10 +15,10 @@ from pitjoin.checks.keys import may_be_todays_state
 from pitjoin.engines.local import LocalRunner
 from pitjoin.engines.streams import stream
 from pitjoin.findings import Code, Finding, PitjoinError, nearest
-from pitjoin.planning.availability import Availability
 from pitjoin.planning.scalars import Scalars
 from pitjoin.planning.source_rows import select_from
 from pitjoin.planning.templates import aliased, all_of
+from pitjoin.planning.timing.availability import Availability
 from pitjoin.rules.timing import TimedSource, columns_of
 from pitjoin.serving.retention import Retention
 from pitjoin.serving.spine import typed_rows

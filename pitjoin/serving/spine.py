@@ -25,16 +25,16 @@ FEW_ROWS = 12
 _numbers = count()
 
 
-class Spine:
+class RequestSpine:
     def __init__(self, rows: int, columns: Mapping[str, Column], types: Mapping[str, str]) -> None:
         self.rows, self.columns, self.types = rows, dict(columns), dict(types)
 
     @classmethod
-    def of(cls, table: pa.Table, types: Mapping[str, str]) -> "Spine":
+    def of(cls, table: pa.Table, types: Mapping[str, str]) -> "RequestSpine":
         columns = {name: as_column(whole(table[name]), types[name]) for name in table.column_names}
         return cls(len(table), columns, types)
 
-    def add(self, other: "Spine") -> None:
+    def add(self, other: "RequestSpine") -> None:
         self.columns |= other.columns
         self.types |= other.types
 
@@ -89,14 +89,16 @@ class Statement:
             *row, at = (f"${number}::VARCHAR" for number in range(1, len(reads) + 2))
             connection.execute(f"PREPARE {self._name} AS {self._over(typed_rows('', reads, row), at)}")
 
-    def run(self, spine: Spine, at: int | None = None) -> Spine:
+    def run(self, spine: RequestSpine, at: int | None = None) -> RequestSpine:
         columns = [spine.columns[name] for name in self._reads] + ([[at] * spine.rows] if self._takes_at else [])
         if self._is_prepared and 0 < spine.rows <= FEW_ROWS and all(isinstance(column, list) for column in columns):
             rows = [row for i in range(spine.rows) for row in self._execute([column[i] for column in columns])]
-            return Spine(len(rows), {name: [row[i] for row in rows] for i, name in enumerate(self.types)}, self.types)
+            return RequestSpine(
+                len(rows), {name: [row[i] for row in rows] for i, name in enumerate(self.types)}, self.types
+            )
         self._connection.register("request", spine.to_arrow(self._reads))
         query = self._over(typed_rows("request", self._reads), str(at))
-        return Spine.of(self._connection.sql(query).to_arrow_table(), self.types)
+        return RequestSpine.of(self._connection.sql(query).to_arrow_table(), self.types)
 
     def _over(self, rows: str, at: str) -> str:
         given = {self._relation: rows} | ({AT_RELATION: f"SELECT CAST({at} AS BIGINT)"} if self._takes_at else {})

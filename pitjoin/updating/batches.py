@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pitjoin.rules.nodes import Node, TargetMeanNode
 from pitjoin.rules.resolution import Resolved
-from pitjoin.updating.changes import Cause
+from pitjoin.updating.changes import ChangeCause
 from pitjoin.updating.reach import days_read, readable_in_part
 from pitjoin.updating.reading import overlapping
 from pitjoin.updating.state import Interval
@@ -13,7 +13,7 @@ from pitjoin.updating.survey import SourceSurvey
 
 
 @dataclass(frozen=True)
-class Batch:
+class WorkBatch:
     days: Sequence[int]
     """Newest first."""
     nodes: frozenset[Node] | None = None
@@ -22,7 +22,7 @@ class Batch:
     """False for one that is run only for its checks."""
 
 
-def batches_for(resolved: Resolved, causes: Sequence[Cause], decided: Iterable[int]) -> list[Batch]:
+def batches_for(resolved: Resolved, causes: Sequence[ChangeCause], decided: Iterable[int]) -> list[WorkBatch]:
     """At most one for whole rows, one with features and one for labels alone.
 
     The first has every column on the newest day, so that each check of a whole source is made on each update.
@@ -34,11 +34,11 @@ def batches_for(resolved: Resolved, causes: Sequence[Cause], decided: Iterable[i
     featured = {day for days, nodes in holders.items() if not all(n.is_label for n in nodes) for day in days} - rows
     labelled = {day for days in holders for day in days} - rows - featured
     newest = sorted(decided)[-1:]
-    batches = [] if newest and newest[0] in rows else [Batch(newest, is_stored=False)]
-    batches += [Batch(sorted(rows, reverse=True))] if rows else []
+    batches = [] if newest and newest[0] in rows else [WorkBatch(newest, is_stored=False)]
+    batches += [WorkBatch(sorted(rows, reverse=True))] if rows else []
     for chosen in filter(None, (featured, labelled)):
         stale = [node for days, nodes in holders.items() if days & chosen for node in nodes]
-        batches.append(Batch(sorted(chosen, reverse=True), _with_companions(resolved, stale)))
+        batches.append(WorkBatch(sorted(chosen, reverse=True), _with_companions(resolved, stale)))
     return batches
 
 
@@ -59,14 +59,14 @@ def take_days(days: Sequence[int], sizes: Mapping[int, int], rows: int) -> Seque
     return days
 
 
-def files_needed(resolved: Resolved, survey: SourceSurvey, batches: Sequence[Batch]) -> set[str]:
+def files_needed(resolved: Resolved, survey: SourceSurvey, batches: Sequence[WorkBatch]) -> set[str]:
     files = survey.files or {}
     if not readable_in_part(resolved, survey.source):
         return set(files)
     return overlapping(files, _read_by(resolved, survey, batches))
 
 
-def _read_by(resolved: Resolved, survey: SourceSurvey, batches: Sequence[Batch]) -> Iterator[Interval]:
+def _read_by(resolved: Resolved, survey: SourceSurvey, batches: Sequence[WorkBatch]) -> Iterator[Interval]:
     for batch in (batch for batch in batches if batch.days):
         for node in resolved.own_nodes if batch.nodes is None else resolved.lineage(batch.nodes):
             yield from filter(None, [days_read(resolved, node, survey.source, (batch.days[-1], batch.days[0]))])

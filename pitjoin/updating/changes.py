@@ -18,7 +18,7 @@ from pitjoin.rules.resolution import Resolved
 from pitjoin.rules.timing import TimedSource
 from pitjoin.specs.base import moment
 from pitjoin.updating.definitions import ROWS, definition, node_key, rows_definition, source_key
-from pitjoin.updating.folder import Stored
+from pitjoin.updating.folder import StoredFolder
 from pitjoin.updating.reach import Influence, influences
 from pitjoin.updating.reading import Chosen
 from pitjoin.updating.state import FOREVER, Digests, Interval, Listing, State, day_number, hashed, software
@@ -30,7 +30,7 @@ FEWEST_ROWS = 1_000
 
 
 @dataclass(frozen=True)
-class Cause:
+class ChangeCause:
     says: str
     stale: Mapping[Node, Days]
     in_data: bool = False
@@ -46,7 +46,7 @@ class Changes:
     job: Job
     listings: Mapping[object, Listing | None]
     chosen: Chosen
-    stored: Stored | None
+    stored: StoredFolder | None
 
     @property
     def before(self) -> State | None:
@@ -120,11 +120,11 @@ class Changes:
             raise Rebuild("the decisions are defined or timed differently")
 
     @cached_property
-    def causes(self) -> list[Cause]:
+    def causes(self) -> list[ChangeCause]:
         if (stored := self.stored) is None:
             return []
         found = [*self._in_folder(stored), *self._in_spec(stored.state), *self._in_data(stored.state)]
-        spread = (Cause(c.says, with_dependents(self.job.resolved, c.stale, self.days), c.in_data) for c in found)
+        spread = (ChangeCause(c.says, with_dependents(self.job.resolved, c.stale, self.days), c.in_data) for c in found)
         return [cause for cause in spread if cause.stale]
 
     @cached_property
@@ -136,13 +136,13 @@ class Changes:
         }
         return set(with_dependents(resolved, own, [0], dropping=False))
 
-    def _in_folder(self, stored: Stored) -> Iterator[Cause]:
+    def _in_folder(self, stored: StoredFolder) -> Iterator[ChangeCause]:
         time, state = self.job.resolved.time, stored.state
-        yield Cause("an earlier update stopped before these days", {time: frozenset(state.unfinished)})
+        yield ChangeCause("an earlier update stopped before these days", {time: frozenset(state.unfinished)})
         for name in sorted(stored.damaged):
-            yield Cause(f"{name} is missing or damaged", {time: frozenset(state.parts[name].rows)})
+            yield ChangeCause(f"{name} is missing or damaged", {time: frozenset(state.parts[name].rows)})
 
-    def _in_spec(self, before: State) -> Iterator[Cause]:
+    def _in_spec(self, before: State) -> Iterator[ChangeCause]:
         resolved, every = self.job.resolved, frozenset(self.days)
         shown = {column["name"] for column in self.stored.manifest["columns"]} if self.stored else set()
         written = {node for node, _ in self.plan.written.values()}.difference(resolved.choosing)
@@ -150,8 +150,8 @@ class Changes:
             n for n in resolved.own_nodes if before.definitions.get(node_key(n)) != self.definitions[node_key(n)]
         }
         new = {node for node in changed if node_key(node) not in before.definitions}
-        yield Cause("new in the spec", dict.fromkeys(new | {n for n in written if n.name not in shown}, every))
-        yield Cause("redefined in the spec", dict.fromkeys(changed - new, every))
+        yield ChangeCause("new in the spec", dict.fromkeys(new | {n for n in written if n.name not in shown}, every))
+        yield ChangeCause("redefined in the spec", dict.fromkeys(changed - new, every))
         for label in resolved.labels:
             old, now = before.observed_until.get(label.name), self.observed_until.get(label.name)
             if old and now and old != now and label not in changed:
@@ -162,15 +162,15 @@ class Changes:
                 means = (n for n in resolved.features if isinstance(n, TargetMeanNode))
                 averaging = (mean for mean in means if label in resolved.label_lineage(mean.label))
                 stale |= dict.fromkeys(averaging, self._within([(day_number(moment(old)) - 1, FOREVER)]))
-                yield Cause(f"`observed_until` moved from {old} to {now}", stale)
+                yield ChangeCause(f"`observed_until` moved from {old} to {now}", stale)
 
-    def _in_data(self, before: State) -> Iterator[Cause]:
+    def _in_data(self, before: State) -> Iterator[ChangeCause]:
         resolved, every, differing = self.job.resolved, frozenset(self.days), self._within(self.decisions[1])
         new = differing.difference(before.decisions.days)
-        yield Cause("new decisions", {resolved.time: new}, in_data=True)
+        yield ChangeCause("new decisions", {resolved.time: new}, in_data=True)
         under = [self.surveys[source] for source in resolved.row.sources if self.surveys[source].touched]
         why = "the schedule changed" if resolved.entities else "; ".join(survey.cause for survey in under)
-        yield Cause(why or "the decisions changed", {resolved.time: differing - new}, in_data=True)
+        yield ChangeCause(why or "the decisions changed", {resolved.time: differing - new}, in_data=True)
 
         @cache
         def reached(influence: Influence) -> Days:
@@ -180,14 +180,14 @@ class Changes:
         reaching = {node: list(influences(resolved, node)) for node in set(resolved.own_nodes) - self.redefined}
         for source, survey in self.surveys.items():
             own = {node: [reached(each) for each in found if each.source is source] for node, found in reaching.items()}
-            yield Cause(survey.cause, {node: _united(days) for node, days in own.items()}, in_data=True)
+            yield ChangeCause(survey.cause, {node: _united(days) for node, days in own.items()}, in_data=True)
             if any(days for _, days in survey.compared.values()) and (nodes := self._todays_states.get(source)):
                 says = f"`{source.name}` has one row for each key, so it is checked on every day (set `overwritten`)"
-                yield Cause(says, dict.fromkeys(nodes, every))
+                yield ChangeCause(says, dict.fromkeys(nodes, every))
         for name, (source, verdict, nodes) in self._clocks.items():
             if verdict == "midnight" and name not in before.midnight_clocks:
                 says = f"a clock of `{source.name}` is now all midnight, so it is checked on every day (set `grain`)"
-                yield Cause(says, dict.fromkeys(set(nodes) - self.redefined, every))
+                yield ChangeCause(says, dict.fromkeys(set(nodes) - self.redefined, every))
 
     def _within(self, intervals: Iterable[Interval]) -> Days:
         days = self.days

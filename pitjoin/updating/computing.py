@@ -16,18 +16,18 @@ from pitjoin.builds.job import Job
 from pitjoin.builds.manifest import manifest
 from pitjoin.engines.protocol import SPINE, Progress
 from pitjoin.planning.decisions.labels import known_column, observed
-from pitjoin.planning.ticks import NEVER
+from pitjoin.planning.timing.ticks import NEVER
 from pitjoin.rules.nodes import Node
 from pitjoin.specs.quoting import identifier
-from pitjoin.updating.batches import Batch, batches_for, take_days
-from pitjoin.updating.changes import Cause, Changes
+from pitjoin.updating.batches import WorkBatch, batches_for, take_days
+from pitjoin.updating.changes import ChangeCause, Changes
 from pitjoin.updating.definitions import node_key, source_key
 from pitjoin.updating.evidence import PastRows, Warnings
 from pitjoin.updating.folder import Workspace
 from pitjoin.updating.parts import Parts, day_name
 from pitjoin.updating.reading import NeedsAllFiles
 from pitjoin.updating.report import Recomputed, Update
-from pitjoin.updating.state import NodeWarning, Part, State, day_number, inputs_hash, software
+from pitjoin.updating.state import NodeWarning, PeriodFile, State, day_number, inputs_hash, software
 from pitjoin.updating.survey import day_of, on_days
 
 FEWEST_ROWS_AT_ONCE = 100_000
@@ -97,7 +97,7 @@ class Computation:
         assert parts
         return computed, parts
 
-    def _in_pieces(self, batches: Sequence[Batch]) -> Iterator[Batch]:
+    def _in_pieces(self, batches: Sequence[WorkBatch]) -> Iterator[WorkBatch]:
         """Cuts batches to fit in memory, and a fill so that little is lost if it is stopped."""
         job, stored = self.changes.job, self.changes.stored
         most = job.database.memory_limit // _BYTES_PER_VALUE // len(job.resolved.own_nodes)
@@ -112,7 +112,7 @@ class Computation:
                 if not (days := days[len(taken) :]):
                     break
 
-    def _run(self, batch: Batch) -> Run:
+    def _run(self, batch: WorkBatch) -> Run:
         job, chosen = self.changes.job, set(batch.days)
         runs = [list(days) for is_chosen, days in groupby(self.changes.days, chosen.__contains__) if is_chosen]
         wanted = set(job.nodes if batch.nodes is None else job.resolved.lineage(batch.nodes))
@@ -134,7 +134,7 @@ class Computation:
             self.workspace.parts, schema, self._ids, files, set() if is_same else set(files), replaced, threads
         )
 
-    def _note_unobserved(self, run: Run, batch: Batch) -> None:
+    def _note_unobserved(self, run: Run, batch: WorkBatch) -> None:
         job = run.job
         for label in (
             label for label in job.resolved.labels if label in run.plan.nodes and label.name in self._observed
@@ -145,7 +145,7 @@ class Computation:
             self.unobserved[label.name].difference_update(batch.days)
             self.unobserved[label.name].update(day for (day,) in run.spine.gather(query, ["t", known_column(label)]))
 
-    def _publish(self, target: Path, schema: pa.Schema, files: dict[str, Part], unfinished: list[int]) -> State:
+    def _publish(self, target: Path, schema: pa.Schema, files: dict[str, PeriodFile], unfinished: list[int]) -> State:
         changes, job = self.changes, self.changes.job
         warnings = self._warnings.merged(self._recomputed, self._unchanged)
         records = {source: survey.record for source, survey in changes.surveys.items()}
@@ -170,7 +170,7 @@ class Computation:
         self.workspace.publish(target, schema, recorded, state)
         return state
 
-    def _reasons(self, cause: Cause, rows: dict[int, int]) -> Iterator[Recomputed]:
+    def _reasons(self, cause: ChangeCause, rows: dict[int, int]) -> Iterator[Recomputed]:
         """Whole rows, features and labels each reach over days of their own."""
         whole = cause.stale.get(self.changes.job.resolved.time, frozenset())
         stale = {name: days for name, node in self._columns.items() if (days := cause.stale.get(node, whole) - whole)}
@@ -183,10 +183,10 @@ class Computation:
                 yield Recomputed(cause.says, day_name(min(days)), day_name(max(days)), total, names)
 
     @cached_property
-    def _causes(self) -> list[Cause]:
+    def _causes(self) -> list[ChangeCause]:
         if self.changes.stored:
             return self.changes.causes
-        return [Cause(self.why, dict.fromkeys(self.changes.job.resolved.own_nodes, frozenset(self.changes.days)))]
+        return [ChangeCause(self.why, dict.fromkeys(self.changes.job.resolved.own_nodes, frozenset(self.changes.days)))]
 
     @cached_property
     def _sizes(self) -> dict[int, int]:

@@ -6,7 +6,7 @@ from typing import Any
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import KeyedNode, LabelBase, LookupNode, Node, TargetMeanNode
 from pitjoin.rules.resolution import Resolved
-from pitjoin.rules.timing import Table, TimedSource
+from pitjoin.rules.timing import ResolvedTable, TimedSource
 from pitjoin.specs.expressions import Expression
 from pitjoin.specs.sources import Source
 from pitjoin.updating.state import hashed
@@ -62,7 +62,7 @@ def _fields(node: Node) -> list[Any]:
     return fields
 
 
-def _table(table: Table) -> list[Any]:
+def _table(table: ResolvedTable) -> list[Any]:
     """What settles a table's rows. The columns that a made table adds are nodes of their own."""
     if isinstance(table, MadeTable):
         options = table.spec.model_dump(mode="json", include={"kind", "name", "as_of", "tag", "tie_break"})

@@ -13,7 +13,7 @@ from pitjoin.builds.job import Job
 from pitjoin.findings import Code, Finding
 from pitjoin.rules.faults import Fault
 from pitjoin.rules.nodes import Node
-from pitjoin.updating.changes import Cause
+from pitjoin.updating.changes import ChangeCause
 from pitjoin.updating.definitions import node_key
 from pitjoin.updating.parts import day_name
 from pitjoin.updating.state import NodeWarning
@@ -69,7 +69,7 @@ class PastRows:
 
     ids: Sequence[str]
     features: Sequence[Node]
-    causes: Sequence[Cause]
+    causes: Sequence[ChangeCause]
     last_day: int
     """A decision that was still to come at the last update is not in the past."""
     changed: dict[str, "_Changed"] = field(default_factory=dict)

@@ -25,7 +25,7 @@ _ELSEWHERE = "choose another folder, or empty that one"
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredFolder:
     """A version of the table."""
 
     path: Path
@@ -40,7 +40,7 @@ class Stored:
         return recorded is not None and not self.damaged and recorded == inputs_hash(spec, listings)
 
 
-def read_stored(path: Path, name: str) -> Stored | None:
+def read_stored(path: Path, name: str) -> StoredFolder | None:
     """None if there is no table yet. Raises if the folder holds anything but the table `name`."""
     if not path.exists():
         return None
@@ -56,7 +56,7 @@ def read_stored(path: Path, name: str) -> Stored | None:
     if not (manifest and state) or manifest["name"] != name:
         raise unusable(f"cannot update {path}: it holds `{manifest and manifest['name']}`, not `{name}`", _ELSEWHERE)
     damaged = frozenset(file for file, part in state.parts.items() if sizes.get(file) != part.size)
-    return Stored(path, manifest, state, damaged)
+    return StoredFolder(path, manifest, state, damaged)
 
 
 def _read_state(path: Path) -> State | None:
@@ -91,7 +91,7 @@ class Workspace:
         """A table with only some of its days, from which a fill that was stopped goes on."""
         return self.path / "checkpoint"
 
-    def start_from(self, stored: Stored | None) -> None:
+    def start_from(self, stored: StoredFolder | None) -> None:
         shutil.rmtree(self.parts, ignore_errors=True)
         self.parts.mkdir()
         if stored:

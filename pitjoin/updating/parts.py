@@ -18,7 +18,7 @@ from pitjoin.storage.output.row_groups import write_parquet
 from pitjoin.storage.output.writing import synced
 from pitjoin.storage.runtime.threads import each
 from pitjoin.updating.changes import Rebuild
-from pitjoin.updating.state import Part
+from pitjoin.updating.state import PeriodFile
 
 MOST_IN_A_MONTH = 200_000
 EMPTY = "empty.parquet"
@@ -53,7 +53,7 @@ class Parts:
     schema: pa.Schema
     ids: Sequence[str]
     """The stored columns that say which decision a row is."""
-    files: dict[str, Part]
+    files: dict[str, PeriodFile]
     outdated: set[str]
     """The files that still have the columns of the last version."""
     replaced: Collection[str]
@@ -85,7 +85,7 @@ class Parts:
             pieces = {day_name(day): {day: held} for day, held in new.items()} if is_split else {month: new}
             self._write({f"{name}.parquet": held for name, held in pieces.items() if held})
 
-    def finish(self) -> dict[str, Part]:
+    def finish(self) -> dict[str, PeriodFile]:
         """Brings the files that nothing was computed for to the new columns, and gives them all in order."""
         for name in sorted(self.outdated):
             self._write({name: by_day(self._read(name))})
@@ -96,7 +96,7 @@ class Parts:
         return self.in_order
 
     @property
-    def in_order(self) -> dict[str, Part]:
+    def in_order(self) -> dict[str, PeriodFile]:
         return dict(sorted(self.files.items(), key=lambda entry: min(entry[1].rows, default=0)))
 
     def _with_columns(self, old: pa.Table | None, computed: pa.Table | None) -> pa.Table:
@@ -125,12 +125,14 @@ class Parts:
         self.written.difference_update(names)
 
     def _write(self, files: Mapping[str, Mapping[int, pa.Table]]) -> None:
-        def write(name: str) -> Part:
+        def write(name: str) -> PeriodFile:
             path, days = self.folder / name, dict(sorted(files[name].items()))
             tables = [pa.concat_tables(days.values())] if days else []
             write_parquet(path, self.schema, tables, dict, self.threads if len(files) == 1 else 1)
             filled = [sum(len(t) - t.column(i).null_count for t in tables) for i in range(len(self.schema))]
-            return Part(size=synced(path).stat().st_size, rows={d: len(t) for d, t in days.items()}, filled=filled)
+            return PeriodFile(
+                size=synced(path).stat().st_size, rows={d: len(t) for d, t in days.items()}, filled=filled
+            )
 
         self._remove([name for name in files if name in self.files])  # each is a link to a file of the last version
         self.files |= zip(files, each(write, files, min(self.threads, len(files))), strict=True)

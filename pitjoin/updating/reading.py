@@ -11,7 +11,7 @@ from pitjoin.specs.sources import Source
 from pitjoin.storage.readers.files import FILE_NUMBER
 from pitjoin.storage.readers.tables import Table, open_table
 from pitjoin.storage.runtime.database import Database
-from pitjoin.updating.state import Input, InputFile, Interval, Listing
+from pitjoin.updating.state import InputFile, Interval, Listing, RecordedInput
 
 Chosen = Mapping[object, frozenset[str]]
 """The names of the files to open, by the `identity` of their source."""
@@ -39,7 +39,7 @@ class PartialRunner(LocalRunner):
         self.database.run(f"CREATE OR REPLACE TEMP VIEW {identifier(name)} AS FROM {table.sql}")
 
 
-def unchanged_files(listing: Listing, before: Input | None) -> dict[str, InputFile]:
+def unchanged_files(listing: Listing, before: RecordedInput | None) -> dict[str, InputFile]:
     recorded = before.files or {} if before else {}
     return {name: file for name, file in recorded.items() if listing.get(name) == file.stamp}
 

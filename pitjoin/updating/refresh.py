@@ -22,7 +22,7 @@ from pitjoin.updating.batches import batches_for, files_needed
 from pitjoin.updating.changes import Changes, Rebuild
 from pitjoin.updating.computing import Computation
 from pitjoin.updating.definitions import source_key
-from pitjoin.updating.folder import Stored, Workspace, read_stored
+from pitjoin.updating.folder import StoredFolder, Workspace, read_stored
 from pitjoin.updating.reach import days_read, influences, readable_in_part
 from pitjoin.updating.reading import Chosen, NeedsAllFiles, PartialRunner, overlapping, unchanged_files
 from pitjoin.updating.report import Update
@@ -45,7 +45,7 @@ class Options:
 def refresh(
     spec: FeatureSet,
     target: Path,
-    current: Stored | None,
+    current: StoredFolder | None,
     listings: Mapping[object, Listing | None],
     workspace: Workspace,
     options: Options,
@@ -68,7 +68,7 @@ def refresh(
 class _Refresh:
     spec: FeatureSet
     target: Path
-    stored: Stored | None
+    stored: StoredFolder | None
     workspace: Workspace
     options: Options
     database: Database

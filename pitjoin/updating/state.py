@@ -38,7 +38,7 @@ class _Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Part(_Record):
+class PeriodFile(_Record):
     """One Parquet file of the table."""
 
     size: int
@@ -66,7 +66,7 @@ class InputFile(NamedTuple):
     rows: int = 0
 
 
-class Input(_Record):
+class RecordedInput(_Record):
     """A source, as it was last read."""
 
     fingerprint: dict[str, Any]
@@ -92,7 +92,7 @@ class State(_Record):
     """If it is the same next time there is nothing to do. None where metadata cannot tell."""
     software: str
     updated_on: int
-    parts: dict[str, Part] = {}
+    parts: dict[str, PeriodFile] = {}
     unfinished: list[int] = []
     """In a checkpoint, the days that are still to be computed."""
     definitions: dict[str, str]
@@ -100,7 +100,7 @@ class State(_Record):
     observed_until: dict[str, str]
     unobserved: dict[str, list[int]] = {}
     """For each label, the days on which it is NULL for some decision because of `observed_until`."""
-    inputs: dict[str, Input]
+    inputs: dict[str, RecordedInput]
     decisions: Digests
     midnight_clocks: list[str] = []
     """The clocks that were all midnight, so that every decision has been checked against them."""

@@ -11,20 +11,20 @@ from functools import cached_property
 
 from pitjoin.builds.job import Job
 from pitjoin.builds.opening import hints
-from pitjoin.planning.availability import Availability
 from pitjoin.planning.binding import column
 from pitjoin.planning.decisions.rows import Selection
 from pitjoin.planning.plan import Plan
 from pitjoin.planning.source_rows import select_from
 from pitjoin.planning.templates import aliased, all_of, chained, fill
-from pitjoin.planning.ticks import ALWAYS, NEVER
+from pitjoin.planning.timing.availability import Availability
+from pitjoin.planning.timing.ticks import ALWAYS, NEVER
 from pitjoin.rules.timing import TimedSource
 from pitjoin.specs.durations import DAY
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.files import FILE_NUMBER
 from pitjoin.updating.reach import Dating, influences
 from pitjoin.updating.reading import NeedsAllFiles, merged, overlapping, unchanged_files
-from pitjoin.updating.state import FOREVER, Digests, Input, InputFile, Interval, Listing, hashed
+from pitjoin.updating.state import FOREVER, Digests, InputFile, Interval, Listing, RecordedInput, hashed
 
 EVERY_DAY: list[Interval] = [(-FOREVER, FOREVER)]
 _POSITIONS = ("row", "record", "position", "identity")
@@ -42,7 +42,7 @@ def day_of(job: Job, tick: str) -> str:
 
 
 @dataclass(frozen=True)
-class Rows:
+class SurveyedRows:
     """A query for `tick` and other columns, to be summed up by the day of that tick."""
 
     job: Job
@@ -99,7 +99,7 @@ class SourceSurvey:
     job: Job
     source: TimedSource
     listing: Listing | None
-    before: Input | None
+    before: RecordedInput | None
     is_partial: bool
     """Whether some of its files were left unopened."""
 
@@ -155,17 +155,17 @@ class SourceSurvey:
         compared = {}
         for dating in sorted({each.dating for each in found if each.source is self.source}):
             tick, columns = {"tick": self._tick(dating)}, [f"row.{name}" for name in self._columns]
-            rows = Rows(self.job, self._select(tick), columns, available, self.is_partial, tick["tick"])
+            rows = SurveyedRows(self.job, self._select(tick), columns, available, self.is_partial, tick["tick"])
             before = self.before.digests.get(dating) if self.before else None
             compared[dating] = rows.compare(before, self.touched, self._select(tick, holding) if holding else None)
         return compared
 
     @property
-    def record(self) -> Input:
+    def record(self) -> RecordedInput:
         fingerprint = self._fingerprint
         if self.files and self.is_partial:
             fingerprint["rows"] = sum(file.rows for file in self.files.values())
-        return Input(
+        return RecordedInput(
             fingerprint=fingerprint,
             files=self.files,
             shape=self.shape,
@@ -250,7 +250,7 @@ def compare_decisions(
     """Sums up all that a column can read of each decision's own row, with its place among those at the same time."""
     table = job.resolved.row
     if plan.scheduled:
-        times = Rows(job, f"SELECT t AS tick FROM ({plan.scheduled.times})", ["tick"], ["tick"], False, "")
+        times = SurveyedRows(job, f"SELECT t AS tick FROM ({plan.scheduled.times})", ["tick"], ["tick"], False, "")
         return times.compare(before, EVERY_DAY)
     job.runner.prepare(plan.relations.steps if plan.rows.relation != table.relation else ())
     under = [surveys[source] for source in table.sources]
@@ -266,5 +266,5 @@ def compare_decisions(
     sql, is_partial = query(conditions), any(survey.is_partial for survey in under)
     columns = [name for name in job.database.types(sql) if name not in _POSITIONS]
     made_by = "" if isinstance(table, TimedSource) else repr(plan.relations.steps)
-    rows = Rows(job, sql, columns, columns, is_partial, sql + made_by)
+    rows = SurveyedRows(job, sql, columns, columns, is_partial, sql + made_by)
     return rows.compare(before, touched, query(all_of([conditions, on_days(job, touched).in_time])))

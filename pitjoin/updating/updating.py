@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from pitjoin.findings import PitjoinError, unusable
 from pitjoin.specs.feature_set import FeatureSet, checked
 from pitjoin.storage.output.manifest import recorded_warnings
-from pitjoin.updating.folder import Stored, locked_workspace, read_stored
+from pitjoin.updating.folder import StoredFolder, locked_workspace, read_stored
 from pitjoin.updating.report import Update
 from pitjoin.updating.state import list_sources
 
@@ -60,6 +60,6 @@ def _target(folder: str | os.PathLike[str]) -> Path:
     return target
 
 
-def _up_to_date(stored: Stored, began: float) -> Update:
+def _up_to_date(stored: StoredFolder, began: float) -> Update:
     name, rows, warnings = stored.manifest["name"], stored.manifest["rows"], recorded_warnings(stored.manifest)
     return Update(name, stored.path, rows, warnings, time.perf_counter() - began)

@@ -18,7 +18,7 @@ from pitjoin.builds.execution import Run, execute
 from pitjoin.builds.job import started
 from pitjoin.findings import Finding, errors
 from pitjoin.planning.binding import feature
-from pitjoin.planning.readings import ALL_HISTORY, CAREFUL, NAIVE, Reading
+from pitjoin.planning.timing.readings import ALL_HISTORY, CAREFUL, NAIVE, Reading
 from pitjoin.reports.blocks import Bars, Block, Findings, Grid, Paragraph
 from pitjoin.reports.report import Report
 from pitjoin.reports.timing import timing_blocks, who_writes

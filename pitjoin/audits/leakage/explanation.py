@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from pitjoin.audits.leakage.choosing import chosen_decision
-from pitjoin.audits.leakage.tracing import Row, Rows, Tracer, Withheld
+from pitjoin.audits.leakage.tracing import Row, TracedRows, Tracer, Withheld
 from pitjoin.builds.execution import Run, execute
 from pitjoin.builds.job import started
 from pitjoin.findings import Code, Finding, PitjoinError, errors, nearest, unusable
@@ -16,7 +16,7 @@ from pitjoin.planning.decisions.labels import known_column, observed
 from pitjoin.planning.reasons import NOT_YET_KNOWN, USED
 from pitjoin.planning.steps import Lookup
 from pitjoin.planning.templates import all_of
-from pitjoin.planning.ticks import NEVER
+from pitjoin.planning.timing.ticks import NEVER
 from pitjoin.reports.blocks import Block, Findings, Grid, Heading, Paragraph
 from pitjoin.reports.report import Report
 from pitjoin.rules.descriptions import define, when_written
@@ -52,7 +52,7 @@ class Explanation(Report):
     withheld: Sequence[Withheld] = ()
     counts: Mapping[str, int] = field(default_factory=dict)
     """How many rows there are for each reason. `used` and `withheld` hold only those nearest the decision."""
-    tables: Sequence[Rows] = ()
+    tables: Sequence[TracedRows] = ()
     """Where the used rows are those of a made table: the rows that make them, table by table, down to the sources."""
     prior: float | None = None
     """For a `TargetMean`, the mean of all the labels known, whatever their key."""
@@ -93,7 +93,7 @@ class Explanation(Report):
         return {**vars(self), "inputs": [below.summary() for below in self.inputs]}
 
 
-def _grids(listed: Explanation | Rows) -> Iterator[Grid]:
+def _grids(listed: Explanation | TracedRows) -> Iterator[Grid]:
     for reason, count in listed.counts.items():
         rows = listed.used if reason == USED else [each.row for each in listed.withheld if each.reason == reason]
         title = f"{'Used' if reason == USED else f'Withheld, {reason}'}: {count:,} {'row' if count == 1 else 'rows'}"
@@ -158,7 +158,7 @@ class _Explainer:
             explained = replace(explained, why_null=self._why_null(node, explained, lookup))
         return explained
 
-    def _rows(self, node: Node) -> tuple[Lookup | None, list[Rows]]:
+    def _rows(self, node: Node) -> tuple[Lookup | None, list[TracedRows]]:
         """The lookup behind a node, if it has one; its rows; and those of the tables under them."""
         if isinstance(node, TargetMeanNode):
             lookup = self.plan.label_lookups[node]
@@ -168,10 +168,10 @@ class _Explainer:
             return lookup, self.tracer.looked_up(node, measures, lookup)
         read = () if isinstance(node, DerivedNode) else columns_of(*(use.expression for use in node.uses()))
         if not read:
-            return None, [Rows(node.row.name)]
+            return None, [TracedRows(node.row.name)]
         return None, [self._own_row(node, read), *self.tracer.under_own_row(node)]
 
-    def _own_row(self, node: Node, read: Sequence[str]) -> Rows:
+    def _own_row(self, node: Node, read: Sequence[str]) -> TracedRows:
         rows = self.plan.rows
         render = rows.label_column(node) if isinstance(node, LabelNode) else column
         known = "true" if node.is_label else all_of(rows.known(name, node) for name in read)
@@ -181,8 +181,8 @@ class _Explainer:
         is_known, *values = self.job.database.arrow(query).to_pylist()[0].values()
         row = dict(zip(shown, values, strict=True))
         if is_known:
-            return Rows(node.row.name, used=[row], counts={USED: 1})
-        return Rows(node.row.name, withheld=[Withheld(NOT_YET_KNOWN, row)], counts={NOT_YET_KNOWN: 1})
+            return TracedRows(node.row.name, used=[row], counts={USED: 1})
+        return TracedRows(node.row.name, withheld=[Withheld(NOT_YET_KNOWN, row)], counts={NOT_YET_KNOWN: 1})
 
     def _known_at(self, node: Node) -> Any:
         if not (isinstance(node, LabelBase) and self.job.resolved.has_clock(node)):

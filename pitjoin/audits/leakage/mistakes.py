@@ -14,8 +14,8 @@ from pitjoin.builds.job import Job
 from pitjoin.planning.binding import feature, spine_column
 from pitjoin.planning.decisions.rows import Selection
 from pitjoin.planning.plan import Plan
-from pitjoin.planning.readings import LEAKY, MISPLACED, NAIVE, Reading
 from pitjoin.planning.templates import aliased
+from pitjoin.planning.timing.readings import LEAKY, MISPLACED, NAIVE, Reading
 from pitjoin.rules.nodes import DerivedNode, GroupNode, KeyedNode, LookupNode, Node, TargetMeanNode
 from pitjoin.rules.timing import columns_of
 from pitjoin.specs.quoting import identifier

@@ -14,16 +14,16 @@ from pitjoin.planning.facts import Facts, columns_read
 from pitjoin.planning.made.enrich import source_states
 from pitjoin.planning.measures import Measures
 from pitjoin.planning.plan import Plan
-from pitjoin.planning.readings import AS_OF
 from pitjoin.planning.reasons import TODAY, USED, Reasons, asking, earlier_labels_query, edges
 from pitjoin.planning.stage import Stage
 from pitjoin.planning.states import States, Viewpoint
 from pitjoin.planning.steps import Bounds, Lookup
 from pitjoin.planning.templates import aliased, fill
+from pitjoin.planning.timing.readings import AS_OF
 from pitjoin.rules.descriptions import define, filtering
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import ComputedNode, LatestNode, LookupNode, Node, TargetMeanNode
-from pitjoin.rules.timing import Table, TimedSource, columns_of, longest
+from pitjoin.rules.timing import ResolvedTable, TimedSource, columns_of, longest
 from pitjoin.specs.made import Union
 from pitjoin.specs.quoting import identifier
 
@@ -41,7 +41,7 @@ class Withheld:
 
 
 @dataclass(frozen=True)
-class Rows:
+class TracedRows:
     """The rows of one table that a value used, and those that were withheld from it."""
 
     table: str
@@ -59,7 +59,7 @@ class Rows:
 class Used:
     """Some rows of a table, still to be followed down."""
 
-    table: Table
+    table: ResolvedTable
     viewpoint: Viewpoint
     states: States
     readers: Sequence[Node]
@@ -76,22 +76,22 @@ class Tracer:
         self.job, self.plan, self.spine, self.limit = job, plan, spine, limit
         self.binding, self.database, self.relations = job.binding, job.database, plan.relations
 
-    def looked_up(self, node: LookupNode, measures: Measures, lookup: Lookup) -> list[Rows]:
+    def looked_up(self, node: LookupNode, measures: Measures, lookup: Lookup) -> list[TracedRows]:
         """The rows that a feature or outcome looks up, and then those under them."""
         at = identifier(lookup.at) if measures.ahead is None else TODAY
         asked = self._own_lookup(lookup, measures.of[node][0].bounds, at)
         waits = node in measures.waits and not isinstance(node, LatestNode)
         reasons = replace(self._reasons(node, measures.facts), edges_first=node.is_label, end_is_a_wait=waits)
-        rows, used = self._list(reasons, asked, [node], Rows(node.source.name))
+        rows, used = self._list(reasons, asked, [node], TracedRows(node.source.name))
         per_decision = isinstance(node.source, MadeTable) and node.source.per_decision
         return [rows, *self.under(replace(used, states=measures.facts.states) if per_decision else used)]
 
-    def earlier_labels(self, mean: TargetMeanNode, lookup: Lookup) -> Rows:
+    def earlier_labels(self, mean: TargetMeanNode, lookup: Lookup) -> TracedRows:
         asked = self._own_lookup(lookup, lookup.measures[0].bounds, "t")
         found = self.database.arrow(earlier_labels_query(self.binding, mean, lookup, asked, self.limit))
-        return _sorted_out(found, Rows(mean.row.name))
+        return _sorted_out(found, TracedRows(mean.row.name))
 
-    def under_own_row(self, node: Node) -> list[Rows]:
+    def under_own_row(self, node: Node) -> list[TracedRows]:
         """What makes the decision's own row, where the decisions are a made table."""
         rows, table = self.plan.rows, node.row
         if not isinstance(table, MadeTable):
@@ -101,9 +101,9 @@ class Tracer:
         row = rows.query({"identity": "identity", "known_at": TODAY if node.is_label else "t"}, [rows.chosen])
         return self.under(Used(table, viewpoint, self._states(table, viewpoint), [node], self.database.load(row)))
 
-    def under(self, top: Used) -> list[Rows]:
+    def under(self, top: Used) -> list[TracedRows]:
         """Nearest tables first."""
-        found: list[Rows] = []
+        found: list[TracedRows] = []
         pending = deque([top])
         while pending and len(found) < MOST_TABLES:
             used = pending.popleft()
@@ -113,17 +113,17 @@ class Tracer:
                     pending += [below] if rows.used else []
         return found
 
-    def _inputs(self, used: Used, table: MadeTable) -> Iterator[tuple[Rows, Used]]:
+    def _inputs(self, used: Used, table: MadeTable) -> Iterator[tuple[TracedRows, Used]]:
         """The rows that an `Enrich` or a `Union` passes on."""
         asked = self._asked(f"SELECT {aliased(asking(['identity'], 'known_at', 'known_at'))} FROM {used.relation}")
         for index, below in enumerate(table.passed_on):
             states = self._states(below, used.viewpoint, self._read(used.readers, below))
             part = index if isinstance(table.spec, Union) else None
             reasons = Reasons(self.binding, below, used.viewpoint, states, None, part, self._shown(below, states))
-            heading = Rows(below.name, table.name, f"The rows that `{table.name}` takes from `{below.name}`.")
+            heading = TracedRows(below.name, table.name, f"The rows that `{table.name}` takes from `{below.name}`.")
             yield self._list(reasons, asked, used.readers, replace(heading, complete=used.complete))
 
-    def _lookups(self, used: Used, table: MadeTable) -> Iterator[tuple[Rows, Used]]:
+    def _lookups(self, used: Used, table: MadeTable) -> Iterator[tuple[TracedRows, Used]]:
         """The rows in each group of a `Rollup`, and those that each column of an `Enrich` looks up."""
         resolved = self.job.resolved
         needed = [n for n in table.nodes if any(n in resolved.traced(reader).made for reader in used.readers)]
@@ -131,7 +131,7 @@ class Tracer:
             (measures, _), *_ = self.relations.stages[used.states.relation].lookups
             asked = self._asked_by(used, asking(measures.keys, "used_at", "used_at"))
             definition = f"The rows of `{groups.source.name}`{filtering(groups)} in the groups of `{table.name}`."
-            heading = Rows(groups.source.name, table.name, definition, complete=used.complete)
+            heading = TracedRows(groups.source.name, table.name, definition, complete=used.complete)
             yield self._list(self._reasons(groups, measures.facts), asked, [groups, *needed], heading)
             return
         for node in (node for node in needed if isinstance(node, LookupNode)):
@@ -140,7 +140,9 @@ class Tracer:
             reasons = replace(self._reasons(node, measures.facts), edges_first=not table.per_decision)
             most = max(MOST_PAIRS // (self.database.value(reasons.busiest_key(asked)) or 1), 1)
             complete = used.complete and self._count(asked) <= most
-            heading = Rows(node.source.name, f"{table.name}.{node.name}", define(node, resolved), complete=complete)
+            heading = TracedRows(
+                node.source.name, f"{table.name}.{node.name}", define(node, resolved), complete=complete
+            )
             yield self._list(reasons, f"(FROM {asked} WHERE asker <= {most})", [node], heading)
 
     def _count(self, relation: str) -> int:
@@ -189,14 +191,16 @@ class Tracer:
         states = self._states(table, viewpoint, columns_read(facts.nodes if not node.matches_row else [node]))
         return Reasons(self.binding, table, viewpoint, states, node, more_columns=self._shown(table, states))
 
-    def _list(self, reasons: Reasons, asked: str, readers: Sequence[Node], heading: Rows) -> tuple[Rows, Used]:
+    def _list(
+        self, reasons: Reasons, asked: str, readers: Sequence[Node], heading: TracedRows
+    ) -> tuple[TracedRows, Used]:
         found = self.database.arrow(reasons.query(asked, self.limit, several=self._count(asked) > 1))
         used = found.filter(pc.equal(found["reason"], USED)).select(["identity", "known_at"])
         rows, relation = _sorted_out(found, heading), self.database.register(self.database.new_name(), used)
         complete = heading.complete and len(rows.used) == rows.counts.get(USED, 0)
         return rows, Used(reasons.table, reasons.viewpoint, reasons.states, readers, relation, complete)
 
-    def _states(self, table: Table, viewpoint: Viewpoint, columns: Sequence[str] = ()) -> States:
+    def _states(self, table: ResolvedTable, viewpoint: Viewpoint, columns: Sequence[str] = ()) -> States:
         """A made table has been computed already: it comes with what it is grouped by, and all that was wanted."""
         if isinstance(table, MadeTable):
             by = [node.name for node in table.nodes if table.groups and isinstance(node, ComputedNode)]
@@ -216,11 +220,11 @@ class Tracer:
         self.database.run(f"CREATE TEMP VIEW {identifier(name)} AS {both}")
         return paired.stored_in(name)
 
-    def _read(self, readers: Sequence[Node], table: Table) -> list[str]:
+    def _read(self, readers: Sequence[Node], table: ResolvedTable) -> list[str]:
         reads = (read for node in readers for read in self.job.resolved.reads(node))
         return [read.column for read in reads if read.source is table]
 
-    def _shown(self, table: Table, states: States) -> list[str]:
+    def _shown(self, table: ResolvedTable, states: States) -> list[str]:
         """In a source's own order: its ids, its clocks, what is read, and other columns while there is space."""
         if not isinstance(table, TimedSource):
             return []
@@ -229,7 +233,7 @@ class Tracer:
         return [name for name in self.binding.columns[table] if name in own or name in others]
 
 
-def _sorted_out(found: pa.Table, heading: Rows) -> Rows:
+def _sorted_out(found: pa.Table, heading: TracedRows) -> TracedRows:
     """Splits the answer of a reasons query into used and withheld rows."""
     names = [name for name in found.column_names if name.startswith("row.") and name != "row."]
     listed = {

@@ -28,7 +28,7 @@ INDEX = "\0index"
 
 
 @dataclass(frozen=True)
-class Input:
+class CodeInput:
     table: pa.Table
     index: Places | None = None
     """The index of its pandas frame; by default 0, 1, 2..."""
@@ -64,7 +64,7 @@ class Input:
         return frame
 
 
-Tables = Mapping[str, Input]
+Tables = Mapping[str, CodeInput]
 
 
 class Query:
@@ -145,7 +145,7 @@ class Function:
             return [], frames
         return [*frames.values()] if len(frames) == 1 else [frames], {}
 
-    def _frame(self, given: Input) -> Any:
+    def _frame(self, given: CodeInput) -> Any:
         if self.frames == "pandas":
             return given.pandas()
         return given.polars().lazy() if self.frames == "lazy" else given.polars()

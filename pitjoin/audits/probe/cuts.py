@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from pitjoin.audits.probe.arrays import EARLIEST, FEW_VALUES, LATEST
-from pitjoin.audits.probe.callers import DECISIONS, Input
-from pitjoin.audits.probe.histories import DecisionTable, History
+from pitjoin.audits.probe.callers import DECISIONS, CodeInput
+from pitjoin.audits.probe.histories import DecisionTable, SourceHistory
 from pitjoin.audits.tables.differences import Mask, Places
 
 
@@ -48,7 +48,7 @@ class Known:
 
 @dataclass(frozen=True)
 class CutTables:
-    inputs: Mapping[str, Input]
+    inputs: Mapping[str, CodeInput]
     comparable: Mask
     """The decisions that have everything that they were entitled to."""
     rows: Mapping[str, Mask]
@@ -58,13 +58,13 @@ class CutTables:
 @dataclass(frozen=True)
 class Cutter:
     decisions: DecisionTable
-    histories: Mapping[str, History]
+    histories: Mapping[str, SourceHistory]
     label_sources: Collection[str]
     _wrong_rows: dict[tuple[str, str], Places] = field(default_factory=dict)
 
-    def whole(self, shift: int = 0) -> dict[str, Input]:
+    def whole(self, shift: int = 0) -> dict[str, CodeInput]:
         """`shift` is added to the index of the frames that hold the decisions."""
-        inputs = {DECISIONS: Input(self.decisions.ids, self.decisions.positions + shift)}
+        inputs = {DECISIONS: CodeInput(self.decisions.ids, self.decisions.positions + shift)}
         for name, history in self.histories.items():
             inputs[name] = _input(history, history.table, np.arange(len(history.table)) + (shift if history.own else 0))
         return inputs
@@ -84,10 +84,10 @@ class Cutter:
                 inputs[name], left_in[name] = self._cut_back(history, known, cut)
         own = [name for name, history in self.histories.items() if history.own]
         if DECISIONS not in self.histories and cut.falsified is None and cut.only in (None, DECISIONS, *own):
-            inputs[DECISIONS] = Input(decisions.ids.filter(present), decisions.positions[present])
+            inputs[DECISIONS] = CodeInput(decisions.ids.filter(present), decisions.positions[present])
         return CutTables(inputs, comparable, left_in)
 
-    def _known(self, history: History, cut: Cut) -> Known:
+    def _known(self, history: SourceHistory, cut: Cut) -> Known:
         time, own = self.decisions.times[cut.decision], history.own
         rows, values = history.available <= time, {name: tick <= time for name, tick in history.written.items()}
         if own:
@@ -103,7 +103,7 @@ class Cutter:
             values = {name: known for name, known in values.items() if name not in dates}
         return Known(rows, values)
 
-    def _lacking(self, history: History, known: Known) -> tuple[Mask, Mask]:
+    def _lacking(self, history: SourceHistory, known: Known) -> tuple[Mask, Mask]:
         """The decisions that lack one of their own rows, and those that lack a value in one."""
         own, times = history.own, self.decisions.times
         if not own:
@@ -114,7 +114,7 @@ class Cutter:
             np.minimum.at(values, own.rows[~written], np.maximum(own.available, own.written[name])[~written])
         return rows[own.decisions] <= times, values[own.decisions] <= times
 
-    def _cut_back(self, history: History, known: Known, cut: Cut) -> tuple[Input, Mask]:
+    def _cut_back(self, history: SourceHistory, known: Known, cut: Cut) -> tuple[CodeInput, Mask]:
         rows, values = known.rows, known.values
         if cut.falsified is not None:
             shown = history.written.keys() - values.keys()
@@ -131,7 +131,7 @@ class Cutter:
             columns[name] = history.table[name].take(pa.array(taken, mask=taken < 0))
         return _input(history, pa.table(columns), positions), rows
 
-    def _stand_ins(self, history: History, name: str, cut: Cut) -> Places:
+    def _stand_ins(self, history: SourceHistory, name: str, cut: Cut) -> Places:
         """For each row, the row whose value it gets while its own is unknown; -1 for NULL.
 
         Code that has never met a NULL in a column may fail on one, so such a column gets wrong values.
@@ -145,9 +145,9 @@ class Cutter:
         return self._wrong_rows[key]
 
 
-def _input(history: History, table: pa.Table, index: Places) -> Input:
+def _input(history: SourceHistory, table: pa.Table, index: Places) -> CodeInput:
     nullable = [name for name in history.table.column_names if history.table[name].null_count]
-    return Input(table, index, history.source.spec.data, nullable)
+    return CodeInput(table, index, history.source.spec.data, nullable)
 
 
 def _other_rows(ranks: Places, *, is_time: bool) -> Places:

@@ -11,11 +11,11 @@ from pitjoin.audits.probe.arrays import EARLIEST, LATEST, Ticks, ranks, ticks
 from pitjoin.audits.tables.differences import Places, group_numbers
 from pitjoin.builds.execution import Run
 from pitjoin.builds.job import Job
-from pitjoin.planning.availability import Availability
 from pitjoin.planning.decisions.labels import known_column
-from pitjoin.planning.readings import AS_OF
 from pitjoin.planning.source_rows import select_from
-from pitjoin.planning.ticks import ALWAYS, NEVER
+from pitjoin.planning.timing.availability import Availability
+from pitjoin.planning.timing.readings import AS_OF
+from pitjoin.planning.timing.ticks import ALWAYS, NEVER
 from pitjoin.rules.lineage import origins
 from pitjoin.rules.nodes import GroupNode, LabelNode, LookupNode
 from pitjoin.rules.resolution import Resolved
@@ -65,7 +65,7 @@ class OwnRows:
 
 
 @dataclass(frozen=True)
-class History:
+class SourceHistory:
     source: TimedSource
     table: pa.Table
     event: Ticks
@@ -94,7 +94,7 @@ class History:
         return bool(self.written or not self.source.spec.static)
 
 
-def load_history(job: Job, source: TimedSource, decisions: DecisionTable) -> History:
+def load_history(job: Job, source: TimedSource, decisions: DecisionTable) -> SourceHistory:
     resolved, table = job.resolved, _every_column(job, source)
     timings = {name: source.timing(name) for name in table.column_names}
     late = {name: timing for name, timing in timings.items() if timing.masked or timing.overwritten}
@@ -110,7 +110,7 @@ def load_history(job: Job, source: TimedSource, decisions: DecisionTable) -> His
         event, row, *columns = map(ticks, job.database.arrow(query).columns[-len(selected) :])
         return event, row, dict(zip(late, columns, strict=True))
 
-    history = History(source, table, *evaluated(others))
+    history = SourceHistory(source, table, *evaluated(others))
     if source not in resolved.row.bases:
         return history
     starts = (source.event, resolved.time.value if source is resolved.row else None)
@@ -145,7 +145,7 @@ def _every_column(job: Job, source: TimedSource) -> pa.Table:
     return job.database.arrow(f"FROM {opened.sql}")
 
 
-def _own_groups(resolved: Resolved, history: History, decisions: DecisionTable) -> tuple[Places, Places]:
+def _own_groups(resolved: Resolved, history: SourceHistory, decisions: DecisionTable) -> tuple[Places, Places]:
     """Under a made table, a decision's rows are among those that agree with it on the `keep` columns."""
     copied = {
         keep.name: column
@@ -158,7 +158,7 @@ def _own_groups(resolved: Resolved, history: History, decisions: DecisionTable) 
     return of_rows, of_decisions
 
 
-def _with_labels(resolved: Resolved, history: History, own: OwnRows, decisions: DecisionTable) -> History:
+def _with_labels(resolved: Resolved, history: SourceHistory, own: OwnRows, decisions: DecisionTable) -> SourceHistory:
     """A label's column that has no clock of its own is written when the label is known."""
     written: dict[str, Ticks] = {}
     columns = list(_label_columns(resolved, history))
@@ -175,7 +175,7 @@ def _with_labels(resolved: Resolved, history: History, own: OwnRows, decisions: 
     return replace(history, written={**history.written, **written}, own=own, labels=labels)
 
 
-def _label_columns(resolved: Resolved, history: History) -> Iterator[tuple[str, str]]:
+def _label_columns(resolved: Resolved, history: SourceHistory) -> Iterator[tuple[str, str]]:
     """Each label, with the columns of its own row that give it away. It may also read some that come with the row."""
     source = history.source
     early = {*columns_of(source.event, resolved.time.value), *(keep.name for keep in resolved.keeps)}

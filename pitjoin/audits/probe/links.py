@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pitjoin.audits.probe.arrays import Ticks, decoded, first_after, last_before
-from pitjoin.audits.probe.histories import DecisionTable, History
+from pitjoin.audits.probe.histories import DecisionTable, SourceHistory
 from pitjoin.audits.tables.differences import Mask, Places, group_numbers
 from pitjoin.audits.tables.parsing import TEXT
 from pitjoin.rules.nodes import LookupNode
@@ -24,7 +24,7 @@ _ENTITIES = 20
 class Link:
     """A source's rows and the decisions, numbered alike where they agree on `key`."""
 
-    history: History
+    history: SourceHistory
     key: str | None
     rows: Places
     decisions: Places
@@ -49,7 +49,7 @@ class Link:
         return first_after(self.decisions, self.times, self.rows[rows], self.history.event[rows])
 
 
-def decision_fields(decisions: DecisionTable, histories: Iterable[History]) -> pa.Table:
+def decision_fields(decisions: DecisionTable, histories: Iterable[SourceHistory]) -> pa.Table:
     """Each decision's `keep` columns and time, and the columns of a row that it is made from."""
     fields = dict(zip(decisions.ids.column_names, decisions.ids.columns, strict=True))
     for history in histories:
@@ -62,7 +62,7 @@ def decision_fields(decisions: DecisionTable, histories: Iterable[History]) -> p
     return pa.table(fields)
 
 
-def links(resolved: Resolved, history: History, decisions: DecisionTable, fields: pa.Table) -> list[Link]:
+def links(resolved: Resolved, history: SourceHistory, decisions: DecisionTable, fields: pa.Table) -> list[Link]:
     """The likeliest key first. `fields` has the columns of each decision's row."""
     found = []
     for column, (field, declared) in _candidates(resolved, history, fields).items():
@@ -79,7 +79,7 @@ def links(resolved: Resolved, history: History, decisions: DecisionTable, fields
     return best or [Link(history, None, *everything, decisions.times)]
 
 
-def _candidates(resolved: Resolved, history: History, fields: pa.Table) -> dict[str, tuple[str, bool]]:
+def _candidates(resolved: Resolved, history: SourceHistory, fields: pa.Table) -> dict[str, tuple[str, bool]]:
     """Each column that may be a key, with the decision's column, and whether the spec itself joins the two."""
     spelled, table = {name.lower(): name for name in fields.column_names}, history.table
     entity, pairs = history.source.name.lower().removesuffix("s"), {}

@@ -12,7 +12,7 @@ from pitjoin.audits.probe.links import decision_fields, links
 from pitjoin.audits.probe.report import Change, Probe
 from pitjoin.audits.probe.results import WholeResult, whole_result
 from pitjoin.audits.probe.search import run_cuts
-from pitjoin.audits.probe.tracing import Tracer
+from pitjoin.audits.probe.tracing import LeakTracer
 from pitjoin.audits.probe.trials import Trials
 from pitjoin.builds.execution import execute
 from pitjoin.builds.job import Job, started
@@ -93,7 +93,7 @@ def _probe(job: Job, cutter: Cutter, runner: Query | Function, samples: int, ign
         raise PitjoinError(findings)
 
     fixed = {name: [*own, *whole.on] if histories[name].own else own for name, own in keys.items()}
-    changes, survivorship = verdicts.leaks(trials, done, Tracer(trials, fixed, trials.runs + _MOST_TRACING_RUNS))
+    changes, survivorship = verdicts.leaks(trials, done, LeakTracer(trials, fixed, trials.runs + _MOST_TRACING_RUNS))
     findings += [*survivorship, *verdicts.ignored_inputs(trials, done, outside, keys)]
     compared, given = int(np.any([trial.difference.kept for trial in plain], axis=0).sum()), whole.rows >= 0
     if not (compared or survivorship):

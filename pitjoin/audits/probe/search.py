@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pitjoin.audits.probe import targets
 from pitjoin.audits.probe.cuts import Cut, Padding
-from pitjoin.audits.probe.histories import History
+from pitjoin.audits.probe.histories import SourceHistory
 from pitjoin.audits.probe.links import Link
 from pitjoin.audits.probe.trials import Trial, Trials
 from pitjoin.audits.tables.differences import Places
@@ -70,7 +70,7 @@ def _values(links: Sequence[Link], identity: Collection[str]) -> Iterator[str]:
             yield name
 
 
-def _has_gaps(history: History, name: str) -> bool:
+def _has_gaps(history: SourceHistory, name: str) -> bool:
     return name not in history.written and bool((history.ranks[name] < 0).any())
 
 

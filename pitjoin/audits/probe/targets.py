@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pitjoin.audits.probe.arrays import FEW_VALUES, LATEST, Ticks, decoded, last_before, ranks
-from pitjoin.audits.probe.histories import DecisionTable, History
+from pitjoin.audits.probe.histories import DecisionTable, SourceHistory
 from pitjoin.audits.probe.links import Link
 from pitjoin.audits.tables.differences import Mask, Places, differs, floats, group_numbers, is_number
 from pitjoin.rules.timing import columns_of
@@ -75,7 +75,7 @@ def in_result(
     rows: Places,
     decisions: DecisionTable,
     fields: pa.Table,
-    histories: Iterable[History],
+    histories: Iterable[SourceHistory],
 ) -> Iterator[Places]:
     """Decisions that the code dropped, or gave a rare value, a value unlike their own, or one first seen after them.
 
@@ -108,7 +108,7 @@ def _late_values(link: Link, name: str) -> Iterator[Places]:
         yield _shuffled(_own(history, rows))
 
 
-def _revisions(history: History) -> Places:
+def _revisions(history: SourceHistory) -> Places:
     """For each row, the version of its record that it replaces, or -1."""
     record = columns_of(*history.source.record)
     if not record:
@@ -117,7 +117,7 @@ def _revisions(history: History) -> Places:
     return last_before(records, history.available, records, history.available)
 
 
-def _own(history: History, rows: Mask) -> Places:
+def _own(history: SourceHistory, rows: Mask) -> Places:
     """The decisions that these rows belong to."""
     own = history.own
     return np.flatnonzero(np.isin(own.decisions, own.rows[rows])) if own else np.empty(0, np.intp)
@@ -147,7 +147,7 @@ def _numbers(column: pa.ChunkedArray) -> NDArray[np.float64] | None:
     return floats(column) if is_number(column.type) else None
 
 
-def _first_known(histories: Iterable[History]) -> tuple[NDArray[np.float64], Ticks]:
+def _first_known(histories: Iterable[SourceHistory]) -> tuple[NDArray[np.float64], Ticks]:
     """Every number and time in the sources, in order, with the first tick at which it could be read anywhere."""
     numbers, known = [np.empty(0)], [np.empty(0, np.int64)]
     for history in histories:

@@ -14,7 +14,7 @@ Leaks = Mapping[str, Mask]
 
 
 @dataclass
-class Tracer:
+class LeakTracer:
     trials: Trials
     keys: Mapping[str, Sequence[str]]
     """The columns of each source that say whose a row is. A wrong value there would change anything that reads it."""

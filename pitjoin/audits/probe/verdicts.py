@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from pitjoin.audits.probe.callers import DECISIONS, Function
-from pitjoin.audits.probe.histories import History
+from pitjoin.audits.probe.histories import SourceHistory
 from pitjoin.audits.probe.outside import Outside, column_names
 from pitjoin.audits.probe.report import Change
-from pitjoin.audits.probe.tracing import Tracer
+from pitjoin.audits.probe.tracing import LeakTracer
 from pitjoin.audits.probe.trials import ROWS, Trial, Trials
 from pitjoin.audits.tables.differences import Mask
 from pitjoin.findings import Code, Finding
@@ -20,7 +20,7 @@ _USE_ARGUMENTS = (
 )
 
 
-def leaks(trials: Trials, done: Sequence[Trial], tracer: Tracer) -> tuple[dict[str, Change], list[Finding]]:
+def leaks(trials: Trials, done: Sequence[Trial], tracer: LeakTracer) -> tuple[dict[str, Change], list[Finding]]:
     """Each leak is traced at one cut, starting with the cut that shows the most."""
     shown = [(trial, _leaks_in(trials, trial)) for trial in done]
     evidence: dict[str, Trial] = {}
@@ -75,7 +75,7 @@ def ignored_inputs(
         yield Finding(Code.INPUT_IGNORED, says, _USE_ARGUMENTS)
 
 
-def _is_made_from(table: Any, history: History, keys: Collection[str]) -> bool:
+def _is_made_from(table: Any, history: SourceHistory, keys: Collection[str]) -> bool:
     shared = (column_names(table) or set()) & {name.lower() for name in history.table.column_names}
     return len(shared) > 1 or not shared.isdisjoint(map(str.lower, keys))
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 from pitjoin.audits.tables.roles import FinishedTable
 from pitjoin.audits.tables.times import Times, is_zoned
 from pitjoin.findings import unusable
-from pitjoin.planning.calendar import Calendar, macros
-from pitjoin.planning.ticks import Ticks
+from pitjoin.planning.timing.calendar import Calendar, macros
+from pitjoin.planning.timing.ticks import Ticks
 from pitjoin.specs.durations import Span, span
 from pitjoin.storage.runtime.database import Database
 

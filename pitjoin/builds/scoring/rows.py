@@ -10,9 +10,9 @@ from pitjoin.findings import Code, nearest, unusable
 from pitjoin.planning.binding import Binding
 from pitjoin.planning.decisions.from_source import SourceDecisions
 from pitjoin.planning.decisions.rows import Selection
-from pitjoin.planning.readings import AS_OF
 from pitjoin.planning.templates import aliased
-from pitjoin.planning.ticks import in_zone
+from pitjoin.planning.timing.readings import AS_OF
+from pitjoin.planning.timing.ticks import in_zone
 from pitjoin.planning.types import Typed
 from pitjoin.rules.faults import Fault, Found
 from pitjoin.rules.nodes import Node, TimeNode

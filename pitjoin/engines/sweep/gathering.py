@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pitjoin.engines.columns import Column
+from pitjoin.engines.columns import StoredColumn
 from pitjoin.engines.spill import Stored
 from pitjoin.engines.sweep.arrays import Array, alone, bitmap, present, to_arrow, view, whole
 from pitjoin.engines.sweep.kernels import partitioning
@@ -30,7 +30,7 @@ def gathered(table: pa.Table, rows: Array) -> pa.Table:
     return pa.Table.from_arrays([gather(column, rows) for column in table.columns], schema=table.schema)
 
 
-def gather_stored(column: Column, rows: Array) -> pa.Array:
+def gather_stored(column: StoredColumn, rows: Array) -> pa.Array:
     """Reads one piece at a time."""
     if len(column.pieces) == 1:
         return gather(column.pieces[0].read()[0], rows)
@@ -44,12 +44,12 @@ def gather_stored(column: Column, rows: Array) -> pa.Array:
     return gather(pa.concat_arrays(found), places)
 
 
-def compacted(column: Column, most_bytes: int) -> Column:
+def compacted(column: StoredColumn, most_bytes: int) -> StoredColumn:
     """In one piece, which is quicker to gather from, if it is small enough."""
     if column.size > most_bytes:
         return column
     table = alone(whole(column.slice(0, column.rows)))
-    return Column([Stored(column.rows, column.size, lambda: table)])
+    return StoredColumn([Stored(column.rows, column.size, lambda: table)])
 
 
 def _apart_from_nulls(array: pa.Array, rows: Array, missing: bool) -> pa.Array:

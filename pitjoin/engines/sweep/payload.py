@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from pitjoin.engines.columns import Column
+from pitjoin.engines.columns import StoredColumn
 from pitjoin.engines.spill import SpillStore, Stored
 from pitjoin.engines.sweep.arrays import Array, alone, lists, present, to_arrow, view, widths
 from pitjoin.engines.sweep.gathering import gather_stored
@@ -34,12 +34,12 @@ class Payload:
         self._rows += len(facts)
         return self._rows - len(facts)
 
-    def column(self, name: str) -> Column:
-        return Column(self._values[name])
+    def column(self, name: str) -> StoredColumn:
+        return StoredColumn(self._values[name])
 
-    def pop(self, name: str) -> Column:
+    def pop(self, name: str) -> StoredColumn:
         """The column, which is freed when the caller is done with it."""
-        return Column(self._values.pop(name))
+        return StoredColumn(self._values.pop(name))
 
     def ranks(self, name: str, rows: Array, groups: Array) -> Array:
         """As `Values.ranks`, but in order only among the rows of each of the rising `groups`."""
@@ -47,7 +47,7 @@ class Payload:
         cuts = starts[self._cuts(name, rows, starts)]
         return np.concatenate([Values(gather_stored(self.column(name), rows[a:b])).ranks for a, b in pairwise(cuts)])
 
-    def values(self, name: str, column: Column, chosen: pa.Array) -> Iterator[pa.Array]:
+    def values(self, name: str, column: StoredColumn, chosen: pa.Array) -> Iterator[pa.Array]:
         """In pieces, the values of `column` for a row number, or a list of them, in each row of `chosen`."""
         listed = pa.types.is_list(chosen.type)
         rows = row_numbers(chosen.flatten() if listed else chosen)
@@ -60,7 +60,7 @@ class Payload:
         """Indices of `starts`, which are places in `rows`, between which there are few enough bytes."""
         if not self._widths[name] or self._widest[name] * len(rows) <= self._most_bytes:
             return np.array([0, len(starts) - 1])
-        sizes = np.where(rows >= 0, view(gather_stored(Column(self._widths[name]), rows)), 0)
+        sizes = np.where(rows >= 0, view(gather_stored(StoredColumn(self._widths[name]), rows)), 0)
         return cut_every(self._most_bytes, np.append(0, sizes.cumsum())[starts])
 
 

@@ -26,7 +26,7 @@ from pitjoin.engines.sweep.buckets import Buckets, groups_within
 from pitjoin.engines.sweep.budget import Costs
 from pitjoin.engines.sweep.gathering import gathered
 from pitjoin.engines.sweep.sorting import cut_every
-from pitjoin.engines.sweep.timeline import Decisions, Timeline
+from pitjoin.engines.sweep.timeline import SortedDecisions, Timeline
 from pitjoin.findings import unusable
 from pitjoin.planning.steps import ALWAYS, NEVER, Lookup, Measure
 
@@ -183,7 +183,7 @@ class _LargeBucket:
         return self.scheduler.buckets.table(_seen_by(decisions, lookup, piece.read()) for piece in pieces)
 
 
-def _seen_by(decisions: Decisions, lookup: Lookup, facts: pa.Table) -> pa.Table:
+def _seen_by(decisions: SortedDecisions, lookup: Lookup, facts: pa.Table) -> pa.Table:
     codes, last = view(facts["code"], np.int32) - decisions.first_code, len(decisions.starts) - 2
     earliest, latest = lifetimes(lookup, facts)
     not_past = (codes > 0) | ((codes == 0) & (latest >= decisions.t[0]))

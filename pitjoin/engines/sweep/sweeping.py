@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pitjoin.engines.columns import Column
+from pitjoin.engines.columns import StoredColumn
 from pitjoin.engines.memory import MOST_ARRAY_BYTES, batch_bytes, list_length
 from pitjoin.engines.spill import SpillStore, Stored
 from pitjoin.engines.sweep.aggregation.part import Part
@@ -56,7 +56,7 @@ class Sweep:
             return list(each(lambda some: store.put(alone(gather_stored(column, some))), places, threads))
 
         columns = dict(zip(list(results), each(restored, list(results), self._threads), strict=True))
-        chosen = {name: Column(columns.pop(name)) for name in leaders if name in columns}
+        chosen = {name: StoredColumn(columns.pop(name)) for name in leaders if name in columns}
         for own in each(partial(self._values, chosen, output), self._layout.payload, self._threads):
             columns |= own
         return columns
@@ -91,7 +91,7 @@ class Sweep:
             list(each(run, some, min(threads, len(some), budget // max(task.size for task in some) or 1)))
         return results
 
-    def _values(self, chosen: Mapping[str, Column], output: SpillStore, value: str) -> dict[str, list[Stored]]:
+    def _values(self, chosen: Mapping[str, StoredColumn], output: SpillStore, value: str) -> dict[str, list[Stored]]:
         """The measures of one column of the payload, from the row numbers that they or their leaders chose."""
         layout, column = self._layout, self._compacted(self._payload.pop(value))
 
@@ -108,11 +108,11 @@ class Sweep:
         names = [measure.name for measure in layout.lookup.measures if measure.value == value]
         return {name: measured(name) for name in names if name in layout.leaders}
 
-    def _compacted(self, column: Column) -> Column:
+    def _compacted(self, column: StoredColumn) -> StoredColumn:
         return compacted(column, min(self._budget // 3 // self._threads, MOST_ARRAY_BYTES))
 
 
-def filled(pieces: Mapping[int, Stored], rows: int) -> Column:
+def filled(pieces: Mapping[int, Stored], rows: int) -> StoredColumn:
     """A column of pieces by their first rows. Between them it is false if BOOLEAN, and otherwise NULL."""
     kind, found, done = next(iter(pieces.values())).read()[0].type, [], 0
 
@@ -123,7 +123,7 @@ def filled(pieces: Mapping[int, Stored], rows: int) -> Column:
     for first, piece in sorted(pieces.items()):
         found += [gap(first - done), piece] if first > done else [piece]
         done = first + piece.rows
-    return Column([*found, gap(rows - done)] if rows > done else found)
+    return StoredColumn([*found, gap(rows - done)] if rows > done else found)
 
 
 def _false(length: int) -> pa.Array:

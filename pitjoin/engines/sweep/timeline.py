@@ -18,7 +18,7 @@ BUCKETS = 256
 SORTED_AT_ONCE = 2**16
 
 
-class Decisions(NamedTuple):
+class SortedDecisions(NamedTuple):
     """Some neighbours on the timeline. Those with the code `first_code + c` are `starts[c]` up to `starts[c + 1]`."""
 
     first_code: int
@@ -88,9 +88,9 @@ class Timeline:
         """In bytes, with an index of its keys."""
         return int(self.t.nbytes + self.places.nbytes + self.keys.nbytes + 40 * len(self.starts))
 
-    def between(self, first: int, end: int) -> Decisions:
+    def between(self, first: int, end: int) -> SortedDecisions:
         low, high = self.starts.searchsorted(np.array([first, end - 1], np.int32), side="right") - 1
-        return Decisions(int(low), self.starts[low : high + 2].clip(first, end) - first, self.t[first:end])
+        return SortedDecisions(int(low), self.starts[low : high + 2].clip(first, end) - first, self.t[first:end])
 
     def sorted(self, ticks: pa.ChunkedArray) -> Array:
         """A column of the decisions, in the order of `t`."""

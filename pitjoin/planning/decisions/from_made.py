@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from pitjoin.planning.availability import Availability
 from pitjoin.planning.binding import column
 from pitjoin.planning.decisions.rows import DecisionRows, Selection, latest
 from pitjoin.planning.made.relations import Relations
-from pitjoin.planning.readings import AS_OF, Reading
 from pitjoin.planning.scalars import Render
 from pitjoin.planning.states import States, Viewpoint
 from pitjoin.planning.steps import Input, View
 from pitjoin.planning.templates import aliased, fill
-from pitjoin.planning.ticks import ALWAYS, NEVER
+from pitjoin.planning.timing.availability import Availability
+from pitjoin.planning.timing.readings import AS_OF, Reading
+from pitjoin.planning.timing.ticks import ALWAYS, NEVER
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import ColumnNode, LabelNode, Node
 from pitjoin.rules.timing import columns_of

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from pitjoin.planning.availability import Availability
 from pitjoin.planning.binding import Binding, column
 from pitjoin.planning.decisions.rows import DecisionRows, Selection, latest
-from pitjoin.planning.readings import Reading
 from pitjoin.planning.scalars import Render
 from pitjoin.planning.source_rows import select_from, version_order
 from pitjoin.planning.templates import aliased, all_of, fill
-from pitjoin.planning.ticks import ALWAYS, NEVER
+from pitjoin.planning.timing.availability import Availability
+from pitjoin.planning.timing.readings import Reading
+from pitjoin.planning.timing.ticks import ALWAYS, NEVER
 from pitjoin.rules.nodes import ColumnNode, LabelNode, Node, TimeNode
 from pitjoin.rules.timing import Clock, TimedSource, Timing, columns_of
 from pitjoin.specs.expressions import Expression

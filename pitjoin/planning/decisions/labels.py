@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from pitjoin.planning.availability import Availability, binding_lags, known_after, longest_wait
 from pitjoin.planning.binding import Binding, spine_column
 from pitjoin.planning.decisions.rows import DecisionRows
-from pitjoin.planning.edges import Edges, leading
 from pitjoin.planning.facts import Facts
 from pitjoin.planning.made.relations import Relations
 from pitjoin.planning.measures import Anchor, Measures
-from pitjoin.planning.readings import AS_OF, OUTCOME
 from pitjoin.planning.stage import Stage, sharing_facts
 from pitjoin.planning.states import Viewpoint
 from pitjoin.planning.steps import Lookup, Measure
 from pitjoin.planning.templates import all_of, combined, fill
-from pitjoin.planning.ticks import NEVER
+from pitjoin.planning.timing.availability import Availability, binding_lags, known_after, longest_wait
+from pitjoin.planning.timing.edges import Edges, leading
+from pitjoin.planning.timing.readings import AS_OF, OUTCOME
+from pitjoin.planning.timing.ticks import NEVER
 from pitjoin.rules.nodes import LabelBase, LabelNode, LookupNode, OutcomeNode, TargetMeanNode
 from pitjoin.rules.timing import Lag
 from pitjoin.specs.aggregates import AGGREGATES

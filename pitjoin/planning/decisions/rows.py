@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date
 
-from pitjoin.planning.availability import Availability
 from pitjoin.planning.binding import Binding, column
-from pitjoin.planning.readings import EARLIER_LABEL, LABEL, Reading
 from pitjoin.planning.scalars import Render
 from pitjoin.planning.templates import aliased, all_of, chained, fill
-from pitjoin.planning.ticks import ALWAYS
+from pitjoin.planning.timing.availability import Availability
+from pitjoin.planning.timing.readings import EARLIER_LABEL, LABEL, Reading
+from pitjoin.planning.timing.ticks import ALWAYS
 from pitjoin.planning.types import Typed
 from pitjoin.rules.nodes import ColumnNode, LabelNode, Node
 from pitjoin.rules.timing import Clock, columns_of

@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime, time
 from functools import cached_property
 
-from pitjoin.planning.edges import Edges, trailing
 from pitjoin.planning.facts import Facts
 from pitjoin.planning.made.relations import Relations
 from pitjoin.planning.measures import COUNT
-from pitjoin.planning.readings import AS_OF
 from pitjoin.planning.stage import Stage
 from pitjoin.planning.states import Viewpoint
 from pitjoin.planning.steps import Input, Program, View
 from pitjoin.planning.templates import aliased, all_of, fill
+from pitjoin.planning.timing.edges import Edges, trailing
+from pitjoin.planning.timing.readings import AS_OF
 from pitjoin.rules.nodes import DECISION_TIME, EntitiesNode
 from pitjoin.specs.base import moment
 from pitjoin.specs.decisions import Schedule

@@ -4,15 +4,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from pitjoin.planning.availability import Availability, binding_lags, known_after, longest_wait
 from pitjoin.planning.binding import Binding, spine_column
 from pitjoin.planning.measures import Anchor
-from pitjoin.planning.readings import AS_OF
 from pitjoin.planning.stage import Stage, sharing_facts
 from pitjoin.planning.states import States, Viewpoint
 from pitjoin.planning.steps import Program
 from pitjoin.planning.templates import aliased, fill
-from pitjoin.planning.ticks import ALWAYS
+from pitjoin.planning.timing.availability import Availability, binding_lags, known_after, longest_wait
+from pitjoin.planning.timing.readings import AS_OF
+from pitjoin.planning.timing.ticks import ALWAYS
 from pitjoin.rules.leaks import is_static
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import LookupNode, Node

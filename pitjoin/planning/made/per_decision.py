@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pitjoin.planning.edges import trailing
 from pitjoin.planning.facts import Facts, columns_read
 from pitjoin.planning.made.enrich import computed, in_layers, project_computed, source_states
 from pitjoin.planning.made.relations import Relations
@@ -11,6 +10,7 @@ from pitjoin.planning.stage import Stage, sharing_facts
 from pitjoin.planning.states import States, Viewpoint
 from pitjoin.planning.steps import Input, Program, Publish, Subprogram, View
 from pitjoin.planning.templates import aliased, all_of, fill
+from pitjoin.planning.timing.edges import trailing
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import LookupNode, Node
 from pitjoin.rules.timing import columns_of

@@ -14,7 +14,7 @@ from pitjoin.planning.states import Scope, States, Viewpoint
 from pitjoin.planning.steps import Program, Relation, Subprogram, View
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import LookupNode, Node
-from pitjoin.rules.timing import Table, TimedSource, longest
+from pitjoin.rules.timing import ResolvedTable, TimedSource, longest
 from pitjoin.specs.made import Enrich, Rollup, Union
 
 _MAKERS = {Enrich: enriched, Rollup: rolled_up, Union: united}
@@ -52,12 +52,12 @@ class Relations:
         )
         # A label may read no column, but its row is still made from some.
         self._wanted.setdefault("labels", set()).update(binding.resolved.traced(binding.resolved.time).columns)
-        self._made: dict[tuple[Table, Viewpoint], States] = {}
+        self._made: dict[tuple[ResolvedTable, Viewpoint], States] = {}
         self._names = 0
 
     def states(
         self,
-        table: Table,
+        table: ResolvedTable,
         viewpoint: Viewpoint,
         columns: Sequence[str],
         unmasked: Collection[str] = (),
@@ -93,7 +93,7 @@ class Relations:
         wanted = self._wanted.get(viewpoint.scope, set())
         return [name for name in self.binding.columns[table] if (table, name) in wanted]
 
-    def name(self, table: Table, part: str) -> str:
+    def name(self, table: ResolvedTable, part: str) -> str:
         self._names += 1
         return f"{self._prefix}{table.name}.{part}_{self._names}"
 
@@ -101,7 +101,7 @@ class Relations:
         self.steps.append(view)
         return view.name
 
-    def run(self, table: Table, stage: Stage, program: Program) -> str:
+    def run(self, table: ResolvedTable, stage: Stage, program: Program) -> str:
         self.steps.append(Subprogram(name := self.name(table, "lookups"), program))
         self.stages[name] = stage
         return name

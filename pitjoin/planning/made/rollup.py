@@ -4,14 +4,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pitjoin.planning.binding import column
-from pitjoin.planning.edges import Edges
 from pitjoin.planning.facts import Facts
 from pitjoin.planning.source_rows import sort_key
 from pitjoin.planning.stage import Stage
 from pitjoin.planning.states import States, Viewpoint
 from pitjoin.planning.steps import Program, View
 from pitjoin.planning.templates import fill
-from pitjoin.planning.ticks import NEVER
+from pitjoin.planning.timing.edges import Edges
+from pitjoin.planning.timing.ticks import NEVER
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import ComputedNode, GroupNode
 from pitjoin.rules.timing import columns_of

@@ -7,10 +7,10 @@ from pitjoin.planning.binding import Binding
 from pitjoin.planning.source_rows import sort_key
 from pitjoin.planning.states import States, Viewpoint
 from pitjoin.planning.steps import View
-from pitjoin.planning.ticks import ALWAYS, NEVER
+from pitjoin.planning.timing.ticks import ALWAYS, NEVER
 from pitjoin.planning.types import Typed
 from pitjoin.rules.made import MadeTable
-from pitjoin.rules.timing import Table
+from pitjoin.rules.timing import ResolvedTable
 from pitjoin.specs.quoting import literal
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def united(relations: "Relations", table: MadeTable, viewpoint: Viewpoint) -> St
     return whole.stored_in(relations.add(View(whole.relation, query, tuple(dict.fromkeys(p.input for p in parts)))))
 
 
-def in_union(binding: Binding, table: MadeTable, part: Table, name: str, sql: str) -> Typed:
+def in_union(binding: Binding, table: MadeTable, part: ResolvedTable, name: str, sql: str) -> Typed:
     """A part's column. Naive times keep their zone, where the parts' zones differ."""
     value = Typed(sql, binding.columns[part][name]).portable()
     naive = all(Typed("", binding.columns[other].get(own, "")).family != "zoned" for other, own in table.holders(name))

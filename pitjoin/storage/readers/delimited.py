@@ -25,7 +25,7 @@ _SAMPLE_LINES = 200
 
 
 @dataclass(frozen=True)
-class Layout:
+class FileLayout:
     delimiter: str
     skip: int
     """Lines above the header."""
@@ -82,7 +82,9 @@ def read_delimited(request: ReadRequest, files: Files, *, tidy: bool = False) ->
     )
 
 
-def _select(paths: Sequence[Path], layout: Layout, chosen: Sequence[str], added: dict[str, str], tuning: str) -> str:
+def _select(
+    paths: Sequence[Path], layout: FileLayout, chosen: Sequence[str], added: dict[str, str], tuning: str
+) -> str:
     """The `chosen` columns, without the rows that have nothing in any column."""
     fields = [f"field.{position}" for position in range(len(layout.names))]
     options = (
@@ -116,7 +118,7 @@ def open_text(request: ReadRequest, files: Files, path: Path) -> Iterator[io.Tex
         ) from None
 
 
-def _layout(request: ReadRequest, files: Files, path: Path) -> tuple[Layout, headers.Rows]:
+def _layout(request: ReadRequest, files: Files, path: Path) -> tuple[FileLayout, headers.Rows]:
     """How a file is laid out, and its first rows of data."""
     skip = request.options.skip or 0
     with open_text(request, files, path) as text:
@@ -142,7 +144,7 @@ def _line_end(line: str) -> str:
 
 def _trial(
     request: ReadRequest, lines: Sequence[str], delimiter: str
-) -> tuple[tuple[float, ...], Layout, headers.Rows]:
+) -> tuple[tuple[float, ...], FileLayout, headers.Rows]:
     """How well `delimiter` fits, and what it gives."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
@@ -152,7 +154,7 @@ def _trial(
     padded = bool(written) and all(cell.startswith(" ") for cell in written)
     width = max((at for row in rows[top:] for at, cell in enumerate(row[: len(header)], 1) if cell.strip()), default=1)
     names = tuple(headers.column_names(header[:width], request.expected))
-    layout = Layout(delimiter, skip, names, padded, _line_end(lines[ends[top] - 1]))
+    layout = FileLayout(delimiter, skip, names, padded, _line_end(lines[ends[top] - 1]))
     even = sum(len(row) == len(header) for row in body) / len(body) if body else 1
     splits = len(header) > 1 and (even > 0 or top == 0)
     return (headers.matches(header, request.expected), splits, even, -top, len(header)), layout, body
@@ -179,7 +181,7 @@ def decimal_marks(request: ReadRequest, rows: headers.Rows, delimiter: str) -> D
     return DecimalMarks(",." if usual == "," else ".,", usual)
 
 
-def _tidy_copy(request: ReadRequest, files: Files, path: Path, layout: Layout) -> tuple[Path, Layout]:
+def _tidy_copy(request: ReadRequest, files: Files, path: Path, layout: FileLayout) -> tuple[Path, FileLayout]:
     copy = request.database.folder / request.database.new_name()
     with open_text(request, files, path) as text, copy.open("w", encoding="utf-8", newline="") as output:
         lines = islice(text, layout.skip, None)
@@ -197,4 +199,4 @@ def _tidy_copy(request: ReadRequest, files: Files, path: Path, layout: Layout) -
                 f"{files.shown(path)}, line {line}: {error}",
                 "correct the row; a field that holds the delimiter, a quote or a line break goes in double quotes",
             ) from None
-    return copy, Layout(",", 0, layout.names, padded=False)
+    return copy, FileLayout(",", 0, layout.names, padded=False)

@@ -33,7 +33,7 @@ _FIRST_DAY = "4713-01-01 00:00:00+00 BC"
 
 
 @dataclass(frozen=True)
-class Column:
+class PostgresColumn:
     name: str
     type: str
     """Under any domains, and without a length or precision."""
@@ -114,7 +114,7 @@ def _run(connection: Any, *statements: str) -> None:
 def _copy_table(request: ReadRequest, cursor: Any) -> RawTable:
     tables = {f"{row[0]}.{row[1]}": row for row in cursor.execute(fill("postgres_tables")).fetchall()}
     schema, table, number = tables[request.pick_table(list(tables))]
-    every = {row[0]: Column(*row) for row in cursor.execute(fill("postgres_columns", table=number)).fetchall()}
+    every = {row[0]: PostgresColumn(*row) for row in cursor.execute(fill("postgres_columns", table=number)).fetchall()}
     columns = [every[name] for name in request.choose(list(every))]
     sent = aliased({column.name: _as_sent(request, column) for column in columns})
     times = [column.name for column in columns if column.type in _TIMES and not column.is_array]
@@ -128,7 +128,7 @@ def _copy_table(request: ReadRequest, cursor: Any) -> RawTable:
     )
 
 
-def _as_sent(request: ReadRequest, column: Column) -> str:
+def _as_sent(request: ReadRequest, column: PostgresColumn) -> str:
     """In a clock, `infinity` is a time that never comes, which is NULL. Elsewhere it must still compare as late."""
     name = identifier(column.name)
     if column.is_array:
@@ -145,7 +145,7 @@ def _as_sent(request: ReadRequest, column: Column) -> str:
     return f"{_NUMBERS.get(column.type, '{0}').format(name)}::text"
 
 
-def _as_kept(request: ReadRequest, table: str, column: Column) -> str:
+def _as_kept(request: ReadRequest, table: str, column: PostgresColumn) -> str:
     name = identifier(column.name)
     if column.is_array:
         return name
@@ -156,7 +156,7 @@ def _as_kept(request: ReadRequest, table: str, column: Column) -> str:
     return _number(request, table, column) if column.type in _NUMBERS else name
 
 
-def _number(request: ReadRequest, table: str, column: Column) -> str:
+def _number(request: ReadRequest, table: str, column: PostgresColumn) -> str:
     """It stays exact if 38 digits hold it."""
     number = f"nullif({identifier(column.name)}, 'NaN')"
     digits = (f"coalesce(max(length(split_part({number}, '.', {side}))), 0)" for side in (1, 2))

@@ -16,7 +16,7 @@ from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.specs.sources import Source
 from pitjoin.updating.definitions import definition, node_key
 from pitjoin.updating.review.loosening import loosenings
-from pitjoin.updating.review.report import ColumnChange, Diff, OptionChange, Values
+from pitjoin.updating.review.report import ChangedValues, ColumnChange, Diff, OptionChange
 
 if TYPE_CHECKING:
     from pitjoin.builds.built import Built
@@ -145,7 +145,7 @@ def _built(side: "FeatureSet | Built") -> "Built":
     return build(side) if isinstance(side, FeatureSet) else side
 
 
-def _values(old: "Built", new: "Built") -> Values:
+def _values(old: "Built", new: "Built") -> ChangedValues:
     import numpy as np
 
     from pitjoin.audits.tables.differences import differs, pair
@@ -157,4 +157,4 @@ def _values(old: "Built", new: "Built") -> Values:
     ours, theirs = np.flatnonzero(places >= 0), places[places >= 0]
     changed = {name: differs(after[name].take(theirs), before[name].take(ours)) for name in common if len(ours)}
     fractions = {name: float(mask.mean()) for name, mask in changed.items()}
-    return Values(len(ours), len(before) - len(ours), len(after) - len(ours), fractions)
+    return ChangedValues(len(ours), len(before) - len(ours), len(after) - len(ours), fractions)

@@ -36,7 +36,7 @@ class OptionChange:
 
 
 @dataclass(frozen=True)
-class Values:
+class ChangedValues:
     """Rows are paired by their kept columns and decision time."""
 
     paired_rows: int
@@ -67,7 +67,7 @@ class Diff(Report):
     columns: Sequence[ColumnChange]
     options: Sequence[OptionChange]
     """Every change to the decisions, to a source or made table, and to a label's `observed_until`."""
-    values: Values | None
+    values: ChangedValues | None
     """None if no data was read."""
     fail_on_loosening: bool = False
 

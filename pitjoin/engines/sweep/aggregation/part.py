@@ -13,7 +13,7 @@ from pitjoin.engines.sweep.layout import Layout
 from pitjoin.engines.sweep.memo import Memo, cached
 from pitjoin.engines.sweep.payload import Payload
 from pitjoin.engines.sweep.sorting import Sorting, equals, looked_up, order_by
-from pitjoin.engines.sweep.timeline import Decisions
+from pitjoin.engines.sweep.timeline import SortedDecisions
 from pitjoin.engines.sweep.values import Values
 from pitjoin.planning.steps import NEVER, Bounds
 
@@ -31,7 +31,7 @@ class Part(Memo):
     """Facts are numbered by key and, roughly, by event time. Whatever is worked out is kept for the next measure."""
 
     def __init__(
-        self, layout: Layout, payload: Payload, decisions: Decisions, edges: Mapping[str, Array], facts: pa.Table
+        self, layout: Layout, payload: Payload, decisions: SortedDecisions, edges: Mapping[str, Array], facts: pa.Table
     ) -> None:
         super().__init__()
         self.layout, self.lookup, self.payload, self.edges, self.facts = layout, layout.lookup, payload, edges, facts

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from pitjoin.planning.binding import Binding, column
-from pitjoin.planning.readings import AS_OF, Reading
 from pitjoin.planning.scalars import Render
 from pitjoin.planning.templates import combined
-from pitjoin.planning.ticks import ALWAYS, NEVER, since_1970, stands_for_a_day
-from pitjoin.rules.timing import Clock, Lag, Table, TimedSource, Timing
+from pitjoin.planning.timing.readings import AS_OF, Reading
+from pitjoin.planning.timing.ticks import ALWAYS, NEVER, since_1970, stands_for_a_day
+from pitjoin.rules.timing import Clock, Lag, ResolvedTable, TimedSource, Timing
 from pitjoin.specs.durations import Span
 from pitjoin.specs.expressions import Expression
 
@@ -57,7 +57,7 @@ class Availability:
     """Each method gives SQL over one row of `table`. A time that is NULL never comes."""
 
     binding: Binding
-    table: Table
+    table: ResolvedTable
     reading: Reading = AS_OF
     own_lag: Span | None = None
     """The reader's own lag, which holds wherever it is the longer."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 
 from pitjoin.planning.types import Typed
-from pitjoin.rules.timing import Table
+from pitjoin.rules.timing import ResolvedTable
 from pitjoin.specs.durations import MICROSECOND
 from pitjoin.specs.quoting import literal
 
@@ -17,15 +17,15 @@ _CHEAP = re.compile(r'\(?(epoch_us\()?(\w+|"[^"]*")\)*( \+ \d+)?')
 """A column, or its tick, plus a constant: quicker to work out again than to name."""
 
 
-def stands_for_a_day(time: Typed, table: Table) -> bool:
+def stands_for_a_day(time: Typed, table: ResolvedTable) -> bool:
     return time.family == "date" or table.grain == "day"
 
 
-def is_zoned(time: Typed, table: Table) -> bool:
+def is_zoned(time: Typed, table: ResolvedTable) -> bool:
     return time.family == "zoned" or table.zone is not None
 
 
-def wall_time(time: Typed, table: Table) -> str:
+def wall_time(time: Typed, table: ResolvedTable) -> str:
     """As the table's own clocks showed it, to the microsecond."""
     wall = f"timezone({literal(table.zone or 'UTC')}, {time.sql})" if time.family == "zoned" else time.sql
     return f"make_timestamp(epoch_us({wall}))"
@@ -58,7 +58,7 @@ class Ticks:
     def span(self, length: timedelta) -> int:
         return length // MICROSECOND * (1000 if self.nanoseconds else 1)
 
-    def of(self, time: Typed, table: Table, *, first: bool = False) -> str:
+    def of(self, time: Typed, table: ResolvedTable, *, first: bool = False) -> str:
         """The last instant that a time could mean; with `first`, the first."""
         if not stands_for_a_day(time, table):
             return self._instant(time, table.zone, first)
@@ -66,7 +66,7 @@ class Ticks:
         start = self.from_micros(in_zone("first_reading", table.zone, f"epoch_us({day}{'' if first else ' + 1'})"))
         return start if first else f"({start} - 1)"
 
-    def following(self, time: Typed, table: Table) -> str:
+    def following(self, time: Typed, table: ResolvedTable) -> str:
         """The tick of the day, or the whole second, after a time."""
         if stands_for_a_day(time, table):
             day = time.sql if time.family == "date" else f"{wall_time(time, table)}::DATE"
@@ -74,7 +74,7 @@ class Ticks:
         tick, second = self.of(time, table), self.span(SECOND)
         return f"later({let(tick, lambda x: f'{x} - remainder({x}, {second})')}, {second})"
 
-    def moment(self, when: date, table: Table, *, first: bool) -> str:
+    def moment(self, when: date, table: ResolvedTable, *, first: bool) -> str:
         """A time from the spec, in the zone of `table` unless it has its own."""
         if not isinstance(when, datetime):
             return self.of(Typed(f"DATE '{when}'", "DATE"), table, first=first)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from pitjoin.planning.calendar import Calendar
-from pitjoin.planning.readings import AS_OF, Move, Reading, Shift
+from pitjoin.planning.timing.calendar import Calendar
+from pitjoin.planning.timing.readings import AS_OF, Move, Reading, Shift
 from pitjoin.rules.nodes import Extent
 from pitjoin.specs.durations import Period, Span
 

@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from functools import cached_property
 
 from pitjoin.planning.templates import fill
-from pitjoin.planning.ticks import Ticks, in_zone, let
+from pitjoin.planning.timing.ticks import Ticks, in_zone, let
 from pitjoin.specs.durations import DAY, MICROSECOND, PERIODS, ZERO, Period, Span
 from pitjoin.specs.quoting import identifier, literal
 
