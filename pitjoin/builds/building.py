@@ -22,6 +22,7 @@ from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.storage.output.manifest import as_metadata
 from pitjoin.storage.output.row_groups import write_parquet
 from pitjoin.storage.output.writing import check_parquet_name, replacing
+lazy from pitjoin.builds.cluster import build_on, started_on
 
 
 def build(
@@ -47,8 +48,6 @@ def build(
     began = time.perf_counter()
     if engine == "spark" or spark is not None:
         session = session_for(spark, engine)
-        from pitjoin.builds.cluster import build_on, started_on
-
         with started_on(session, spec, decisions, at, memory_limit, threads, progress) as spread:
             return build_on(spread, path, began)
     with started(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+lazy import pandas as pd
 
 from pitjoin.engines.spark.session import session_for
 from pitjoin.findings import Finding, nearest, unusable
@@ -17,9 +18,9 @@ from pitjoin.reports.report import Report
 from pitjoin.reports.values import nearby
 from pitjoin.storage.output.folders import table_files
 from pitjoin.storage.output.manifest import IN_FOLDER, read_manifest, recorded_warnings
+lazy from pitjoin.engines.spark.frames import folder_as_frame, table_as_frame
 
 if TYPE_CHECKING:
-    import pandas as pd
     from pyspark.sql import DataFrame, SparkSession
 
 
@@ -33,7 +34,7 @@ class Built(Report):
     """The warnings. An error would have stopped the build."""
     seconds: float | None
     _read: Callable[[], pa.Table]
-    _frame: "Callable[[], DataFrame] | None" = None
+    _frame: Callable[[], DataFrame] | None = None
 
     def names(self, role: str) -> list[str]:
         """The columns that are `keep`, `decision_time`, `feature`, `label` or `label_known_at`."""
@@ -42,7 +43,7 @@ class Built(Report):
     def to_arrow(self) -> pa.Table:
         return self._read()
 
-    def to_pandas(self) -> "pd.DataFrame":
+    def to_pandas(self) -> pd.DataFrame:
         """Integers and booleans that hold a NULL get pandas' nullable types, so that no digit is lost."""
         table = self.to_arrow()
         frame: pd.DataFrame = table.to_pandas()
@@ -51,19 +52,17 @@ class Built(Report):
                 frame[name] = _nullable(column)
         return frame
 
-    def to_spark(self, spark: "SparkSession | None" = None) -> "DataFrame":
+    def to_spark(self, spark: SparkSession | None = None) -> DataFrame:
         """In no promised order. Spark has no nanoseconds, so such times come as their count since 1970."""
         if self._frame and spark is None:
             return self._frame()
         session = session_for(spark)
-        from pitjoin.engines.spark.frames import folder_as_frame, table_as_frame
-
         if self.path and self.path.is_dir():
             _check_current(self.path, self.manifest)
             return folder_as_frame(session, self.path)
         return table_as_frame(session, self.to_arrow())
 
-    def xy(self, label: str | None = None) -> tuple["pd.DataFrame", "pd.Series[Any]"]:
+    def xy(self, label: str | None = None) -> tuple[pd.DataFrame, pd.Series[Any]]:
         """The features and a label, row for row, with no ids or clocks. Numbers are NumPy's, with NaN for NULL."""
         name, labels = self.manifest["name"], self.names("label")
         if not labels:
@@ -132,8 +131,6 @@ def _read_file(path: Path) -> pa.Table:
 
 
 def _nullable(column: pa.ChunkedArray) -> Any:
-    import pandas as pd
-
     name = "boolean" if pa.types.is_boolean(column.type) else str(column.type).title().replace("Uint", "UInt")
     return column.to_pandas(types_mapper=lambda _: pd.api.types.pandas_dtype(name))
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pitjoin.reports.blocks import Block, Grid, Heading, Paragraph
 from pitjoin.reports.lineage import lineage
@@ -11,9 +11,7 @@ from pitjoin.reports.report import Report
 from pitjoin.rules.descriptions import described, described_tables
 from pitjoin.rules.resolution import Resolved
 from pitjoin.specs.feature_set import FeatureSet
-
-if TYPE_CHECKING:
-    from pitjoin.builds.built import Built
+lazy from pitjoin.builds.built import Built, load
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,15 +52,13 @@ class Description(Report):
         return {"name": self.name, "horizon": self.horizon, "columns": self.columns, "tables": self.tables}
 
 
-def describe(target: "FeatureSet | Built | str | os.PathLike[str]") -> Description:
+def describe(target: FeatureSet | Built | str | os.PathLike[str]) -> Description:
     """Needs no source data."""
     if isinstance(target, FeatureSet):
         resolved = Resolved(target)
         columns = [asdict(column) for column in described(resolved, hidden=True)]
         tables = [asdict(table) for table in described_tables(resolved)]
         return Description(target.name, target.decisions.model_dump(mode="json")["horizon"], columns, tables)
-    from pitjoin.builds.built import Built, load
-
     manifest = (target if isinstance(target, Built) else load(target)).manifest
     return Description(
         manifest["name"], manifest["spec"]["decisions"]["horizon"], manifest["columns"], manifest.get("tables", ())

@@ -173,7 +173,7 @@ def _decision_span(database: Database, resolved: Resolved, rows: Table) -> tuple
             f"SELECT min(epoch_us({tick})), max(epoch_us({tick})) FROM {rows.sql} AS decisions"
         )
         return _EPOCH + timedelta(microseconds=first), _EPOCH + timedelta(microseconds=last)
-    except (duckdb.DataError, duckdb.ProgrammingError, TypeCheckError, KeyError, TypeError, OverflowError):
+    except duckdb.DataError, duckdb.ProgrammingError, TypeCheckError, KeyError, TypeError, OverflowError:
         return None  # validation will say what is wrong with the time
 
 

@@ -15,6 +15,10 @@ from pitjoin.rules.registry import apply_rules
 from pitjoin.rules.resolution import Resolved
 from pitjoin.specs.durations import rounded
 from pitjoin.specs.feature_set import FeatureSet, checked
+lazy from pitjoin.builds.cluster import started_on
+lazy from pitjoin.builds.execution import attempt
+lazy from pitjoin.builds.job import started
+lazy from pitjoin.engines.spark.session import session_for
 
 if TYPE_CHECKING:
     from pitjoin.builds.job import Job
@@ -25,7 +29,7 @@ if TYPE_CHECKING:
 class Validation(Report):
     findings: Sequence[Finding]
     read_data: bool
-    arrivals: Sequence["Arrivals"]
+    arrivals: Sequence[Arrivals]
     """The real lag of each source that records its arrivals."""
     _resolved: Resolved
     _faults: Faults
@@ -70,8 +74,6 @@ def validate(spec: FeatureSet, data: bool = True, *, spark: Any = None) -> Valid
     if data:
         try:
             with _started(spec, spark) as job:
-                from pitjoin.builds.execution import attempt
-
                 job, run = attempt(job)
                 return Validation(job.findings, True, run.arrivals if run else (), job.resolved, job.faults)
         except PitjoinError as error:
@@ -82,13 +84,8 @@ def validate(spec: FeatureSet, data: bool = True, *, spark: Any = None) -> Valid
     return Validation(findings, False, (), resolved, faults)
 
 
-def _started(spec: FeatureSet, spark: Any) -> AbstractContextManager["Job"]:
-    from pitjoin.builds.job import started
-    from pitjoin.engines.spark.session import session_for
-
+def _started(spec: FeatureSet, spark: Any) -> AbstractContextManager[Job]:
     if spark is None:
         return started(spec)
     session = session_for(spark)
-    from pitjoin.builds.cluster import started_on
-
     return started_on(session, spec)

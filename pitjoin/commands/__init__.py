@@ -7,8 +7,10 @@ A command opens its spec with `loading.opened`, makes one library call and ends 
 import gc
 import sys
 
+lazy from pitjoin.commands.running import run
+
 # Each is a function in the module of the same name, listed in this order by `--help`.
-COMMANDS = (
+COMMANDS: tuple[str, ...] = (
     "demo",
     "init",
     "validate",
@@ -31,8 +33,6 @@ COMMANDS = (
 def main() -> None:
     # Most objects here come from imports and live to the end: collecting them, then or at exit, is time lost.
     gc.set_threshold(200_000)
-    from pitjoin.commands.running import run
-
     status = run(sys.argv[1:])
     gc.freeze()
     sys.exit(status)

@@ -45,7 +45,7 @@ def diff(
     raise typer.Exit(0 if report.ok else 1)
 
 
-def _side(target: str, data: bool | None) -> "FeatureSet | Built":
+def _side(target: str, data: bool | None) -> FeatureSet | Built:
     """A spec is built here, where its relative paths hold."""
     if Path(target).is_dir() or locate(target)[0].suffix.lower() not in (".py", ".json"):
         return pj.load(target)

@@ -9,6 +9,8 @@ from pathlib import Path
 from traceback import walk_tb
 from typing import TYPE_CHECKING
 
+lazy from pydantic import ValidationError
+
 from pitjoin.findings import Code, Finding, PitjoinError, nearest
 
 if TYPE_CHECKING:
@@ -32,8 +34,6 @@ def stop_on_signals() -> None:
 
 
 def as_findings(error: BaseException) -> list[Finding]:
-    from pydantic import ValidationError
-
     if SIGNALS:  # some libraries report an interruption as an error of their own
         raise KeyboardInterrupt
     if os.environ.get("PITJOIN_TRACEBACK"):
@@ -72,7 +72,7 @@ def _users_line(error: BaseException) -> tuple[str, int] | None:
     return _users_line(error.__cause__) if error.__cause__ else None
 
 
-def _field(details: "ErrorDetails") -> str:
+def _field(details: ErrorDetails) -> str:
     """Pydantic names each branch of a union in the location; a user wrote none of those."""
     steps = [step for step in details["loc"] if isinstance(step, int) or not _is_branch(step)]
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).lstrip(".")
@@ -89,13 +89,13 @@ def _is_branch(step: str) -> bool:
     return "[" in step or step in ("bool", "int", "float", "str", "Source", "Enrich", "Rollup", "Union")
 
 
-def _distinct(errors: list["ErrorDetails"]) -> list["ErrorDetails"]:
+def _distinct(errors: list[ErrorDetails]) -> list[ErrorDetails]:
     """One error for each field, however many types it might have had; our own wording first."""
     ranked = sorted(errors, key=lambda details: details["type"] == "value_error")
     return list({_field(details): details for details in ranked}.values())
 
 
-def _invalid(model: str, details: "ErrorDetails") -> Finding:
+def _invalid(model: str, details: ErrorDetails) -> Finding:
     field = _field(details)
     if details["type"] == "missing":
         return Finding(Code.UNUSABLE_INPUT, f"{model} needs `{field}`", "")

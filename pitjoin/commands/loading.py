@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pitjoin as pj
 from pitjoin.commands.failures import as_findings
 from pitjoin.findings import PitjoinError, nearest, unusable
+lazy from pitjoin.specs.base import Place
 
 if TYPE_CHECKING:
     from pitjoin.specs.feature_set import FeatureSet
@@ -28,14 +29,14 @@ def locate(target: str) -> tuple[Path, str]:
 
 
 @contextmanager
-def opened(target: str) -> Iterator["FeatureSet"]:
+def opened(target: str) -> Iterator[FeatureSet]:
     """The spec that `target` names. The block runs in its folder, and what it prints goes to stderr."""
     path, name = locate(target)
     with beside(path):
         yield feature_sets(path, name)[0]
 
 
-def feature_sets(path: Path, name: str, *, every: bool = False) -> list["FeatureSet"]:
+def feature_sets(path: Path, name: str, *, every: bool = False) -> list[FeatureSet]:
     """The one that is named, by its variable or its own name; else the only one, or `every` one."""
     names = {"spec": _from_json(path)} if path.suffix.lower() == ".json" else executed(path)
     found = {variable: value for variable, value in names.items() if isinstance(value, pj.FeatureSet)}
@@ -53,9 +54,7 @@ def feature_sets(path: Path, name: str, *, every: bool = False) -> list["Feature
     return chosen
 
 
-def _from_json(path: Path) -> "FeatureSet":
-    from pitjoin.specs.base import Place
-
+def _from_json(path: Path) -> FeatureSet:
     with _blaming(path):
         spec = pj.FeatureSet.model_validate_json(path.read_text(encoding="utf-8-sig"))
     clocks = [clock for source in spec.sources for clock in source.columns.values()]

@@ -49,7 +49,7 @@ def pairs(option: str, given: Iterable[str] | None) -> dict[str, str]:
     return {name: value for name, _, value in split}
 
 
-def table(place: str | Path, read: Iterable[str] | None = None) -> "Data":
+def table(place: str | Path, read: Iterable[str] | None = None) -> Data:
     """A table named on the command line. Its path is made absolute, so call this before opening a spec."""
     data = pj.Data.model_validate(_reader_options(read) | {"data": place})
     return data if data.is_url else data.model_copy(update={"data": str(Path(place).expanduser().absolute())})
@@ -63,6 +63,6 @@ def _reader_options(read: Iterable[str] | None) -> dict[str, Any]:
         try:
             value = ast.literal_eval(text) if text.startswith(("{", "[", "'", '"')) else text
             options[field] = options.get(field, {}) | {column: value} if column else value
-        except (SyntaxError, TypeError, ValueError):
+        except SyntaxError, TypeError, ValueError:
             raise unusable(f"--read cannot make sense of `{name}={text}`") from None
     return options

@@ -11,8 +11,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, TextIO
 
 import typer
+lazy from rich.console import Console
+lazy from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+lazy from rich.text import Text
 
 from pitjoin.findings import Code, Finding
+lazy from pitjoin.reports.blocks import Findings
+lazy from pitjoin.reports.text import as_text
+lazy from pitjoin.reports.values import jsonable, printable, shown
 
 if TYPE_CHECKING:
     from pitjoin.reports.report import Report
@@ -30,7 +36,7 @@ _STYLES = {
 }
 
 
-def finish(report: "Report", as_json: bool = False, html: Path | None = None) -> NoReturn:
+def finish(report: Report, as_json: bool = False, html: Path | None = None) -> NoReturn:
     """Shows a command's result, and exits with its status."""
     if html:
         report.to_html(html)
@@ -38,7 +44,7 @@ def finish(report: "Report", as_json: bool = False, html: Path | None = None) ->
     raise typer.Exit(0 if report.ok else _status(getattr(report, "findings", ())))
 
 
-def show(report: "Report", as_json: bool = False) -> None:
+def show(report: Report, as_json: bool = False) -> None:
     if as_json:
         print(report.to_json(), flush=True)
     else:
@@ -47,10 +53,6 @@ def show(report: "Report", as_json: bool = False) -> None:
 
 def refuse(findings: Sequence[Finding], as_json: bool) -> int:
     """Shows why there is no result, and gives the exit status."""
-    from pitjoin.reports.blocks import Findings
-    from pitjoin.reports.text import as_text
-    from pitjoin.reports.values import jsonable
-
     if as_json:
         with suppress(OSError):  # the fault may be that stdout cannot be written
             print(json.dumps({"ok": False, "findings": jsonable(findings)}, indent=2), flush=True)
@@ -69,9 +71,6 @@ def _write(text: str, stream: TextIO) -> None:
     if not stream.isatty():
         print(text, file=stream, flush=True)
         return
-    from rich.console import Console
-    from rich.text import Text
-
     styled = Text(text)
     for pattern, style in _STYLES.items():
         styled.highlight_regex(pattern, style)
@@ -80,7 +79,6 @@ def _write(text: str, stream: TextIO) -> None:
 
 def annotate(findings: Sequence[Finding], stream: TextIO) -> None:
     """GitHub Actions reads these lines, and shows each finding beside the line that it names."""
-    from pitjoin.reports.values import printable
 
     def escaped(text: object, reserved: str) -> str:
         return "".join(f"%{ord(letter):02X}" if letter in reserved else letter for letter in printable(str(text)))
@@ -109,11 +107,6 @@ def progress(first: str) -> Iterator[Callable[[str], None]]:
 def _watch(stages: list[str], done: threading.Event) -> None:
     if done.wait(PATIENCE):
         return
-    from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
-    from pitjoin.reports.values import shown
-
     console = Console(stderr=True)
     columns = SpinnerColumn(), TextColumn("{task.fields[stage]}", markup=False), TimeElapsedColumn()
     last = ""

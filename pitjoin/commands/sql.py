@@ -6,6 +6,7 @@ import sys
 import pitjoin as pj
 from pitjoin.commands.loading import opened
 from pitjoin.commands.options import JsonOption, SpecArgument
+lazy from pitjoin.reports.values import printable
 
 
 def sql(spec: SpecArgument, as_json: JsonOption = False) -> None:
@@ -13,8 +14,6 @@ def sql(spec: SpecArgument, as_json: JsonOption = False) -> None:
 
     Example: pitjoin sql features.py > train.sql
     """
-    from pitjoin.reports.values import printable
-
     with opened(spec) as feature_set:
         script = pj.to_sql(feature_set).rstrip()
     if as_json:

@@ -10,10 +10,10 @@ from pitjoin.commands.loading import beside, feature_sets, locate
 from pitjoin.commands.options import HtmlOption, JsonOption
 from pitjoin.commands.output import annotate, finish, progress
 from pitjoin.findings import PitjoinError
+lazy from pitjoin.reports.combined import Combined, Refused
 
 if TYPE_CHECKING:
     from pitjoin.builds.validation import Validation
-    from pitjoin.reports.combined import Refused
 
 
 def validate(
@@ -31,8 +31,6 @@ def validate(
 
     Example: pitjoin validate features.py --no-data
     """
-    from pitjoin.reports.combined import Combined
-
     with progress("validating"):
         reports = [report for target in specs for report in _validated(target, every, data=not no_data)]
     findings = [finding for report in reports for finding in report.findings]
@@ -41,10 +39,8 @@ def validate(
     finish(reports[0] if len(reports) == 1 else Combined(reports, findings), as_json, html)
 
 
-def _validated(target: str, every: bool, data: bool) -> list["Validation | Refused"]:
+def _validated(target: str, every: bool, data: bool) -> list[Validation | Refused]:
     """A file that cannot be used is one more result, so that the files after it are still checked."""
-    from pitjoin.reports.combined import Refused
-
     try:
         path, name = locate(target)
         with beside(path):

@@ -5,14 +5,14 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import duckdb
 import pyarrow as pa
 
 from pitjoin.engines.columns import Columns
 from pitjoin.engines.memory import SPINE_FRACTION, allowance, chunk_bytes, chunk_rows
-from pitjoin.engines.protocol import SPINE, Progress, Rows, T
+from pitjoin.engines.protocol import SPINE, Progress, Rows
 from pitjoin.engines.spill import SpillStore
 from pitjoin.engines.streams import facts_in_view, stream
 from pitjoin.planning.queries import lookup_query
@@ -22,9 +22,7 @@ from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.tables import Table, open_table
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.runtime.threads import BackgroundTask
-
-if TYPE_CHECKING:
-    from pitjoin.engines.sweep import Sweeper
+lazy from pitjoin.engines.sweep import Sweeper
 
 Engine = Literal["auto", "sql", "sweep"]
 SMALL_ROWS = 100_000
@@ -50,7 +48,7 @@ class LocalRunner:
     def attach(self, name: str, table: Table) -> None:
         self.database.run(f"CREATE TEMP VIEW {identifier(name)} AS FROM {table.sql}")
 
-    def prepare(self, steps: Iterable[View | Subprogram]) -> dict[str, "LocalSpine"]:
+    def prepare(self, steps: Iterable[View | Subprogram]) -> dict[str, LocalSpine]:
         """Gives the spine of each subprogram."""
         spines = {}
         for step in steps:
@@ -61,7 +59,7 @@ class LocalRunner:
                 spine.publish(step.name, spine.names)
         return spines
 
-    def together(self, askers: Sequence[Callable[[], T]]) -> list[T]:
+    def together[T](self, askers: Sequence[Callable[[], T]]) -> list[T]:
         return [asker() for asker in askers]
 
     def define(self, relation: str, query: str) -> None:
@@ -75,7 +73,7 @@ class LocalRunner:
         self.database.run(f"CREATE TEMP {kind} {name} AS {view.sql}")
         self._created[view.name] = kind
 
-    def run(self, program: Program, store: SpillStore | None = None) -> "LocalSpine":
+    def run(self, program: Program, store: SpillStore | None = None) -> LocalSpine:
         store = store or SpillStore(self.database, allowance(self.database.memory_limit, SPINE_FRACTION))
         spine = LocalSpine(self, program, store)
         for number, step in enumerate(program.steps, 1):
@@ -161,9 +159,7 @@ class LocalSpine:
         self.runner.used.add("sql")
 
     @cached_property
-    def _sweeper(self) -> "Sweeper":
-        from pitjoin.engines.sweep import Sweeper
-
+    def _sweeper(self) -> Sweeper:
         return Sweeper(self.database, self._columns, self.runner.progress)
 
     def _will_sweep(self, program: Program) -> bool:

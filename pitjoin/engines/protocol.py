@@ -1,14 +1,13 @@
 """What builds and checks need of whatever runs a program, on one machine or many."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import pyarrow as pa
 
 from pitjoin.planning.steps import Program, Relation, Step
 from pitjoin.storage.readers.tables import Table
 
-T = TypeVar("T")
 Progress = Callable[[str], None]
 Rows = list[tuple[Any, ...]]
 SPINE = "spine"
@@ -26,7 +25,7 @@ class Spine(Protocol):
     def names(self) -> Sequence[str]: ...
 
     @property
-    def subprograms(self) -> Mapping[str, "Spine"]:
+    def subprograms(self) -> Mapping[str, Spine]:
         """The finished spine of each `Subprogram` among the steps, by its name."""
 
     def apply(self, step: Step) -> None:
@@ -55,7 +54,7 @@ class Runner(Protocol):
     def prepare(self, steps: Iterable[Relation]) -> object:
         """Makes these relations now, for `gather` to read."""
 
-    def together(self, askers: Sequence[Callable[[], T]]) -> list[T]:
+    def together[T](self, askers: Sequence[Callable[[], T]]) -> list[T]:
         """Calls each. An engine may call one several times, so that their questions share its jobs."""
 
     def define(self, relation: str, query: str) -> None:

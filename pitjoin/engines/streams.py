@@ -21,7 +21,7 @@ def facts_in_view(lookup: Lookup, earliest: int, latest: int) -> str:
     return f"(FROM (\n{lookup.facts}\n) WHERE {in_view(lookup, earliest, latest)})"
 
 
-def stream(database: Database, query: str, rows: int) -> Generator[pa.Table, None, None]:
+def stream(database: Database, query: str, rows: int) -> Generator[pa.Table]:
     """One table or more, in order, of at most `rows` and about `batch_bytes`.
 
     Nothing else may use `database` meanwhile.

@@ -140,7 +140,7 @@ class Reasons:
         return replace(then, extras=rows.extras(then))
 
     def _facts(self, states: States) -> Facts | None:
-        return self.node and Facts([self.node], states, self.binding, self.viewpoint)
+        return Facts([self.node], states, self.binding, self.viewpoint) if self.node else None
 
     def _as_of(self, states: States) -> States:
         """With the feature's own event time, if it has one."""
@@ -192,7 +192,7 @@ class Reasons:
             (hidden, NOT_YET_KNOWN),
             (f"{then.visible_until} <= asked_at", "ended" if self._source_rows else "ended or deleted"),
             *window,
-            (facts and f"({all_of(facts.conditions(facts.node))}) IS NOT TRUE", "filtered"),
+            (f"({all_of(facts.conditions(facts.node))}) IS NOT TRUE" if facts else None, "filtered"),
         ]
 
     def _version_rules(self) -> list[Rule]:

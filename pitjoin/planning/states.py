@@ -101,7 +101,7 @@ class States:
             **{f"clock.{name}": sql for name, sql in self.clocks.items()},
         }
 
-    def stored_in(self, relation: str) -> "States":
+    def stored_in(self, relation: str) -> States:
         """The same states, read from a relation that holds their `fields`."""
         return States(
             relation,
@@ -115,11 +115,11 @@ class States:
             delay=self.delay,
         )
 
-    def only(self, names: Iterable[str]) -> "States":
+    def only(self, names: Iterable[str]) -> States:
         values = {name: self.values[name] for name in names}
         return replace(self, values=values, clocks={name: sql for name, sql in self.clocks.items() if name in values})
 
-    def masked(self, until: Mapping[str, str]) -> "States":
+    def masked(self, until: Mapping[str, str]) -> States:
         """Each of these columns is NULL until its tick. A row gets one more state for each distinct one."""
         until = {name: tick for name, tick in until.items() if tick != ALWAYS}
         if not until:
@@ -142,5 +142,5 @@ class States:
             delay=None,
         )
 
-    def not_before(self, tick: str) -> "States":
+    def not_before(self, tick: str) -> States:
         return replace(self, visible_from=combined("greatest", [self.visible_from, tick], ALWAYS), delay=None)

@@ -172,7 +172,7 @@ class Subprogram:
     """The finished spine of another program, as a relation for later steps to read."""
 
     name: str
-    program: "Program"
+    program: Program
 
 
 @dataclass(frozen=True)

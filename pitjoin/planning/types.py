@@ -58,31 +58,31 @@ class Typed:
     def scale(self) -> int:
         return int(self.type[:-1].split(",")[1]) if self.family == "decimal" else 0
 
-    def cast(self, type: str) -> "Typed":
+    def cast(self, type: str) -> Typed:
         return self if type == self.type else Typed(f"CAST({self.sql} AS {type})", type)
 
-    def portable(self) -> "Typed":
+    def portable(self) -> Typed:
         return self.cast("VARCHAR" if self.type.startswith("ENUM(") else _PORTABLE.get(self.type, self.type))
 
-    def roomy(self) -> "Typed":
+    def roomy(self) -> Typed:
         """An integer that was stored narrow or unsigned to save space, in a type that arithmetic will not overflow."""
         return self.cast(_ROOMY.get(self.type, self.type))
 
-    def without_nan(self) -> "Typed":
+    def without_nan(self) -> Typed:
         return Typed(f"not_nan({self.sql})", self.type) if self.family == "float" else self
 
-    def in_seconds(self) -> "Typed":
+    def in_seconds(self) -> Typed:
         """Parquet has no type that holds an INTERVAL."""
         return Typed(f"epoch({self.sql})", "DOUBLE") if self.type == "INTERVAL" else self
 
-    def in_zone(self, zone: str | None) -> "Typed":
+    def in_zone(self, zone: str | None) -> Typed:
         if zone is None or self.family != "naive":
             return self
         if self.in_nanoseconds:
             return Typed(f"timezone({literal(zone)}, {self.sql})", "TIMESTAMPTZ_NS")
         return Typed(f"timezone({literal(zone)}, {self.cast('TIMESTAMP').sql})", "TIMESTAMP WITH TIME ZONE")
 
-    def as_number(self) -> "Typed":
+    def as_number(self) -> Typed:
         """In a type whose sum is exact, or at least a DOUBLE."""
         wider = {"BOOLEAN": "INTEGER", "FLOAT": "DOUBLE", "UBIGINT": "DECIMAL(38,0)"}
         return self.cast(wider.get(self.type, self.type)).in_seconds()

@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from pitjoin import __version__
 from pitjoin.reports.blocks import Block, Chart, Grid
 from pitjoin.reports.values import is_figure, located, printable, shown
+lazy from pitjoin.reports.charts import as_svg
 
 MOST_SCATTERS = 12
 
@@ -39,6 +40,4 @@ def _figures(grid: Grid) -> list[bool]:
 
 
 def _drawn(chart: Chart) -> str:
-    from pitjoin.reports.charts import as_svg
-
     return as_svg(chart)

@@ -9,6 +9,8 @@ from typing import Any
 from pitjoin.reports.blocks import Block
 from pitjoin.reports.text import UNBOUNDED, as_text
 from pitjoin.reports.values import jsonable, shown
+lazy from pitjoin.reports.page import as_html
+lazy from pitjoin.storage.output.writing import replacing
 
 
 class Report(ABC):
@@ -40,9 +42,6 @@ class Report(ABC):
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
         """One page that needs no other file and runs no script. With `path`, it is also written there."""
-        from pitjoin.reports.page import as_html
-        from pitjoin.storage.output.writing import replacing
-
         page = as_html(self.title, self.ok, self.blocks(), whole=True)
         if path is not None:
             with replacing(path) as temporary:
@@ -50,8 +49,6 @@ class Report(ABC):
         return page
 
     def _repr_html_(self) -> str:
-        from pitjoin.reports.page import as_html
-
         return as_html(self.title, self.ok, self.blocks(), whole=False)
 
     def __repr__(self) -> str:

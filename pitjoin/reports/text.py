@@ -3,6 +3,11 @@
 from collections.abc import Iterable, Iterator
 from io import StringIO
 
+lazy from rich.box import SIMPLE_HEAD
+lazy from rich.console import Console
+lazy from rich.table import Table
+lazy from rich.text import Text
+
 from pitjoin.findings import Code, Finding
 from pitjoin.reports.blocks import Block, Findings, Grid, Heading, Paragraph
 from pitjoin.reports.values import is_figure, located, printable, shown
@@ -38,11 +43,6 @@ def _paragraphs(findings: Iterable[Finding]) -> Iterator[str]:
 
 
 def _grid(grid: Grid, width: int) -> str:
-    from rich.box import SIMPLE_HEAD
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
     table = Table(box=SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name, *cells in zip(grid.header, *grid.rows, strict=True):
         table.add_column(Text(shown(name)), justify="right" if all(map(is_figure, cells)) else "left", overflow="fold")

@@ -56,7 +56,7 @@ class Faults:
     resolved: Resolved
     found: tuple[tuple[Node, Fault], ...] = ()
 
-    def plus(self, found: Iterable[tuple[Node, Fault]]) -> "Faults":
+    def plus(self, found: Iterable[tuple[Node, Fault]]) -> Faults:
         more = tuple(found)
         return Faults(self.resolved, self.found + more) if more else self
 

@@ -1,7 +1,7 @@
 """Made tables, with the tables under them resolved."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from pitjoin.rules.timing import Path, ResolvedTable, TimedSource
 from pitjoin.specs.expressions import Expression
@@ -9,8 +9,6 @@ from pitjoin.specs.made import Enrich, Rollup, Union, per_decision
 
 if TYPE_CHECKING:
     from pitjoin.rules.nodes import GroupNode, Node
-
-T = TypeVar("T")
 
 
 class MadeTable(ResolvedTable):
@@ -77,6 +75,6 @@ def _through(name: str, ways: Iterable[Mapping[TimedSource, Path]]) -> dict[Time
     return found
 
 
-def _shared(values: Iterable[T]) -> T | None:
+def _shared[T](values: Iterable[T]) -> T | None:
     distinct = set(values)
     return distinct.pop() if len(distinct) == 1 else None

@@ -82,9 +82,9 @@ class ResolvedTable:
     grain: str | None
     inclusive: bool
     holidays: Sequence[date | str]
-    bases: Mapping["TimedSource", Path]
+    bases: Mapping[TimedSource, Path]
     """The sources that its rows come from, each with the made tables on the way to it."""
-    sources: Mapping["TimedSource", Path]
+    sources: Mapping[TimedSource, Path]
     """Likewise, all that it is made from."""
 
     def __init__(self, name: str, relation: str, schema: Sequence[str] | None, known: Iterable[str]) -> None:

@@ -56,12 +56,12 @@ class _Name:
     def __init__(self, kind: str) -> None:
         self._kind = kind
 
-    def __getattr__(self, name: str) -> "_Name":
+    def __getattr__(self, name: str) -> _Name:
         if name.startswith("_"):
             raise AttributeError(name)
         return _Name(name)
 
-    def __call__(self, *positional: object, **fields: object) -> "_Call":
+    def __call__(self, *positional: object, **fields: object) -> _Call:
         return _Call(**(fields | {"kind": self._kind}))
 
 
@@ -71,20 +71,20 @@ class _Call:
     def __init__(self, **fields: Any) -> None:
         vars(self).update(fields)
 
-    def _with(self, **fields: object) -> "_Call":
+    def _with(self, **fields: object) -> _Call:
         return _Call(**(vars(self) | fields))
 
-    def __call__(self, function: FunctionType) -> "_Call":
+    def __call__(self, function: FunctionType) -> _Call:
         """As a decorator."""
         return self._with(name=vars(self).get("name") or function.__name__, udf=function)
 
-    def __getitem__(self, features: list[str]) -> "_Call":
+    def __getitem__(self, features: list[str]) -> _Call:
         return self._with(selected=features)
 
-    def with_name(self, name: str) -> "_Call":
+    def with_name(self, name: str) -> _Call:
         return self._with(alias=name)
 
-    def with_join_key_map(self, join_key_map: dict[str, str]) -> "_Call":
+    def with_join_key_map(self, join_key_map: dict[str, str]) -> _Call:
         return self._with(join_key_map=join_key_map)
 
     @property

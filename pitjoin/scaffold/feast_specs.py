@@ -56,7 +56,7 @@ class FeastFeature:
     function: str
     fields: dict[str, object]
     by: dict[str, str] = field(default_factory=dict)
-    inputs: list["FeastFeature"] = field(default_factory=list)
+    inputs: list[FeastFeature] = field(default_factory=list)
 
     @property
     def full_name(self) -> str:

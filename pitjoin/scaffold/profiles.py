@@ -175,12 +175,12 @@ def _date_from_parts(table: Profile) -> str | None:
     return f"make_date({year}, 12, 31)"
 
 
-def _is_date_text(column: "pd.Series[str]") -> bool:
+def _is_date_text(column: pd.Series[str]) -> bool:
     values = column.dropna().head(100)
     return any(re.match(r"\d{1,4}[-/. ]\w{1,3}[-/. ]\d{1,4}", value) for value in values)
 
 
-def _time_format(column: "pd.Series[int]") -> str | None:
+def _time_format(column: pd.Series[int]) -> str | None:
     """For whole numbers: dates like 19970101, or counts since 1970 that fall in 1990 to 2100."""
     values = [int(value) for value in column.dropna().unique()]
     if not values:

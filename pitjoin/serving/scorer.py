@@ -188,7 +188,7 @@ class Scorer:
                     raise Undecided
                 plan.finish(spine)
             values = [spine.values(column) for column in plan.outputs.values()]
-        except (Undecided, duckdb.Error):
+        except Undecided, duckdb.Error:
             values = self._built(requests, columns, at, list(plan.outputs))
         return [dict(zip(plan.outputs, [column[i] for column in values], strict=True)) for i in range(len(rows))]
 

@@ -21,7 +21,7 @@ class SourceChecks:
     midnights: frozenset[TimedSource] = frozenset()
 
     @classmethod
-    def of(cls, inspection: Inspection, sources: frozenset[TimedSource]) -> "SourceChecks":
+    def of(cls, inspection: Inspection, sources: frozenset[TimedSource]) -> SourceChecks:
         ticks, tables = inspection.binding.ticks, inspection.tables
         starts = [ticks.moment(at, source, first=True) for source in sources if (at := tables[source].history_start)]
         ((start,),) = inspection.runner.gather(f"SELECT greatest({', '.join([str(ALWAYS), *starts])})", "")
@@ -36,7 +36,7 @@ class SourceChecks:
         says = "has a clock that is nearly always midnight, so each request takes as long as a build"
         return [Finding(Code.AMBIGUOUS_GRAIN, f"`{s.name}` {says}", GRAIN_HELP, "warning") for s in self.midnights]
 
-    def renewed(self, inspection: Inspection, changed: Collection[TimedSource]) -> "SourceChecks":
+    def renewed(self, inspection: Inspection, changed: Collection[TimedSource]) -> SourceChecks:
         resolved, asked = inspection.binding.resolved, self.unsettled.intersection(changed)
         nodes = (node for node in inspection.plan.nodes if node is not resolved.entities) if asked else ()
         clocks = {pair for node in nodes for pair in resolved.traced(node).times()}

@@ -6,7 +6,7 @@ Arrow takes microseconds for each column and DuckDB milliseconds for each Arrow 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from itertools import count
-from typing import Any, TypeAlias
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -16,7 +16,7 @@ from pitjoin.planning.templates import chained
 from pitjoin.planning.types import Typed
 from pitjoin.specs.quoting import identifier, literal
 
-Column: TypeAlias = list[Any] | pa.Array
+type Column = list[Any] | pa.Array
 AT_RELATION = identifier("request.at")
 AT = f"(FROM {AT_RELATION})"
 """SQL for the tick of `at`. A parameter in its place would be copied by macros, and the statement planned again."""
@@ -30,11 +30,11 @@ class RequestSpine:
         self.rows, self.columns, self.types = rows, dict(columns), dict(types)
 
     @classmethod
-    def of(cls, table: pa.Table, types: Mapping[str, str]) -> "RequestSpine":
+    def of(cls, table: pa.Table, types: Mapping[str, str]) -> RequestSpine:
         columns = {name: as_column(whole(table[name]), types[name]) for name in table.column_names}
         return cls(len(table), columns, types)
 
-    def add(self, other: "RequestSpine") -> None:
+    def add(self, other: RequestSpine) -> None:
         self.columns |= other.columns
         self.types |= other.types
 

@@ -46,7 +46,7 @@ class Span:
     def __bool__(self) -> bool:
         return any(self._parts)
 
-    def __add__(self, other: "Span") -> "Span":
+    def __add__(self, other: Span) -> Span:
         return Span(*(ours + theirs for ours, theirs in zip(self._parts, other._parts, strict=True)))
 
     def __str__(self) -> str:
@@ -74,7 +74,7 @@ class Span:
         weekends = max(self.business_days - 1, 0) // 5
         return self._length(min(self._month_runs()) + 2 * weekends)
 
-    def may_exceed(self, other: "Span") -> bool:
+    def may_exceed(self, other: Span) -> bool:
         """Like units compare as they are. The rest of this counts at its longest, and of `other` at its shortest.
 
         >>> span("1mo").may_exceed(span("1mo")), span("1mo").may_exceed(span("30d"))
@@ -84,12 +84,12 @@ class Span:
         ours, theirs = (self._less_common(other), other._less_common(self)) if alike else (self, other)
         return ours.longest > theirs.shortest
 
-    def _less_common(self, other: "Span") -> "Span":
+    def _less_common(self, other: Span) -> Span:
         """Without the months and business days that both have."""
         months, business_days = max(self.months - other.months, 0), max(self.business_days - other.business_days, 0)
         return Span(months, self.days, business_days, self.elapsed)
 
-    def covers(self, other: "Span") -> bool:
+    def covers(self, other: Span) -> bool:
         """Whether it is at least as long from every moment, in every zone."""
         in_each_unit = all(ours >= theirs for ours, theirs in zip(self._parts, other._parts, strict=True))
         return in_each_unit or (not other.business_days and self.shortest >= other.longest + timedelta(hours=3))

@@ -68,7 +68,7 @@ class Latest(Feature):
     """The value in the newest row of [t - max_age, t) that was known at `t`; NULL if there is none."""
 
     kind: Literal["Latest"] = "Latest"
-    source: "made.AnyTable"
+    source: made.AnyTable
     by: By
     value: Text | None = None
     where: Text | None = None
@@ -105,7 +105,7 @@ class Window(Feature):
     """An aggregate of the rows in [t - window, t) known at `t`. With none, counts and sums are 0, the rest NULL."""
 
     kind: Literal["Window"] = "Window"
-    source: "made.AnyTable"
+    source: made.AnyTable
     by: By
     aggregate: Text | Annotated[Sequence[Text], Field(min_length=1), AfterValidator(tuple)]
     """A name such as `mean` or `p90`, a list of names, or one DuckDB aggregate expression."""

@@ -16,12 +16,12 @@ class _Made(Spec):
     name: Text
 
     @property
-    def inputs(self) -> Sequence["TableSpec"]:
+    def inputs(self) -> Sequence[TableSpec]:
         """The tables that give it its rows."""
         return ()
 
     @property
-    def looked_up(self) -> Sequence["TableSpec"]:
+    def looked_up(self) -> Sequence[TableSpec]:
         """The tables that give it only columns."""
         return ()
 
@@ -41,7 +41,7 @@ class Enrich(_Made):
     """The rows of `source`, with a column for each feature: a join, or a look back at earlier rows."""
 
     kind: Literal["Enrich"] = "Enrich"
-    source: "AnyTable"
+    source: AnyTable
     features: Annotated[
         Sequence[Annotated[Latest | Window | Derived, Field(discriminator="kind")]],
         Field(min_length=1, max_length=MOST_FEATURES),
@@ -51,11 +51,11 @@ class Enrich(_Made):
     """Whether each value is the one that applied when its row happened, or the one at the decision."""
 
     @property
-    def inputs(self) -> Sequence["TableSpec"]:
+    def inputs(self) -> Sequence[TableSpec]:
         return [self.source]
 
     @property
-    def looked_up(self) -> Sequence["TableSpec"]:
+    def looked_up(self) -> Sequence[TableSpec]:
         return [feature.source for feature in self.features if not isinstance(feature, Derived)]
 
 
@@ -63,7 +63,7 @@ class Rollup(_Made):
     """`GROUP BY` over the rows of `source` that were known at the decision. A group happens with its earliest row."""
 
     kind: Literal["Rollup"] = "Rollup"
-    source: "AnyTable"
+    source: AnyTable
     by: Mapping[Text, Text] | Names
     """Column names, or `{name: expression}`. A row with NULL in any is left out."""
     columns: Annotated[Mapping[Text, Text], Field(max_length=MOST_FEATURES)] = {}
@@ -73,7 +73,7 @@ class Rollup(_Made):
     """Among groups with the same event time, the greatest of this is the newest."""
 
     @property
-    def inputs(self) -> Sequence["TableSpec"]:
+    def inputs(self) -> Sequence[TableSpec]:
         return [self.source]
 
 
@@ -81,12 +81,12 @@ class Union(_Made):
     """The rows of each source, matched by column name, each with its own clocks. A missing column is NULL."""
 
     kind: Literal["Union"] = "Union"
-    sources: Annotated[Sequence["AnyTable"], Field(min_length=1, max_length=100), AfterValidator(tuple)]
+    sources: Annotated[Sequence[AnyTable], Field(min_length=1, max_length=100), AfterValidator(tuple)]
     tag: Text | None = None
     """The name of an added column that holds the name of each row's source."""
 
     @property
-    def inputs(self) -> Sequence["TableSpec"]:
+    def inputs(self) -> Sequence[TableSpec]:
         return self.sources
 
 

@@ -86,7 +86,7 @@ class Source(Data):
             raise problem
         try:
             return ZoneInfo(zone).key
-        except (KeyError, OSError, ValueError):
+        except KeyError, OSError, ValueError:
             raise problem from None
 
     @model_validator(mode="after")

@@ -72,7 +72,7 @@ class PastRows:
     causes: Sequence[ChangeCause]
     last_day: int
     """A decision that was still to come at the last update is not in the past."""
-    changed: dict[str, "_Changed"] = field(default_factory=dict)
+    changed: dict[str, _Changed] = field(default_factory=dict)
 
     def compare(self, day: int, old: pa.Table, new: pa.Table) -> None:
         causes = {node: [c.says for c in self.causes if day in c.stale.get(node, ())] for node in self.features}

@@ -20,6 +20,9 @@ from pitjoin.findings import unusable
 from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.storage.output.manifest import IN_FOLDER, as_metadata, read_manifest
 from pitjoin.updating.state import KEY, LAYOUT, Listing, State, hashed, inputs_hash
+lazy from pitjoin.storage.output.folders import swap, synced
+lazy from pitjoin.storage.output.row_groups import write_parquet
+lazy from pitjoin.storage.runtime.scratch import lock_folder
 
 _ELSEWHERE = "choose another folder, or empty that one"
 
@@ -70,7 +73,7 @@ def _read_state(path: Path) -> State | None:
             says = f"{path} has layout {recorded['layout']}, and this pitjoin reads up to {LAYOUT}"
             raise unusable(says, "upgrade pitjoin")
         return State.model_validate(recorded)
-    except (ValueError, TypeError, KeyError):
+    except ValueError, TypeError, KeyError:
         raise unusable(f"the manifest of {path} is damaged", "remove the folder, and update it again") from None
 
 
@@ -99,9 +102,6 @@ class Workspace:
 
     def publish(self, target: Path, schema: pa.Schema, manifest: Mapping[str, Any], state: State) -> None:
         """Makes `target` the table that `state` describes, in one step."""
-        from pitjoin.storage.output.folders import swap, synced
-        from pitjoin.storage.output.row_groups import write_parquet
-
         staged = self.path / "next"
         shutil.rmtree(staged, ignore_errors=True)
         staged.mkdir()
@@ -130,8 +130,6 @@ def workspace_of(target: Path) -> Path:
 @contextmanager
 def locked_workspace(target: Path, progress: Callable[[str], None]) -> Iterator[Workspace]:
     """Waits for any other update of `target`. The system gives the lock back however this process ends."""
-    from pitjoin.storage.runtime.scratch import lock_folder
-
     workspace = Workspace(workspace_of(target))
     while True:
         with ExitStack() as held:

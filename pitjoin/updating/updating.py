@@ -13,6 +13,8 @@ from pitjoin.storage.output.manifest import recorded_warnings
 from pitjoin.updating.folder import StoredFolder, locked_workspace, read_stored
 from pitjoin.updating.report import Update
 from pitjoin.updating.state import list_sources
+lazy from pitjoin.storage.output.writing import write_failure
+lazy from pitjoin.updating.refresh import Options, refresh
 
 if TYPE_CHECKING:
     from pitjoin.engines.protocol import Progress
@@ -25,7 +27,7 @@ def update(
     engine: Literal["auto", "sql", "sweep"] = "auto",
     memory_limit: int | str | None = None,
     threads: int | None = None,
-    progress: "Progress | None" = None,
+    progress: Progress | None = None,
 ) -> Update:
     """Makes `folder` hold what `build(spec)` would give now, in order of decision time, computing only what changed.
 
@@ -36,9 +38,6 @@ def update(
     with suppress(OSError, PitjoinError):  # another update may be swapping it: it is read again under the lock
         if (stored := read_stored(target, spec.name)) and stored.is_current(spec, listings):
             return _up_to_date(stored, began)
-    from pitjoin.storage.output.writing import write_failure
-    from pitjoin.updating.refresh import Options, refresh
-
     options = Options(engine, memory_limit, threads, progress or (lambda stage: None))
     try:
         with locked_workspace(target, options.progress) as workspace:

@@ -58,7 +58,7 @@ class Shape:
     files: int = 1
     """With more than one, a source is a folder with a partition for each."""
 
-    def scaled(self, scale: float) -> "Shape":
+    def scaled(self, scale: float) -> Shape:
         return replace(
             self,
             events=max(1000, round(self.events * scale)),

@@ -149,7 +149,7 @@ def plain(table):
 
 def same(got, wanted):
     if isinstance(got, list) and isinstance(wanted, list):
-        return len(got) == len(wanted) and all(map(same, got, wanted))
+        return len(got) == len(wanted) and all(map(same, got, wanted, strict=False))
     if got is None or wanted is None:
         return got is wanted
     if isinstance(got, float) or isinstance(wanted, float):

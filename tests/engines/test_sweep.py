@@ -155,8 +155,8 @@ def expected(each, facts, t):
         "median": lambda: quantile(numbers, 0.5),
         "p0": lambda: min(numbers),
         "p90": lambda: quantile(numbers, 0.9),
-        "decayed_sum": lambda: math.fsum(map(float.__mul__, weights, numbers)),
-        "decayed_mean": lambda: math.fsum(map(float.__mul__, weights, numbers)) / sum(weights),
+        "decayed_sum": lambda: math.fsum(map(float.__mul__, weights, numbers, strict=False)),
+        "decayed_mean": lambda: math.fsum(map(float.__mul__, weights, numbers, strict=False)) / sum(weights),
     }[name]()
 
 

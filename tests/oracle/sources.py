@@ -47,7 +47,7 @@ class Row:
     began: float
     rank: tuple
     record: object
-    source: "Source"
+    source: Source
 
     def value(self, expression):
         return evaluate(expression, self.cells, lambda column: self.source.wall(column, self.cells))

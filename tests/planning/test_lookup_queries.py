@@ -105,8 +105,8 @@ def expected(lookup, each, facts, origin):
         "closing": lambda: max(facts, key=lambda fact: nulls_first(fact, [*lookup.order, "v"]))["v"],
         "last2": lambda: values[::-1][:2],
         "top2": lambda: sorted(totals, key=lambda value: (-totals[value], value))[:2],
-        "decayed_sum": lambda: math.fsum(map(float.__mul__, weights, values)),
-        "decayed_mean": lambda: math.fsum(map(float.__mul__, weights, values)) / sum(weights),
+        "decayed_sum": lambda: math.fsum(map(float.__mul__, weights, values, strict=False)),
+        "decayed_mean": lambda: math.fsum(map(float.__mul__, weights, values, strict=False)) / sum(weights),
     }[name]()
 
 

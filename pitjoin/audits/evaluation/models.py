@@ -92,7 +92,7 @@ def _predictions(pipeline: Pipeline, rows: Floats, target: Target) -> Floats:
     method = next(name for name in ("predict_proba", "decision_function", "predict") if hasattr(pipeline, name))
     answers = getattr(pipeline, method)(rows)
     if not hasattr(pipeline, "classes_"):
-        return np.atleast_2d(answers)
+        return np.atleast_2d(np.asarray(answers, np.float64))
     if method == "predict":
         answers = np.equal.outer(answers, pipeline.classes_)
     by_class = np.zeros((target.classes, len(rows)))

@@ -92,7 +92,7 @@ class _Cut:
     @staticmethod
     def of(
         table: pa.Table, features: Sequence[str], label: str, time: str, known_at: str | None, estimator: Any
-    ) -> "_Cut | None":
+    ) -> _Cut | None:
         try:
             target = Target.of(table[label], label, estimator)
         except PitjoinError:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 import pandas as pd
 import pyarrow as pa
@@ -15,9 +14,7 @@ from pitjoin.findings import PitjoinError
 from pitjoin.rules.nodes import DECISION_TIME
 from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.specs.sources import Source
-
-if TYPE_CHECKING:
-    from pitjoin.serving.scorer import Scorer
+lazy from pitjoin.serving.scorer import Scorer
 
 MOST_ROWS = 100
 BUILDS_FIRST = 3
@@ -45,7 +42,7 @@ class SmallCalls:
                 self._start(table)
         return table.select(feature_names(self.spec))
 
-    def _current(self) -> "Scorer | None":
+    def _current(self) -> Scorer | None:
         try:
             for check_unchanged in self._watches:
                 check_unchanged()
@@ -63,8 +60,6 @@ class SmallCalls:
             tables = job.tables
         watched = all(table.files or isinstance(each.spec.data, pa.Table) for each, table in tables.items())
         if watched and sum(table.rows for table in tables.values()) <= MOST_HELD_ROWS:
-            from pitjoin.serving.scorer import Scorer
-
             self._schema = built.select(feature_names(spec)).schema
             self._watches = [table.check_unchanged for table in tables.values()]
             self._scorer = Scorer(spec, since=pc.min(built[DECISION_TIME]).as_py() - SLACK)

@@ -176,7 +176,7 @@ class TimeSplit(BaseCrossValidator):  # type: ignore[misc]
         if not len(starts):
             raise unusable(f"the labelled rows do not have two different times in `{self._time}` to cut between")
         ends = self._calendar.before(starts, self._gap)
-        cuts = list(map(_Cut, ends, starts, [*starts[1:], None], range(-len(starts), 0)))
+        cuts = list(map(_Cut, ends, starts, [*starts[1:], None], range(-len(starts), 0), strict=False))
         if self._starts is not None:
             return cuts
         first_trainable = self._times.trainable_after[rows].min()

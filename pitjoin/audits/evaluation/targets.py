@@ -89,7 +89,7 @@ class Target:
     def outcomes(self) -> Floats:
         """What predictions are compared with: a row of 0/1 flags for each class, or one row of the label's ranks."""
         if not self.classes:
-            return np.atleast_2d(rankdata(self.values))
+            return np.atleast_2d(np.asarray(rankdata(self.values), np.float64))
         flags = np.equal.outer(np.arange(self.classes), self.values).astype(float)
         return np.atleast_2d(flags[1] if self.classes == 2 else flags)
 

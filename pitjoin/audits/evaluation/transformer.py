@@ -16,7 +16,7 @@ from pitjoin.builds.validation import validate
 from pitjoin.findings import PitjoinError, unusable
 from pitjoin.specs.feature_set import FeatureSet
 
-_SMALL_CALLS: "WeakKeyDictionary[FeatureTransformer, SmallCalls]" = WeakKeyDictionary()
+_SMALL_CALLS: WeakKeyDictionary[FeatureTransformer, SmallCalls] = WeakKeyDictionary()
 """Apart from the transformers, so that none of it is pickled or cloned."""
 
 

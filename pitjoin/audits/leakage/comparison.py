@@ -25,6 +25,7 @@ from pitjoin.reports.timing import timing_blocks, who_writes
 from pitjoin.rules.nodes import DECISION_TIME, KeyedNode, LabelBase, LookupNode, Node
 from pitjoin.rules.resolution import Resolved
 from pitjoin.specs.feature_set import FeatureSet
+lazy from pitjoin.audits.evaluation.scores import three_scores
 
 if TYPE_CHECKING:
     from pitjoin.audits.evaluation.scores import ThreeScores
@@ -62,12 +63,12 @@ class Comparison(Report):
     _estimator: Any
 
     @cached_property
-    def scores(self) -> "ThreeScores | None":
+    def scores(self) -> ThreeScores | None:
         """Forward-in-time scores, fitted on first use. None without a label, or with too few rows to score it."""
         return self._scored(self.naive)
 
     @cached_property
-    def careful_scores(self) -> "ThreeScores | None":
+    def careful_scores(self) -> ThreeScores | None:
         """The same with `careful` as the naive table. None also where that table does not leak."""
         return self._scored(self.careful) if self._leaking else None
 
@@ -113,11 +114,9 @@ class Comparison(Report):
     def _leaking(self) -> dict[str, Gap]:
         return {name: leak.careful for name, leak in self.leaks.items() if leak.careful.rows}
 
-    def _scored(self, leaky: pa.Table) -> "ThreeScores | None":
+    def _scored(self, leaky: pa.Table) -> ThreeScores | None:
         if (label := self._label) is None:
             return None
-        from pitjoin.audits.evaluation.scores import three_scores
-
         known_at = label.known_at if self._resolved.has_clock(label) else None
         return three_scores(
             leaky,

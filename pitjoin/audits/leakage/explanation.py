@@ -58,7 +58,7 @@ class Explanation(Report):
     """For a `TargetMean`, the mean of all the labels known, whatever their key."""
     known_at: Any = None
     """For a label, when it became known."""
-    inputs: Sequence["Explanation"] = ()
+    inputs: Sequence[Explanation] = ()
     """The features or labels that it builds on."""
     findings: Sequence[Finding] = ()
 

@@ -164,7 +164,7 @@ def _follows_from(job: Job, node: Node, sample: _Sample) -> bool:
     query = f"SELECT {value} FROM (SELECT {aliased(typed)} FROM {job.database.register('inputs', inputs)})"
     try:
         return sample.fit(node, job.database.arrow(query).column(0)) > 0
-    except (duckdb.DataError, duckdb.BinderException, duckdb.InvalidInputException):
+    except duckdb.DataError, duckdb.BinderException, duckdb.InvalidInputException:
         return False
 
 

@@ -18,6 +18,7 @@ from pitjoin.rules.descriptions import when_written
 from pitjoin.rules.lineage import Read
 from pitjoin.rules.nodes import DECISION_TIME, ColumnNode, LabelBase, Node, TargetMeanNode
 from pitjoin.rules.resolution import Resolved
+lazy from pitjoin.audits.evaluation.scores import forward_score
 
 MOST_SIZED = 5
 """How many leaks get a model fitted without them."""
@@ -72,8 +73,6 @@ class Audit(Report):
         leaks, label = list(self._leaks), self._label
         if not (leaks and label):
             return None
-        from pitjoin.audits.evaluation.scores import forward_score
-
         clocks = [name for name in (DECISION_TIME, label.known_at, label.name) if name in self._as_of.column_names]
         features = [name for name in self._found.column_names if name in self._resolved.by_name]
         table = pa.table(
@@ -131,7 +130,7 @@ class Audit(Report):
         }
 
     def _tally(self) -> str:
-        counts = Counter(column.verdict for column in self.columns.values())
+        counts = Counter[str](column.verdict for column in self.columns.values())
         words = {"leak": "read the future", "mismatch": "wrong in another way", "unverified": "could not be checked"}
         parts = [f"{counts[verdict]:,} {says}" for verdict, says in words.items() if counts[verdict]]
         return f"{counts['verified']:,} of {len(self.columns):,} columns verified{''.join(f'; {p}' for p in parts)}."

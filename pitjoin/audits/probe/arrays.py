@@ -30,7 +30,7 @@ def ranks(column: pa.ChunkedArray) -> Places:
     """0 for the smallest value, 1 for the next, and -1 for a blank. Values with no order count as all different."""
     try:
         dense = np.asarray(pc.rank(decoded(column), tiebreaker="dense").to_numpy(), np.intp) - 1
-    except (pa.ArrowNotImplementedError, pa.ArrowTypeError):
+    except pa.ArrowNotImplementedError, pa.ArrowTypeError:
         dense = np.arange(len(column))
     return np.where(blanks(column), -1, dense)
 

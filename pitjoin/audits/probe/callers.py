@@ -7,18 +7,17 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import duckdb
 import pyarrow as pa
+lazy import pandas as pd
+lazy import polars as pl
 
 from pitjoin.audits.probe.outside import Outside, watching
 from pitjoin.audits.tables.differences import Places
 from pitjoin.findings import PitjoinError, nearest, unusable
 from pitjoin.storage.runtime.database import Database, reason
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 FeatureCode = str | Callable[..., Any]
 Frames = Literal["pandas", "polars", "lazy"]
@@ -37,9 +36,7 @@ class CodeInput:
     nullable: Collection[str] = ()
     """The columns with a NULL in the whole table. They keep their pandas type when a cut leaves none."""
 
-    def pandas(self) -> "pd.DataFrame":
-        import pandas as pd
-
+    def pandas(self) -> pd.DataFrame:
         frame: pd.DataFrame = self.table.to_pandas()
         widened = {"i": "float64", "u": "float64", "b": "object"}
         types: dict[Any, Any] = {name: widened.get(frame[name].dtype.kind) for name in self.nullable}
@@ -52,8 +49,6 @@ class CodeInput:
         return frame if self.index is None else frame.set_axis(self.index)
 
     def polars(self) -> Any:
-        import polars as pl
-
         frame = pl.DataFrame(self.table)
         for name, dtype in (
             self.like.collect_schema().items() if isinstance(self.like, pl.DataFrame | pl.LazyFrame) else ()
@@ -184,8 +179,6 @@ def _named_once(result: pa.Table) -> pa.Table:
 
 
 def _as_table(result: Any) -> pa.Table:
-    import pandas as pd
-
     if isinstance(result, pd.Series):
         result = result.to_frame(result.name or "value")
     if hasattr(type(result), "collect_schema"):
@@ -202,7 +195,7 @@ def _as_table(result: Any) -> pa.Table:
     return pa.table([_as_array(column) for _, column in result.items()], list(map(str, result.columns)))
 
 
-def _as_array(column: "pd.Series[Any]") -> pa.Array:
+def _as_array(column: pd.Series[Any]) -> pa.Array:
     """Bins, periods and mixed objects are compared as text."""
     with suppress(pa.ArrowException):
         array = pa.array(column, from_pandas=True)

@@ -35,7 +35,7 @@ class DecisionTable:
     """For each label, the first tick at which another decision can use it."""
 
     @classmethod
-    def of(cls, run: Run) -> "DecisionTable":
+    def of(cls, run: Run) -> DecisionTable:
         def read(columns: Iterable[str]) -> list[pa.ChunkedArray]:
             return list(pa.concat_tables(run.spine.parts(list(columns))).columns)
 

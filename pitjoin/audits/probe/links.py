@@ -57,7 +57,8 @@ def decision_fields(decisions: DecisionTable, histories: Iterable[SourceHistory]
             rows = last_before(own.rows, own.available, own.decisions, decisions.times + 1)
             for name in history.table.column_names:
                 column = history.table[name].take(pa.array(rows, mask=rows < 0))
-                if (known := fields.setdefault(name, column)) is not column and known.type == column.type:
+                known: pa.ChunkedArray = fields.setdefault(name, column)
+                if known is not column and known.type == column.type:
                     fields[name] = pc.coalesce(known, column)
     return pa.table(fields)
 

@@ -68,7 +68,7 @@ class RowTimes:
             known = (day_starts(next_day, zone or _LAST_ZONE) if zoned else next_day) - np.timedelta64(1, "us")
         return cls(decided, known)
 
-    def take(self, rows: Rows) -> "RowTimes":
+    def take(self, rows: Rows) -> RowTimes:
         return RowTimes(self.decided[rows], self.known[rows])
 
     @property

@@ -42,7 +42,7 @@ class ScoredRows:
     relation = "rows to score"
 
     @classmethod
-    def of(cls, table: Table, binding: Binding) -> "ScoredRows":
+    def of(cls, table: Table, binding: Binding) -> ScoredRows:
         if len(sources := list(binding.resolved.row.bases)) > 1:
             help = "score with `at`, or with a spec whose decisions are the part that the rows belong to"
             raise unusable("the decisions come from several sources, so the rows to score could belong to any", help)

@@ -54,7 +54,7 @@ class _Routed:
         return range(self.first, self.first + self.routes.parts)
 
 
-def with_results(runner: "SparkRunner", spine: Relation, sources: Mapping[Lookup, Relation]) -> DataFrame:
+def with_results(runner: SparkRunner, spine: Relation, sources: Mapping[Lookup, Relation]) -> DataFrame:
     """The spine's pieces, each beside its decisions' results."""
     cluster, planned = runner.cluster, _planned_routes(runner, spine, sources)
     routed: list[_Routed] = []
@@ -68,7 +68,7 @@ def with_results(runner: "SparkRunner", spine: Relation, sources: Mapping[Lookup
     return cluster.shuffled([spine.frame, cluster.mapped(parts, partial(_measure, routed))], spine.pieces)
 
 
-def _planned_routes(runner: "SparkRunner", spine: Relation, sources: Mapping[Lookup, Relation]) -> dict[Lookup, Routes]:
+def _planned_routes(runner: SparkRunner, spine: Relation, sources: Mapping[Lookup, Relation]) -> dict[Lookup, Routes]:
     """Cuts the lookups that are too large for one task, on a sample of their keys."""
     large = [lookup for lookup, source in sources.items() if source.rows + 8 * spine.rows > runner.sizes.rows]
     if not large:

@@ -44,29 +44,29 @@ class Relation:
     def mapped(self, cluster: Cluster, work: Work) -> DataFrame:
         return cluster.mapped(self.frame, partial(_with_view, self.name, self.read, work))
 
-    def selected(self, name: str, query: str) -> "Relation":
+    def selected(self, name: str, query: str) -> Relation:
         """The rows of a query over each piece."""
         return replace(self, name=name, read=partial(_over, self.name, self.read, query))
 
-    def columns(self, name: str, columns: Sequence[str]) -> "Relation":
+    def columns(self, name: str, columns: Sequence[str]) -> Relation:
         return replace(self, name=name, read=partial(_columns, columns, self.read))
 
     def count(self, cluster: Cluster) -> int:
         (counts,) = ask(cluster, [(self, partial(rows_of, f"SELECT count(*) FROM {identifier(self.name)}"))])
         return sum(count for (count,) in joined(counts.values()))
 
-    def stored(self, cluster: Cluster) -> "Relation":
+    def stored(self, cluster: Cluster) -> Relation:
         """Computed once, when it is first read."""
         frame = cluster.keep(self.mapped(cluster, partial(_store, f"FROM {identifier(self.name)}")))
         return Relation(self.name, frame, self.pieces, self.rows)
 
-    def repartitioned(self, cluster: Cluster, address: str, pieces: int) -> "Relation":
+    def repartitioned(self, cluster: Cluster, address: str, pieces: int) -> Relation:
         """Moves each row to the piece that the SQL `address` gives it. Rows that meet stay in order."""
         query = f"SELECT ({address})::BIGINT, * FROM {identifier(self.name)}"
         frame = cluster.shuffled([self.mapped(cluster, partial(send_rows, query))], pieces)
         return Relation(self.name, frame, pieces, self.rows)
 
-    def grouped(self, cluster: Cluster, together: Sequence[str], pieces: int, *, nulls_agree: bool) -> "Relation":
+    def grouped(self, cluster: Cluster, together: Sequence[str], pieces: int, *, nulls_agree: bool) -> Relation:
         """Rows that agree on the SQL `together` go to one piece. Those that agree with nothing go to any."""
         if self.pieces == pieces == 1:
             return self
@@ -74,7 +74,7 @@ class Relation:
         spread = f"CASE WHEN {alone} THEN hash(row_number() OVER ()) ELSE hash({', '.join(together)}) END"
         return self.repartitioned(cluster, f"{spread} % {pieces}", pieces).kept(cluster)
 
-    def ordered(self, cluster: Cluster, order: str, pieces: int) -> "Relation":
+    def ordered(self, cluster: Cluster, order: str, pieces: int) -> Relation:
         """Sorted across its pieces, at cuts that a sample suggests, and numbered."""
         query = f"SELECT COLUMNS(lambda name: name <> {literal(POSITION)}) FROM {identifier(self.name)}"
         (samples,) = ask(cluster, [(self, partial(sample_of, query, min(100 * pieces / (self.rows or 1), 1)))])
@@ -84,12 +84,12 @@ class Relation:
         (sizes,) = ask(cluster, [(cut, size_of)])
         return cut.numbered(sizes)
 
-    def numbered(self, sizes: Mapping[int, int]) -> "Relation":
+    def numbered(self, sizes: Mapping[int, int]) -> Relation:
         """With a `POSITION`, from the number of rows in each piece."""
         starts = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
         return replace(self, pieces=len(sizes), rows=sum(sizes.values()), read=partial(_numbered, starts, self.read))
 
-    def kept(self, cluster: Cluster) -> "Relation":
+    def kept(self, cluster: Cluster) -> Relation:
         return replace(self, frame=cluster.keep(self.frame))
 
 

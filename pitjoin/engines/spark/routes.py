@@ -45,7 +45,7 @@ class Routes:
         decisions: pa.Table,
         facts: pa.Table,
         span: tuple[int, int],
-    ) -> "Routes":
+    ) -> Routes:
         """From a sample of both sides, and the same fraction of a task's bytes."""
         ours, theirs = hashes(database, lookup, decisions), hashes(database, lookup, facts)
         keys, codes = np.unique(np.concatenate([ours, theirs]), return_inverse=True)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 from pitjoin.engines.protocol import Progress, Rows
 from pitjoin.engines.spark.cluster import Cluster
@@ -17,8 +16,6 @@ from pitjoin.planning.steps import Program, Subprogram, View
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.tables import Table
 from pitjoin.storage.runtime.database import Database
-
-T = TypeVar("T")
 
 
 class _UnansweredError(Exception):
@@ -87,7 +84,7 @@ class SparkRunner:
             raise _UnansweredError
         return self._answers[relation, query]
 
-    def together(self, askers: Sequence[Callable[[], T]]) -> list[T]:
+    def together[T](self, askers: Sequence[Callable[[], T]]) -> list[T]:
         """Calls each until it returns. One stops at its first new question, and one job answers all of those."""
         done: dict[int, T] = {}
         outer = self._waiting

@@ -7,12 +7,12 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, cast
+from typing import cast
+
+lazy from pyspark.sql import SparkSession
 
 from pitjoin.findings import unusable
-
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
+lazy from pitjoin.engines.spark.cluster import explained
 
 OLDEST = 4, 1
 _QUIET = {"spark.ui.showConsoleProgress": "false", "spark.log.level": "FATAL"}
@@ -30,13 +30,11 @@ def check_java() -> None:
         raise unusable(f"Spark needs Java 17 or 21, and there is none {where}", "run: apt install default-jre-headless")
 
 
-def session_for(given: object, engine: str = "spark") -> "SparkSession":
+def session_for(given: object, engine: str = "spark") -> SparkSession:
     """The given session, or the active one, or else what `spark-submit` or SPARK_REMOTE has set up."""
     if engine not in ("auto", "spark"):
         raise unusable(f"a SparkSession was given, but the engine is {engine!r:.60}", 'use engine="spark"')
     check_installed()
-    from pyspark.sql import SparkSession
-
     if given is not None and not hasattr(given, "createDataFrame"):
         raise unusable(f"`spark` is a {type(given).__name__}, not a SparkSession", "give a session, or leave it out")
     session = cast("SparkSession | None", given) or SparkSession.getActiveSession() or _started(None, {})
@@ -46,7 +44,7 @@ def session_for(given: object, engine: str = "spark") -> "SparkSession":
 
 
 @contextmanager
-def own_session(master: str | None) -> Iterator["SparkSession"]:
+def own_session(master: str | None) -> Iterator[SparkSession]:
     """A session for one command, which keeps its log to itself and is stopped afterwards."""
     check_installed()
     with warnings.catch_warnings():
@@ -58,11 +56,7 @@ def own_session(master: str | None) -> Iterator["SparkSession"]:
             session.stop()  # in PySpark 4.1, a Connect session is not a context manager
 
 
-def _started(master: str | None, settings: Mapping[str, str]) -> "SparkSession":
-    from pyspark.sql import SparkSession
-
-    from pitjoin.engines.spark.cluster import explained
-
+def _started(master: str | None, settings: Mapping[str, str]) -> SparkSession:
     builder = SparkSession.Builder()
     remote = master.startswith("sc://") if master else "SPARK_REMOTE" in os.environ
     if master:

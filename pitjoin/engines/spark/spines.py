@@ -22,7 +22,7 @@ Adding = Lookup | Projection
 
 
 class SparkSpine:
-    def __init__(self, runner: "SparkRunner", program: Program, *, nested: bool = False) -> None:
+    def __init__(self, runner: SparkRunner, program: Program, *, nested: bool = False) -> None:
         self.runner, self.cluster = runner, runner.cluster
         self.subprograms: dict[str, SparkSpine] = {}
         self._pending: list[Adding] = []

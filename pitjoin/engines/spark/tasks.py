@@ -45,7 +45,7 @@ class Sizes:
     """The bytes that one part of a lookup may need."""
 
     @classmethod
-    def within(cls, memory_limit: int) -> "Sizes":
+    def within(cls, memory_limit: int) -> Sizes:
         return cls(memory_limit // 500, memory_limit * 3 // 10)
 
     def pieces(self, rows: int) -> int:

@@ -62,7 +62,7 @@ def _files(session: SparkSession, pattern: str) -> list[PurePosixPath]:
     """The files at any depth below all that matches; none if they cannot be listed."""
     try:
         found = session.read.format("binaryFile").option("recursiveFileLookup", True).load(pattern).inputFiles()
-    except (PySparkException, Py4JError):
+    except PySparkException, Py4JError:
         return []
     return [PurePosixPath(unquote(urlsplit(file).path)) for file in found]
 

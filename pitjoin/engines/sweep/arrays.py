@@ -1,6 +1,6 @@
 """Between Arrow and NumPy by way of buffers: pyarrow's own conversions import pandas, and most of them copy."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from pitjoin.engines.memory import MOST_ARRAY_BYTES
 
-Array: TypeAlias = npt.NDArray[Any]
+type Array = npt.NDArray[Any]
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -28,7 +28,7 @@ class Batch(NamedTuple):
     """Both have an entry for each bucket, and one for the end."""
 
     @staticmethod
-    def of(timeline: Timeline, columns: dict[str, pa.Array]) -> "Batch":
+    def of(timeline: Timeline, columns: dict[str, pa.Array]) -> Batch:
         """Leaves out the facts whose `code` is -1."""
         order, starts = timeline.by_bucket(view(columns["code"], np.int32))
         arrays = [gather(column, order) for column in columns.values()]

@@ -2,14 +2,11 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import TypeVar
 
 from pitjoin.engines.memory import list_length
 from pitjoin.engines.sweep.aggregation.measures import KERNELS
 from pitjoin.engines.sweep.arrays import Array
 from pitjoin.planning.steps import Lookup
-
-N = TypeVar("N", int, Array)
 
 
 @dataclass(frozen=True)
@@ -20,7 +17,7 @@ class Costs:
     decision: int
 
     @staticmethod
-    def of(lookup: Lookup) -> "Costs":
+    def of(lookup: Lookup) -> Costs:
         """A part keeps the forms of each column to its end, but works on one frame at a time."""
         measures = lookup.measures
         forms = {(each.value, KERNELS[each.aggregate.kernel].fact_bytes) for each in measures if each.aggregate.kernel}
@@ -33,5 +30,5 @@ class Costs:
             decision=(300 if folds else 60) + 80 * folds + 32 * max(map(list_length, measures)),
         )
 
-    def part(self, decisions: N, facts: N, fact_bytes: N) -> N:
+    def part[N: (int, Array)](self, decisions: N, facts: N, fact_bytes: N) -> N:
         return decisions * self.decision + facts * self.fact + fact_bytes * 2  # type: ignore[no-any-return, unused-ignore]

@@ -31,7 +31,7 @@ PLAIN = {*INTEGERS, "VARCHAR", "DATE", "UUID"}
 
 @dataclass(frozen=True)
 class Matched:
-    tables: Generator[pa.Table, None, None]
+    tables: Generator[pa.Table]
     codes: Callable[[pa.Table], pa.Array]
     """The code of each fact in one of `tables`; -1 where no decision has its key."""
 
@@ -70,7 +70,7 @@ def _codes(index: Index, keys: pa.Table, facts: pa.Table) -> pa.Array:
     return to_arrow(codes)
 
 
-def _joined_as_written(database: Database, query: str, rows: int) -> Generator[pa.Table, None, None]:
+def _joined_as_written(database: Database, query: str, rows: int) -> Generator[pa.Table]:
     """DuckDB takes a stream of facts for one row, and so would hold all of them in the join's hash table."""
     database.run("SET disabled_optimizers = 'join_order, build_side_probe_side'")
     try:

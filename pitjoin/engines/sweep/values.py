@@ -1,5 +1,7 @@
 """A column of any type, in the forms that kernels can work on."""
 
+from functools import cached_property
+
 import duckdb
 import numpy as np
 import pyarrow as pa
@@ -7,7 +9,6 @@ import pyarrow.compute as pc
 
 from pitjoin.engines.sweep.arrays import Array, present, to_arrow, view, whole
 from pitjoin.engines.sweep.index import Index
-from pitjoin.engines.sweep.memo import cached
 
 EXACT = 2**53
 """Floats hold every integer below this."""
@@ -18,11 +19,11 @@ class Values:
         self.array = array
         self.type = array.type
 
-    @cached
+    @cached_property
     def valid(self) -> Array | None:
         return present(self.array)
 
-    @cached
+    @cached_property
     def integers(self) -> Array | None:
         """The values as int64 in the same order, 0 for NULL, if they have such a form. A decimal loses its point."""
         kind = self.type
@@ -35,21 +36,21 @@ class Values:
             return self._filled(view(self.array.cast(pa.int64())), 0)
         return None
 
-    @cached
+    @cached_property
     def magnitude(self) -> float:
         """The size of the largest of `integers`; infinite if there are none."""
         if self.integers is None:
             return np.inf
         return max(int(self.integers.max(initial=0)), -int(self.integers.min(initial=0)))
 
-    @cached
+    @cached_property
     def unscaled(self) -> Array:
         """`integers` as floats, or else the nearest floats to the values; NaN for NULL."""
         if self.integers is not None:
             return self._filled(self.integers.astype(np.float64), np.nan)
         return self._filled(view(self.array.cast(pa.float64(), safe=False), np.float64), np.nan)
 
-    @cached
+    @cached_property
     def numbers(self) -> Array:
         """The values as floats, NaN for NULL."""
         if pa.types.is_decimal(self.type) and self.integers is not None:
@@ -63,7 +64,7 @@ class Values:
         stored = bool if pa.types.is_boolean(self.type) else f"i{self.type.byte_width}"
         return to_arrow(integers.astype(stored, copy=False), valid, self.type)
 
-    @cached
+    @cached_property
     def codes(self) -> Array:
         """Small numbers, equal where the values are; -1 for NULL."""
         if self.integers is not None:
@@ -72,7 +73,7 @@ class Values:
             return self._filled(view(self._encoded.indices, np.int32), -1)
         return self.ranks
 
-    @cached
+    @cached_property
     def ranks(self) -> Array:
         """How many distinct values are smaller, in DuckDB's order; -1 for NULL."""
         if self._is_text:
@@ -88,7 +89,7 @@ class Values:
         ranks[rows] = np.unique(sortable[rows], return_inverse=True)[1]
         return ranks
 
-    @cached
+    @cached_property
     def examples(self) -> Array:
         """For each rank, a row that has it."""
         rows = np.empty(self.ranks.max(initial=-1) + 2, np.int64)
@@ -99,14 +100,14 @@ class Values:
         """A row that has each of these ranks; -1 for a rank of -1."""
         return np.append(self.examples, -1).take(ranks)
 
-    def at(self, rows: Array) -> "Values":
+    def at(self, rows: Array) -> Values:
         return Values(self.array.take(to_arrow(rows)))
 
     @property
     def _is_text(self) -> bool:
         return self.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
-    @cached
+    @cached_property
     def _encoded(self) -> pa.DictionaryArray:
         return self.array.dictionary_encode()
 

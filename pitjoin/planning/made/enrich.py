@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from pitjoin.planning.made.relations import Relations
 
 
-def enriched(relations: "Relations", table: MadeTable, viewpoint: Viewpoint) -> States:
+def enriched(relations: Relations, table: MadeTable, viewpoint: Viewpoint) -> States:
     binding, wanted = relations.binding, relations.wanted(table, viewpoint)
     rows = source_states(relations, table, viewpoint, wanted)
     nodes = [table.providers[name] for name in wanted if name in table.providers]
@@ -42,7 +42,7 @@ def enriched(relations: "Relations", table: MadeTable, viewpoint: Viewpoint) -> 
     return with_clocks(states.masked(clocks), nodes, clocks)
 
 
-def source_states(relations: "Relations", table: MadeTable, viewpoint: Viewpoint, wanted: Iterable[str]) -> States:
+def source_states(relations: Relations, table: MadeTable, viewpoint: Viewpoint, wanted: Iterable[str]) -> States:
     passed = {name: own for name in wanted if name not in table.providers for _, own in table.holders(name)}
     return relations.states(table.inputs[0], viewpoint, list(passed.values()))
 
@@ -90,7 +90,7 @@ def _ages_in_days(binding: Binding, node: LookupNode) -> bool:
 
 
 def _look_up(
-    relations: "Relations",
+    relations: Relations,
     stage: Stage,
     nodes: Sequence[LookupNode],
     lags: tuple[Lag, ...] | None,

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from pitjoin.planning.made.relations import Relations
 
 
-def rolled_up(relations: "Relations", table: MadeTable, viewpoint: Viewpoint) -> States:
+def rolled_up(relations: Relations, table: MadeTable, viewpoint: Viewpoint) -> States:
     binding, stage, groups = relations.binding, Stage(relations.binding), table.groups
     wanted = relations.wanted(table, viewpoint)
     totals = [node for name in wanted if isinstance(node := table.providers[name], GroupNode)]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pitjoin.planning.made.relations import Relations
 
 
-def united(relations: "Relations", table: MadeTable, viewpoint: Viewpoint) -> States:
+def united(relations: Relations, table: MadeTable, viewpoint: Viewpoint) -> States:
     wanted = relations.wanted(table, viewpoint)
     parts = [_part(relations, table, index, viewpoint, wanted) for index in range(len(table.inputs))]
     delays = {part.delay for part in parts}
@@ -47,7 +47,7 @@ def in_union(binding: Binding, table: MadeTable, part: ResolvedTable, name: str,
     return value if naive and table.zone == part.zone else value.in_zone(part.zone)
 
 
-def _part(relations: "Relations", table: MadeTable, index: int, viewpoint: Viewpoint, wanted: list[str]) -> States:
+def _part(relations: Relations, table: MadeTable, index: int, viewpoint: Viewpoint, wanted: list[str]) -> States:
     binding, part = relations.binding, table.inputs[index]
     own = {name: spelled for name in wanted for holder, spelled in table.holders(name) if holder is part}
     states = relations.states(part, viewpoint, list(own.values()))

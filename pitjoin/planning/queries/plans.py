@@ -57,7 +57,7 @@ def standardized(lookup: Lookup) -> tuple[Lookup, dict[str, str]]:
 class _Plan:
     """A way to compute measures, and what they must have in common to share one query."""
 
-    write: Callable[["_Query"], str]
+    write: Callable[[_Query], str]
     end: str | None = None
     where: str | None = None
     rows: int | None = None

@@ -149,5 +149,5 @@ class Availability:
             return tick
         return ALWAYS if tick == NEVER else f"coalesce(nullif({tick}, {NEVER}), {ALWAYS})"
 
-    def over(self, render: Render) -> "Availability":
+    def over(self, render: Render) -> Availability:
         return replace(self, render=render)

@@ -44,12 +44,12 @@ class Reading:
     """A time that was never recorded delays nothing, so that a row's last state is what it holds today."""
 
     @property
-    def of_own_row(self) -> "Reading":
+    def of_own_row(self) -> Reading:
         """For the decision's own row, which is the request: it has no lag, and a clock equal to `t` has passed."""
         return replace(self, source_lag=False, own_instant=True, own_row=True)
 
     @property
-    def inside_enrich(self) -> "Reading":
+    def inside_enrich(self) -> Reading:
         """For the lookups of an `Enrich`, whose windows count from a row's event and not from the decision."""
         if self.for_label or self.own_row:
             return AS_OF

@@ -4,6 +4,8 @@ import re
 from copy import deepcopy
 from functools import cache
 
+lazy import duckdb
+
 from pitjoin.specs.expressions.catalog import AGGREGATE_MACROS, ORDER_FREE_AGGREGATES, ORDERED_AGGREGATES, SCALARS
 from pitjoin.specs.expressions.syntax import (
     Node,
@@ -58,8 +60,6 @@ def objection(call: Node) -> str | None:
 @cache
 def _takes(name: str, count: int) -> bool:
     """False only if it is certain that no form of the function takes so many arguments."""
-    import duckdb
-
     try:
         ask(f"DESCRIBE SELECT {identifier(name)}({', '.join(['NULL'] * count)})")
     except duckdb.Error as error:

@@ -31,11 +31,11 @@ class Expression:
     """Why the text had to be taken for a column's name."""
     advice: str | None = field(default=None, compare=False)
     """What to write instead, if it is unsafe or names an unknown column, and looks like a join or a grouping."""
-    split: "Split | None" = field(default=None, compare=False)
+    split: Split | None = field(default=None, compare=False)
     """An aggregate expression in terms of the named aggregates, if every call in it has an exact equivalent."""
 
     @classmethod
-    def from_sql(cls, text: str, sql: str) -> "Expression":
+    def from_sql(cls, text: str, sql: str) -> Expression:
         """From checked SQL in which each column is a `placeholder`."""
         parts = _PLACEHOLDER.split(sql)
         return cls(text, tuple(parts[::2]), tuple(bytes.fromhex(name).decode() for name in parts[1::2]))
@@ -63,7 +63,7 @@ class Expression:
         )
         return f"({self.pieces[0]}{''.join(filled)})"
 
-    def filled(self, text: str, operands: Mapping[str, str]) -> "Expression":
+    def filled(self, text: str, operands: Mapping[str, str]) -> Expression:
         """With some gaps replaced by checked SQL: a constant, or the `placeholder` of another column."""
 
         def fill(part: Expression) -> Expression:

@@ -8,6 +8,8 @@ from functools import cache
 from threading import Lock
 from typing import Any
 
+lazy import duckdb
+
 from pitjoin.specs.expressions.model import placeholder
 from pitjoin.specs.quoting import literal
 
@@ -33,8 +35,6 @@ class _Parser:
         self._lock = Lock()
 
     def ask(self, query: str) -> list[Any]:
-        import duckdb
-
         with self._lock:
             # An inherited connection may be in the middle of a query, so a child neither uses it nor closes it.
             if os.getpid() not in self._connections:

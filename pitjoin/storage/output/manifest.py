@@ -31,14 +31,14 @@ def read_manifest(path: str | os.PathLike[str]) -> dict[str, Any] | None:
     try:
         with (Path(path, IN_FOLDER) if Path(path).is_dir() else Path(path)).open("rb") as file:
             text = (pq.read_metadata(file).metadata or {}).get(KEY.encode())
-    except (OSError, pa.ArrowException):
+    except OSError, pa.ArrowException:
         return None
     if text is None:
         return None
     try:
         manifest = dict(json.loads(text))
         newer = manifest["format"] > FORMAT
-    except (ValueError, TypeError, KeyError):
+    except ValueError, TypeError, KeyError:
         raise unusable(f"the manifest of {path} is damaged", "build the table again") from None
     if newer:
         raise unusable(

@@ -77,7 +77,7 @@ def _open_duckdb(request: ReadRequest, path: Path) -> Iterator[duckdb.DuckDBPyCo
     """Joins the connection that has the file open for writing, as in a notebook, and sees what it has committed."""
     try:
         connection = duckdb.connect(path)
-    except (duckdb.ConnectionException, duckdb.ResourceInUseException, duckdb.IOException):
+    except duckdb.ConnectionException, duckdb.ResourceInUseException, duckdb.IOException:
         raise request.refusal(
             f"{request.options.shown} is open for writing, in a way that DuckDB will not share",
             'close that connection; if it is in this program, you can also give data=connection.table("name")',

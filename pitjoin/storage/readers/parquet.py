@@ -116,7 +116,7 @@ def _saved_schema(footer: pq.FileMetaData) -> pa.Schema:
     text = (footer.metadata or {}).get(b"ARROW:schema", b"")
     try:
         return pa.ipc.read_schema(pa.py_buffer(b64decode(text))).remove_metadata()
-    except (pa.ArrowException, OSError, ValueError):  # there is none, or the rows can be read without it
+    except pa.ArrowException, OSError, ValueError:  # there is none, or the rows can be read without it
         return pa.schema([])
 
 

@@ -200,7 +200,7 @@ def _read_files(request: ReadRequest, files: Files, columns: Collection[str] = (
     read = imported(f"readers.{FORMATS[format].reader}")
     try:
         table = _typed(request, read(request, files))
-    except (duckdb.InvalidInputException, duckdb.NotImplementedException):
+    except duckdb.InvalidInputException, duckdb.NotImplementedException:
         if format != "csv":
             raise
         table = _typed(request, read(request, files, tidy=True))

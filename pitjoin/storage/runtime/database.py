@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack
 from itertools import count
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import duckdb
 import pyarrow as pa
@@ -28,7 +28,6 @@ SET_UP = "".join(f"SET GLOBAL {name} = {literal(value)};\n" for name, value in S
 _TUNING = "SET enable_progress_bar = false; SET GLOBAL disable_parquet_prefetching = true;"
 _AHEAD = 32 * 10**6
 """Bytes of a streamed result. With less than a row group, DuckDB's threads wait for each other."""
-T = TypeVar("T")
 _ELSEWHERE = "free some space, or set TMPDIR to another folder"
 
 
@@ -99,7 +98,7 @@ class Database:
         for watch in self.watches:
             watch()
 
-    def transaction(self, key: object, begin: Callable[[], AbstractContextManager[T]]) -> T:
+    def transaction[T](self, key: object, begin: Callable[[], AbstractContextManager[T]]) -> T:
         """The one read transaction on another database, so that all its tables are read as of one moment."""
         if key not in self._transactions:
             self._transactions[key] = self._endings.enter_context(begin())
@@ -129,7 +128,7 @@ class Database:
         relation = self.waited(lambda: self.connection.sql(sql))
         return dict(zip(relation.columns, map(str, relation.types), strict=True))
 
-    def waited(self, query: Callable[[], T]) -> T:
+    def waited[T](self, query: Callable[[], T]) -> T:
         """Runs `query` on another thread: on this one, DuckDB can be deaf to Ctrl-C until the query ends."""
         running = self._worker.submit(query)
         try:

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
+lazy import fcntl
 
 _PREFIX = ".pitjoin-"
 
@@ -42,8 +43,6 @@ def lock_folder(folder: Path, until: ExitStack, *, wait: bool) -> int:
     """Gives the descriptor that holds the lock. Without `wait`, raises BlockingIOError if another holds it."""
     if sys.platform == "win32":
         raise OSError("folders cannot be locked")
-    import fcntl
-
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     until.callback(os.close, descriptor)
     fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))

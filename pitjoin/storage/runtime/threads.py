@@ -4,13 +4,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
-from typing import Self, TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
+from typing import Self
 
 
-def each(work: Callable[[T], R], items: Iterable[T], threads: int, ahead: int | None = None) -> Iterator[R]:
+def each[T, R](work: Callable[[T], R], items: Iterable[T], threads: int, ahead: int | None = None) -> Iterator[R]:
     """Like `map`, on several threads. With `ahead`, at most that many items are in progress or waiting."""
     if threads <= 1:
         yield from map(work, items)

@@ -33,7 +33,7 @@ _SCHEME = re.compile(r"file:(//)?|\w+://")
 _PARQUET = ds.ParquetFileFormat(coerce_int96_timestamp_unit="us")  # as nanoseconds, 9999-12-31 would overflow
 
 
-def open_delta(request: ReadRequest) -> "DeltaLog":
+def open_delta(request: ReadRequest) -> DeltaLog:
     if request.options.table:
         raise request.refusal(f"{request.options.shown} is one Delta table", "leave out `table`")
     return DeltaLog(request, locate(request))

@@ -39,7 +39,7 @@ _PROPERTIES = {
 _TICKS_A_MILLISECOND = {"timestamp": 10**3, "timestamptz": 10**3, "timestamp_ns": 10**6, "timestamptz_ns": 10**6}
 
 
-def open_iceberg(request: ReadRequest) -> "IcebergLog":
+def open_iceberg(request: ReadRequest) -> IcebergLog:
     return IcebergLog(request, _from_catalog(request) if request.options.store == "iceberg" else _from_files(request))
 
 
@@ -180,7 +180,7 @@ def _time_range(file: ListedFile, field: NestedField) -> TimeRange | None:
     try:
         nulls = (file.null_value_counts or {}).get(field.field_id)
         return TimeRange.of(bound(file.lower_bounds), bound(file.upper_bounds), nulls)
-    except (KeyError, OverflowError):
+    except KeyError, OverflowError:
         return None
 
 

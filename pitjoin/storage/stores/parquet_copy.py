@@ -82,7 +82,7 @@ def _is_needed(request: ReadRequest, group: pq.RowGroupMetaData, leaves: Sequenc
         if statistics and statistics.has_min_max and statistics.logical_type.type in ("DATE", "TIMESTAMP"):
             try:
                 times = TimeRange.of(statistics.min, statistics.max, statistics.null_count)
-            except (OverflowError, ValueError):  # an infinite time
+            except OverflowError, ValueError:  # an infinite time
                 times = None
             if not is_needed(request, chunk.path_in_schema, times):
                 return False

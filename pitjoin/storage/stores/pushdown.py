@@ -26,7 +26,7 @@ class TimeRange:
         """From dates, datetimes or ISO text. None if either is missing or beyond what Python can hold."""
         try:
             return cls(_naive(low), _naive(high), nulls != 0)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             return None
 
 

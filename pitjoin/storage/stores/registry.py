@@ -51,7 +51,7 @@ def log_kind(request: ReadRequest) -> str | None:
     return kind if kind in READABLE else None
 
 
-def open_log(request: ReadRequest, kind: str) -> "Log":
+def open_log(request: ReadRequest, kind: str) -> Log:
     """Sources over one table share its log, and so read the same version even if it is being written."""
     options = request.options
     key = "log", options.data if options.is_url else options.identity, options.table, options.version
@@ -67,7 +67,7 @@ def log_errors(request: ReadRequest, kind: str) -> Iterator[None]:
     """The libraries' errors, and those of the catalogs' own clients, have no base class in common."""
     try:
         yield
-    except (PitjoinError, MemoryError, duckdb.Error):
+    except PitjoinError, MemoryError, duckdb.Error:
         raise
     except Exception as error:
         if is_full_disk(error):

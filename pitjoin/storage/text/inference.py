@@ -31,7 +31,7 @@ class TypeInference:
     """Whether it holds a word like `NA`."""
 
     @classmethod
-    def start(cls, request: ReadRequest, column: str, marks: DecimalMarks | None) -> "TypeInference":
+    def start(cls, request: ReadRequest, column: str, marks: DecimalMarks | None) -> TypeInference:
         """With no decimal `marks`, the column may hold times but not numbers."""
         if not request.wants(column):
             return cls(column, formats.TIMES, unused=True)

@@ -4,9 +4,10 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import ValidationError
+lazy import numpy as np
 
 from pitjoin.findings import unusable
 from pitjoin.rules.descriptions import described
@@ -17,14 +18,14 @@ from pitjoin.specs.sources import Source
 from pitjoin.updating.definitions import definition, node_key
 from pitjoin.updating.review.loosening import loosenings
 from pitjoin.updating.review.report import ChangedValues, ColumnChange, Diff, OptionChange
-
-if TYPE_CHECKING:
-    from pitjoin.builds.built import Built
+lazy from pitjoin.audits.tables.differences import differs, pair
+lazy from pitjoin.builds.building import build
+lazy from pitjoin.builds.built import Built, load
 
 
 def diff(
-    old: "FeatureSet | Built | str | os.PathLike[str]",
-    new: "FeatureSet | Built | str | os.PathLike[str]",
+    old: FeatureSet | Built | str | os.PathLike[str],
+    new: FeatureSet | Built | str | os.PathLike[str],
     *,
     data: bool | None = None,
     fail_on_loosening: bool = False,
@@ -45,11 +46,9 @@ def diff(
     return Diff(after.spec.name, loosenings(before, after), columns, options, values, fail_on_loosening)
 
 
-def _opened(side: Any) -> "FeatureSet | Built":
+def _opened(side: Any) -> FeatureSet | Built:
     if isinstance(side, FeatureSet):
         return side
-    from pitjoin.builds.built import Built, load
-
     if isinstance(side, Built):
         return side
     if not isinstance(side, str | os.PathLike):
@@ -62,7 +61,7 @@ def _opened(side: Any) -> "FeatureSet | Built":
     return load(path)
 
 
-def _recorded(side: "FeatureSet | Built") -> FeatureSet:
+def _recorded(side: FeatureSet | Built) -> FeatureSet:
     """The spec as a manifest has it, where a table in memory is known only by the name of its source."""
 
     def placed(part: dict[str, Any]) -> dict[str, Any]:
@@ -139,17 +138,11 @@ def _flattened(options: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
         yield from _flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
 
 
-def _built(side: "FeatureSet | Built") -> "Built":
-    from pitjoin.builds.building import build
-
+def _built(side: FeatureSet | Built) -> Built:
     return build(side) if isinstance(side, FeatureSet) else side
 
 
-def _values(old: "Built", new: "Built") -> ChangedValues:
-    import numpy as np
-
-    from pitjoin.audits.tables.differences import differs, pair
-
+def _values(old: Built, new: Built) -> ChangedValues:
     before, after = old.to_arrow(), new.to_arrow()
     ids = [*(name for name in new.names("keep") if name in old.names("keep")), DECISION_TIME]
     common = [name for name in after.column_names if name in before.column_names and name not in ids]

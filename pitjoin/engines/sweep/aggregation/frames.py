@@ -47,7 +47,7 @@ class Frame(Memo):
         key = ("counts", self.skipping(value))
         return self.once(key, lambda: self.runs(value).counts(self.decisions) if found is None else found)
 
-    def newest(self, most: int | None) -> "Frame":
+    def newest(self, most: int | None) -> Frame:
         """Each decision's newest facts, or all of them."""
         if most is None:
             return self
@@ -55,7 +55,7 @@ class Frame(Memo):
             ("newest", most), lambda: Frame(self.part, self.ordered().newest(most, self.decisions), self.tie_break)
         )
 
-    def both_ways(self, columns: tuple[str, ...]) -> tuple["Frame", "Frame"] | None:
+    def both_ways(self, columns: tuple[str, ...]) -> tuple[Frame, Frame] | None:
         """With equal facts in rising order of `columns`, and in falling order; None if they never differ in those."""
         if not columns or len(self.part.order.tied) == 0:
             return None

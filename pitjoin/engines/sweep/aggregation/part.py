@@ -1,6 +1,7 @@
 """A few keys' decisions and facts, both sorted, and the run of decisions that sees each fact."""
 
 from collections.abc import Hashable, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from pitjoin.engines.sweep.aggregation.runs import Edge, Runs, seek
 from pitjoin.engines.sweep.arrays import Array, view, whole, widened
 from pitjoin.engines.sweep.gathering import gather
 from pitjoin.engines.sweep.layout import Layout
-from pitjoin.engines.sweep.memo import Memo, cached
+from pitjoin.engines.sweep.memo import Memo
 from pitjoin.engines.sweep.payload import Payload
 from pitjoin.engines.sweep.sorting import Sorting, equals, looked_up, order_by
 from pitjoin.engines.sweep.timeline import SortedDecisions
@@ -77,7 +78,7 @@ class Part(Memo):
                 runs = Edge(self.starts, self.edges[name]).narrow(runs, self.codes, self.event, is_start=is_start)
         return runs
 
-    @cached
+    @cached_property
     def order(self) -> Order:
         places, rivals = self.sorting.close()
         if len(places) == 0:
@@ -93,7 +94,7 @@ class Part(Memo):
         column, order = widened(self.facts[name]), self.sorting.rough
         return whole(column) if order is None else gather(column, order)
 
-    @cached
+    @cached_property
     def _visible(self) -> Runs:
         if self.lookup.delay is not None:
             return Runs(self._first_from(self.event, self.lookup.delay), self._key_ends())

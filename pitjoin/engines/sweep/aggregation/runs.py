@@ -28,14 +28,14 @@ class Runs(NamedTuple):
         """The fact of each run."""
         return np.arange(len(self.low)) if self.facts is None else self.facts
 
-    def take(self, runs: Array) -> "Runs":
+    def take(self, runs: Array) -> Runs:
         return Runs(self.low.take(runs), self.high.take(runs), runs if self.facts is None else self.facts.take(runs))
 
-    def where(self, mask: Array | None) -> "Runs":
+    def where(self, mask: Array | None) -> Runs:
         """The runs of the facts in which `mask` is true."""
         return self if mask is None else self.take(np.flatnonzero(self.of(mask)))
 
-    def ordered(self, ranks: Array | None) -> "Runs":
+    def ordered(self, ranks: Array | None) -> Runs:
         """Oldest fact first, by the `ranks` of the facts or else by their numbers."""
         if ranks is None and self.facts is None:
             return self
@@ -62,7 +62,7 @@ class Runs(NamedTuple):
         """Whether the runs begin and end in order, as those of facts that are never late and never corrected do."""
         return is_rising(self.low) and is_rising(self.high)
 
-    def newest(self, most: int, decisions: int) -> "Runs":
+    def newest(self, most: int, decisions: int) -> Runs:
         """Of runs that are `ordered`, the stretches in which their facts are among the newest `most` in view."""
         count = len(self.low)
         if most >= count:

@@ -18,20 +18,21 @@ from functools import cache, wraps
 from importlib.metadata import version
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Annotated, Any, TypeAlias, TypeVar, cast, get_args
+from typing import Annotated, Any, cast, get_args
 
 import llvmlite.binding as llvm
 import numpy as np
 import pyarrow as pa
+lazy import numba
+lazy from numba.extending import register_jitable
 
 from pitjoin.engines.sweep.arrays import Array
 
-Bytes: TypeAlias = Annotated[Array, "uint8"]
-Ints: TypeAlias = Annotated[Array, "int32"]
-Longs: TypeAlias = Annotated[Array, "int64"]
-Floats: TypeAlias = Annotated[Array, "float64"]
-Function: TypeAlias = Callable[..., Any]
-F = TypeVar("F", bound=Function)
+type Bytes = Annotated[Array, "uint8"]
+type Ints = Annotated[Array, "int32"]
+type Longs = Annotated[Array, "int64"]
+type Floats = Annotated[Array, "float64"]
+type Function = Callable[..., Any]
 
 ANNOUNCE: ContextVar[Callable[[str], object]] = ContextVar("announce", default=lambda stage: None)
 """Called with a progress message when a kernel has to be compiled."""
@@ -45,7 +46,7 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation ha
     os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 
 
-def kernel(function: F) -> F:
+def kernel[F: Function](function: F) -> F:
     """The function as machine code that runs without the GIL. Its annotations give the types."""
     loaded: list[Function] = []
 
@@ -59,7 +60,7 @@ def kernel(function: F) -> F:
     return cast(F, call)
 
 
-def helper(function: F) -> F:
+def helper[F: Function](function: F) -> F:
     """Marks a function that kernels call. It is compiled into each of them."""
     _helpers.append(function)
     return function
@@ -83,12 +84,16 @@ def _callable(function: Function, address: int, owner: object) -> Function:
     """The machine code at `address`, with the signature of `function`. The code lives as long as its `owner`."""
     scalars = {int: ctypes.c_int64, float: ctypes.c_double, None: None}
     *arguments, result = (
-        scalars[hint] if hint in scalars else _Pointer(get_args(hint)[1]) for hint in function.__annotations__.values()
+        scalars[hint] if hint in scalars else _Pointer(_dtype(hint)) for hint in function.__annotations__.values()
     )
     signature: list[Any] = [result, *arguments]
     pointer: Any = ctypes.CFUNCTYPE(*signature)(address)
     pointer.owner = owner
     return cast(Function, pointer)
+
+
+def _dtype(alias: Any) -> str:
+    return str(get_args(alias.__value__)[1])
 
 
 class _Pointer:
@@ -104,11 +109,9 @@ class _Pointer:
 
 
 def _compile(function: Function) -> Any:
-    import numba
-
     scalars = {int: numba.int64, float: numba.float64, None: numba.void}
     *arguments, result = (
-        scalars.get(hint) or numba.types.CPointer(getattr(numba, get_args(hint)[1]))
+        scalars.get(hint) or numba.types.CPointer(getattr(numba, _dtype(hint)))
         for hint in function.__annotations__.values()
     )
     for each in _helpers:
@@ -119,8 +122,6 @@ def _compile(function: Function) -> Any:
 
 @cache
 def _register(function: Function) -> None:
-    from numba.extending import register_jitable
-
     register_jitable(error_model="numpy", forceinline=True)(function)
 
 

@@ -6,11 +6,10 @@ Any other run, as of a late or a corrected row, goes into a segment tree.
 """
 
 import math
-from typing import TypeAlias
 
 from pitjoin.engines.sweep.kernels.compiling import Floats, Ints, Longs, helper, kernel
 
-State: TypeAlias = tuple[float, float, float, float, float, float, float, float, float]
+type State = tuple[float, float, float, float, float, float, float, float, float]
 """The number of facts, and then, by the kind of fold:
 
 - SUMS: their total.
@@ -20,9 +19,9 @@ State: TypeAlias = tuple[float, float, float, float, float, float, float, float,
 
 A time is two fields, its high bits and its low bits, so that it is exact.
 """
-Facts: TypeAlias = tuple[int, Ints, Ints, Floats, Longs]
+type Facts = tuple[int, Ints, Ints, Floats, Longs]
 """How many; and the low, high, number and event time of each."""
-Fold: TypeAlias = tuple[int, float]
+type Fold = tuple[int, float]
 """The kind, and the half-life."""
 SUMS, MOMENTS, DECAY, TREND = range(4)
 LOW_BITS = 2**32 - 1

@@ -1,11 +1,10 @@
 """Walks along the decisions, keeping the values that are in view ranked by their total weight."""
 
 import math
-from typing import TypeAlias
 
 from pitjoin.engines.sweep.kernels.compiling import Floats, Ints, Longs, helper, kernel
 
-Tournament: TypeAlias = tuple[int, Floats, Ints]
+type Tournament = tuple[int, Floats, Ints]
 """How many ranks; the score of each; and a binary tree in which each node names the best rank below it, or -1."""
 
 
