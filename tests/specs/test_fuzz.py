@@ -40,10 +40,10 @@ def test_anything_is_a_duration_in_range_or_a_value_error(given):
     try:
         span = duration(given)
     except ValueError as problem:
-        assert "duration" in str(problem)
+        assert re.search("duration|varies in length|whole number of months", str(problem))
     else:
         assert timedelta(0) <= span <= LONGEST
-        assert span == given or re.fullmatch(r"\s*([0-9.]+ ?[wdhms] ?)+\s*", given)
+        assert span == given or re.fullmatch(r"\s*([0-9.]+ ?([wdhmsy]|mo) ?)+\s*", given)
 
 
 @pytest.mark.parametrize("text", ["-1h", "1h-5m", "7", 7, 1.5, "1M", "1MO", "1Y", "1ms", "", "h", "1e3s", "101000d"])
