@@ -14,7 +14,7 @@ from pitjoin.specs.aggregates import AGGREGATES
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUNNABLE = [
-    "docs/scoring.md",
+    "docs/running.md",
     "README.md",
     "docs/tutorial.md",
     "docs/time-rule.md",
