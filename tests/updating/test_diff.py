@@ -1,16 +1,16 @@
 """`diff` lists the columns that changed, and finds timing that is loosened at any depth."""
 
 import json
-import subprocess
-import sys
+import re
 from pathlib import Path
 
 import pytest
-from warehouse import Warehouse
+from warehouse import Warehouse, command
 
 import pitjoin as pj
 
 WIDE = {"with_row": ["item"], "columns": {"price": pj.Written(at="set_at", lag="2h")}}
+STATIC = {"event_time": None, "lag": None, "static": "prices never move"}
 
 
 def spec(prices=None, feature=None, label=None, decisions=None, **options):
@@ -51,7 +51,8 @@ def written(**clock):
         ({"snapshots": "copied"}, {}, "has lost its snapshots"),
         ({"history": True}, {}, "no longer read by its history"),
         ({"lag": "2bd", "holidays": ["2024-12-25"]}, {"lag": "2bd"}, "has lost 1 of its holidays"),
-        ({}, {"event_time": None, "lag": None, "static": "prices never move"}, "is now static"),
+        ({}, STATIC, "is now static"),
+        ({"valid_through": "until"}, {"valid_to": "until"}, "lets `until` be known sooner"),
         ({}, {"inclusive": True}, "is now inclusive"),
         ({}, {"overwritten": False}, "now says overwritten=False"),
         ({"overwritten": True}, {}, "no longer says that it is overwritten"),
@@ -98,6 +99,9 @@ def test_other_loosenings_are_found_in_one_direction(strict, loose, says):
         ({}, {"event_time": "ordered_at"}, True),
         ({}, {"timezone": "Asia/Tokyo"}, True),
         (WIDE, written(at="other_time", lag="2h"), True),
+        ({"time_format": {"at": "%d/%m/%Y"}}, {"time_format": {"at": "%m/%d/%Y"}}, True),
+        (STATIC | {"version": "2023-01-01"}, STATIC, True),
+        (STATIC, STATIC | {"version": "2023-01-01"}, False),
         ({}, {"data": "moved/prices.csv"}, False),
     ],
 )
@@ -122,6 +126,31 @@ def test_a_renamed_feature_cannot_hide_a_shorter_lag():
     assert "shorter lag than any feature did: 2d -> 1h" in pj.diff(old, new).loosened[0].change
 
 
+def test_a_renamed_label_cannot_hide_a_shorter_wait():
+    (found,) = pj.diff(spec(), spec(label={"name": "win", "known_after": "1d"})).loosened
+    assert (found.subject, found.change) == ("the label `win`", "has a shorter known_after: 7d -> 1d")
+
+
+def test_other_windows_cannot_hide_a_shorter_lag():
+    def counting(windows, lag):
+        sold = spec().features[-1]
+        return spec(features=[sold, pj.Window(**dict(sold) | {"name": "slow", "window": windows, "lag": lag})])
+
+    (found,) = pj.diff(counting(["7d"], "2d"), counting(["14d"], "1d")).loosened
+    assert (found.subject, found.change) == ("`slow`", "has a shorter lag: 2d -> 1d")
+
+
+@pytest.mark.parametrize(
+    ("edit", "says"),
+    [({"name": "approvals", "data": "approvals.csv"}, "are now rows of `approvals`"), ({"record_id": ()}, "record_id")],
+)
+def test_decisions_that_may_be_later_rows_are_found(edit, says):
+    stated = {"name": "asked", "data": "asked.csv", "event_time": "at", "arrival_time": "seen", "record_id": "id"}
+    old, new = (spec(decisions={"source": pj.Source(**stated | own)}) for own in ({}, edit))
+    (found,) = pj.diff(old, new).loosened
+    assert (found.subject, says in found.change) == ("the decisions", True)
+
+
 def test_columns_are_added_removed_and_redefined_through_what_they_build_on():
     old, edited = spec(), spec(feature={"max_age": "9d"})
     new = edited.model_copy(update={"features": (*edited.features[:2], pj.Derived(name="half", value="biggest / 2"))})
@@ -139,11 +168,24 @@ def test_a_table_of_the_first_release_can_be_compared():
     assert pj.diff(stored, stored).values.changed["before"] == 0
 
 
+def test_a_file_that_is_no_spec_says_so(tmp_path):
+    (tmp_path / "spec.json").write_text("{}", encoding="utf-16")
+    with pytest.raises(pj.PitjoinError, match=r"cannot read the spec in .*spec\.json: Invalid JSON"):
+        pj.diff(tmp_path / "spec.json", spec())
+
+
 def test_a_users_text_stays_text_in_markdown():
     name = "a`<img src=x> [b](c) @team #1\n# d"
     markdown = pj.diff(spec(), spec(features=[*spec().features, pj.Derived(name=name, value="1")])).to_markdown()
     (line,) = (line for line in markdown.splitlines() if line.startswith("- "))
     assert line.startswith(r"- `a`\<img src=x> \[b\](c) @&#8288;team \#&#8288;1\\n\#&#8288; d")
+
+
+@pytest.mark.parametrize("name", ["a`https:``//example.com", "a`www``.example.com", "`> quoted", "a` `` `<b>"])
+def test_backticks_cannot_piece_markup_together(name):
+    markdown = pj.diff(spec(), spec(features=[*spec().features, pj.Derived(name=name, value="1")])).to_markdown()
+    outside_code = re.sub("`[^`]+`", "code", markdown)
+    assert not re.search(r"`|://|www\.|- >|(?<!\\)<", outside_code)
 
 
 @pytest.mark.slow
@@ -159,16 +201,12 @@ def test_with_data_it_gives_the_fraction_of_each_column_that_changed(tmp_path):
     assert 0 < values.changed["spend"] < 1
 
 
-@pytest.mark.slow
-def test_the_command_fails_on_loosening_only_when_asked(tmp_path):
+def test_the_command_fails_on_loosening_only_when_asked(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     for name, lag in {"old": "1d", "new": "1h"}.items():
         (tmp_path / f"{name}.json").write_text(spec({"lag": lag}).model_dump_json())
-
-    def run(*arguments):
-        command = [sys.executable, "-m", "pitjoin", "diff", "old.json", "new.json", *arguments]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-
-    passed, failed = run("--json"), run("--markdown", "--fail-on-loosening")
-    assert (passed.returncode, json.loads(passed.stdout)["loosened"][0]["columns"]) == (0, ["biggest", "double"])
-    assert failed.returncode == 1
+    passed = command("diff", "old.json", "new.json", "--json")
+    failed = command("diff", "old.json", "new.json", "--markdown", "--fail-on-loosening")
+    assert (passed.exit_code, json.loads(passed.stdout)["loosened"][0]["columns"]) == (0, ["biggest", "double"])
+    assert failed.exit_code == 1
     assert "- the source `prices` has a shorter lag: 1d -> 1h (in `biggest`, `double`)" in failed.stdout

@@ -7,8 +7,10 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
+from typer.testing import CliRunner
 
 import pitjoin as pj
+from pitjoin.commands.running import application
 
 START = datetime(2024, 1, 20)
 TIME = pa.timestamp("us")
@@ -81,6 +83,10 @@ class Warehouse:
         usual = {"name": "shops", "decisions": decisions, "allowed_sources": ["sales", "visits"]}
         return pj.FeatureSet(features=features or [self.window()], **usual | options)
 
+    def fill(self, spec):
+        """The first update, for a test that is about a later one."""
+        pj.update(spec, self.table)
+
     def update(self, spec, **options):
         """Updates the table, and holds it and any error against a fresh build."""
         try:
@@ -96,6 +102,11 @@ class Warehouse:
         assert_same(loaded.to_arrow(), built.to_arrow())
         assert loaded.manifest["columns"] == built.manifest["columns"]
         return updated
+
+
+def command(*arguments):
+    """Runs `pitjoin` in this process."""
+    return CliRunner().invoke(application(), arguments, catch_exceptions=False)
 
 
 def messages(findings):

@@ -1,5 +1,6 @@
 """`diff`: compares two specs or built tables."""
 
+import codecs
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -47,9 +48,7 @@ def diff(
 
 
 def _opened(side: Any) -> FeatureSet | Built:
-    if isinstance(side, FeatureSet):
-        return side
-    if isinstance(side, Built):
+    if isinstance(side, FeatureSet) or isinstance(side, Built):  # noqa: SIM101  (two specs never import the engines)
         return side
     if not isinstance(side, str | os.PathLike):
         raise unusable(f"cannot compare a {type(side).__name__}", "pass a FeatureSet, a built table, or a path")
@@ -57,7 +56,7 @@ def _opened(side: Any) -> FeatureSet | Built:
     if path.suffix.lower() == ".py":
         raise unusable(f"{path} is a Python file", "import it and pass its FeatureSet, or run `pitjoin diff`")
     if path.suffix.lower() == ".json" and path.is_file():
-        return _validated(path.read_text(encoding="utf-8-sig"), str(path))
+        return _validated(path.read_bytes().removeprefix(codecs.BOM_UTF8), str(path))
     return load(path)
 
 
@@ -72,12 +71,13 @@ def _recorded(side: FeatureSet | Built) -> FeatureSet:
     return _validated(json.dumps(json.loads(text, object_hook=placed)), "the table's manifest")
 
 
-def _validated(text: str, place: str) -> FeatureSet:
+def _validated(text: str | bytes, place: str) -> FeatureSet:
     try:
         return FeatureSet.model_validate_json(text)
     except ValidationError as error:
         first = error.errors()[0]
-        raise unusable(f"cannot read the spec in {place}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        parts = [f"cannot read the spec in {place}", ".".join(map(str, first["loc"])), first["msg"]]
+        raise unusable(": ".join(filter(None, parts))) from None
 
 
 def _columns(old: Resolved, new: Resolved) -> Iterator[ColumnChange]:

@@ -129,11 +129,11 @@ def _text(value: object) -> str:
 
 def _markdown(sentence: str) -> str:
     """Keeps the code spans. A user's own backtick may end one early, so all that is outside them is made inert."""
-    pieces = shown(sentence).split("`")
-    return "".join(f"`{text}`" if number % 2 and text.strip() else _inert(text) for number, text in enumerate(pieces))
+    pieces = re.split(r"`(\s*[^`\s][^`]*)`", shown(sentence))
+    return "".join(f"`{text}`" if number % 2 else _inert(text) for number, text in enumerate(pieces))
 
 
 def _inert(text: str) -> str:
     """A word joiner keeps GitHub from making a mention, a reference or a link."""
     escaped = re.sub(r"[\\*_\[\]<&|~$#]", r"\\\g<0>", text)
-    return re.sub(r"@|#|:(?=\S)|www(?=\.)", r"\g<0>&#8288;", escaped)
+    return re.sub(r"@|#|:(?=\S)|www(?=\.)", r"\g<0>&#8288;", escaped).replace("`", "&#96;")
