@@ -90,6 +90,7 @@ def test_a_key_is_converted_where_nothing_is_lost(plain, key):
         ({"k": "1"}, hour(5)),
         ({"k": 1.5}, hour(5)),
         ({"k": 2**70}, hour(5)),
+        ({"k": "\ud800"}, hour(5)),
         ({"key": 1}, hour(5)),
         ({"k": 1}, None),
         ({"k": 1, "t": None}, None),

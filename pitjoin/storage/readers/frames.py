@@ -154,7 +154,7 @@ def to_array(request: ReadRequest, column: str, values: Any) -> pa.Array:
             values = values.tz_convert(examples["zoned time"].tzinfo) if "zoned time" in examples else values
     try:
         return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError) as error:
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError) as error:
         raise request.refusal(f"{request.options.shown}, column `{column}`: {reason(error)}") from None
 
 
