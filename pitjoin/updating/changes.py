@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cache, cached_property
-from typing import cast
+from typing import Literal, cast
 
 from pitjoin.builds.job import Job
 from pitjoin.checks.evidence import Inspection
@@ -13,28 +13,26 @@ from pitjoin.checks.grain import midnight_verdict
 from pitjoin.checks.keys import may_be_todays_state
 from pitjoin.engines.protocol import Spine
 from pitjoin.planning.plan import Plan
-from pitjoin.rules.nodes import Node, TargetMeanNode
+from pitjoin.rules.nodes import LabelBase, Node, TargetMeanNode
 from pitjoin.rules.resolution import Resolved
 from pitjoin.rules.timing import TimedSource
 from pitjoin.specs.base import moment
 from pitjoin.updating.definitions import ROWS, definition, node_key, rows_definition, source_key
 from pitjoin.updating.folder import StoredFolder
 from pitjoin.updating.reach import Influence, influences
-from pitjoin.updating.reading import Chosen
-from pitjoin.updating.state import FOREVER, Digests, Interval, Listing, State, day_number, hashed, software
+from pitjoin.updating.reading import Chosen, are_too_few
+from pitjoin.updating.state import FOREVER, Digests, Inputs, Interval, State, day_number, hashed, software
 from pitjoin.updating.survey import SourceSurvey, compare_decisions
 
 Days = frozenset[int]
-FEWEST_ROWS = 1_000
-"""Fewer rows of a source than this say too little about the rest for a check to go by."""
 
 
 @dataclass(frozen=True)
 class ChangeCause:
     says: str
     stale: Mapping[Node, Days]
-    in_data: bool = False
-    """Whether it is a change to the data, and not to the spec or the folder."""
+    origin: Literal["data", "spec"] | None = None
+    """What changed. None where rows are computed only to restore or check them."""
 
 
 class Rebuild(Exception):
@@ -44,7 +42,7 @@ class Rebuild(Exception):
 @dataclass(frozen=True)
 class Changes:
     job: Job
-    listings: Mapping[object, Listing | None]
+    inputs: Inputs
     chosen: Chosen
     stored: StoredFolder | None
 
@@ -54,13 +52,11 @@ class Changes:
 
     @cached_property
     def surveys(self) -> dict[TimedSource, SourceSurvey]:
-        surveys, inputs = {}, self.before.inputs if self.before else {}
+        surveys, recorded = {}, self.before.inputs if self.before else {}
         for source in self.job.resolved.sources:
-            listing = self.listings[source.spec.identity]
-            is_partial = bool(listing) and len(self.chosen.get(source.spec.identity, listing or ())) < len(
-                listing or ()
-            )
-            surveys[source] = SourceSurvey(self.job, source, listing, inputs.get(source_key(source.spec)), is_partial)
+            listing, opened = self.inputs.listings[source.spec.identity], self.chosen.get(source.spec.identity)
+            is_partial = opened is not None and len(opened) < len(listing or ())
+            surveys[source] = SourceSurvey(self.job, source, listing, recorded.get(source_key(source.spec)), is_partial)
         return surveys
 
     @cached_property
@@ -98,7 +94,7 @@ class Changes:
         for source, survey in self.surveys.items():
             table, before = self.job.tables[source], survey.before
             is_alike = before and (before.shape, before.columns) == (survey.shape, list(table.columns))
-            if table.rows < FEWEST_ROWS or not is_alike or self.redefined:
+            if are_too_few(table.rows) or not is_alike or self.redefined:
                 doubtful.add(source)
         return {source for source in doubtful if self.surveys[source].is_partial}
 
@@ -124,7 +120,7 @@ class Changes:
         if (stored := self.stored) is None:
             return []
         found = [*self._in_folder(stored), *self._in_spec(stored.state), *self._in_data(stored.state)]
-        spread = (ChangeCause(c.says, with_dependents(self.job.resolved, c.stale, self.days), c.in_data) for c in found)
+        spread = (ChangeCause(c.says, with_dependents(self.job.resolved, c.stale, self.days), c.origin) for c in found)
         return [cause for cause in spread if cause.stale]
 
     @cached_property
@@ -150,27 +146,32 @@ class Changes:
             n for n in resolved.own_nodes if before.definitions.get(node_key(n)) != self.definitions[node_key(n)]
         }
         new = {node for node in changed if node_key(node) not in before.definitions}
-        yield ChangeCause("new in the spec", dict.fromkeys(new | {n for n in written if n.name not in shown}, every))
-        yield ChangeCause("redefined in the spec", dict.fromkeys(changed - new, every))
-        for label in resolved.labels:
+        newly_shown = {node for node in written if node.name not in shown}
+        yield ChangeCause("new in the spec", dict.fromkeys(new | newly_shown, every))
+        yield ChangeCause("redefined in the spec", dict.fromkeys(changed - new, every), "spec")
+        yield from self._in_observed_until(before, [label for label in resolved.labels if label not in changed])
+
+    def _in_observed_until(self, before: State, labels: Iterable[LabelBase]) -> Iterator[ChangeCause]:
+        resolved, every = self.job.resolved, frozenset(self.days)
+        moves: dict[str, dict[Node, Days]] = {}
+        for label in labels:
             old, now = before.observed_until.get(label.name), self.observed_until.get(label.name)
-            if old and now and old != now and label not in changed:
-                is_later = _is_later(moment(now), moment(old))
-                stale: dict[Node, Days] = {
-                    label: every & set(before.unobserved.get(label.name, ())) if is_later else every
-                }
+            if old and now and old != now:
+                stale = moves.setdefault(f"`observed_until` moved from {old} to {now}", {})
+                waiting = every.intersection(before.unobserved.get(label.name, ()))
+                stale[label] = waiting if _is_later(moment(now), moment(old)) else every
                 means = (n for n in resolved.features if isinstance(n, TargetMeanNode))
                 averaging = (mean for mean in means if label in resolved.label_lineage(mean.label))
                 stale |= dict.fromkeys(averaging, self._within([(day_number(moment(old)) - 1, FOREVER)]))
-                yield ChangeCause(f"`observed_until` moved from {old} to {now}", stale)
+        return (ChangeCause(says, stale, "spec") for says, stale in moves.items())
 
     def _in_data(self, before: State) -> Iterator[ChangeCause]:
         resolved, every, differing = self.job.resolved, frozenset(self.days), self._within(self.decisions[1])
         new = differing.difference(before.decisions.days)
-        yield ChangeCause("new decisions", {resolved.time: new}, in_data=True)
+        yield ChangeCause("new decisions", {resolved.time: new}, "data")
         under = [self.surveys[source] for source in resolved.row.sources if self.surveys[source].touched]
         why = "the schedule changed" if resolved.entities else "; ".join(survey.cause for survey in under)
-        yield ChangeCause(why or "the decisions changed", {resolved.time: differing - new}, in_data=True)
+        yield ChangeCause(why or "the decisions changed", {resolved.time: differing - new}, "data")
 
         @cache
         def reached(influence: Influence) -> Days:
@@ -180,7 +181,7 @@ class Changes:
         reaching = {node: list(influences(resolved, node)) for node in set(resolved.own_nodes) - self.redefined}
         for source, survey in self.surveys.items():
             own = {node: [reached(each) for each in found if each.source is source] for node, found in reaching.items()}
-            yield ChangeCause(survey.cause, {node: _united(days) for node, days in own.items()}, in_data=True)
+            yield ChangeCause(survey.cause, {node: _united(days) for node, days in own.items()}, "data")
             if any(days for _, days in survey.compared.values()) and (nodes := self._todays_states.get(source)):
                 says = f"`{source.name}` has one row for each key, so it is checked on every day (set `overwritten`)"
                 yield ChangeCause(says, dict.fromkeys(nodes, every))

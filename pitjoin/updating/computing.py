@@ -4,7 +4,6 @@ import shutil
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -27,7 +26,7 @@ from pitjoin.updating.folder import Workspace
 from pitjoin.updating.parts import Parts, day_name
 from pitjoin.updating.reading import NeedsAllFiles
 from pitjoin.updating.report import Recomputed, Update
-from pitjoin.updating.state import NodeWarning, PeriodFile, State, day_number, inputs_hash, software
+from pitjoin.updating.state import NodeWarning, PeriodFile, State, software
 from pitjoin.updating.survey import day_of, on_days
 
 FEWEST_ROWS_AT_ONCE = 100_000
@@ -150,9 +149,9 @@ class Computation:
         warnings = self._warnings.merged(self._recomputed, self._unchanged)
         records = {source: survey.record for source, survey in changes.surveys.items()}
         state = State(
-            inputs_hash=None if unfinished else inputs_hash(job.spec, changes.listings),
+            inputs_hash=None if unfinished else changes.inputs.hash,
             software=software(),
-            updated_on=day_number(datetime.now(UTC)),
+            updated_on=changes.inputs.listed_on,
             parts=files,
             unfinished=unfinished,
             definitions=changes.definitions,
@@ -210,8 +209,7 @@ class Computation:
         stored, redefined = self.changes.stored, self.changes.redefined
         held = {column["name"] for column in stored.manifest["columns"]} if stored else set()
         features = [n for name, n in self._columns.items() if n.feature and name in held and n not in redefined]
-        causes = [cause for cause in self._causes if cause.in_data]
-        return PastRows(self._ids, features, causes, stored.state.updated_on if stored else 0)
+        return PastRows(self._ids, features, self._causes, stored.state.updated_on if stored else 0)
 
     @cached_property
     def _warnings(self) -> Warnings:

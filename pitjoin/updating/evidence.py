@@ -15,7 +15,7 @@ from pitjoin.rules.faults import Fault
 from pitjoin.rules.nodes import Node
 from pitjoin.updating.changes import ChangeCause
 from pitjoin.updating.definitions import node_key
-from pitjoin.updating.parts import day_name
+from pitjoin.updating.parts import day_name, decided_by
 from pitjoin.updating.state import NodeWarning
 
 OF_EVERY_ROW = (Code.ALL_BLANK, Code.NO_ROW_MATCHES, Code.NO_KEY_MATCHES)
@@ -70,14 +70,15 @@ class PastRows:
     ids: Sequence[str]
     features: Sequence[Node]
     causes: Sequence[ChangeCause]
-    last_day: int
+    updated_on: float
     """A decision that was still to come at the last update is not in the past."""
     changed: dict[str, _Changed] = field(default_factory=dict)
 
     def compare(self, day: int, old: pa.Table, new: pa.Table) -> None:
-        causes = {node: [c.says for c in self.causes if day in c.stale.get(node, ())] for node in self.features}
+        old, new = decided_by(old, self.updated_on), decided_by(new, self.updated_on)
+        causes = {node: self._blamed(node, day) for node in self.features}
         nodes = [node for node, own in causes.items() if own and not old[node.name].equals(new[node.name])]
-        if day > self.last_day or not nodes:
+        if not (nodes and len(old) and len(new)):
             return
         if not old.select(self.ids).equals(new.select(self.ids)):
             places = pair(old, new, self.ids, [node.name for node in self.features])
@@ -94,6 +95,12 @@ class PastRows:
                 name, row = next((name, int(mask.argmax())) for name, mask in masks.items())
                 shown = {key: str(new[key][row]) for key in self.ids}
                 changed.samples.append(shown | {name: f"{old[name][row]} -> {new[name][row]}"})
+
+    def _blamed(self, node: Node, day: int) -> list[str]:
+        """The changes to the data that reach a node, unless one to the spec does too and so explains a new value."""
+        reaching = [cause for cause in self.causes if day in cause.stale.get(node, ())]
+        is_explained = any(cause.origin == "spec" for cause in reaching)
+        return [] if is_explained else [cause.says for cause in reaching if cause.origin == "data"]
 
     def findings(self) -> Iterator[Finding]:
         for cause, changed in self.changed.items():

@@ -17,9 +17,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pitjoin.findings import unusable
-from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.storage.output.manifest import IN_FOLDER, as_metadata, read_manifest
-from pitjoin.updating.state import KEY, LAYOUT, Listing, State, hashed, inputs_hash
+from pitjoin.updating.state import KEY, LAYOUT, Inputs, State, hashed
 lazy from pitjoin.storage.output.folders import swap, synced
 lazy from pitjoin.storage.output.row_groups import write_parquet
 lazy from pitjoin.storage.runtime.scratch import lock_folder
@@ -37,10 +36,9 @@ class StoredFolder:
     damaged: frozenset[str]
     """The parts that are missing, or are not the size at which they were written."""
 
-    def is_current(self, spec: FeatureSet, listings: Mapping[object, Listing | None]) -> bool:
+    def is_current(self, inputs: Inputs) -> bool:
         """Whether metadata alone shows that there is nothing to do."""
-        recorded = self.state.inputs_hash
-        return recorded is not None and not self.damaged and recorded == inputs_hash(spec, listings)
+        return inputs.hash is not None and inputs.hash == self.state.inputs_hash and not self.damaged
 
 
 def read_stored(path: Path, name: str) -> StoredFolder | None:

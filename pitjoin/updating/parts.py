@@ -34,15 +34,27 @@ def _month(day: int) -> str:
     return day_name(day)[:-3]
 
 
+def _ticks(table: pa.Table) -> tuple[np.ndarray, int]:
+    """Each row's decision time as a number, and how many of those make a day."""
+    times = table[DECISION_TIME].cast(pa.int64()).combine_chunks()
+    ticks = np.frombuffer(times.buffers()[1], np.int64, len(times), 8 * times.offset)  # without pandas
+    return ticks, _PER_DAY[table[DECISION_TIME].type.unit]
+
+
+def decided_by(table: pa.Table, day: float) -> pa.Table:
+    """The rows of a sorted table up to a time, given as a day and a fraction."""
+    ticks, per_day = _ticks(table)
+    return table.slice(0, int(np.count_nonzero(ticks / per_day <= day)))
+
+
 def by_day(table: pa.Table) -> dict[int, pa.Table]:
     """In order of decision time. Rows at one time keep their order."""
     if not len(table):
         return {}
-    times = table[DECISION_TIME].cast(pa.int64()).combine_chunks()
-    ticks = np.frombuffer(times.buffers()[1], np.int64, len(times), 8 * times.offset)  # without pandas
+    ticks, per_day = _ticks(table)
     if (ticks[1:] < ticks[:-1]).any():
-        table, ticks = table.take(pc.sort_indices(times)), np.sort(ticks)
-    days = ticks // _PER_DAY[table[DECISION_TIME].type.unit]
+        table, ticks = table.take(pc.sort_indices(table[DECISION_TIME])), np.sort(ticks)
+    days = ticks // per_day
     edges = [*np.flatnonzero(np.diff(days, prepend=days[:1] - 1)).tolist(), len(days)]
     return {int(days[start]): table.slice(start, end - start) for start, end in pairwise(edges)}
 
@@ -109,9 +121,12 @@ class Parts:
 
     def _read(self, name: str) -> pa.Table:
         """In the new columns. One that is yet to be computed is NULL."""
-        with pq.ParquetFile(self.folder / name) as file:
-            usable = set(file.schema_arrow.names).difference(self.replaced if name in self.outdated else ())
-            table = file.read()
+        try:
+            with pq.ParquetFile(self.folder / name) as file:
+                table = file.read()
+        except pa.ArrowInvalid, OSError:
+            raise Rebuild(f"{name} cannot be read") from None
+        usable = set(table.column_names).difference(self.replaced if name in self.outdated else ())
         columns = [
             table[f.name].cast(f.type) if f.name in usable else pa.nulls(len(table), f.type) for f in self.schema
         ]

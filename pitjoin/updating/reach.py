@@ -77,6 +77,8 @@ def readable_in_part(resolved: Resolved, source: TimedSource) -> bool:
         return False
     if any(source in table.sources for table in resolved.made):
         return False
+    if source is resolved.row and any(other.spec.is_remote for other in resolved.sources):
+        return False  # a server is asked only for the rows that the open decisions can see
     readers = [node for node in resolved.own_nodes if isinstance(node, LookupNode) and node.source is source]
     return all(map(_is_direct, readers)) and not (source.record or source.valid_to or source.snapshot)
 

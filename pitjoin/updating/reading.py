@@ -15,6 +15,7 @@ from pitjoin.updating.state import InputFile, Interval, Listing, RecordedInput
 
 Chosen = Mapping[object, frozenset[str]]
 """The names of the files to open, by the `identity` of their source."""
+FEWEST_ROWS = 1_000
 
 
 class NeedsAllFiles(Exception):
@@ -37,6 +38,11 @@ class PartialRunner(LocalRunner):
 
     def attach(self, name: str, table: Table) -> None:
         self.database.run(f"CREATE OR REPLACE TEMP VIEW {identifier(name)} AS FROM {table.sql}")
+
+
+def are_too_few(rows: int) -> bool:
+    """Whether so many rows of a source say too little about the rest for a check to go by."""
+    return rows < FEWEST_ROWS
 
 
 def unchanged_files(listing: Listing, before: RecordedInput | None) -> dict[str, InputFile]:

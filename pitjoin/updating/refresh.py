@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,9 +24,9 @@ from pitjoin.updating.computing import Computation
 from pitjoin.updating.definitions import source_key
 from pitjoin.updating.folder import StoredFolder, Workspace, read_stored
 from pitjoin.updating.reach import days_read, influences, readable_in_part
-from pitjoin.updating.reading import Chosen, NeedsAllFiles, PartialRunner, overlapping, unchanged_files
+from pitjoin.updating.reading import Chosen, NeedsAllFiles, PartialRunner, are_too_few, overlapping, unchanged_files
 from pitjoin.updating.report import Update
-from pitjoin.updating.state import FOREVER, Listing, State
+from pitjoin.updating.state import FOREVER, Inputs, State
 from pitjoin.updating.survey import SourceSurvey
 
 RECENT_DAYS = 7
@@ -46,7 +46,7 @@ def refresh(
     spec: FeatureSet,
     target: Path,
     current: StoredFolder | None,
-    listings: Mapping[object, Listing | None],
+    inputs: Inputs,
     workspace: Workspace,
     options: Options,
 ) -> Update:
@@ -58,7 +58,7 @@ def refresh(
     with Database(options.memory_limit, options.threads) as database:
         database.run(macros_for(spec))
         try:
-            return _Refresh(spec, target, stored, workspace, options, database, listings).run()
+            return _Refresh(spec, target, stored, workspace, options, database, inputs).run()
         except OSError as error:
             failure = error  # inside this block, a full disk would be blamed on the temporary folder
     raise failure
@@ -72,11 +72,12 @@ class _Refresh:
     workspace: Workspace
     options: Options
     database: Database
-    listings: Mapping[object, Listing | None]
+    inputs: Inputs
 
     def run(self) -> Update:
-        folders = (s.identity for s in self.spec.sources if self.listings[s.identity] and not Path(s.data).is_file())
-        every = {identity: frozenset(self.listings[identity] or ()) for identity in folders}
+        listings = self.inputs.listings
+        folders = (s.identity for s in self.spec.sources if listings[s.identity] and not Path(s.data).is_file())
+        every = {identity: frozenset(listings[identity] or ()) for identity in folders}
         if self.stored and (likely := every | self._likely_files(self.stored.state, every)) != every:
             with suppress(NeedsAllFiles, Rebuild, *_FAILURES):
                 return self._in_part(likely)
@@ -86,9 +87,9 @@ class _Refresh:
         job = self._start(every)
         try:
             try:
-                return self._compute(Changes(job, self.listings, every, self.stored))
+                return self._compute(Changes(job, self.inputs, every, self.stored))
             except Rebuild as why:
-                return self._compute(Changes(job, self.listings, every, None), f"rebuilt, because {why}")
+                return self._compute(Changes(job, self.inputs, every, None), f"rebuilt, because {why}")
         except _FAILURES as error:
             if _is_about_data(error):
                 if self.target.exists():  # the spec may well be put back, and the table is then the better start
@@ -99,7 +100,7 @@ class _Refresh:
     def _in_part(self, chosen: Chosen) -> Update:
         """Which files are needed is known only once the new ones have been read, so more may have to be opened."""
         while True:
-            changes = Changes(job := self._start(chosen), self.listings, chosen, self.stored)
+            changes = Changes(job := self._start(chosen), self.inputs, chosen, self.stored)
             if errors(job.findings) or self.database.warnings:
                 raise NeedsAllFiles
             if not (more := _unopened_to_compare(changes) or _unopened_to_compute(changes)):
@@ -118,7 +119,7 @@ class _Refresh:
         job = start(self.spec, self.database, runner, None, None, whole=False)
         for source, table in job.tables.items():
             check_apart(self.target, self.target, table.inputs[:1])
-            stamps = [(name, *stamp[:2]) for name, stamp in (self.listings[source.spec.identity] or {}).items()]
+            stamps = [(name, *stamp[:2]) for name, stamp in (self.inputs.listings[source.spec.identity] or {}).items()]
             if stamps and fingerprint(stamps)["stamp"] != table.fingerprint["stamp"]:
                 raise unusable(f"`{source.name}` changed while it was being read", "run again once it is written")
         return job
@@ -139,10 +140,11 @@ class _Refresh:
             [newest - max(reaching, default=0), *(day for days in before.unobserved.values() for day in days)]
         )
         for source in resolved.sources:
-            if source.spec.identity not in every or not (listing := self.listings[source.spec.identity]):
+            if source.spec.identity not in every or not (listing := self.inputs.listings[source.spec.identity]):
                 continue
             kept = unchanged_files(listing, before.inputs.get(source_key(source.spec)))
-            names = listing.keys() - kept.keys() if kept and readable_in_part(resolved, source) else set(listing)
+            in_part = readable_in_part(resolved, source) and not are_too_few(sum(file.rows for file in kept.values()))
+            names = listing.keys() - kept.keys() if in_part else set(listing)
             last = max((file.first for file in kept.values() if file.rows), default=-FOREVER)
             starts = {
                 node: maturing if node.is_label or node is resolved.time else newest for node in resolved.own_nodes

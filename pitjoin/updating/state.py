@@ -5,11 +5,14 @@ Days are whole UTC days since 1970, and a naive time counts as UTC.
 
 import hashlib
 import json
+import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import date
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -91,7 +94,8 @@ class State(_Record):
     inputs_hash: str | None
     """If it is the same next time there is nothing to do. None where metadata cannot tell."""
     software: str
-    updated_on: int
+    updated_on: float
+    """When its sources were listed, as a day and a fraction."""
     parts: dict[str, PeriodFile] = {}
     unfinished: list[int] = []
     """In a checkpoint, the days that are still to be computed."""
@@ -117,6 +121,7 @@ def hashed(value: object) -> str:
     return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()[:16]
 
 
+@cache
 def software() -> str:
     """Another release may compute other values, and another DuckDB other hashes."""
     return f"pitjoin {__version__} with DuckDB {version('duckdb')}"
@@ -130,22 +135,46 @@ def list_files(source: Source) -> Listing | None:
         if table_kind(Path(source.data).expanduser()):
             return None
         files = Files.find(source.data, any_extension=source.format is not None)
-        stats = {files.name(path): path.stat() for path in files.paths}
+        listing = {files.name(path): _stamp(path) for path in files.paths}
     except OSError:  # the reader will say what is wrong
         return None
     formats = {source.format} if source.format else set(map(format_by_name, files.paths))
-    if not stats or not formats <= {"parquet", "csv", "json", "excel", "arrow"} or source.version or source.history:
+    if not listing or not formats <= {"parquet", "csv", "json", "excel", "arrow"} or source.version or source.history:
         return None
-    return {name: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats.items()}
+    return listing
 
 
-def list_sources(spec: FeatureSet) -> dict[object, Listing | None]:
+def _list_logged_table(source: Source) -> Listing | None:
+    """Every file of a local Delta or Iceberg table, its log included. None for any other source."""
+    if not isinstance(source.data, str) or source.is_url or not table_kind(folder := Path(source.data).expanduser()):
+        return None
+    try:
+        return {str(path): _stamp(path) for path in sorted(folder.rglob("*", recurse_symlinks=True))}
+    except OSError:  # it is being written
+        return None
+
+
+def _stamp(path: Path) -> Stamp:
+    stat = path.stat()
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What metadata says of a spec's sources. It is taken before they are read, so a later change is seen next time."""
+
+    listings: Mapping[object, Listing | None]
     """By the `identity` of each source."""
-    return {identity: list_files(source) for identity, source in {s.identity: s for s in spec.sources}.items()}
+    hash: str | None
+    """Of the spec, the software and every file. None if a source has no metadata to go by."""
+    listed_on: float
 
-
-def inputs_hash(spec: FeatureSet, listings: Mapping[object, Listing | None]) -> str | None:
-    return None if None in listings.values() else hashed([software(), spec.model_dump_json(), [*listings.values()]])
+    @classmethod
+    def of(cls, spec: FeatureSet) -> Self:
+        today, sources = time.time() / 86_400, {source.identity: source for source in spec.sources}
+        listings = {identity: list_files(source) for identity, source in sources.items()}
+        stamps = [listings[identity] or _list_logged_table(source) for identity, source in sources.items()]
+        return cls(listings, None if None in stamps else hashed([software(), spec.model_dump_json(), stamps]), today)
 
 
 def day_number(day: date) -> int:

@@ -126,11 +126,9 @@ class SourceSurvey:
     @cached_property
     def touched(self) -> list[Interval]:
         """The days on which rows may have changed."""
-        before, table = self.before, self.job.tables[self.source]
+        before = self.before
         if before is None or before.files is None or self.files is None:
-            is_versioned = not table.files and "digest" not in table.fingerprint
-            is_same = before and is_versioned and before.fingerprint == self._fingerprint
-            return [] if is_same and not table.history_start else EVERY_DAY
+            return EVERY_DAY
         files = (*before.files.items(), *self.files.items())
         return merged((file.first, file.last) for name, file in files if name not in self._unchanged)
 
@@ -162,7 +160,7 @@ class SourceSurvey:
 
     @property
     def record(self) -> RecordedInput:
-        fingerprint = self._fingerprint
+        fingerprint = json.loads(json.dumps(self.job.tables[self.source].fingerprint, default=str))
         if self.files and self.is_partial:
             fingerprint["rows"] = sum(file.rows for file in self.files.values())
         return RecordedInput(
@@ -186,11 +184,6 @@ class SourceSurvey:
         }
         said = [f"{_some(files)} {'is' if len(files) == 1 else 'are'} {kind}" for kind, files in kinds.items() if files]
         return f"in `{name}`, {' and '.join(said)}" if said else f"the rows of `{name}` changed"
-
-    @property
-    def _fingerprint(self) -> dict[str, object]:
-        table = self.job.tables[self.source]
-        return dict(json.loads(json.dumps(table.fingerprint, default=str)))
 
     @cached_property
     def _unchanged(self) -> dict[str, InputFile]:

@@ -12,7 +12,7 @@ from pitjoin.specs.feature_set import FeatureSet, checked
 from pitjoin.storage.output.manifest import recorded_warnings
 from pitjoin.updating.folder import StoredFolder, locked_workspace, read_stored
 from pitjoin.updating.report import Update
-from pitjoin.updating.state import list_sources
+from pitjoin.updating.state import Inputs
 lazy from pitjoin.storage.output.writing import write_failure
 lazy from pitjoin.updating.refresh import Options, refresh
 
@@ -34,17 +34,17 @@ def update(
     On any error this raises `PitjoinError`, and the folder is as it was. A second update of one folder waits its turn.
     """
     began, spec, target = time.perf_counter(), checked(spec), _target(folder)
-    listings = list_sources(spec)
+    inputs = Inputs.of(spec)
     with suppress(OSError, PitjoinError):  # another update may be swapping it: it is read again under the lock
-        if (stored := read_stored(target, spec.name)) and stored.is_current(spec, listings):
+        if (stored := read_stored(target, spec.name)) and stored.is_current(inputs):
             return _up_to_date(stored, began)
     options = Options(engine, memory_limit, threads, progress or (lambda stage: None))
     try:
         with locked_workspace(target, options.progress) as workspace:
-            stored, listings = read_stored(target, spec.name), list_sources(spec) if workspace.waited else listings
-            if stored and stored.is_current(spec, listings):
+            stored, inputs = read_stored(target, spec.name), Inputs.of(spec) if workspace.waited else inputs
+            if stored and stored.is_current(inputs):
                 return _up_to_date(stored, began)
-            updated = refresh(spec, target, stored, listings, workspace, options)
+            updated = refresh(spec, target, stored, inputs, workspace, options)
     except OSError as error:
         raise write_failure(folder, error) from None
     return replace(updated, seconds=time.perf_counter() - began)

@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import duckdb
@@ -13,11 +13,11 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from warehouse import SCHEMAS, START, Warehouse, assert_same, contents, day, messages, reasons
+from warehouse import SCHEMAS, START, Warehouse, assert_same, command, contents, day, messages, reasons
 
 import pitjoin as pj
 from pitjoin.storage.readers.files import Files
-from pitjoin.updating import changes, parts
+from pitjoin.updating import parts, reading, state
 
 pytestmark = pytest.mark.slow
 STORED = Path(__file__).parents[1] / "stored" / "layout_1"
@@ -37,7 +37,7 @@ def opened(monkeypatch):
         names.setdefault(files.root.name, set()).update(chosen)
         return only(files, chosen)
 
-    monkeypatch.setattr(changes, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(reading, "FEWEST_ROWS", 1)
     monkeypatch.setattr(Files, "only", noting)
     return names
 
@@ -49,7 +49,7 @@ def codes(result):
 @pytest.mark.parametrize("ending", ["parquet", "csv"])
 def test_a_new_day_computes_its_rows_and_the_labels_that_matured_from_recent_files(tmp_path, ending, opened):
     shop = Warehouse(tmp_path, days=20, ending=ending)
-    shop.update(shop.spec(label=shop.outcome()))
+    shop.fill(shop.spec(label=shop.outcome()))
     shop.add_day()
     opened.clear()
     updated = shop.update(shop.spec(label=shop.outcome()))
@@ -63,7 +63,7 @@ def test_a_new_day_computes_its_rows_and_the_labels_that_matured_from_recent_fil
 
 
 def test_with_nothing_to_do_no_source_is_opened_and_no_file_written(shop, opened):
-    shop.update(shop.spec())
+    shop.fill(shop.spec())
     opened.clear()
     written = (shop.table / "_manifest.parquet").stat().st_ctime_ns
     updated = pj.update(shop.spec(), shop.table)
@@ -72,7 +72,7 @@ def test_with_nothing_to_do_no_source_is_opened_and_no_file_written(shop, opened
 
 
 def test_files_that_are_only_compacted_change_nothing(shop):
-    shop.update(shop.spec())
+    shop.fill(shop.spec())
     rows = [row for name in (day(3), day(4)) for row in shop.rows["sales"][name]]
     shop.remove("sales", day(4))
     shop.write("sales", day(3), rows)
@@ -81,7 +81,7 @@ def test_files_that_are_only_compacted_change_nothing(shop):
 
 def test_a_file_replaced_with_the_same_size_and_time_is_noticed(tmp_path):
     shop = Warehouse(tmp_path, days=5, ending="csv")
-    shop.update(shop.spec())
+    shop.fill(shop.spec())
     path = shop.path("sales", day(1))
     before = path.stat()
     shop.write("sales", day(1), [row | {"shop": (row["shop"] + 1) % 3} for row in shop.rows["sales"][day(1)]])
@@ -92,7 +92,7 @@ def test_a_file_replaced_with_the_same_size_and_time_is_noticed(tmp_path):
 
 def test_a_backfill_is_reported_with_its_file_and_reaches_only_the_columns_that_read_it(shop, opened):
     spec = shop.spec(shop.window(), pj.Column(name="size"), pj.Derived(name="double", value="2 * spend"))
-    shop.update(spec)
+    shop.fill(spec)
     before = pj.load(shop.table).to_pandas()
     shop.remove("sales", day(4))
     updated = shop.update(spec)
@@ -108,14 +108,33 @@ def test_a_late_row_with_an_honest_arrival_changes_no_past_row(tmp_path):
     for name, rows in shop.rows["sales"].items():
         shop.write("sales", name, [row | {"seen": row["at"]} for row in rows], schema)
     spec = shop.spec(shop.window(source=shop.source("sales", arrival_time="seen")))
-    shop.update(spec)
+    shop.fill(spec)
     shop.write("sales", "late", [shop.sale(2) | {"seen": shop.moment(9)}], schema)
     assert not shop.update(spec).changed
 
 
+def test_a_decision_that_was_still_to_come_at_the_last_update_is_not_in_the_past(tmp_path, monkeypatch):
+    shop, noon = Warehouse(tmp_path, days=2), datetime(2024, 1, 22, 12)
+    times = {"start": noon - timedelta(hours=6), "end": noon + timedelta(hours=6), "horizon": "1h"}
+    spec = shop.spec(decisions=pj.Decisions.every("12h", source=shop.source("sales"), by="shop", **times))
+    with monkeypatch.context() as patch:
+        patch.setattr(state.time, "time", noon.replace(tzinfo=UTC).timestamp)
+        pj.update(spec, shop.table)
+    shop.write("sales", "afternoon", [shop.sale(2) | {"at": noon + timedelta(hours=1)}])
+    updated = shop.update(spec)
+    assert (updated.changed, updated.findings) == (True, [])
+
+
+def test_a_mean_of_labels_that_have_matured_is_no_backfill(tmp_path):
+    shop, mean = Warehouse(tmp_path, days=10), pj.TargetMean(name="mean", by="shop")
+    pj.update(shop.spec(mean, label=shop.outcome(observed_until=day(5))), shop.table)
+    shop.write("sales", "other shop", [shop.sale(6) | {"shop": 9}])
+    assert shop.update(shop.spec(mean, label=shop.outcome(observed_until=day(9)))).findings == []
+
+
 def test_an_edit_computes_only_its_columns_and_those_built_on_them(shop):
     ratio, size = pj.Derived(name="ratio", value="spend / size"), pj.Column(name="size")
-    shop.update(shop.spec(shop.window(), size, ratio))
+    shop.fill(shop.spec(shop.window(), size, ratio))
     shop.add_day()
     edited = shop.update(shop.spec(size, shop.window(window="1d"), shop.window("items", value="item"), ratio))
     assert set(map(str, reasons(edited))) == {
@@ -133,7 +152,7 @@ def test_a_frame_is_followed_by_day_and_the_order_of_equal_times_is_kept(shop):
         return shop.spec(decisions=pj.Decisions(source=source, horizon="1h", keep="id"))
 
     rows = [{"id": n, "shop": 1, "at": START + timedelta(days=9 - n // 2, hours=1)} for n in range(8)]
-    shop.update(spec(rows))
+    shop.fill(spec(rows))
     assert not shop.update(spec(rows)).changed
     assert reasons(shop.update(spec([rows[1], rows[0], *rows[2:]]))) == [("the rows of `visits` changed", 9, 9, None)]
     assert shop.update(spec(rows[2:])).rows == 6
@@ -144,21 +163,21 @@ def test_a_longer_schedule_computes_only_its_new_times(shop):
         times = {"start": day(2), "end": day(end), "horizon": "1h"}
         return shop.spec(decisions=pj.Decisions.every("1d", source=shop.source("sales"), by="shop", **times))
 
-    shop.update(spec(15))
+    shop.fill(spec(15))
     assert reasons(shop.update(spec(17))) == [("new decisions", 16, 17, None)]
 
 
 def test_a_column_that_changes_type_rebuilds_and_says_so(tmp_path, opened):
     shop = Warehouse(tmp_path, days=15, ending="csv")
     spec = shop.spec(shop.window(value="item"))
-    shop.update(spec)
+    shop.fill(spec)
     shop.write("sales", day(15), [shop.sale(15) | {"item": 0.5}], SCHEMAS["sales"] | {"item": pa.float64()})
     assert reasons(shop.update(spec)) == [("rebuilt, because the type of `sales.item` changed", 0, 14, None)]
 
 
 def test_a_tie_in_a_new_file_is_refused_as_a_build_refuses_it(shop, opened):
     spec = shop.spec(pj.Latest(name="paid", source=shop.source("sales"), by="shop", max_age="2d"))
-    shop.update(spec)
+    shop.fill(spec)
     shop.write("sales", "again", [row | {"paid": 0.1} for row in shop.rows["sales"][day(18)]])
     assert codes(shop.update(spec)) == ["ambiguous-tie"]
 
@@ -196,7 +215,7 @@ def test_warnings_are_those_of_the_whole_table_and_not_of_the_new_day(shop, open
 
 def test_every_reader_sees_each_row_once_as_months_split_into_days(shop, monkeypatch):
     monkeypatch.setattr(parts, "MOST_IN_A_MONTH", 26)
-    shop.update(shop.spec())
+    shop.fill(shop.spec())
     assert "2024-02.parquet" in contents(shop.table)
     shop.add_day()
     shop.update(shop.spec())
@@ -209,7 +228,7 @@ def test_every_reader_sees_each_row_once_as_months_split_into_days(shop, monkeyp
 
 
 def test_a_table_with_no_rows_still_has_its_columns(shop):
-    shop.update(shop.spec())
+    shop.fill(shop.spec())
     for name in list(shop.rows["visits"]):
         shop.write("visits", name, [])
     assert shop.update(shop.spec()).rows == 0
@@ -220,11 +239,19 @@ def test_a_table_with_no_rows_still_has_its_columns(shop):
 
 
 def test_a_part_that_is_lost_is_computed_again(shop):
-    shop.update(shop.spec())
+    shop.fill(shop.spec())
     (shop.table / "2024-01.parquet").unlink()
     with pytest.raises(pj.PitjoinError, match=r"has lost 2024-01\.parquet"):
         pj.load(shop.table).to_arrow()
     assert reasons(shop.update(shop.spec())) == [("2024-01.parquet is missing or damaged", 0, 11, None)]
+
+
+def test_a_part_that_is_damaged_in_place_rebuilds_the_table(tmp_path):
+    shop = Warehouse(tmp_path, days=2)
+    shop.fill(shop.spec())
+    (part := shop.table / "2024-01.parquet").write_bytes(bytes(part.stat().st_size))
+    shop.add_day()
+    assert reasons(shop.update(shop.spec())) == [("rebuilt, because 2024-01.parquet cannot be read", 0, 2, None)]
 
 
 def test_a_stored_folder_of_layout_1_opens_and_can_be_updated(shop):
@@ -234,19 +261,20 @@ def test_a_stored_folder_of_layout_1_opens_and_can_be_updated(shop):
     assert shop.update(shop.spec(label=shop.outcome())).rows == 63
 
 
-def test_the_command_updates_a_folder_and_with_nothing_to_do_imports_no_planner(shop):
+def test_the_command_updates_a_folder_and_with_nothing_to_do_imports_no_planner(shop, monkeypatch):
     (shop.folder / "spec.json").write_text(shop.spec().model_dump_json())
-    command = [sys.executable, "-X", "importtime", "-m", "pitjoin", "update", "spec.json", "-o", "table", "--json"]
-    first, second = (subprocess.run(command, cwd=shop.folder, capture_output=True, text=True) for _ in range(2))
+    monkeypatch.chdir(shop.folder)
+    first = command(*(arguments := ["update", "spec.json", "-o", "table", "--json"]))
+    second = subprocess.run([sys.executable, "-v", "-m", "pitjoin", *arguments], capture_output=True, text=True)
     assert [json.loads(run.stdout)["rows_computed"] for run in (first, second)] == [60, 0]
-    assert "pitjoin.planning.plan" in first.stderr
-    assert "pitjoin.planning.plan" not in second.stderr
+    assert "import 'pitjoin.updating.state'" in second.stderr
+    assert "import 'pitjoin.planning.plan'" not in second.stderr
 
 
-def test_the_tools_find_the_roles_of_a_folders_columns(shop):
-    shop.update(shop.spec(label=shop.outcome()))
-    command = [sys.executable, "-m", "pitjoin"]
+def test_the_tools_find_the_roles_of_a_folders_columns(shop, monkeypatch):
+    shop.fill(shop.spec(label=shop.outcome()))
+    monkeypatch.chdir(shop.folder)
     for arguments in (["describe", "table"], ["split", "table", "--train", "a.parquet", "--test", "b.parquet"]):
-        subprocess.run([*command, *arguments], cwd=shop.folder, check=True, capture_output=True)
+        assert command(*arguments).exit_code == 0
     train, test = (pd.read_parquet(shop.folder / name) for name in ("a.parquet", "b.parquet"))
     assert train.label_known_at.max() <= test.decision_time.min()

@@ -11,7 +11,7 @@ import pytest
 from warehouse import TIME, Warehouse, day
 
 import pitjoin as pj
-from pitjoin.updating import changes, computing, parts
+from pitjoin.updating import computing, parts, reading
 
 PRICES = {"item": pa.int64(), "at": TIME, "until": TIME, "price": pa.int64()}
 CLAIMS = {"claim": pa.int64(), "shop": pa.int64(), "at": TIME, "seen": TIME, "cost": pa.int64(), "void": pa.bool_()}
@@ -182,7 +182,7 @@ class History(Warehouse):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(round(6 * float(os.environ.get("PITJOIN_EXAMPLES", 1)))))
 def test_after_any_changes_the_folder_equals_a_fresh_build(seed, tmp_path, monkeypatch):
-    monkeypatch.setattr(changes, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(reading, "FEWEST_ROWS", 1)
     monkeypatch.setattr(parts, "MOST_IN_A_MONTH", 40)
     monkeypatch.setattr(computing, "FEWEST_ROWS_AT_ONCE", 40)
     history, updates = History(tmp_path, seed), []

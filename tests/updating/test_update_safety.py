@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -33,11 +34,18 @@ pj.update(pj.FeatureSet.model_validate_json(sys.argv[1]), sys.argv[2], progress=
 """
 
 
+@pytest.fixture(scope="module")
+def filled(tmp_path_factory):
+    shop = Warehouse(tmp_path_factory.mktemp("filled"), days=16)
+    shop.fill(shop.spec())
+    return shop.table
+
+
 @pytest.fixture
-def shop(tmp_path):
+def shop(tmp_path, filled):
     """A table that is one day behind, and has an old month to correct."""
     shop = Warehouse(tmp_path, days=16)
-    pj.update(shop.spec(), shop.table)
+    shutil.copytree(filled, shop.table)
     shop.add_day()
     shop.remove("sales", day(2))
     return shop

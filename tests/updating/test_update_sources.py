@@ -9,9 +9,10 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from warehouse import Warehouse, reasons
+from warehouse import SCHEMAS, Warehouse, day, reasons
 
 import pitjoin as pj
+from pitjoin.updating import reading, updating
 
 pytestmark = pytest.mark.slow
 
@@ -51,10 +52,31 @@ def test_a_day_that_is_added_to_any_store_reaches_only_later_decisions(tmp_path,
     *earlier, last = shop.rows["sales"].items()
     for name, rows in earlier:
         spec = shop.spec(shop.window(source=shop.source("sales", **append(tmp_path, name, rows))))
-    shop.update(spec)
+    shop.fill(spec)
     assert not shop.update(spec).changed
     append(tmp_path, *last)
     assert [reason[1:] for reason in reasons(shop.update(spec))] == [(5, 5, ["spend"])]
+
+
+def test_a_delta_table_that_has_not_changed_is_not_opened(tmp_path, monkeypatch):
+    shop = Warehouse(tmp_path, days=2)
+    spec = shop.spec(shop.window(source=shop.source("sales", **to_delta(tmp_path, "", shop.rows["sales"][day(0)]))))
+    pj.update(spec, shop.table)
+    monkeypatch.setattr(updating, "refresh", None)
+    assert not pj.update(spec, shop.table).changed
+
+
+def test_a_backfill_on_a_server_is_seen_though_only_new_decisions_have_come(tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "FEWEST_ROWS", 1)
+    shop, catalogs = Warehouse(tmp_path, days=20), pytest.importorskip("pyiceberg.catalog.sql")
+    catalog = catalogs.SqlCatalog("lake", uri=f"sqlite:///{tmp_path}/catalog.db", warehouse=f"file://{tmp_path}/lake")
+    catalog.create_namespace("shop")
+    lake = catalog.create_table("shop.sales", schema := pa.schema(SCHEMAS["sales"]))
+    spec = shop.spec(shop.window(source=shop.source("sales", data=lake)))
+    for number in (18, 1):
+        lake.append(pa.Table.from_pylist(shop.rows["sales"][day(number)], schema))
+        updated = shop.update(spec)
+    assert [finding.code for finding in updated.findings] == ["past-changed"]
 
 
 @pytest.mark.parametrize("clock", [pa.timestamp("ns"), pa.timestamp("ns", "Asia/Tokyo"), pa.date32()])

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from pitjoin.specs.quoting import identifier, literal
-from pitjoin.storage.readers.files import Files, sql_paths
+from pitjoin.storage.readers.files import FILE_NUMBER, Files, sql_paths
 from pitjoin.storage.readers.request import RawTable, ReadRequest
 from pitjoin.storage.text.formats import DecimalMarks
 from pitjoin.storage.text.inference import TypeInference
@@ -39,6 +39,8 @@ def typed_list(request: ReadRequest, name: str, values: Sequence[str | None]) ->
     """`values`, typed as a column of a text file would be."""
     if not request.wants(name):
         return text_list(values)
+    if name == FILE_NUMBER:
+        return f"{text_list(values)}::BIGINT[]"
     raw = RawTable(f"(SELECT unnest({text_list(values)}) AS {identifier(name)})", [name])
     table, _ = load_typed(request, raw, {}, [TypeInference.start(request, name, DecimalMarks())])
     [type] = request.database.types(f"FROM {table}").values()
