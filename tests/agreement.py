@@ -19,6 +19,11 @@ class Refused(Exception):
     """The case was rightly refused, so it shows nothing."""
 
 
+def unearned(findings):
+    """The error codes that the case should not get. Some windows cannot be had on a partly inclusive Union."""
+    return error_codes(finding for finding in findings if "are inclusive" not in finding.message) - UNPREDICTED
+
+
 def expected(case):
     """The oracle, and its table as columns."""
     oracle = Oracle(case)
@@ -40,8 +45,8 @@ def disagreement(case, engines, folder=None):
         try:
             table = run(spec, engine)
         except pj.PitjoinError as refusal:
-            if unearned := error_codes(refusal.findings) - UNPREDICTED - ({"ambiguous-tie"} if oracle.tied else set()):
-                return f"{engine} refused with {sorted(unearned)}", str(refusal)
+            if codes := unearned(refusal.findings) - ({"ambiguous-tie"} if oracle.tied else set()):
+                return f"{engine} refused with {sorted(codes)}", str(refusal)
             raise Refused(error_codes(refusal.findings)) from refusal
         columns, schema = plain(table), schema or table.schema
         if table.num_rows != len(oracle.rows) or (wanted and list(columns) != list(wanted)):
@@ -61,7 +66,7 @@ def built(case, engine, folder=None, **options):
         spec = feature_set(case, folder)
         return plain(pj.build(spec, engine=engine, **options).to_arrow() if options else run(spec, engine))
     except pj.PitjoinError as refusal:
-        if error_codes(refusal.findings) - UNPREDICTED - {"ambiguous-tie"}:
+        if unearned(refusal.findings) - {"ambiguous-tie"}:
             raise
         raise Refused(error_codes(refusal.findings)) from refusal
 

@@ -112,9 +112,8 @@ def start(
     opened = open_tables(Resolved(spec), database, runner, decisions, trim=not whole and at is None)
     resolved = Resolved(spec, opened.schemas)
     tables = {source: opened.tables[source.relation] for source in resolved.sources}
-    types, untyped = {s: table.types for s, table in tables.items()}, {s: table.untyped for s, table in tables.items()}
     faults = apply_rules(resolved).plus(misordered(resolved, {s: table.ranked for s, table in tables.items()}))
-    job = Job(database, runner, opened, *bind(faults, types, untyped, database.types, runner.position))
+    job = Job(database, runner, opened, *bind(faults, tables, database.types, runner.position))
     job = decided_at(job, at) if at is not None and job.runnable else job
     return _scoring(job, opened.scored) if opened.scored and job.runnable else job
 

@@ -87,7 +87,12 @@ def _about_times(rows: DecisionRows) -> Iterator[_Question]:
         )
     if not isinstance(rows, SourceDecisions):
         help = "time each decision by what its row holds from the start, such as a group's earliest time"
-        yield question("time_moves", Code.DECIDED_ON_FUTURE, "changes as more of its row becomes known,", help, time)
+        # Whatever `where` says: it is judged at the last of those times, and so could pick the rows that never move.
+        moves = Fault(Code.DECIDED_ON_FUTURE, "changes as more of its row becomes known,", help)
+        yield _Question(node, "time_moves", moves, time)
+        if rows.time:
+            unknown = "t IS NOT NULL AND time IS NULL"
+            yield question(unknown, Code.DECIDED_ON_FUTURE, "is before the row that gives it is known,", help, time)
         if not rows.selection.at:
             says = "is before its group exists, since what puts a row in that group is written later,"
             help = "group and filter the rows only by what is known when they happen"

@@ -14,7 +14,9 @@ from pitjoin.planning.timing.availability import Availability
 from pitjoin.planning.timing.ticks import stands_for_a_day, wall_time
 from pitjoin.planning.types import Typed
 from pitjoin.rules.faults import Fault, Found
-from pitjoin.rules.timing import TimedSource
+from pitjoin.rules.lineage import clock_reads
+from pitjoin.rules.made import MadeTable
+from pitjoin.rules.timing import TimedSource, named_column
 from pitjoin.specs.durations import DAY, MICROSECOND, Span, span
 from pitjoin.specs.expressions import Expression
 
@@ -126,6 +128,25 @@ def dates_among_timestamps(inspection: Inspection) -> Found:
                 yield node, Fault(Code.AMBIGUOUS_GRAIN, says, help)
 
 
+def days_under_made_clocks(inspection: Inspection) -> Found:
+    """A feature's own `event_time` on a made table is read as instants, though it may come from a source's days."""
+    binding, resolved = inspection.binding, inspection.binding.resolved
+    for node in resolved.lineage(inspection.plan.rows.nodes):
+        time = node.own_event
+        if not (time and isinstance(node.table, MadeTable)) or binding.is_daily(node.table, time):
+            continue
+        for read in clock_reads(node):
+            source, origin = read.source, named_column(read.column)
+            if source.grain == "instant" or not binding.raw(source, origin).is_time:
+                continue
+            says = f"waits for `{time.text}`, which comes from `{source.name}.{read.column}`, which "
+            if binding.is_daily(source, origin):
+                help = f'to wait for the end of each day, write event_time="CAST({time.text} AS DATE)"'
+                yield node, Fault(Code.AMBIGUOUS_GRAIN, f"{says}holds whole days", help, read.path)
+            elif all_midnight(inspection, source, origin, source.relation):
+                yield node, Fault(Code.AMBIGUOUS_GRAIN, f"{says}{MIDNIGHT}", GRAIN_HELP, read.path)
+
+
 def ambiguous_label_grain(inspection: Inspection) -> Found:
     """A `TargetMean` would count a label in the morning that was settled only that evening."""
     rows, binding = inspection.plan.rows, inspection.binding
@@ -140,11 +161,8 @@ def ambiguous_label_grain(inspection: Inspection) -> Found:
             columns = {f"known_{i}": tick for i, tick in enumerate(known)} | {"due": due}
             day = binding.ticks.span(DAY)
             intervals = [(f"later(greatest(known_{i}, due), 1)", f"later(known_{i}, {day})") for i in range(len(known))]
-            if known and (
-                found := inspection.within(
-                    Input(rows.relation, rows.record), rows.query(columns, [rows.chosen]), intervals
-                )
-            ):
+            labels = rows.query(columns, [rows.chosen])
+            if known and (found := inspection.within(Input(rows.relation, rows.record), labels, intervals)):
                 says = (
                     f"waits for labels until `{time.text}`, which is nearly always midnight "
                     f"and may stand for days; that would change what {found} can see"

@@ -21,6 +21,7 @@ OF_THE_TABLE: tuple[Check, ...] = (
     decisions.decision_rows,
     grain.scheduled_at_midnight,
     grain.dates_among_timestamps,
+    grain.days_under_made_clocks,
     grain.ambiguous_label_grain,
     results.undated_labels,
     results.overdue_labels,

@@ -100,7 +100,7 @@ class Binding:
         if common := key_type(theirs, ours):
             return common
         sides = ((theirs, node.table, key.source), (ours, node.row, key.decision))
-        if all(side.family == "text" or self._was_text(table, term) for side, table, term in sides):
+        if all(side.family == "text" or self.was_text(*self._copied_from(table, term)) for side, table, term in sides):
             return "VARCHAR"
         says = (
             f"matches `{node.table.name}.{key.source.expression.text}` ({theirs.type}) "
@@ -173,15 +173,19 @@ class Binding:
         type = self.scalars.type_of(f"coalesce(x, {constant})", {"x": value.type}, repr(default))
         return Typed(f"coalesce({value.sql}, {constant})", type)
 
-    def _was_text(self, table: ResolvedTable, term: Term) -> bool:
-        expression: Expression | None = term.expression
-        if term.is_feature:
-            origin = self.resolved.by_name[term.expression.columns[0]]
-            picks = isinstance(origin, LookupNode) and origin.aggregate and origin.aggregate.gives == "value"
-            table, expression = origin.table, origin.value if picks or isinstance(origin, ColumnNode) else None
+    def was_text(self, table: ResolvedTable, key: Expression | None) -> bool:
+        """Whether a key is a copy of one that came from text, and so only looks like a number."""
         if table.relation == SCHEDULE:
             table = self.resolved.table(self.resolved.spec.decisions.source)
-        return any(name.lower() in self.untyped.get(source, ()) for source, name in origins(table, expression))
+        return any(name.lower() in self.untyped.get(source, ()) for source, name in origins(table, key))
+
+    def _copied_from(self, table: ResolvedTable, term: Term) -> tuple[ResolvedTable, Expression | None]:
+        """For a key that is a feature, the value that the feature picks, if it picks one."""
+        if not term.is_feature:
+            return table, term.expression
+        origin = self.resolved.by_name[term.expression.columns[0]]
+        picks = isinstance(origin, LookupNode) and origin.aggregate and origin.aggregate.gives == "value"
+        return origin.table, origin.value if picks or isinstance(origin, ColumnNode) else None
 
 
 def aggregate_type(aggregate: Aggregate, value: Typed | None) -> str:

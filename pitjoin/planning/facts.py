@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from pitjoin.planning.binding import Binding
+from pitjoin.planning.source_rows import sort_key
 from pitjoin.planning.states import States, Viewpoint
 from pitjoin.planning.timing.availability import Availability
 from pitjoin.planning.timing.ticks import ALWAYS, NEVER
@@ -26,7 +27,8 @@ class Facts:
         self.binding, self.viewpoint, self.reading = binding, viewpoint, viewpoint.reading
         self.availability = Availability(binding, self.table, self.reading, viewpoint.own_lag, states.value_as_of)
         own_event = self.node.own_event
-        self.states = self._at_own_event(states, own_event) if own_event and own_event != self.table.event else states
+        states = self._at_own_event(states, own_event) if own_event and own_event != self.table.event else states
+        self.states = self._by_part(states) if self.table.partly_inclusive else states
 
     @property
     def keys(self) -> dict[str, str]:
@@ -74,6 +76,21 @@ class Facts:
             conditions=(*states.conditions, *last),
             delay=-ahead,
         )
+
+    def _by_part(self, states: States) -> States:
+        """For a `Union` of which only some parts are inclusive. At one event time, their rows are the older.
+
+        An inclusive row is in (start, end] just when the tick before it is in [start, end), so it moves to that tick.
+        """
+        inclusive, moves = states.extras.get("inclusive", "0"), self.node.has_edges_by_part
+        if not (self.reading.future or self.reading.own_instant or isinstance(self.node, GroupNode)):
+            states = states.not_before(f"later({states.event}, 1 - {inclusive})")  # a group is not inclusive
+        # Once moved, a row shares its tick with the other parts' rows that came just before it.
+        order = {"arrival": f"({inclusive if moves else f'1 - {inclusive}'})::BIGINT"}
+        if ranks := [states.extras[name] for name in ("arrival", "tie") if name in states.extras]:
+            order["tie"] = sort_key(ranks)
+        states = replace(states, extras={**states.extras, **order}, delay=None)
+        return replace(states, event=f"earlier({states.event}, {inclusive})") if moves else states
 
     def _at_own_event(self, states: States, time: Expression) -> States:
         event = self.availability.tick(time)

@@ -9,7 +9,7 @@ from pitjoin.planning.states import States, Viewpoint
 from pitjoin.planning.steps import Input, View
 from pitjoin.planning.templates import aliased, all_of, combined, fill
 from pitjoin.planning.timing.availability import Availability, known_after
-from pitjoin.planning.timing.ticks import ALWAYS, NEVER
+from pitjoin.planning.timing.ticks import ALWAYS, NEVER, wall_time
 from pitjoin.planning.types import Typed
 from pitjoin.rules.timing import ResolvedTable, TimedSource, columns_of
 from pitjoin.specs.quoting import identifier
@@ -212,6 +212,19 @@ class SourceRows:
             ticks["removed_at"] = f"CASE WHEN {removal} < {NEVER} THEN {ALWAYS} ELSE {NEVER} END" if today else removal
         return ticks
 
+    def _stand_ins(self) -> dict[str, str]:
+        """Rows that are scored at one time, and do not say when they happened, happen then."""
+        if self.given is None or not self.viewpoint.at:
+            return {}
+        binding, source = self.binding, self.source
+        at, types = binding.ticks.timestamp(self.viewpoint.at), binding.columns[source]
+        wall = Typed(wall_time(at, source), "TIMESTAMP") if binding.ticks.zoned else at
+        return {
+            name: (at if Typed("", types[name]).family == "zoned" else wall).cast(types[name]).sql
+            for name in binding.resolved.timing_columns
+            if name not in self.given
+        }
+
     def _steps(self, ticks: Mapping[str, str]) -> dict[str, str]:
         source, binding, own_row = self.source, self.binding, self.viewpoint.reading.own_row
         versions = (source.arrival, *source.sequence, *source.record) if self.versioned else ()
@@ -227,7 +240,9 @@ class SourceRows:
             also["position"] = binding.position
             unnamed = f"CASE WHEN NOT ({all_of(f'{part} IS NOT NULL' for part in record.values())}) THEN position END"
             computed["identity"] = sort_key([*record.values(), unnamed] if record else ["position"])
-        timed = select_from(binding, source, needed, computed, self._relation, also)
+        stand_ins = self._stand_ins()
+        also |= {f"row.{name}": sql for name, sql in stand_ins.items()}
+        timed = select_from(binding, source, (n for n in needed if n not in stand_ins), computed, self._relation, also)
         if not record:
             return {"timed": timed}
         order, contents = version_order(binding, source), ", ".join(map(column, needed))

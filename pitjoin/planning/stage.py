@@ -70,11 +70,8 @@ class Stage:
     def look_back(self, facts: Facts, waits: Mapping[LookupNode, int]) -> None:
         """Adds features as of `t`."""
         measures, calendar = self.measures(facts, waits=waits), self.binding.calendar(facts.table)
-        inclusive = facts.table.inclusive
-        # Where only some parts of a Union are inclusive, an event at `t` belongs to the outcome.
-        mixed = not inclusive and any(base.inclusive for base in facts.table.bases)
         for node in facts.nodes:
-            measures.add(node, trailing(node.extent, calendar, facts.reading, inclusive=inclusive, closed=mixed))
+            measures.add(node, trailing(node.extent, calendar, facts.reading, inclusive=facts.table.inclusive))
         self.run(measures)
 
     def look_back_later(self, facts: Facts, anchor: Anchor, *, inclusive: bool) -> None:
@@ -86,16 +83,24 @@ class Stage:
         self.run(measures)
 
 
-def sharing_facts(
-    binding: Binding, nodes: Iterable[LookupNode], also: Callable[[LookupNode], Hashable] = lambda node: None
-) -> list[list[LookupNode]]:
+def sharing_facts[N: LookupNode](
+    binding: Binding, nodes: Iterable[N], also: Callable[[N], Hashable] = lambda node: None
+) -> list[list[N]]:
     """Groups the nodes that one lookup can serve. Columns with other clocks would split each other's rows."""
-    groups: dict[Hashable, list[LookupNode]] = {}
+    groups: dict[Hashable, list[N]] = {}
     for node in nodes:
         reads = (read for read in binding.resolved.reads(node) if not read.on_row and read.timing.masked)
         clocks = frozenset(read.timing.clocks for read in reads if isinstance(node.source, TimedSource))
         custom = node.aggregate is None and not (node.value and node.value.split)
-        own = node.source, node.keys, node.event, node.own_lag or None, node.include_ended, custom
+        own = (
+            node.source,
+            node.keys,
+            node.event,
+            node.own_lag or None,
+            node.include_ended,
+            custom,
+            node.has_edges_by_part,
+        )
         extra = also(node)
         groups.setdefault((*own, isinstance(node, LatestNode), extra, None if extra is True else clocks), []).append(
             node

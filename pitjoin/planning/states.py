@@ -29,6 +29,8 @@ class Viewpoint:
     """Whether each state says which row it is a state of."""
     scored: bool = False
     """Whether the rows to score stand in for the source that the rows come from."""
+    at: str | None = None
+    """The tick at which they are all scored, if there is one."""
     event_lags: tuple[Lag, ...] = ()
     """An `Enrich` looks a table up this long after its row's event, but wants what was in force at that event."""
     event_ticks: int = 0
@@ -53,7 +55,7 @@ class States:
     visible_until: str = NEVER
     conditions: tuple[str, ...] = ()
     extras: Mapping[str, str] = field(default_factory=dict)
-    """Any of `arrival`, `tie`, `tied_versions`, `identity` and `position`."""
+    """Any of `arrival`, `tie`, `tied_versions`, `identity`, `position` and, in a `Union`, `inclusive`."""
     delay: int | None = None
     """The wait from `event` to `visible_from`, where that is all there is to the interval."""
     finite: str | None = None

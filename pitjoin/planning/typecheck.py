@@ -1,17 +1,19 @@
 """Binds a resolved spec: settles each node's type in turn, and rejects those whose types or zones do not fit."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime
 from functools import partial
+from typing import Protocol
 
 from pitjoin.findings import Code
-from pitjoin.planning.binding import Binding
+from pitjoin.planning.binding import Binding, column
 from pitjoin.planning.made.union import in_union
 from pitjoin.planning.scalars import CONVERT, Describe, Scalars, TypeCheckError
 from pitjoin.planning.timing.ticks import Ticks, is_zoned
 from pitjoin.planning.types import Typed
 from pitjoin.rules.faults import Fault, Faults
+from pitjoin.rules.lineage import origins
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import (
     DECISION_TIME,
@@ -23,21 +25,32 @@ from pitjoin.rules.nodes import (
     TimeNode,
     WhereNode,
 )
-from pitjoin.rules.timing import ResolvedTable, TimedSource
+from pitjoin.rules.timing import ResolvedTable, TimedSource, named_column
 from pitjoin.specs.base import moment
 from pitjoin.specs.durations import DAY
 from pitjoin.specs.expressions import Expression
 
 
+class Schema(Protocol):
+    """What a reader knows of a source's columns."""
+
+    @property
+    def types(self) -> Mapping[str, str]: ...
+
+    @property
+    def untyped(self) -> Collection[str]:
+        """The keys, in lower case, that came from text and only look like numbers."""
+
+    @property
+    def blank(self) -> Collection[str]:
+        """The columns that have no value to take a type from."""
+
+
 def bind(
-    faults: Faults,
-    columns: Mapping[TimedSource, Mapping[str, str]],
-    untyped: Mapping[TimedSource, Collection[str]],
-    describe: Describe,
-    position: str,
+    faults: Faults, schemas: Mapping[TimedSource, Schema], describe: Describe, position: str
 ) -> tuple[Binding, Faults]:
-    """`columns` holds each source's types. `describe` types a query over constants, so that binding reads no data."""
-    checker = _Checker(faults, columns, untyped, describe, position)
+    """`describe` types a query over constants, so that binding reads no data."""
+    checker = _Checker(faults, schemas, describe, position)
     checker.check_all()
     return checker.binding, checker.faults
 
@@ -52,15 +65,11 @@ def moment_faults(ticks: Ticks, when: date | str, table: ResolvedTable, what: st
 
 class _Checker:
     def __init__(
-        self,
-        faults: Faults,
-        columns: Mapping[TimedSource, Mapping[str, str]],
-        untyped: Mapping[TimedSource, Collection[str]],
-        describe: Describe,
-        position: str,
+        self, faults: Faults, schemas: Mapping[TimedSource, Schema], describe: Describe, position: str
     ) -> None:
         self.faults, self.resolved, self._failed = faults, faults.resolved, set(faults.broken)
-        self._columns: dict[ResolvedTable, dict[str, str]] = {table: dict(types) for table, types in columns.items()}
+        self._schemas, untyped = schemas, {source: schema.untyped for source, schema in schemas.items()}
+        self._columns: dict[ResolvedTable, dict[str, str]] = {table: dict(s.types) for table, s in schemas.items()}
         self._types: dict[str, str] = {}
         self._clashes: dict[tuple[ResolvedTable, str], TypeCheckError] = {}
         """The columns of unions whose parts have no type in common."""
@@ -84,7 +93,7 @@ class _Checker:
             self._attempt((node for node in resolved.ordered if node in own), self._check_node)
             self._attempt((node for node in resolved.features if isinstance(node, TargetMeanNode)), self._check_mean)
 
-    def _attempt(self, nodes: Iterable[Node], check: Callable[[Node], Iterable[Fault] | None]) -> None:
+    def _attempt[N: Node](self, nodes: Iterable[N], check: Callable[[N], Iterable[Fault] | None]) -> None:
         """A check raises where a node cannot be computed, and gives any other faults."""
         found: list[tuple[Node, Fault]] = []
         for node in nodes:
@@ -118,18 +127,33 @@ class _Checker:
             if holders and table.nodes:
                 types[name] = self._columns[holders[0][0]][holders[0][1]]
             elif holders:
-                parts = {f"c{i}": in_union(self.binding, table, *holder, "").type for i, holder in enumerate(holders)}
-                types[name] = self._common_type(table, name, parts)
+                types[name] = self._common_type(table, name, holders)
 
-    def _common_type(self, table: MadeTable, name: str, parts: Mapping[str, str]) -> str:
-        kinds = list(dict.fromkeys(parts.values()))
-        families = {"number" if Typed("", kind).is_number else Typed("", kind).family for kind in kinds}
-        if len(kinds) > 1 and (len(families) == 1 or families == {"date", "naive"}):
-            return self.binding.scalars.type_of(f"coalesce({', '.join(parts)})", parts, name)
-        if len(kinds) > 1:
-            says = f"reads `{name}`, which is {' and '.join(kinds)} in the parts of `{table.name}`"
-            self._clashes[table, name] = TypeCheckError(says, "store it alike, or convert it in an Enrich of one part")
+    def _common_type(self, table: MadeTable, name: str, holders: Sequence[tuple[ResolvedTable, str]]) -> str:
+        """The type of a union's column, which holds the values of each part exactly."""
+        parts = {holder: in_union(self.binding, table, *holder, "") for holder in holders}
+        kinds = list(dict.fromkeys(part.type for part in parts.values()))
+        families = {"number" if part.is_number else part.family for part in parts.values()}
+        if len(kinds) == 1:
+            return kinds[0]
+        if families == {"number"} and any(part.family == "float" for part in parts.values()):
+            return "DOUBLE"
+        if len(families) == 1 or families == {"date", "naive"}:
+            named = {f"c{index}": kind for index, kind in enumerate(kinds)}
+            return self.binding.scalars.type_of(f"coalesce({', '.join(named)})", named, name)
+        if 0 < len(filled := [holder for holder in holders if not self._is_blank(*holder)]) < len(holders):
+            return self._common_type(table, name, filled)
+        keys = (part for (below, own), part in parts.items() if not self.binding.was_text(below, named_column(own)))
+        if "text" in families and all(part.family == "text" for part in keys):
+            return "VARCHAR"
+        says = f"reads `{name}`, which is {' and '.join(kinds)} in the parts of `{table.name}`"
+        help = "store it alike, list it in a text file's `text`, or convert it in an Enrich of one part"
+        self._clashes[table, name] = TypeCheckError(says, help)
         return kinds[0]
+
+    def _is_blank(self, table: ResolvedTable, name: str) -> bool:
+        copied = origins(table, named_column(name))
+        return bool(copied) and all(own in self._schemas[source].blank for source, own in copied)
 
     def _settle_decision_time(self, node: Node) -> None:
         """The decisions' clock says whether the whole build is zoned."""
@@ -146,6 +170,7 @@ class _Checker:
 
     def _check_node(self, node: Node) -> list[Fault]:
         self._check_clashes(node)
+        self._check_wall_clock(node)
         if not node.owner:
             self._check_zones(node)
         binding = self.binding
@@ -166,6 +191,16 @@ class _Checker:
         for pair in self.resolved.traced(node).columns.intersection(self._clashes):
             raise self._clashes[pair]
 
+    def _check_wall_clock(self, node: Node) -> None:
+        """An expression that would differ between the zones of a union's parts has no one meaning."""
+        for table, expression, _, _ in node.uses():
+            if len(zones := sorted({base.zone for base in table.bases if base.zone})) < 2:
+                continue
+            if len({self.binding.scalars.typed(expression, self._columns[table], column, z) for z in zones}) > 1:
+                says = f"has `{expression.text}`, but the parts of `{table.name}` are in {' and '.join(zones)}"
+                help = f"compute it in an Enrich of each part, or name one zone, as in timezone('{zones[0]}', x)"
+                raise TypeCheckError(says, help, Code.MIXED_TIME_ZONES)
+
     def _check_keys(self, node: KeyedNode) -> None:
         for key in node.keys:
             if isinstance(node, LookupNode) and not node.matches_row:
@@ -183,14 +218,10 @@ class _Checker:
             if (bucket := self.binding.value(node.source, expression)).constant(value) is None:
                 raise TypeCheckError(f"lists {value!r} for `{expression.text}`, which is {bucket.type}", CONVERT)
 
-    def _check_mean(self, node: Node) -> None:
-        if (
-            isinstance(node, TargetMeanNode)
-            and not Typed("", type := self._types[node.label.name]).as_number().is_number
-        ):
-            raise TypeCheckError(
-                f"averages the label `{node.label.name}`, which is {type}", "encode with a yes/no or numeric label"
-            )
+    def _check_mean(self, node: TargetMeanNode) -> None:
+        if not Typed("", type := self._types[node.label.name]).as_number().is_number:
+            says = f"averages the label `{node.label.name}`, which is {type}"
+            raise TypeCheckError(says, "encode with a yes/no or numeric label")
 
     def _moment_faults(self, node: Node) -> Iterator[Fault]:
         schedule, moments = self.resolved.spec.decisions.schedule, {}

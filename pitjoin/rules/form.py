@@ -8,6 +8,7 @@ from pitjoin.rules.nodes import (
     DerivedNode,
     KeyedNode,
     LabelNode,
+    LookupNode,
     Node,
     TableNode,
     TargetMeanNode,
@@ -131,7 +132,7 @@ def cycle(resolved: Resolved) -> Found:
 def source_not_allowed(resolved: Resolved) -> Found:
     allowed = {name.lower() for name in resolved.spec.allowed_sources}
     for node in resolved.features:
-        direct = {source for table in resolved.tables_read(node) for source in table.sources}
+        direct = resolved.sources_read(node)
         for source, path in resolved.sources_under.get(node, {}).items():
             if _off_own_list(node, source):
                 yield node, _not_allowed(source, "its own", path)
@@ -171,3 +172,14 @@ def incomplete_history(resolved: Resolved) -> Found:
             if table.timing(name).after_row:
                 help = "tell versions apart by columns that are known with the row"
                 yield node, Fault(Code.NEVER_KNOWN, f"orders its versions by `{name}`, which is written later", help)
+
+
+def unlike_edges(resolved: Resolved) -> Found:
+    """An inclusive part gets its own edges by counting a tick sooner. That moves both edges, and would tilt a trend."""
+    for node in (node for node in resolved.nodes if isinstance(node, LookupNode) and node.has_edges_by_part):
+        extent = node.extent
+        keeps_far_edge = extent.to_date or (extent.is_max_age and extent.length is not None)
+        if keeps_far_edge or (node.aggregate and node.aggregate.name == "trend"):
+            what = "an `offset` beside `max_age` or a window to date" if keeps_far_edge else "a `trend` over a window"
+            says = f"has {what}, but only some parts of `{node.source.name}` are inclusive"
+            yield node, Fault(Code.INVALID_EXPRESSION, says, "give the parts the same `inclusive`, or read each apart")

@@ -1,13 +1,13 @@
 """Rules about timing: each stops one way in which the future gets into a feature."""
 
 from collections.abc import Iterator
+from itertools import product
 
 from pitjoin.findings import Code
 from pitjoin.rules.faults import Fault, Found
 from pitjoin.rules.lineage import Read
 from pitjoin.rules.nodes import (
     ColumnNode,
-    GroupNode,
     KeepNode,
     KeyedNode,
     LabelNode,
@@ -17,6 +17,7 @@ from pitjoin.rules.nodes import (
     TargetMeanNode,
     TimeNode,
     WhereNode,
+    WindowNode,
 )
 from pitjoin.rules.resolution import Resolved
 from pitjoin.rules.timing import Path, TimedSource, columns_of, longest
@@ -88,28 +89,36 @@ def static_fault(source: TimedSource, twin: str, via: Path = ()) -> Fault:
     return Fault(Code.MISSING_LAG, says, help, (*via, source.name))
 
 
+def static_but_dated(resolved: Resolved) -> Found:
+    """A static table's rows can be dated by one of its columns. A total of them all would then hold the later ones."""
+    for node in (*resolved.choosing, *resolved.keeps, *resolved.features):
+        lineage = resolved.traced(node)
+        dated = [base for lookup, _ in lineage.lookups if lookup.own_event for base in lookup.source.bases]
+        dated += resolved.row.bases if lineage.row_columns else ()
+        windows = [(n, via) for n, via in lineage.lookups if isinstance(n, WindowNode) and n.owner and not n.own_event]
+        for total, via in (*lineage.totals.items(), *windows):
+            for source in (source for source in total.source.bases if source.spec.static and source in dated):
+                says = f"dates the rows of `{source.name}`, which is static, so `{total.declared}` holds later ones too"
+                help = f"give `{source.name}` an `event_time` and a `lag`, in place of `static`"
+                yield node, Fault(Code.MISSING_LAG, says, help, (*via, source.name))
+
+
 def untimed_row(resolved: Resolved) -> Found:
     """A row with no time cannot ask what applied when it happened."""
-    for table in (table for table in resolved.made if not table.per_decision):
-        timeless = next((base for base in table.bases if not base.event), None)
-        for node in table.nodes if timeless and not table.groups else ():
-            if timeless and isinstance(node, LookupNode) and not is_static(resolved, node):
-                says = f"looks up `{node.source.name}` as of each row's event, but `{timeless.name}` has no event time"
-                yield (
-                    node,
-                    Fault(Code.MISSING_LAG, says, 'give the Enrich as_of="decision", for the value at the decision'),
-                )
+    help = 'give the Enrich as_of="decision", for the value at the decision'
+    for node in (node for node in resolved.nodes if isinstance(node, LookupNode) and node.at_event):
+        timeless = next((base for base in node.row.bases if not base.event), None)
+        if timeless and not is_static(resolved, node):
+            says = f"looks up `{node.source.name}` as of each row's event, but `{timeless.name}` has no event time"
+            yield node, Fault(Code.MISSING_LAG, says, help)
 
 
 def is_static(resolved: Resolved, node: LookupNode) -> bool:
     """Whether a lookup gives the same value at any time."""
     lineage = resolved.traced(node)
-    timed = node.own_event or any(not source.spec.static for source in node.source.bases)
-    below = (lookup for lookup, _ in lineage.lookups if lookup.owner is not node.owner)
-    clocked = any(read.timing.masked and not read.on_row for read in lineage.reads)
-    return not (
-        timed or clocked or any(each.own_event or not all(b.spec.static for b in each.source.bases) for each in below)
-    )
+    lookups = [lookup for lookup, _ in lineage.lookups if lookup is node or lookup.owner is not node.owner]
+    timed = any(each.own_event or not all(base.spec.static for base in each.source.bases) for each in lookups)
+    return not timed and not any(read.timing.masked and not read.on_row for read in lineage.reads)
 
 
 def untimed_column(resolved: Resolved) -> Found:
@@ -119,23 +128,35 @@ def untimed_column(resolved: Resolved) -> Found:
         if not isinstance(label, LabelNode) or (label.spec.known_after is None and resolved.has_clock(label))
     )
     for node, read in (*_inputs(resolved), *averaged):
-        table, identifies = read.source, isinstance(node, KeepNode | TimeNode) and read.purpose == "value"
-        if read.column in table.timings or identifies or read.purpose == "order":
-            continue
-        if table.schema is not None and read.column not in table.schema:
-            continue
-        if isinstance(node, ColumnNode) and read.on_row and read.purpose == "value":
-            untimed = node.own_lag is None and (table.wide or not table.spec.static)
-        else:
-            # One column can be its own clock. In `coalesce(a, b)`, a later `a` would show by hiding the row.
-            untimed = table.wide and not (read.purpose == "time" and len(columns_of(read.reader.own_event)) == 1)
-        if untimed:
-            says = f"reads `{read.column}`, and `{table.name}` does not say when that is written"
+        if _is_untimed(node, read) and not _may_be_elsewhere(resolved, node, read):
+            says = f"reads `{read.column}`, and `{read.source.name}` does not say when that is written"
             help = (
                 f"add {read.column!r} to `with_row` if it is there from the start; "
                 f"otherwise give its clock, as in columns={{{read.column!r}: pj.Written(at=...)}}"
             )
             yield node, Fault(Code.MISSING_LAG, says, help, read.path)
+
+
+def _is_untimed(node: Node, read: Read) -> bool:
+    table, identifies = read.source, isinstance(node, KeepNode | TimeNode) and read.purpose == "value"
+    is_unknown = table.schema is not None and read.column not in table.schema
+    if read.column in table.timings or identifies or read.purpose == "order" or is_unknown:
+        return False
+    if isinstance(node, ColumnNode) and read.on_row and read.purpose == "value":
+        return node.own_lag is None and (table.wide or not table.spec.static)
+    # One column can be its own clock. In `coalesce(a, b)`, a later `a` would show by hiding the row.
+    clock = [name.lower() for name in columns_of(read.reader.own_event)]
+    return table.wide and not (read.purpose == "time" and clock == [read.column.lower()])
+
+
+def _may_be_elsewhere(resolved: Resolved, node: Node, read: Read) -> bool:
+    """Without data, a column of a `Union` may belong only to another part, in which it can be read."""
+    return read.source.schema is None and any(
+        (other.reader, other.purpose, other.on_row) == (read.reader, read.purpose, read.on_row)
+        and other.column.lower() == read.column.lower()
+        and not _is_untimed(node, other)
+        for other in resolved.reads(node)
+    )
 
 
 def untimed_label(resolved: Resolved) -> Found:
@@ -154,34 +175,32 @@ def after_outcome(resolved: Resolved) -> Found:
 
 
 def label_as_feature(resolved: Resolved) -> Found:
-    help = "remove it, or state when each of the label's columns is written, with `Written(at=...)`"
+    """A label's column can be read only if its timing is stated, and the label is not simply known with its row."""
     inputs = [(node, read) for node, read in _inputs(resolved) if node.feature or isinstance(node, KeepNode)]
     for label in (label for label in resolved.labels if isinstance(label, LabelNode)):
         lineage = resolved.traced(label)
-        # A group's later rows, and those of a timed table, are kept from features by their own times.
-        reads = [
-            read
-            for read in lineage.reads
-            if read.purpose == "value"
-            and not isinstance(read.reader, GroupNode)
-            and (read.on_row or read.source.spec.static)
-        ]
+        # The rows that an `Enrich` looks up in a timed table are kept from features by their own times.
+        reads = [read for read in lineage.reads if read.purpose == "value" and (read.on_row or read.source.spec.static)]
         columns = {(read.source.spec.identity, read.column.lower()) for read in reads}
         names = {name for _, name in columns}
-        settles_later = bool(label.inputs) or any(read.timing.after_row for read in reads)
+        settles_later = bool(label.inputs or lineage.totals) or any(read.timing.after_row for read in reads)
+        help = "remove it, or state when each of the label's columns is written, with `Written(at=...)`"
+        help += " or `with_row`" if settles_later else ""
         for node, read in (pair for pair in inputs if pair[1].column.lower() in names):
             implicit = read.purpose == "order" or (read.purpose == "time" and not read.reader.own_event)
             stated = read.column in read.source.timings or (isinstance(node, ColumnNode) and node.own_lag is not None)
-            if (
-                (read.source.spec.identity, read.column.lower()) in columns
-                and not implicit
-                and not (stated and settles_later)
-            ):
+            is_allowed = implicit or (stated and settles_later)
+            if not is_allowed and (read.source.spec.identity, read.column.lower()) in columns:
                 says = f"reads `{read.column}`, which the label `{label.name}` is made from"
                 yield node, Fault(Code.LABEL_AS_FEATURE, says, help, read.path)
-        totals = [node for node in lineage.made if isinstance(node, GroupNode) and node.value]
-        for node in (node for node in (*resolved.keeps, *resolved.features) if isinstance(node, KeepNode | ColumnNode)):
-            for total, path in ((n, path) for n, path in resolved.traced(node).made.items() if n in totals):
+
+
+def label_total_as_feature(resolved: Resolved) -> Found:
+    """A group's column means its whole total to a label, and the total so far to a `Column`."""
+    fields = [node for node in (*resolved.keeps, *resolved.features) if isinstance(node, KeepNode | ColumnNode)]
+    for label in (label for label in resolved.labels if isinstance(label, LabelNode)):
+        for node, total in product(fields, resolved.traced(label).totals):
+            if path := resolved.traced(node).made.get(total):
                 says = f"reads `{total.declared}`, which the label `{label.name}` is made from"
                 yield node, Fault(Code.LABEL_AS_FEATURE, says, "for the value so far, add a column of its own", path)
 
@@ -263,7 +282,7 @@ def empty_window(resolved: Resolved) -> Found:
         waits = [node.lag]
         if isinstance(node, TargetMeanNode):
             waits = [node.lag + longest(_label_wait(resolved, label) for label in resolved.label_lineage(node.label))]
-        elif isinstance(node, LookupNode) and node.owner and not node.owner.per_decision:
+        elif isinstance(node, LookupNode) and node.at_event:
             waits = [Span()]  # an `Enrich` waits for its rows
         elif isinstance(node, LookupNode):
             waits = [longest([node.own_lag, base.lag]) for base in node.source.bases]

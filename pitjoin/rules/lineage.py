@@ -1,11 +1,11 @@
 """Follows a node through made tables, down to the columns of real sources. Every rule works on what is found there."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from pitjoin.rules.made import MadeTable
-from pitjoin.rules.nodes import GroupNode, LookupNode, Node, Purpose, TimeNode
+from pitjoin.rules.nodes import ColumnNode, GroupNode, LookupNode, Node, Purpose, TimeNode
 from pitjoin.rules.timing import Lag, Path, ResolvedTable, TimedSource, Timing, columns_of, named_column
 from pitjoin.specs.expressions import Expression
 
@@ -49,32 +49,40 @@ class Lineage:
         return self.row_columns | self.history_columns
 
     @property
+    def nodes(self) -> dict[Node, Path]:
+        """The node itself, and those under it."""
+        return {self.node: (), **self.made}
+
+    @property
     def lookups(self) -> list[tuple[LookupNode, Path]]:
-        """The node itself and those under it, where they read a table's history."""
-        nodes = {self.node: (), **self.made}
-        return [(n, via) for n, via in nodes.items() if isinstance(n, LookupNode) and not isinstance(n, GroupNode)]
+        """Those that read a table's history."""
+        return [(n, via) for n, via in self.nodes.items() if isinstance(n, LookupNode) and not isinstance(n, GroupNode)]
+
+    @property
+    def totals(self) -> dict[GroupNode, Path]:
+        """The aggregate columns of rollups that it depends on."""
+        return {node: via for node, via in self.made.items() if isinstance(node, GroupNode) and node.value}
 
     def lags(self) -> Iterator[tuple[Lag, Path]]:
         """Each wait between an event and the node's value, with the way to what causes it."""
         reads = [read for read in self.reads if read.purpose != "order"]
         for read in (read for read in reads if read.timing.lag):
             yield Lag(read.timing.lag, read.source, None if read.on_row else read.source.spec.batch), read.path
-        for node, via in {self.node: (), **self.made}.items():
+        for node, via in self.nodes.items():
             if node.own_lag:
                 yield Lag(node.own_lag, node.table), via or next((read.path for read in reads), ())
         for lookup, via in self.lookups:
             for base, path in lookup.source.bases.items():
-                for wait in dict.fromkeys(
-                    wait for wait in (base.lag, lookup.own_lag, self.node.own_lag) if wait is not None
-                ):
-                    yield Lag(wait, base, base.spec.batch), (*via, *path, base.name)
+                for wait in dict.fromkeys((base.lag, lookup.own_lag, self.node.own_lag)):
+                    if wait is not None:
+                        yield Lag(wait, base, base.spec.batch), (*via, *path, base.name)
 
     def times(self) -> list[tuple[ResolvedTable, Expression]]:
         """Every clock that it depends on."""
         found: list[tuple[ResolvedTable, Expression]] = []
         for lookup, _ in self.lookups:
             found += [(base, time) for base in lookup.source.bases for time in base.times]
-        found += [(node.table, node.own_event) for node in (self.node, *self.made) if node.own_event]
+        found += [(node.table, node.own_event) for node in self.nodes if node.own_event]
         found += [(read.source, time) for read in self.reads for time in read.source.clock_times([read.column])]
         return list(dict.fromkeys(found))
 
@@ -90,10 +98,20 @@ class _Visit(NamedTuple):
 
 
 def trace(node: Node) -> Lineage:
+    return _follow(node, _visits(node, "value", on_row=True))
+
+
+def clock_reads(node: Node) -> list[Read]:
+    """The sources' columns whose values make up a feature's own `event_time`."""
+    visits = (_Visit(node.table, name, "value", False, node) for name in columns_of(node.own_event))
+    return [read for read in _follow(node, visits).reads if read.purpose == "value"]
+
+
+def _follow(node: Node, visits: Iterable[_Visit]) -> Lineage:
     reads: list[Read] = []
     made: dict[Node, Path] = {}
     seen: set[_Visit] = set()
-    pending: list[tuple[_Visit, Path]] = [(visit, ()) for visit in _visits(node, "value", on_row=True)]
+    pending: list[tuple[_Visit, Path]] = [(visit, ()) for visit in visits]
     for visit, via in pending:
         table = visit.table
         if visit in seen:
@@ -102,11 +120,10 @@ def trace(node: Node) -> Lineage:
         if isinstance(table, TimedSource):
             reads += [replace(read, via=via) for read in _reads(table, visit)]
         elif isinstance(table, MadeTable):
-            provider = table.groups if visit.column is None else table.providers.get(visit.column)
-            if provider and provider is not visit.reader:
+            if provider := _provider(table, visit):
                 made.setdefault(provider, way := (*via, provider.declared))
                 pending += [(below, way) for below in _visits(provider, visit.purpose, on_row=visit.on_row)]
-            pending += [(below, (*via, table.name)) for below in _passed_on(table, visit, provider)]
+            pending += [(below, (*via, table.name)) for below in _passed_on(table, visit)]
 
     def columns(*, on_row: bool) -> frozenset[tuple[MadeTable, str]]:
         visits = (visit for visit in seen if visit.on_row == on_row)
@@ -122,15 +139,25 @@ def _visits(node: Node, purpose: Purpose, *, on_row: bool) -> Iterator[_Visit]:
         yield from (_Visit(use.table, name, own, on_row and use.on_row, node) for name in use.expression.columns)
     if isinstance(node, LookupNode):
         yield _Visit(node.source, None, "order", on_row and isinstance(node, GroupNode), node)
+    elif isinstance(node, ColumnNode) and isinstance(node.row, MadeTable):  # its clock has to be made too
+        yield from (_Visit(node.row, name, "time", True, node) for name in columns_of(node.own_event))
     elif isinstance(node, TimeNode):
         yield _Visit(node.row, None, "order", True, node)
 
 
-def _passed_on(table: MadeTable, visit: _Visit, provider: Node | None) -> Iterator[_Visit]:
+def _provider(table: MadeTable, visit: _Visit) -> Node | None:
+    """The node that makes what is visited. A column that is named after one that it reads means its input's."""
+    if visit.column is None:
+        return table.groups
+    provider = table.providers.get(visit.column)
+    return None if provider is visit.reader and table.holders(visit.column) else provider
+
+
+def _passed_on(table: MadeTable, visit: _Visit) -> Iterator[_Visit]:
     if visit.column is None:
         yield from (visit._replace(table=below) for below in table.passed_on)
         yield from (visit._replace(column=name) for name in columns_of(*table.ties) if not visit.on_row)
-    elif provider is visit.reader or visit.column not in table.own_columns:
+    elif visit.column not in table.own_columns or table.providers.get(visit.column) is visit.reader:
         yield from (visit._replace(table=below, column=name) for below, name in table.holders(visit.column))
 
 

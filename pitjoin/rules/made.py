@@ -46,10 +46,10 @@ class MadeTable(ResolvedTable):
         event = next(filter(None, (table.event for table in inputs)), None)
         self.event = event and Expression(event.text, ("its rows' event",), ())
         self.ties = self.several(spec.tie_break) if isinstance(spec, Rollup) else ()
-        self.zone = _shared(table.zone for table in inputs if table.zone)
+        self.zone = _shared(base.zone for base in self.bases if base.zone)
         self.grain = _shared(table.grain for table in inputs)
         self.inclusive = all(table.inclusive for table in inputs)
-        self.holidays = _shared(table.holidays for table in inputs if table.holidays) or ()
+        self.holidays = _shared(base.holidays for base in self.bases if base.holidays) or ()
 
     def holders(self, column: str) -> list[tuple[ResolvedTable, str]]:
         """The inputs that a column is passed on from, each with its own spelling. Without data, that may be any."""

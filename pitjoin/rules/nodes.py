@@ -216,6 +216,19 @@ class LookupNode(KeyedNode):
         """The longer of its own lag and its source's."""
         return longest([self.own_lag, *(base.lag for base in self.source.bases)])
 
+    @property
+    def at_event(self) -> bool:
+        """Whether it is looked up as of each row's event, in an `Enrich`, and not as of a decision."""
+        return self.matches_row and self.owner is not None and not self.owner.per_decision
+
+    @property
+    def has_edges_by_part(self) -> bool:
+        """Whether an edge of its window holds the rows of some parts of a `Union`, and not those of others."""
+        extent = self.extent
+        if not self.source.partly_inclusive or self.at_event or self.own_event or extent.align:
+            return False
+        return bool(extent.offset) or (extent.length is not None and not extent.is_max_age)
+
     def uses(self) -> Iterator[Use]:
         filters = (self.where, *(column for column, _ in self.bucket))
         own: list[tuple[Expression | None, Purpose]] = [

@@ -7,7 +7,7 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 from pitjoin.rules.declarations import Scope, resolve_tables
-from pitjoin.rules.lineage import Lineage, Read, trace
+from pitjoin.rules.lineage import Lineage, Read, origins, trace
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import (
     DECISION_TIME,
@@ -137,9 +137,21 @@ class Resolved:
                 for below in self.under(node)
                 for source, path in found.get(below, {}).items()
             }
-            for table in self.tables_read(node):
-                found[node] |= table.sources
+            found[node] |= self.sources_read(node)
         return found
+
+    def sources_read(self, node: Node) -> dict[TimedSource, Path]:
+        """Those that it reads itself: under its tables, and under any column that an `Enrich` adds to its keys."""
+        tables = [(lookup.source, via) for lookup, via in self.traced(node).lookups]
+        tables += [(table, ()) for table in self.tables_read(node)]
+        return {source: (*via, *path) for table, via in tables for source, path in table.sources.items()}
+
+    @property
+    def timing_columns(self) -> list[str]:
+        """The columns that are, as they stand, a decision's time or its row's event. Scoring `at` a time needs none."""
+        events = [(base, base.event) for base in self.row.bases]
+        times = ((self.row, self.time.value), *events)
+        return [name for table, time in times for _, name in origins(table, time, same_row=True)]
 
     def tables_read(self, node: Node) -> list[ResolvedTable]:
         """The tables whose rows a node reads itself."""

@@ -92,6 +92,11 @@ class ResolvedTable:
         self.name, self.relation, self.schema = name, relation, schema
         self.names = {name.lower(): name for name in (*known, *(schema or ()))}
 
+    @property
+    def partly_inclusive(self) -> bool:
+        """Whether some of its rows come from `inclusive` sources, and some do not."""
+        return len({base.inclusive for base in self.bases}) > 1
+
     def parse(self, text: str, *, aggregate: bool = False) -> Expression:
         expression = parse(text, self.names, aggregate=aggregate)
         alike = [self.spelled(name) == name for name in expression.columns]

@@ -9,6 +9,10 @@ from .sources import ALWAYS, NEVER, TODAY, View
 from .wall_clock import span
 
 
+def ends_open(table):
+    return not any(source.inclusive for source in table.sources)
+
+
 class Labels:
     def __init__(self, labels, table, lookups):
         self.labels, self.table, self.lookups = {label["name"]: label for label in labels}, table, lookups
@@ -20,7 +24,7 @@ class Labels:
         until = self.table.calendar.parse(label["observed_until"]) if "observed_until" in label else NEVER
         if label["kind"] == "Outcome":
             value, known_at = self.outcome(label, decision, as_of)
-            if "T" not in label["observed_until"] and not self.lookups.tables[label["source"]].inclusive:
+            if "T" not in label["observed_until"] and ends_open(self.lookups.tables[label["source"]]):
                 until += self.table.calendar.tick  # [t, midnight) ends within the day.
             inputs = {}
         else:
@@ -57,7 +61,7 @@ class Labels:
 
         def counted(view):
             rows = [row for row in table.stood(view) if keys_match(label, row.cells, decision.row.cells)]
-            rows = [row for row in rows if (start < row.event <= end if table.inclusive else start <= row.event < end)]
+            rows = [row for row in rows if (start < row.event <= end if row.inclusive else start <= row.event < end)]
             return sorted((row for row in rows if row.meets(label)), key=order)
 
         def contributions(view):
@@ -66,7 +70,7 @@ class Labels:
 
         due = end
         for source, lag in table.waits(columns_read(label)):
-            short = source.tick if "batch" in source.fields and not table.inclusive else 0  # The batch of its last row.
+            short = source.tick if "batch" in source.fields and ends_open(table) else 0  # The batch of its last row.
             due = max(due, source.lagged(end - short, [lag]) + short)
         if "settles" in label:
             due = table.calendar.after_lag(due, span(label["settles"]))

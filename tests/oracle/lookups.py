@@ -47,7 +47,7 @@ def columns_read(feature):
 
 
 def order(row):
-    return row.event, row.rank
+    return row.event, not row.inclusive, row.rank
 
 
 def or_default(feature, value):
@@ -83,15 +83,16 @@ class Lookups:
         """For a decision at `view.t`; or in an Enrich, at the event of the row `at`, which may be `dated`."""
         table, t = self.tables[feature["source"]], at.event if at else view.t
         view = replace(view.waiting(feature.get("lag")), include_ended=feature.get("include_ended", False))
-        inclusive, rows = table.inclusive if inclusive is None else inclusive, []
+        if inclusive is None and "event_time" in feature:
+            inclusive = table.inclusive
+        rows = []
         for row in table.stood(view):
             if "event_time" in feature:
                 row = row.timed_by(feature["event_time"])
                 if not row.source.has_passed(row.event, view):
                     continue
-            if keys_match(feature, row.cells, values) and is_between_edges(
-                feature, table.calendar, t, row.event, inclusive
-            ):
+            edges = feature, table.calendar, t, row.event, row.inclusive if inclusive is None else inclusive
+            if keys_match(feature, row.cells, values) and is_between_edges(*edges):
                 rows.append(row)
         rows = [row for row in rows if row.meets(feature) and all(row.cells[c] == v for c, v in feature["per"].items())]
         rows.sort(key=order)

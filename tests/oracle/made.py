@@ -108,7 +108,7 @@ class Rollup(Table):
             cells[name] = select(expression, [row.cells for row in rows], self.source.columns)
         rank = (ALWAYS, lowest_if_null(evaluate(self.fields.get("tie_break", "NULL"), cells)))
         times = {name: min(getattr(row, name) for row in rows) for name in ("start", "event", "began")}
-        return Row(cells, frozenset(), **times, rank=rank, record=key, source=rows[0].source)
+        return Row(cells, frozenset(), **times, rank=rank, record=key, source=rows[0].source, inclusive=self.inclusive)
 
     def rebuild(self, view):
         groups = {}

@@ -48,6 +48,7 @@ class Row:
     rank: tuple
     record: object
     source: Source
+    inclusive: bool = False
 
     def value(self, expression):
         return evaluate(expression, self.cells, lambda column: self.source.wall(column, self.cells))
@@ -195,7 +196,10 @@ class Source(Table):
         cells, arrival = row | dict.fromkeys(unwritten), self.arrival(row)
         rank = (ALWAYS if arrival == NEVER else arrival, lowest_if_null(self.field("tie_break", cells)))
         record = None if "snapshots" in self.fields else self.record(row)
-        return Row(cells, frozenset(unwritten), **self.times(self.event, row), rank=rank, record=record, source=self)
+        times = self.times(self.event, row)
+        return Row(
+            cells, frozenset(unwritten), **times, rank=rank, record=record, source=self, inclusive=self.inclusive
+        )
 
     def precedence(self, seen):
         return lowest_if_null(self.field("sequence", seen.cells)), seen.rank

@@ -93,10 +93,8 @@ class ScoredRows:
         needs = {node: tuple(dict.fromkeys(rows.needs(node))) for node in nodes}
         own = set(rows.columns).difference(*needs.values())
         if resolved.row is not self.source:
-            own |= {
-                *columns_of(self.source.event),
-                *(read.column for read in resolved.reads(resolved.time) if read.on_row),
-            }
+            timing = {*columns_of(self.source.event), *(r.column for r in resolved.reads(resolved.time) if r.on_row)}
+            own |= timing.difference(set(resolved.timing_columns) - selection.columns if selection.at else ())
         needs[resolved.time] = tuple(dict.fromkeys((*needs.get(resolved.time, ()), *sorted(own))))
         return needs
 

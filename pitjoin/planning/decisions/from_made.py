@@ -1,6 +1,7 @@
 """Decisions from a made table. Each sees its row as it stood at `t`, and its labels see that row as it is today."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 
 from pitjoin.planning.binding import column
@@ -63,7 +64,7 @@ class MadeDecisions(DecisionRows):
 
     def _states(self, viewpoint: Viewpoint, columns: Iterable[str]) -> States:
         scored = self.selection.relation is not None
-        viewpoint = Viewpoint(viewpoint.reading, viewpoint.scope, include_ended=True, identified=True, scored=scored)
+        viewpoint = replace(viewpoint, include_ended=True, identified=True, scored=scored, at=self.at)
         return self._relations.states(self.table, viewpoint, list(columns))
 
     def _stored(self, states: States, more: dict[str, str]) -> Input:

@@ -45,7 +45,8 @@ class SourceDecisions(DecisionRows):
         return (*read, *columns_of(*times))
 
     def clocks(self, name: str, node: Node) -> list[Clock]:
-        return [*filter(None, [self.own_clock(node)]), *self._timing(name, node).clocks]
+        own = self.own_clock(node) if self.table is self.source else None  # otherwise it names a made table's columns
+        return [*filter(None, [own]), *self._timing(name, node).clocks]
 
     def written(self, name: str, node: Node) -> str:
         timing = self._timing(name, node)
@@ -54,9 +55,8 @@ class SourceDecisions(DecisionRows):
         return self.own_row(node).column(timing)
 
     def label_clocks(self, label: LabelNode) -> dict[str, str]:
-        settled = {} if self.event else {None: "event"}
         reading = replace(self.label_reading, own_instant=True)  # a `TargetMean` adds the tick that makes it history
-        availability = Availability(self.binding, self.source, reading, render=self._latest, settled=settled)  # type: ignore[arg-type]
+        availability = Availability(self.binding, self.source, reading, render=self._latest, settled=self._settled)
         dated = self.binding.resolved.has_clock(label)
         timings = {name: self.source.timing(name) for name in label.columns}
         ticks = {name: availability.column(timing) for name, timing in timings.items() if dated or not timing.undatable}
@@ -103,6 +103,11 @@ class SourceDecisions(DecisionRows):
     def _changes(self) -> list[str]:
         return list(dict.fromkeys(tick for label in self._stateful for tick in self.label_clocks(label).values()))
 
+    @property
+    def _settled(self) -> dict[Expression | None, str]:
+        """Where the rows have no event time, the decision's stands in."""
+        return {} if self.event else {None: "event"}
+
     def _latest(self, name: str) -> str:
         return latest(name) if self.versioned else column(name)
 
@@ -114,27 +119,21 @@ class SourceDecisions(DecisionRows):
         source, timing = self.source, self.source.timing(name)
         listed = map(str.lower, (*columns_of(source.event), *source.spec.with_row))
         is_arrival = name in columns_of(source.arrival) and name.lower() not in listed
-        return (
-            Timing((Clock(source.arrival),))
-            if is_arrival and isinstance(node, ColumnNode) and not timing.clocks
-            else timing
-        )
+        if is_arrival and isinstance(node, ColumnNode) and not timing.clocks:
+            return Timing((Clock(source.arrival),))
+        return timing
 
     def _times(self) -> dict[str, str]:
         availability = Availability(self.binding, self.source)
         t = availability.tick(self.time, first=True) if self.time else '"at"'
-        return {
-            "t": t,
-            "event": availability.tick(self.event, first=True)
-            if self.event not in (None, self.time) and self.event
-            else "t",
-        }
+        event = availability.tick(self.event, first=True) if self.event and self.event != self.time else "t"
+        return {"t": t, "event": event}
 
     def _versions(self) -> dict[str, str]:
         if not (self.versioned or self.history):
             return {}
         reading = replace(self.label_reading, own_instant=False, for_label=False)
-        availability = Availability(self.binding, self.source, reading, settled={} if self.event else {None: "event"})
+        availability = Availability(self.binding, self.source, reading, settled=self._settled)
         arrival = {"arrival": availability.tick(self.source.arrival)} if self.source.arrival else {}
         return {
             **arrival,

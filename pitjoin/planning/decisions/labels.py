@@ -18,7 +18,7 @@ from pitjoin.planning.timing.edges import Edges, leading
 from pitjoin.planning.timing.readings import AS_OF, OUTCOME
 from pitjoin.planning.timing.ticks import NEVER
 from pitjoin.rules.nodes import LabelBase, LabelNode, LookupNode, OutcomeNode, TargetMeanNode
-from pitjoin.rules.timing import Lag
+from pitjoin.rules.timing import Lag, ResolvedTable
 from pitjoin.specs.aggregates import AGGREGATES
 from pitjoin.specs.base import moment
 from pitjoin.specs.durations import Span, span
@@ -43,8 +43,13 @@ def observed(binding: Binding, label: LabelBase, known: str) -> str:
         return "true"
     until, table = moment(label.spec.observed_until), label.table
     # A window that is open at its end is complete at the midnight after the last day.
-    complete = isinstance(label, OutcomeNode) and not isinstance(until, datetime) and not table.inclusive
+    complete = isinstance(label, OutcomeNode) and not isinstance(until, datetime) and _ends_open(table)
     return f"{known} <= later({binding.ticks.moment(until, table, first=False)}, {int(complete)})"
+
+
+def _ends_open(table: ResolvedTable) -> bool:
+    """Whether no row at the very end of an outcome's window belongs to it."""
+    return not any(base.inclusive for base in table.bases)
 
 
 @dataclass(frozen=True)
@@ -59,13 +64,13 @@ class Labels:
         binding = self.stage.binding
         for label in (label for label in layer if isinstance(label, LabelNode)):
             self._add_label(label)
-        outcomes = {node: node for node in layer if isinstance(node, OutcomeNode)}
-        frozen = {
-            n: self._due(n) if n.spec.settles is not None or self.rows.history else None for n in outcomes.values()
-        }
-        for group in sharing_facts(binding, frozen, frozen.get):  # type: ignore[arg-type]
-            nodes = [outcomes[node] for node in group]  # type: ignore[index]
-            (self._as_they_stood if frozen[nodes[0]] else self._as_today)(nodes)
+        outcomes = [node for node in layer if isinstance(node, OutcomeNode)]
+        for group in sharing_facts(binding, outcomes, self._read_at):
+            (self._as_they_stood if self._read_at(group[0]) else self._as_today)(group)
+
+    def _read_at(self, node: OutcomeNode) -> str | None:
+        """The spine column with the tick at which an outcome reads its table; None for today."""
+        return self._due(node) if node.spec.settles is not None or self.rows.history else None
 
     def _add_label(self, label: LabelNode) -> None:
         binding, rows, resolved = self.stage.binding, self.rows, self.stage.binding.resolved
@@ -113,7 +118,7 @@ class Labels:
     def _due(self, node: OutcomeNode) -> str:
         """The spine column with the window's end, plus the lag, plus any time to settle."""
         binding, (_, closes, _) = self.stage.binding, self._window(node)
-        strict = int(not node.source.inclusive)
+        strict = int(_ends_open(node.source))
         waits = [
             known_after(binding, f"earlier({closes}, {strict})", [lag], strict)
             if lag.batch

@@ -34,7 +34,7 @@ def united(relations: Relations, table: MadeTable, viewpoint: Viewpoint) -> Stat
     queries = []
     for part in parts:
         missing = {"began": part.began, "visible_until": NEVER, "arrival": part.event, "tied_versions": "false"}
-        missing |= {f"clock.{name}": ALWAYS for name in whole.clocks}
+        missing |= {"inclusive": "0"} | {f"clock.{name}": ALWAYS for name in whole.clocks}
         queries.append(part.query({name: part.fields.get(name) or missing.get(name, "NULL") for name in whole.fields}))
     query = "\nUNION ALL\n".join(f"({query})" for query in queries)
     return whole.stored_in(relations.add(View(whole.relation, query, tuple(dict.fromkeys(p.input for p in parts)))))
@@ -57,9 +57,23 @@ def _part(relations: Relations, table: MadeTable, index: int, viewpoint: Viewpoi
     numbered = {
         name: sort_key([str(index), sql]) for name, sql in states.extras.items() if name in ("identity", "position")
     }
+    extras = {**states.extras, **numbered}
+    if "tie" in extras and _tie_types(binding, table) is None:
+        extras["tie"] = sort_key([str(index), extras["tie"]])
+    if table.partly_inclusive and part.inclusive:
+        extras["inclusive"] = "1"
     return replace(
         states,
         values={name: value.cast(binding.columns[table][name]).sql for name, value in values.items()},
         clocks={name: states.clocks[spelled] for name, spelled in own.items() if spelled in states.clocks},
-        extras={**states.extras, **numbered},
+        extras=extras,
     )
+
+
+def _tie_types(binding: Binding, table: ResolvedTable) -> tuple[str, ...] | None:
+    """The kind of each expression in a table's `tie_break`; None if its parts' cannot be compared."""
+    if not (isinstance(table, MadeTable) and table.passed_on):
+        ties = (tie for tie in table.ties if all(name in binding.columns[table] for name in tie.columns))
+        return tuple(binding.value(table, tie).family for tie in ties)
+    kinds = {_tie_types(binding, part) for part in table.passed_on} - {()}
+    return None if len(kinds) > 1 else next(iter(kinds), ())

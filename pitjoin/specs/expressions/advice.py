@@ -10,7 +10,8 @@ _QUERY = re.compile(r"\bjoin\b.*\b(on|using)\b|\bselect\b.*\bfrom\b", re.IGNOREC
 
 
 def _quoted(text: str | list[str]) -> str:
-    return json.dumps(text[0] if isinstance(text, list) and len(text) == 1 else text, ensure_ascii=False)
+    quoted = json.dumps(text[0] if isinstance(text, list) and len(text) == 1 else text, ensure_ascii=False)
+    return quoted.replace("count_star()", "count(*)")
 
 
 def _enrich(feature: str) -> str:

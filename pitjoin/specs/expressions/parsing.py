@@ -170,7 +170,7 @@ class _Checker:
     def expression(self, text: str, root: Node) -> Expression:
         """The tree that was visited, written back out."""
         if self._aggregate and not self._calls:
-            raise _UnsafeError("no aggregate function")
+            raise _UnsafeError("no aggregate function", "write one, as in sum(x), max(x) or count(*)")
         if self._aggregate and self._bare_column:
             instead = f"aggregate it too, as in max({self._bare_column}), or combine features in a pj.Derived"
             raise _UnsafeError(f"the column `{self._bare_column}` outside any aggregate", instead)

@@ -46,6 +46,8 @@ class Table:
     """For `replacing`: the files, and the folder or glob that found them."""
     untyped: frozenset[str] = frozenset()
     """Keys whose type is only inferred, in lower case. To match one with text, cast it to VARCHAR: `7` was `7`."""
+    blank: frozenset[str] = frozenset()
+    """Columns with no value to take a type from, so that theirs is only a stand-in."""
     ranked: frozenset[str] = frozenset()
     """Text that would compare in the wrong order: ordered categories, and numbers with a stray word."""
     formats: Mapping[str, str] = field(default_factory=dict)
@@ -240,6 +242,7 @@ def _typed(request: ReadRequest, raw: RawTable) -> Table:
         rows,
         described,
         untyped=untyped,
+        blank=frozenset([*blank, *(each.column for each in inferences if not (each.values or each.stays_text))]),
         ranked=ranked,
         formats=formats,
         check_clock=clocks,

@@ -1,0 +1,61 @@
+"""Made tables over data that a written case cannot hold: text files, narrow types, and rows to score."""
+
+from datetime import datetime
+
+import pyarrow as pa
+import pytest
+from cases import Table, error_codes
+
+import pitjoin as pj
+
+ONE = datetime(2024, 3, 1, 1)
+
+
+def source(name, data, **fields):
+    return pj.Source(name=name, data=data, event_time="t", lag="0s", **fields)
+
+
+def spec_of(asked, *features):
+    decisions = pj.Decisions(source=asked, horizon="1d")
+    return pj.FeatureSet(name="x", decisions=decisions, allowed_sources=["asked", "a", "b"], features=features)
+
+
+def latest_in_union(first, second, keys):
+    asked = source("asked", {"k": keys, "t": [datetime(2024, 3, 1, 9)] * len(keys)})
+    both = pj.Union(name="both", sources=[source("a", first), source("b", second)])
+    return spec_of(asked, pj.Latest(name="v", source=both, by="k"))
+
+
+@pytest.mark.parametrize(
+    ("second", "wanted"),
+    [("7,2024-03-01 02:00,\n", ["hi", None]), ("", ["hi", None]), ("7,2024-03-01 02:00,ho\n", ["hi", "ho"])],
+    ids=["a blank column", "no rows", "ids that look like numbers"],
+)
+def test_text_files_unite_whatever_types_their_values_suggest(second, wanted, tmp_path):
+    (tmp_path / "a.csv").write_text("K,T,V\n007,2024-03-01 01:00,hi\n")
+    (tmp_path / "b.csv").write_text(f"k,t,v\n{second}")
+    spec = latest_in_union(tmp_path / "a.csv", tmp_path / "b.csv", ["007", "7"])
+    assert pj.build(spec).to_arrow()["v"].to_pylist() == wanted
+
+
+def test_an_integer_keeps_its_digits_beside_a_narrow_float():
+    whole = pa.table({"k": ["a"], "t": [ONE], "v": [2**24 + 1]})
+    narrow = pa.table({"k": ["b"], "t": [ONE], "v": pa.array([1.5], pa.float32())})
+    assert pj.build(latest_in_union(whole, narrow, ["a", "b"])).to_arrow()["v"].to_pylist() == [2**24 + 1, 1.5]
+
+
+def test_without_data_a_wide_part_does_not_answer_for_another_parts_column():
+    parts = [source("a", "a.parquet", with_row=["k"]), source("b", "b.parquet", with_row=["k", "till"])]
+    both = pj.Union(name="both", sources=parts)
+    listed, unlisted = (spec_of(parts[0], pj.Latest(name=name, source=both, by="k")) for name in ("till", "status"))
+    assert pj.validate(listed, data=False).ok
+    assert error_codes(pj.validate(unlisted, data=False).findings) == {"missing-lag"}
+
+
+@pytest.mark.parametrize(("kind", "zone"), [("us", None), ("date", "Asia/Tokyo"), ("us_utc", "Asia/Tokyo")])
+def test_rows_that_are_scored_at_a_time_need_no_time_of_their_own(kind, zone):
+    asked = source("asked", Table.parse(f"k:text t:{kind}; a 24").to_arrow(), with_row=["k"], timezone=zone)
+    prices = pj.Source(name="a", data={"k": ["a", "b"], "price": [1, 2]}, static="prices are fixed")
+    priced = pj.Enrich(name="priced", source=asked, features=[pj.Latest(name="price", source=prices, by="k")])
+    scored = pj.build(spec_of(priced, pj.Column(name="price")), decisions=[{"k": "b"}], at="2024-03-05T03:00")
+    assert scored.to_arrow()["price"].to_pylist() == [2]
