@@ -47,6 +47,7 @@ def test_each_listed_macro_stands_for_an_expression_that_is_allowed_too():
         ("max(enum_last(v))", "its arguments alone"),
         ("max(vector_type(v))", "its arguments alone"),
         ("sum(v) EXPORT_STATE", "EXPORT_STATE"),
+        (f"max({'nullif(' * 11}v{', 0)' * 11})", "nested more than 10 deep"),
         ("avg(geomean(v))", "inside another aggregate"),
         ("wavg(DISTINCT v, v)", "wavg(value, weight)"),
         ("max(lenght(v))", "not one of DuckDB's functions"),

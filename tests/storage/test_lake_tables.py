@@ -9,6 +9,7 @@ from uuid import UUID
 
 import deltalake
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.parquet as pq
 import pyiceberg.catalog
 import pytest
@@ -51,6 +52,7 @@ def test_files_of_a_delta_table_are_refused_by_any_other_route(tmp_path, route):
         ("Iceberg", "metadata/v2.gz.metadata.json"),
         ("Hudi", ".hoodie/hoodie.properties"),
         ("Paimon", "snapshot/snapshot-2"),
+        ("Spark streaming", "_spark_metadata/9.compact"),
     ],
 )
 @pytest.mark.parametrize("route", ["table", "table/data", "table/data/a.parquet", "**/*.parquet"])
@@ -59,6 +61,30 @@ def test_folders_of_other_logs_are_refused_by_name(tmp_path, kind, log, route):
         file.parent.mkdir(parents=True)
         pq.write_table(ROWS, file)
     assert f"{kind} table" in refusal(tmp_path / route)
+
+
+def test_files_of_a_ducklake_table_are_refused_by_name(tmp_path):
+    pq.write_table(ROWS, tmp_path / "ducklake-0198a1b2-1111-7222-8333-444455556666.parquet")
+    assert "DuckLake table" in refusal(tmp_path)
+
+
+def test_arrow_dataset_of_a_delta_folder_is_refused_but_that_of_its_log_is_read(tmp_path):
+    lake = DeltaLake(tmp_path)
+    for number in (1, 2):
+        lake.write(day(number), ROWS, "overwrite")
+    assert "Delta table in" in refusal(pyarrow.dataset.dataset(lake.data))
+    assert read(lake.table.to_pyarrow_dataset()) == ROWS
+
+
+def test_file_that_a_link_gives_twice_is_refused_but_links_to_a_cache_are_read(tmp_path):
+    (tmp_path / "exports/march").mkdir(parents=True)
+    pq.write_table(ROWS, file := tmp_path / "exports/march/a.parquet")
+    (tmp_path / "exports/latest").symlink_to("march")
+    assert "would count twice" in refusal(tmp_path / "exports")
+    assert read(tmp_path / "exports/latest") == ROWS
+    for name in ("a.parquet", "b.parquet"):
+        (tmp_path / name).symlink_to(file)
+    assert len(read(tmp_path / "*.parquet")) == 2 * len(ROWS)
 
 
 def test_plain_files_near_a_log_are_read(tmp_path):

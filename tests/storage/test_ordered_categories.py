@@ -2,7 +2,10 @@
 
 from datetime import datetime
 
+import adbc_driver_duckdb.dbapi
+import duckdb
 import pandas as pd
+import polars as pl
 import pytest
 
 import pitjoin as pj
@@ -31,6 +34,8 @@ def built(*features):
         [window("max", "risk")],
         [window("min", "coalesce(RISK, 'low')")],
         [window("arg_max(v, risk)")],
+        [window("list_max(list(risk))")],
+        [window("list_sort(list(risk))[-1]")],
         [window("first(v ORDER BY risk)")],
         [window("count", where="risk >= 'high'")],
         [window("max", "level", RENAMED)],
@@ -63,6 +68,22 @@ def test_comparing_a_category_by_order_is_refused(features):
 )
 def test_other_uses_of_a_category_work(features, value):
     assert built(*features) == value
+
+
+def test_order_is_noticed_wherever_the_category_is_kept(tmp_path):
+    create = "CREATE TABLE checks AS SELECT 1 AS k, DATE '2024-01-01' AS t, 'low'::ENUM('low', 'high') AS risk"
+    pl.from_pandas(ROWS).cast({"risk": pl.Enum(["low", "high"])}).write_ipc(tmp_path / "checks.arrow")
+    ROWS[:0].to_parquet(tmp_path / "a.parquet")
+    ROWS.to_parquet(tmp_path / "b.parquet")
+    with duckdb.connect() as notebook, adbc_driver_duckdb.dbapi.connect() as server, server.cursor() as cursor:
+        notebook.execute(create)
+        cursor.execute(create)
+        for data in (notebook.table("checks"), server, tmp_path / "checks.arrow", tmp_path / "*.parquet"):
+            table = "checks" if data is server else None
+            source = pj.Source(name="checks", data=data, table=table, event_time="t", lag="0s")
+            assert built(window("last", "risk", source)) == "low"
+            with pytest.raises(pj.PitjoinError, match="compares `risk` by order"):
+                built(window("max", "risk", source))
 
 
 def test_numbers_with_a_stray_word_are_not_compared_as_text(tmp_path):

@@ -8,13 +8,16 @@ from pitjoin.specs.expressions.syntax import Node, arguments, children, descenda
 _ALL, _FIRST, _SECOND, _REST = slice(None), slice(1), slice(1, 2), slice(1, None)
 _BY_SECOND = ("arg_min", "arg_max", "argmin", "argmax", "min_by", "max_by", "arg_min_null", "arg_max_null")
 _SORTING = dict.fromkeys(("min", "max", "median", "quantile", "quantile_disc"), _FIRST)
+_SORTING |= dict.fromkeys(("list_min", "list_max", "list_median", "list_sort", "list_reverse_sort"), _FIRST)
+_SORTING |= dict.fromkeys(("array_sort", "array_reverse_sort", "list_grade_up"), _FIRST)
 _COMPARED = {**_SORTING, **dict.fromkeys(_BY_SECOND, _SECOND), "least": _ALL, "greatest": _ALL}
 """By function: the arguments whose order it uses."""
 _RETURNED = {
     **dict.fromkeys((*_BY_SECOND, "first", "last", "any_value", "mode", "nullif", "lower", "upper", "trim"), _FIRST),
+    **dict.fromkeys(("list", "array_agg", "list_value", "list_distinct"), _ALL),
     "if": _REST,
 }
-"""By function: the arguments that its result is one of, letter case and padding aside."""
+"""By function: the arguments that its result is one of or a list of, letter case and padding aside."""
 
 
 def returned_columns(expression: Expression) -> list[str]:

@@ -27,6 +27,8 @@ from pitjoin.specs.expressions.syntax import (
 
 LONGEST = 100_000
 DEEPEST = 200
+MOST_NULLIFS = 10
+"""In one another's first argument. DuckDB copies that argument, so each one doubles the work."""
 
 _TOO_DEEP = f"more than {DEEPEST} levels of nesting"
 _PLAIN = {"BETWEEN", "CASE", "CAST", "COMPARISON", "CONJUNCTION", "CONSTANT", "OPERATOR", "TYPE", "LAMBDA"}
@@ -197,6 +199,11 @@ def _check_call(node: Node) -> None:
         raise _UnsafeError(f"a dotted call of `{name}`; write it as {name}(...)")
     if reason := objection(node):
         raise _UnsafeError(reason)
+    for _ in range(MOST_NULLIFS + 1):
+        if function_name(node) != "nullif" or not node["arguments"]:
+            return
+        node = arguments(node)[0]
+    raise _UnsafeError(f"`nullif()` nested more than {MOST_NULLIFS} deep", "write CASE WHEN x NOT IN (...) THEN x END")
 
 
 def _confined(call: Node) -> Node:

@@ -59,6 +59,7 @@ def read_arrow(request: ReadRequest, files: Files) -> RawTable:
 
 
 def stacked(request: ReadRequest, files: Files, tables: Mapping[Path, pa.Table], columns: Sequence[str]) -> RawTable:
+    """One table from an Arrow table for each file, with the folders' columns. `columns` names all, read or not."""
     folders = partition_values(files, columns)
     parts = []
     for path, table in tables.items():

@@ -4,6 +4,7 @@ import glob
 import hashlib
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -21,11 +22,12 @@ FILE_NUMBER = "pitjoin.file_number"
 @dataclass(frozen=True)
 class FileFormat:
     reader: str
-    """A function in this package from a `ReadRequest` and its `Files` to a `RawTable`. It is imported when needed."""
+    """`module.function` in this package, from a `ReadRequest` and its `Files` to a `RawTable`. It is imported late."""
     extensions: tuple[str, ...]
     signature: bytes | None = None
     """A pattern for a file's first bytes."""
     has_tables: bool = False
+    """Whether one file can hold several tables, so that the `table` option applies."""
 
 
 FORMATS: dict[Format, FileFormat] = {
@@ -92,6 +94,15 @@ class Files:
     def stamps(self) -> list[tuple[str, int, int]]:
         """The name, size and modification time of each file."""
         return [(self.name(path), (state := path.stat()).st_size, state.st_mtime_ns) for path in self.paths]
+
+    def linked_twice(self, stamps: Sequence[tuple[str, int, int]]) -> tuple[Path, Path] | None:
+        """A file below `root` that is found by two paths, as with a link `latest` beside the folder that it names."""
+        counts, root = Counter(stamp[1:] for stamp in stamps), self.root.resolve()
+        seen: dict[Path, Path] = {}
+        for path in (path for path, stamp in zip(self.paths, stamps, strict=True) if counts[stamp[1:]] > 1):
+            if (first := seen.setdefault(real := path.resolve(), path)) != path and real.is_relative_to(root):
+                return first, path
+        return None
 
 
 def fingerprint(stamps: Sequence[tuple[str, int, int]]) -> dict[str, Any]:

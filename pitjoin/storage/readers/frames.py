@@ -14,6 +14,7 @@ import pyarrow as pa
 from pitjoin.findings import PitjoinError
 from pitjoin.storage.readers.request import RawTable, ReadRequest
 from pitjoin.storage.runtime.database import reason
+from pitjoin.storage.stores.detection import check_local_files
 
 _STREAMS: dict[int, tuple[object, pa.Table | None]] = {}
 """What each stream gave, since it gives it only once."""
@@ -26,11 +27,13 @@ def read_frame(request: ReadRequest) -> RawTable:
     if _is(data, "polars", "DataFrame") or _is(data, "polars", "LazyFrame"):
         return _from_polars(request, data)
     if _is(data, "pyarrow.dataset", "Dataset"):
+        if _is(getattr(data, "filesystem", None), "pyarrow.fs", "LocalFileSystem"):
+            check_local_files(request, data.files)
         return from_arrow(request, data.to_table(choose_fields(request, data.schema)), data.schema.names)
     if isinstance(data, pa.Table | pa.RecordBatch):
         return from_arrow(request, pa.table(data))
     if _is(data, "duckdb", "DuckDBPyRelation"):
-        return replace(from_arrow(request, pa.table(data)), zones={})  # it names the machine's zone, not the data's
+        return _from_relation(request, pa.table(data))
     if isinstance(data, Mapping) and isinstance(data.get("in_memory"), str):
         raise request.refusal("this table was in memory when the spec was saved", "set its `data` to a file or table")
     if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
@@ -76,7 +79,11 @@ def zones_of(fields: Iterable[pa.Field]) -> dict[str, str]:
 
 def is_ranked(column: pa.ChunkedArray) -> bool:
     """Whether it holds ordered categories that sort in another way by value, as `low` and `high` do."""
-    orders = (chunk.dictionary.to_pylist() for chunk in column.chunks) if getattr(column.type, "ordered", 0) else ()
+    return bool(getattr(column.type, "ordered", False)) and _is_unsorted(column)
+
+
+def _is_unsorted(categories: pa.ChunkedArray) -> bool:
+    orders = (chunk.dictionary.to_pylist() for chunk in categories.chunks)
     with suppress(TypeError):
         return any(order != sorted(order) for order in orders)
     return True
@@ -89,15 +96,22 @@ def choose_fields(request: ReadRequest, schema: pa.Schema) -> list[str]:
 
 def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """The same values in a type that DuckDB can filter, and that sorts by value."""
-    if pa.types.is_dictionary(column.type):
-        return _plain(column.cast(column.type.value_type))
     wider = {pa.float16(): pa.float32(), pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    if pa.types.is_dictionary(column.type):  # Arrow cannot decode views, in which Polars saves its categories
+        values = wider.get(column.type.value_type, column.type.value_type)
+        return column.cast(pa.dictionary(column.type.index_type, values)).cast(values)
     return column.cast(wider[column.type]) if column.type in wider else column
 
 
 def _is(data: object, module: str, kind: str) -> bool:
     """A library that is not imported made no table."""
     return module in sys.modules and isinstance(data, getattr(sys.modules[module], kind))
+
+
+def _from_relation(request: ReadRequest, table: pa.Table) -> RawTable:
+    """DuckDB's Arrow names the machine's zone, not the data's, and does not say that an enum is ordered."""
+    enums = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
+    return replace(from_arrow(request, table), zones={}, ranked=[name for name in enums if _is_unsorted(table[name])])
 
 
 def _from_columns(request: ReadRequest, data: Mapping[Any, Any]) -> RawTable:

@@ -3,8 +3,9 @@
 import json
 import re
 from base64 import b64decode
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import pyarrow.parquet as pq
 
 from pitjoin.planning.templates import aliased
 from pitjoin.planning.types import Typed
-from pitjoin.specs.quoting import identifier
+from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.readers.files import Files
 from pitjoin.storage.readers.frames import check_not_periods, is_ranked, zones_of
 from pitjoin.storage.readers.parquet_files import open_files, stacked_rows, united
@@ -21,6 +22,8 @@ from pitjoin.storage.readers.partitions import partition_values, scan, typed_lis
 from pitjoin.storage.readers.request import RawTable, ReadRequest
 
 _WRITES_LOCAL_TIMES = r"(?i)impala|fastparquet|duckdb"
+_TO_MICROSECONDS = {"s": " * 1000000", "ms": " * 1000", "us": "", "ns": " // 1000"}
+"""Parquet holds a duration as a plain count of some unit."""
 _WIDEST = {"integer": "number", "decimal": "number", "DOUBLE": "number", "date": "naive", "JSON": "text"}
 
 
@@ -108,8 +111,24 @@ def _schema(request: ReadRequest, path: Path, footer: pq.FileMetaData, known: di
 
 def conversions(footer: pq.FileMetaData) -> dict[str, str]:
     """The SQL of each column whose meaning DuckDB does not read from the file."""
-    saved = _saved_schema(footer)
-    return _instants(footer, saved) | _durations(saved)
+    leaves = map(footer.schema.column, range(footer.num_columns))
+    writes_utc = not (re.match(_WRITES_LOCAL_TIMES, footer.created_by) or b"pandas" in (footer.metadata or {}))
+
+    def converted(sql: str, type: pa.DataType, is_saved: bool) -> str:
+        """Takes one of `leaves` for each plain value in `type`."""
+        if pa.types.is_nested(type := getattr(type, "storage_type", type)):
+            return _with_parts(sql, type, partial(converted, is_saved=is_saved))
+        is_utc = bool(getattr(type, "tz", None)) if is_saved else writes_utc
+        if _has_no_zone_flag(next(leaves)) and is_utc:
+            return f"timezone('UTC', {sql})"
+        return f"to_microseconds({sql}{_TO_MICROSECONDS[type.unit]})" if pa.types.is_duration(type) else sql
+
+    types = {field.name: field.type for field in _saved_schema(footer)}
+    found = {
+        field.name: converted(identifier(field.name), types.get(field.name, field.type), field.name in types)
+        for field in footer.schema.to_arrow_schema()
+    }
+    return {name: sql for name, sql in found.items() if sql != identifier(name)}
 
 
 def _saved_schema(footer: pq.FileMetaData) -> pa.Schema:
@@ -120,35 +139,36 @@ def _saved_schema(footer: pq.FileMetaData) -> pa.Schema:
         return pa.schema([])
 
 
-def _instants(footer: pq.FileMetaData, saved: pa.Schema) -> dict[str, str]:
+def _has_no_zone_flag(leaf: pq.ColumnSchema) -> bool:
     """INT96, and timestamps from before Parquet had naive ones, are UTC unless their writer is known to differ."""
-    instants = {}
-    for column in map(footer.schema.column, range(footer.num_columns)):
-        if column.physical_type == "INT96" or json.loads(column.logical_type.to_json()).get("is_from_converted_type"):
-            if column.path in saved.names:
-                is_utc = bool(getattr(saved.field(column.path).type, "tz", None))
-            else:
-                is_utc = not (re.match(_WRITES_LOCAL_TIMES, footer.created_by) or b"pandas" in (footer.metadata or {}))
-            if is_utc:
-                instants[column.path] = f"timezone('UTC', {identifier(column.path)})"
-    return instants
+    return leaf.physical_type == "INT96" or bool(json.loads(leaf.logical_type.to_json()).get("is_from_converted_type"))
 
 
-def _durations(saved: pa.Schema) -> dict[str, str]:
-    """Parquet holds a duration as a plain count of some unit."""
-    units = {"s": "* 1000000", "ms": "* 1000", "us": "", "ns": "// 1000"}
-    durations = (field for field in saved if pa.types.is_duration(field.type))
-    return {field.name: f"to_microseconds({identifier(field.name)} {units[field.type.unit]})" for field in durations}
+def _with_parts(sql: str, type: pa.DataType, convert: Callable[[str, pa.DataType], str]) -> str:
+    """A struct, map or list with each of its parts converted, in order; `sql` itself if none changes."""
+    if pa.types.is_struct(type):
+        parts = {field: f"({sql})[{literal(field.name)}]" for field in type}
+        changes = [
+            f"{identifier(field.name)} := {new}"
+            for field, old in parts.items()
+            if (new := convert(old, field.type)) != old
+        ]
+        return f"CASE WHEN {sql} IS NOT NULL THEN struct_update({sql}, {', '.join(changes)}) END" if changes else sql
+    if (item := convert("item", type.field(0).type)) == "item":
+        return sql
+    if pa.types.is_map(type):
+        return f"map_from_entries(list_transform(map_entries({sql}), lambda item: {item}))"
+    return f"list_transform({sql}, lambda item: {item})"
 
 
 def _ranked(request: ReadRequest, schema: _Schema) -> list[str]:
-    """The order of an ordered category is that of its dictionary, which is with the rows."""
+    """The order of an ordered category is that of its dictionary, which is with the rows. With none, it is unknown."""
     ordered = [field.name for field in schema.fields if getattr(field.type, "ordered", 0) and request.needs(field.name)]
     if not ordered:
         return []
     with pq.ParquetFile(schema.path) as file:
         first = next(file.iter_batches(columns=ordered), None)
-    return [name for name in ordered if first and is_ranked(pa.chunked_array([first[name]]))]
+    return [name for name in ordered if first is None or is_ranked(pa.chunked_array([first[name]]))]
 
 
 def _compare(request: ReadRequest, files: Files, schemas: Sequence[_Schema], column: str) -> str | None:

@@ -20,7 +20,7 @@ from pitjoin.storage.readers.files import FORMATS, Files, fingerprint, format_by
 from pitjoin.storage.readers.frames import read_frame
 from pitjoin.storage.readers.request import Range, RawTable, ReadRequest
 from pitjoin.storage.runtime.database import Database, is_full_disk, reason
-from pitjoin.storage.stores.detection import beside_logs, check_plain_files
+from pitjoin.storage.stores.detection import check_local_files
 from pitjoin.storage.stores.log import Appends, appends, chosen_step
 from pitjoin.storage.stores.registry import S3, SERVERS, imported, log_errors, log_kind, open_log
 from pitjoin.storage.text.clocks import ClockCheck
@@ -154,8 +154,13 @@ def _open_local(request: ReadRequest) -> Table:
     if not files.paths:
         raise _not_found(request, path)
     tables = [str(path) for path in files.paths if format_by_name(path) in ("parquet", None)]
-    check_plain_files(request, beside_logs(tables))
+    check_local_files(request, tables)
     stamps = files.stamps()
+    if twice := files.linked_twice(stamps):
+        raise request.refusal(
+            f"{' and '.join(map(files.shown, twice))} are one file, through a link, so its rows would count twice",
+            "leave the link out with a glob",
+        )
 
     def check_unchanged() -> None:
         with suppress(OSError):

@@ -14,6 +14,7 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, CellError
 
 from pitjoin.findings import PitjoinError
+from pitjoin.storage.readers.day_numbers import days_after_usual
 from pitjoin.storage.readers.documents import stacked
 from pitjoin.storage.readers.files import Files
 from pitjoin.storage.readers.request import RawTable, ReadRequest
@@ -21,7 +22,12 @@ from pitjoin.storage.readers.xlsx import Cell, SheetXml
 from pitjoin.storage.text import headers
 from pitjoin.storage.text.formats import CELL, MISSING, DecimalMarks, beside_cells
 
-_DAYS_TO_1904 = 1462
+_CALCULATE = "open the workbook in a spreadsheet program and save it, so that its formulas are calculated"
+_HIDDEN_IN_ODS = {
+    "may be merged": (rb'number-rows-spanned="(?!1")', "save as .xlsx, or unmerge the cells"),
+    "may hold a formula with no saved value": (rb":table-cell(?![^>]*value-type=)[^>]*:formula=", _CALCULATE),
+}
+"""Why a cell of an .ods file may only seem blank, with the XML that shows it. The reader does not say where."""
 
 
 def read_excel(request: ReadRequest, files: Files) -> RawTable:
@@ -48,7 +54,10 @@ def read_excel(request: ReadRequest, files: Files) -> RawTable:
         for name in dated
     }
     raw = stacked(request, files, tables, [name for sheet in sheets.values() for name in sheet.positions])
-    return replace(raw, text=raw.columns, marks=marks, time_formats=formats, widened_dates=widened)
+    described = {"table": sheets[files.paths[0]].name}
+    return replace(
+        raw, text=raw.columns, marks=marks, time_formats=formats, widened_dates=widened, fingerprint=described
+    )
 
 
 class _Sheet:
@@ -58,9 +67,9 @@ class _Sheet:
         self.request, self.path, self.file = request, path, files.shown(path)
         self.xml: SheetXml | None = None
         with request.reading(self.file, CalamineError):
-            name, self.rows, self.merged = self._load()
+            self.name, self.rows, self.merged = self._load()
         with suppress(BadZipFile, KeyError):  # a workbook of another kind
-            self.xml = SheetXml(path, name)
+            self.xml = SheetXml(path, self.name)
         skip = request.options.skip
         top = [[_cell_text(cell, ".") for cell in row] for row in self.rows[skip:][: headers.TOP_ROWS]]
         header = headers.header_row(top, request.expected) if skip is None else 0
@@ -94,10 +103,10 @@ class _Sheet:
         self._fill_merged(name, cells)
         if self.request.needs(name):
             self._check_formulas(name, cells)
-        if self.xml and self.xml.counts_from_1904 and self.request.time_format(name) == "excel_days":
+            self._check_blanks(name, cells)
+        if self.request.time_format(name) == "excel_days" and (later := days_after_usual(self.path)):
             return [
-                float(str(cell)) + _DAYS_TO_1904 if re.fullmatch(r"\d+(\.\d*)?", str(cell)) else cell
-                for cell in cells.values()
+                float(str(cell)) + later if re.fullmatch(r"\d+(\.\d*)?", str(cell)) else cell for cell in cells.values()
             ]
         return list(cells.values())
 
@@ -124,11 +133,15 @@ class _Sheet:
                     cells.update(dict.fromkeys(hidden, value))
                 elif hidden and request.needs(name):
                     raise self._refusal(hidden[0], name, f"the cell is merged with one that holds {value!r:.60}", help)
-        if self.path.suffix.lower() == ".ods" and request.needs(name) and "" in cells.values():
-            with ZipFile(self.path) as archive:  # the reader does not say where an .ods file's merged cells are
-                if re.search(rb'number-rows-spanned="(?!1")', archive.read("content.xml")):
-                    row = next(row for row, cell in cells.items() if cell == "")
-                    raise self._refusal(row, name, "the cell is blank, and may be merged", f"save as .xlsx, or {help}")
+
+    def _check_blanks(self, name: str, cells: dict[int, object]) -> None:
+        blanks = [row for row, cell in cells.items() if cell == ""]
+        if blanks and self.path.suffix.lower() == ".ods":
+            with ZipFile(self.path) as archive:
+                content = archive.read("content.xml")
+            for cause, (pattern, help) in _HIDDEN_IN_ODS.items():
+                if re.search(pattern, content):
+                    raise self._refusal(blanks[0], name, f"the cell is blank, and {cause}", help)
 
     def _check_formulas(self, name: str, cells: dict[int, object]) -> None:
         """`#N/A` is how a sheet says that there is no value; any other error is a formula that broke."""
@@ -138,8 +151,7 @@ class _Sheet:
                 raise self._refusal(row, name, f"the cell holds the error {cell.value}", help)
         unsaved = self.xml.unsaved_formulas if self.xml else ()
         if rows := [row for row, at in unsaved if at == self.positions[name] and row > self.header]:
-            help = "open the workbook in a spreadsheet program and save it, so that its formulas are calculated"
-            raise self._refusal(min(rows), name, "the cell holds a formula with no saved value", help)
+            raise self._refusal(min(rows), name, "the cell holds a formula with no saved value", _CALCULATE)
 
     def _refusal(self, row: int, column: str, problem: str, help: str) -> PitjoinError:
         return self.request.refusal(f"{self.file}, row {row + 1}, column `{column}`: {problem}", help)

@@ -26,14 +26,11 @@ class SheetXml:
             self._sheet = archive.read(posixpath.join("xl", target).lstrip("/"))
             self._styles = archive.read("xl/styles.xml") if "xl/styles.xml" in archive.namelist() else b"<none/>"
 
-    @property
-    def counts_from_1904(self) -> bool:
-        return self._is_set("workbookPr", "date1904")
-
     @cached_property
     def unsaved_formulas(self) -> set[Cell]:
         """The formulas that were never calculated. Some libraries save a 0 for them, and ask for a calculation."""
-        placeholders = ("", "0") if self._is_set("calcPr", "fullCalcOnLoad") else ("",)
+        asks = any(each.get("fullCalcOnLoad") in ("1", "true") for each in self._book.iterfind("{*}calcPr"))
+        placeholders = ("", "0") if asks else ("",)
         return {
             place
             for place, cell in (self._cells() if re.search(rb"[<:]f[ >/]", self._sheet) else ())
@@ -52,9 +49,6 @@ class SheetXml:
         dated = [formats.get(int(style.get("numFmtId", 0))) for style in styles.iterfind("{*}cellXfs/*")]
         numbers = {str(number) for number, is_date in enumerate(dated) if is_date}
         return {place for place, cell in (self._cells() if numbers else ()) if cell.get("s") in numbers}
-
-    def _is_set(self, element: str, flag: str) -> bool:
-        return any(each.get(flag) in ("1", "true") for each in self._book.iterfind("{*}" + element))
 
     def _cells(self) -> Iterator[tuple[Cell, ElementTree.Element]]:
         """A row or cell that does not say where it is follows the one before."""

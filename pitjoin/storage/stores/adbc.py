@@ -39,7 +39,8 @@ def _read_any(request: ReadRequest, cursor: Any, vendor: str) -> RawTable:
     where = time_filter(request, time_columns(map(schema.field, chosen)), quote=quote)
     cursor.execute(f"SELECT {', '.join(map(quote, chosen))} FROM {table}{where}")
     sql = request.database.load_stream(cursor.fetch_record_batch())
-    return RawTable(sql, schema.names, fingerprint={"table": ".".join(parts)})
+    enums = [field.name for field in schema if pa.types.is_dictionary(field.type)]  # their order is not passed on
+    return RawTable(sql, schema.names, ranked=enums, fingerprint={"table": ".".join(parts)})
 
 
 def _in_backticks(name: str) -> str:

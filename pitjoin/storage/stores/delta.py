@@ -116,6 +116,9 @@ class DeltaLog:
             changes[file.path] = file
         return changes
 
+    def is_compaction(self, step: int) -> bool:
+        return not any(action["remove"].get("dataChange") for action in self._actions(step) if "remove" in action)
+
     def _file(
         self, step: int, uri: str, partition: Mapping[str, Any], statistics: Sequence[Mapping[str, Any]], marked: bool
     ) -> DataFile:

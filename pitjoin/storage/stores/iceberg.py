@@ -19,7 +19,7 @@ from pyiceberg.manifest import ManifestContent, ManifestFile
 from pyiceberg.schema import Schema
 from pyiceberg.table import FileScanTask, ManifestGroupPlanner, StaticTable, Table
 from pyiceberg.table.metadata import TableMetadata
-from pyiceberg.table.snapshots import Snapshot, SnapshotLogEntry
+from pyiceberg.table.snapshots import Operation, Snapshot, SnapshotLogEntry
 from pyiceberg.types import NestedField, PrimitiveType
 
 from pitjoin.storage.readers.request import ReadRequest
@@ -152,6 +152,10 @@ class IcebergLog:
             path: file for path, file in after.items() if before.get(path) is not file and before.get(path) != file
         }
         return {**dict.fromkeys(before.keys() - after.keys()), **changed}
+
+    def is_compaction(self, step: int) -> bool:
+        summary = self._snapshots[self.versions[step]].summary
+        return summary is not None and summary.operation == Operation.REPLACE
 
     def exists(self, path: str) -> bool:
         return self._io.new_input(path).exists()

@@ -54,6 +54,9 @@ class Log(Protocol):
     def changes(self, step: int) -> Changes:
         """Since the step before."""
 
+    def is_compaction(self, step: int) -> bool:
+        """Whether its writer says that the commit only moved rows from file to file."""
+
     def exists(self, path: str) -> bool: ...
 
     def batches(self, step: int, schema: pa.Schema, files: Sequence[DataFile]) -> Iterator[tuple[str, pa.RecordBatch]]:
@@ -98,6 +101,8 @@ class Appends:
     log_start: datetime
     """The time of the oldest commit in the log."""
     commits: Sequence[Append]
+    altered_in: int | None
+    """The newest of the recent versions that updated, deleted or overwrote rows."""
 
 
 def appends(log: Log, last: int) -> Appends:
@@ -108,11 +113,14 @@ def appends(log: Log, last: int) -> Appends:
     first = max(last - RECENT_COMMITS, 0)
     known, commits = set(log.files(first)), []
     may_be_reload = not known or first > 0 or not log.is_whole
+    altered_in = None
     for step in range(first + 1, last + 1):
         changes = log.changes(step)
         added = [file for path, file in changes.items() if file and path not in known]
         if added and len(added) == len(changes) and not may_be_reload:
             commits.append(Append(log.versions[step], log.committed_at(step), added))
         may_be_reload = len(added) < len(changes) if changes else may_be_reload
+        if len(added) < len(changes) and not log.is_compaction(step):
+            altered_in = log.versions[step]
         known.update(changes)
-    return Appends(log.committed_at(0), commits)
+    return Appends(log.committed_at(0), commits, altered_in)
