@@ -1,4 +1,4 @@
-"""Holds a declared lag against the commit times in a Delta or Iceberg table's log."""
+"""Holds a spec against what a Delta or Iceberg table's log records."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
@@ -8,6 +8,7 @@ from pitjoin.findings import Code, PitjoinError
 from pitjoin.planning.timing.availability import known_after
 from pitjoin.planning.types import Typed
 from pitjoin.rules.faults import Fault, Found
+from pitjoin.rules.nodes import TargetMeanNode
 from pitjoin.rules.timing import Lag, TimedSource, longest
 from pitjoin.specs.durations import DAY, MICROSECOND, ZERO, rounded
 from pitjoin.specs.expressions import Expression
@@ -41,6 +42,44 @@ def late_commits(inspection: Inspection) -> Found:
                 inspection.binding.resolved.declarations[source],
                 Fault(Code.LATE_ARRIVALS, says, help, severity="warning"),
             )
+
+
+def altered_rows(inspection: Inspection) -> Found:
+    """Read at one version, a table whose rows were updated or deleted shows those changes to earlier decisions."""
+    resolved = inspection.binding.resolved
+    looked_up = (lookup for node in resolved.features for lookup, _ in resolved.traced(node).lookups)
+    for source in dict.fromkeys(base for lookup in looked_up for base in lookup.source.bases):
+        spec, read_appends = source.spec, inspection.tables[source].appends
+        is_explained = spec.history or spec.snapshots or spec.columns or source.valid_to or spec.overwritten is not None
+        try:
+            version = read_appends().altered_in if read_appends and not is_explained else None
+        except PitjoinError:
+            continue
+        if version is not None:
+            says = (
+                f"had rows updated, deleted or overwritten in version {version}, and earlier decisions see the result"
+            )
+            help = "set history=True to read each decision's own version, or overwritten=False if no value changed"
+            yield resolved.declarations[source], Fault(Code.HISTORY_LOST, says, help, severity="warning")
+
+
+def lost_entities_and_labels(inspection: Inspection) -> Found:
+    """Besides lookups, a schedule and a `TargetMean` read a table as it stood at each decision."""
+    binding, scheduled, resolved = inspection.binding, inspection.plan.scheduled, inspection.binding.resolved
+    means = [node for node in resolved.features if isinstance(node, TargetMeanNode) and node in inspection.plan.nodes]
+    for source, start in ((s, start) for s, table in inspection.tables.items() if (start := table.history_start)):
+        early = f"t <= {binding.ticks.moment(start, source, first=True)}"
+        says = f"reads `{source.name}`, whose history starts at {start}, after its first decision"
+        fault = Fault(
+            Code.HISTORY_LOST, says, "start the decisions later, and keep the table's old versions for longer"
+        )
+        if scheduled and source in scheduled.entities.source.bases:
+            query = f"SELECT 1 FROM ({scheduled.times}) WHERE {early} AND {inspection.plan.rows.selection.in_time}"
+            if inspection.runner.gather(f"{query} LIMIT 1", source.relation):
+                yield scheduled.entities, fault
+        readers = [mean for mean in means if source in resolved.sources_under[mean]]
+        if readers and inspection.any_decision(early, ["t"]):
+            yield from ((mean, fault) for mean in readers)
 
 
 def _oldest_events(appends: Appends, column: str) -> Iterator[tuple[Append, datetime]]:

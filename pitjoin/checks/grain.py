@@ -1,11 +1,13 @@
 """Timestamps that are all midnight may be dates in disguise, and a day's total is not known at its start."""
 
 from collections.abc import Callable, Iterator
+from datetime import timedelta
 from functools import cache, partial
+from itertools import pairwise
 from typing import Literal
 
 from pitjoin.checks.evidence import Inspection, SourceLookup
-from pitjoin.findings import Code
+from pitjoin.findings import Code, PitjoinError
 from pitjoin.planning.binding import column
 from pitjoin.planning.decisions.labels import averaged_labels
 from pitjoin.planning.source_rows import select_from
@@ -19,11 +21,13 @@ from pitjoin.rules.made import MadeTable
 from pitjoin.rules.timing import TimedSource, named_column
 from pitjoin.specs.durations import DAY, MICROSECOND, Span, span
 from pitjoin.specs.expressions import Expression
+from pitjoin.storage.text.clocks import check_local_days
 
 GRAIN_HELP = (
     'set grain="day" on the source if a stamp means some time that day, or grain="instant" if it means midnight'
 )
 MIDNIGHT = "is nearly always midnight and may stand for days"
+CLOSEST_COPIES = timedelta(minutes=1)
 MOST_STRAYS = 1_000
 MIDNIGHTS_FOR_A_STRAY = 20
 """A few rows with a time of day do not show that the others are not dates."""
@@ -145,6 +149,42 @@ def days_under_made_clocks(inspection: Inspection) -> Found:
                 yield node, Fault(Code.AMBIGUOUS_GRAIN, f"{says}holds whole days", help, read.path)
             elif all_midnight(inspection, source, origin, source.relation):
                 yield node, Fault(Code.AMBIGUOUS_GRAIN, f"{says}{MIDNIGHT}", GRAIN_HELP, read.path)
+
+
+def computed_local_days(inspection: Inspection) -> Found:
+    """Readers look for local midnights in columns. `to_timestamp(x)` or a struct's field can hold them too."""
+    binding = inspection.binding
+
+    def instants(source: TimedSource, time: Expression, rows: int | None, limit: int) -> list[int]:
+        tick = f"epoch_us(timezone('UTC', {binding.raw(source, time).sql}))"
+        first = f"FROM ({select_from(binding, source, time.columns, {'tick': tick})}) LIMIT {rows or 'ALL'}"
+        query = f"SELECT DISTINCT tick FROM ({first}) WHERE tick IS NOT NULL LIMIT {limit}"
+        return list({tick for (tick,) in inspection.runner.gather(query, source.relation)})
+
+    for source, nodes in inspection.histories.items():
+        own = (node.own_event for node in nodes if node.source is source)
+        for time in dict.fromkeys(filter(None, (*source.times, *own, *source.clock_times(source.timings)))):
+            if not time.column and binding.raw(source, time).family == "zoned":
+                try:
+                    check_local_days(source.spec, f"`{time.text}`", None, partial(instants, source, time))
+                except PitjoinError as error:
+                    says = error.findings[0].message.replace(f"`{source.name}`:", "has the clock", 1)
+                    yield from ((node, Fault(Code.AMBIGUOUS_GRAIN, says, error.findings[0].help)) for node in nodes)
+
+
+def scattered_copies(inspection: Inspection) -> Found:
+    """An export that stamps each row as it goes would count as many copies, each of which replaces the rest."""
+    binding = inspection.binding
+    for source, nodes in inspection.histories.items():
+        if source.snapshot and not source.grain:
+            stamp = {"stamp": Availability(binding, source).tick(source.snapshot)}
+            query = f"SELECT DISTINCT stamp FROM ({select_from(binding, source, source.snapshot.columns, stamp)})"
+            found = inspection.runner.gather(f"{query} WHERE stamp IS NOT NULL ORDER BY 1 LIMIT 1000", source.relation)
+            gaps = (later - earlier for (earlier,), (later,) in pairwise(sorted(set(found))))
+            if any(gap < binding.ticks.span(CLOSEST_COPIES) for gap in gaps):
+                says = f"reads `{source.name}`, whose copies by `{source.snapshot.text}` are under a minute apart"
+                help = 'set grain="day" if all of a day\'s rows are one copy, or grain="instant" if each stamp is one'
+                yield from ((node, Fault(Code.AMBIGUOUS_GRAIN, says, help)) for node in nodes)
 
 
 def ambiguous_label_grain(inspection: Inspection) -> Found:

@@ -3,7 +3,7 @@
 from pitjoin.checks.evidence import Evidence, Inspection, SourceLookup, evidence, sampling
 from pitjoin.findings import Code
 from pitjoin.planning.templates import fill
-from pitjoin.planning.timing.availability import Availability
+from pitjoin.planning.timing.availability import Availability, known_after
 from pitjoin.planning.timing.ticks import ALWAYS, NEVER, SECOND, wall_time
 from pitjoin.rules.faults import Fault, Found
 from pitjoin.rules.timing import TimedSource, columns_of
@@ -125,6 +125,8 @@ def lost_versions(inspection: Inspection) -> Found:
         start, at = inspection.tables[found.source].history_start, found.lookup.at
         if start and not found.nodes[0].is_label:
             tick = inspection.binding.ticks.moment(start, found.source, first=True)
+            if not found.source.event and (viewpoint := found.measures.facts.viewpoint).event_ticks:
+                tick = known_after(inspection.binding, tick, viewpoint.event_lags, viewpoint.event_ticks - 1)
             if affected := inspection.decisions(f"{identifier(at)} <= {tick}", [at]):
                 says = f"reads `{found.source.name}`, whose history starts at {start}, after the decision on {affected}"
                 help = "leave those decisions out with `where`, and keep the table's old versions for longer"

@@ -22,6 +22,8 @@ OF_THE_TABLE: tuple[Check, ...] = (
     grain.scheduled_at_midnight,
     grain.dates_among_timestamps,
     grain.days_under_made_clocks,
+    grain.computed_local_days,
+    grain.scattered_copies,
     grain.ambiguous_label_grain,
     results.undated_labels,
     results.overdue_labels,
@@ -29,8 +31,10 @@ OF_THE_TABLE: tuple[Check, ...] = (
     sources.missing_times,
     sources.ends_early,
     sources.unmentioned_times,
-    sources.static_files_with_a_clock,
+    sources.static_table_with_a_clock,
     commits.late_commits,
+    commits.altered_rows,
+    commits.lost_entities_and_labels,
 )
 OF_EACH_STAGE: tuple[Check, ...] = (
     keys.unfit_float_keys,

@@ -132,14 +132,12 @@ def unmentioned_times(inspection: Inspection) -> Found:
                 )
 
 
-def static_files_with_a_clock(inspection: Inspection) -> Found:
-    """The same files can be reached by a folder, a glob and a name, which the spec alone cannot tell."""
+def static_table_with_a_clock(inspection: Inspection) -> Found:
+    """One table can be reached by a folder, a glob, a catalog or a connection, which the spec alone cannot tell."""
     timed = [source for source in inspection.tables if not source.spec.static]
-    for source, nodes in ((source, nodes) for source, nodes in inspection.histories.items() if source.spec.static):
-        files = {file.resolve() for file in inspection.tables[source].files}
-        for twin in (twin for twin in timed if twin.spec.table == source.spec.table and not source.timed_twin):
-            alike = inspection.tables[twin].columns == inspection.tables[source].columns
-            if alike and not files.isdisjoint(file.resolve() for file in inspection.tables[twin].files):
+    for source, nodes in inspection.histories.items():
+        for twin in timed if source.spec.static and not source.timed_twin else ():
+            if inspection.tables[source].overlaps(inspection.tables[twin]):
                 yield from ((node, static_fault(source, twin.name)) for node in nodes if not node.own_event)
 
 

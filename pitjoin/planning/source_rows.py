@@ -49,15 +49,18 @@ def version_order(binding: Binding, source: TimedSource) -> list[str]:
     return list(filter(None, (binding.rank(source, source.sequence), "arrival", binding.rank(source, source.ties))))
 
 
+def _copy_time(time: Typed, source: TimedSource) -> Typed:
+    """What tells one copy from the next. Where a stamp stands for its day, all of a day's rows are one copy."""
+    is_day = source.grain == "day" and time.family != "date"
+    return Typed(f"{wall_time(time, source)}::DATE", "DATE") if is_day else time
+
+
 def copy_views(binding: Binding, source: TimedSource) -> tuple[View, ...]:
     """The last of these is the source, with the time of each row's next copy."""
     if not source.snapshot:
         return ()
     time = binding.raw(source, source.snapshot, lambda name: f"source.{identifier(name)}")
-    taken, rows = (
-        time.cast("DATE").sql if source.grain == "day" and time.family == "naive" else time.sql,
-        identifier(source.relation),
-    )
+    taken, rows = _copy_time(time, source).sql, identifier(source.relation)
     copies = View(
         f"{source.relation}.copies",
         f"SELECT DISTINCT {taken} AS taken FROM {rows} AS source",
@@ -200,9 +203,10 @@ class SourceRows:
             readable = (self.known[name] for name in columns_of(source.valid_to) if name in self.known)
             ticks["ended_at"] = combined("greatest", [self._in_force(end), *readable], ALWAYS)
         removal = availability.recorded(source.commits[1]) if source.commits else None
+        if source.commits and self.viewpoint.event_ticks and not (source.event or today):
+            ticks["available_at"], removal = (self._in_force(availability.tick(time)) for time in source.commits)
         if source.snapshot and self._superseded:
-            copy = self.binding.raw(source, source.snapshot)
-            kind = "DATE" if source.grain == "day" and copy.family == "naive" else copy.type
+            kind = _copy_time(self.binding.raw(source, source.snapshot), source).type
             removal = self._in_force(self.binding.ticks.of(Typed("next_copy", kind), source))
             if self.viewpoint.event_ticks and not today:
                 ticks["available_at"] = (

@@ -156,11 +156,14 @@ class _Checker:
         return bool(copied) and all(own in self._schemas[source].blank for source, own in copied)
 
     def _settle_decision_time(self, node: Node) -> None:
-        """The decisions' clock says whether the whole build is zoned."""
+        """The decisions' clock says whether the whole build is zoned. Over a static table, a schedule's start does."""
         table = node.table
         self._check_clashes(node)
-        times = [(table, node.value)] if node.value else [(base, base.event) for base in table.bases if base.event]
-        clocks = [(self._clock(source, time), source) for source, time in times] or [(Typed("", "TIMESTAMP"), table)]
+        of_rows = [(base, time) for base in table.bases for time in (base.event, *base.commits) if time]
+        times = [(table, node.value)] if node.value else of_rows
+        schedule = self.resolved.spec.decisions.schedule
+        stated = "TIMESTAMPTZ" if schedule and getattr(moment(schedule.start), "tzinfo", None) else "TIMESTAMP"
+        clocks = [(self._clock(source, time), source) for source, time in times] or [(Typed("", stated), table)]
         nanoseconds = isinstance(node, TimeNode) and any(clock.in_nanoseconds for clock, _ in clocks)
         self.binding = replace(self.binding, ticks=Ticks(nanoseconds, is_zoned(*clocks[0])))
         self._types[DECISION_TIME] = self.binding.ticks.timestamp("t").type

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from pitjoin.specs.base import Names, Ranking, Spec, Text
 from pitjoin.specs.data import Data
-from pitjoin.specs.durations import ZERO, Duration, Period
+from pitjoin.specs.durations import ZERO, Duration, Period, span
 
 MOST_HOLIDAYS = 5_000
 
@@ -106,8 +106,11 @@ class Source(Data):
                 "`snapshots` and `history` each say when a row was in the table, "
                 "so they take no `record_id` or `arrival_time`, and not each other"
             )
-        if self.static and any(clock.lag and not clock.at for clock in self.columns.values()):
-            raise ValueError("a static source has no event time for a lag to count from: give each `Written` its `at`")
+        if not (self.event_time or self.snapshots):
+            if any(clock.lag and not clock.at for clock in self.columns.values()):
+                raise ValueError("the source has no event time for a lag to count from: give each `Written` its `at`")
+            if self.batch or (self.lag and span(self.lag)):
+                raise ValueError("`history` shows each row from its commit; a `lag` or `batch` needs an `event_time`")
         if self.deleted and not self.record_id:
             raise ValueError("`deleted` needs `record_id` and `arrival_time`; for a deletion time, use `valid_to`")
         return self

@@ -97,6 +97,87 @@ def test_decision_from_before_the_oldest_version_is_history_lost(lake):
     assert pj.build(spec(features, rows((1, 2.5, 0)))).to_arrow()["total"].to_pylist() == [11]
 
 
+def every_day(source, start, *features):
+    decisions = pj.Decisions.every("1d", source=source, by=["k"], start=start, end=day(3.5), horizon="1d")
+    return pj.FeatureSet(name="case", decisions=decisions, allowed_sources=["events", "shops"], features=features)
+
+
+@pytest.fixture
+def updated(tmp_path):
+    """Key 1 has the value 10 from day 1, and 11 from day 3."""
+    lake = DeltaLake(tmp_path)
+    lake.write(day(1), rows((1, 0.5, 10)))
+    lake.write(day(3), rows((1, 0.5, 11)), "overwrite")
+    return lake
+
+
+def test_schedule_with_a_zoned_start_needs_no_timezone(updated):
+    events, shops = history(updated.data), pj.Source(name="shops", data={"k": [1]}, static="none opens or closes")
+    for entities in (events, shops):
+        built = pj.build(every_day(entities, day(1.5), total(events))).to_arrow()
+        assert built["decision_time"].to_pylist() == [day(1.5), day(2.5), day(3.5)]
+        assert built["total"].to_pylist() == [10, 10, 11]
+
+
+def test_commit_is_an_instant_on_a_table_of_days(updated):
+    source = history(updated.data, event_time="at", grain="day")
+    assert pj.build(spec([total(source)], rows((1, 1.5, 0), (1, 3.5, 0)))).to_arrow()["total"].to_pylist() == [10, 11]
+
+
+def test_lag_with_no_event_to_count_from_is_refused(updated):
+    for fields in ({"lag": "1d"}, {"batch": "day"}, {"columns": {"v": pj.Written(lag="1d")}}):
+        with pytest.raises(ValueError, match=r"event.time"):
+            history(updated.data, **fields)
+    late = pj.Latest(name="v", source=history(updated.data), by="k", lag="1d")
+    assert [finding.code for finding in pj.validate(spec([late], rows((1, 3.5, 0))), data=False).findings] == [
+        "missing-lag"
+    ]
+
+
+def test_enrich_takes_the_version_at_its_event_however_long_its_row_waits(updated):
+    def price(sold):
+        sales = pj.Source(name="sales", data=rows((1, sold, 0)), event_time="at", lag="1d")
+        price = pj.Latest(name="price", value="v", source=history(updated.data), by="k")
+        feature = pj.Latest(name="price", source=pj.Enrich(name="priced", source=sales, features=[price]), by="k")
+        case = spec([feature], rows((1, 5, 0))).model_copy(update={"allowed_sources": ["events", "sales"]})
+        return pj.build(case).to_arrow()["price"][0].as_py()
+
+    assert [price(sold) for sold in (0.5, 2.5, 3.5)] == [None, 10, 11]
+    updated.forget()
+    with pytest.raises(pj.PitjoinError, match="history-lost"):
+        price(2.5)
+    assert price(3.5) == 11
+
+
+def test_schedule_or_target_mean_from_before_the_oldest_version_is_history_lost(updated):
+    updated.forget()
+    events, other = history(updated.data, event_time="at"), pj.Source(name="shops", data=rows((1, 0, 1)), static="so")
+    label = pj.Outcome(name="y", source=events, by="k", aggregate="count", window="1d", observed_until="2024-04-01")
+    mean = spec([pj.TargetMean(name="mean", by="k")], rows((1, 0.2, 0), (1, 2, 0)), label=label)
+    for case in (
+        every_day(events, day(1.5), total(other)),
+        mean.model_copy(update={"allowed_sources": ["events", "asked"]}),
+    ):
+        assert [f.code for f in pj.validate(case).findings if f.severity == "error"] == ["history-lost"]
+    assert pj.validate(every_day(events, day(3.5), total(other))).ok
+
+
+def test_log_that_shows_rows_were_changed_is_pointed_out(lake):
+    def codes(**fields):
+        source = pj.Source(name="events", data=lake.data, **fields)
+        return [finding.code for finding in pj.validate(spec([total(source)], rows((1, 1.7, 0)))).findings]
+
+    timed = {"event_time": "at", "lag": "1h"}
+    lake.write(day(1), rows((1, 0.99, 10), (2, 0.99, 20)))
+    lake.write(day(1.5), rows((1, 1.49, 30)))
+    if isinstance(lake, DeltaLake):  # pyiceberg can only overwrite
+        lake.compact(day(2))
+    assert codes(**timed) == []
+    lake.delete(day(3), "k = 2")
+    assert codes(**timed) == codes(static="it never changes") == ["history-lost"]
+    assert codes(**timed, overwritten=False) == codes(**timed, history=True) == []
+
+
 def disproof(data, naive=False, **fields):
     source = pj.Source(name="events", data=data, event_time="at", **fields)
     asked = rows((1, 3.4, 0))

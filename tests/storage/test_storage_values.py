@@ -220,6 +220,22 @@ def test_local_midnights_are_noticed_where_no_zone_is_kept(tmp_path, form, zone,
     assert seen(data, asked=asked, grain="instant") == 31
 
 
+@pytest.mark.parametrize("clock", ["to_timestamp(seconds)", "nested.t"])
+def test_local_midnights_are_noticed_in_a_clock_that_is_computed(clock):
+    days, asked = local("Asia/Kolkata", *WINTER), source("asked", ASKED, timezone="Asia/Kolkata")
+    data = days.assign(seconds=[t.timestamp() for t in days.t], nested=[{"t": t} for t in days.t]).drop(columns="t")
+    assert "local midnight" in refusal(data, asked=asked, event_time=clock).message
+    assert seen(data, asked=asked, event_time=clock, grain="day", timezone="Asia/Kolkata") == 15
+
+
+@pytest.mark.parametrize("zone", [None, "America/Los_Angeles"])
+def test_export_that_stamps_each_row_is_one_copy_only_if_it_has_a_grain(zone):
+    copies = local(zone, "2024-01-18 10:00", "2024-01-19 15:59:59", "2024-01-19 16:00:01")
+    options = {"event_time": None, "snapshots": "t", "timezone": zone, "asked": source("asked", ASKED, timezone=zone)}
+    assert "under a minute apart" in refusal(copies, **options).message
+    assert (seen(copies, grain="day", **options), seen(copies, grain="instant", **options)) == (6, 4)
+
+
 @pytest.mark.parametrize("form", WITH_NO_ZONE)
 def test_a_daily_time_that_is_no_zones_midnight_is_an_instant(tmp_path, form):
     mornings = local("Europe/Berlin", *(f"{day} 09:00" for day in (*WINTER, "2024-03-20", "2024-07-01")))
@@ -260,6 +276,22 @@ def test_durations_in_parquet_are_not_counts_of_their_unit(tmp_path):
         waits = pd.to_timedelta([90], "s").as_unit(unit)
         pd.DataFrame({"k": "a", "t": [datetime(2024, 1, 19, 9)], "v": waits}).to_parquet(tmp_path / f"{unit}.parquet")
     assert seen(tmp_path) == 4 * 90
+
+
+def test_times_and_durations_inside_structs_lists_and_maps_keep_their_meaning(tmp_path):
+    def nested(value, type):
+        inner = pa.struct({"n": pa.int64(), "It's": type, "all": pa.list_(pa.list_(type))})
+        columns = {
+            "struct": pa.array([{"n": 1, "It's": value, "all": [[value, None], None]}, None], inner),
+            "map": pa.array([[("a", value)], None], pa.map_(pa.string(), type)),
+        }
+        return pa.table(columns)
+
+    times, waits = nested(NOON.replace(tzinfo=UTC), pa.timestamp("us", UTC)), nested(90, pa.duration("s"))
+    as_spark_writes(times, tmp_path / "times.parquet")
+    pq.write_table(waits, tmp_path / "waits.parquet")
+    for name, table in (("times", times), ("waits", waits)):
+        assert read_table(tmp_path / f"{name}.parquet", "e").to_pylist() == read_table(table, "e").to_pylist()
 
 
 def test_int96_files_join_zoned_ones_but_not_naive_ones(tmp_path):

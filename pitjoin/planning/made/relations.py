@@ -109,7 +109,7 @@ class Relations:
 
 def _simplest(table: MadeTable, viewpoint: Viewpoint) -> Viewpoint:
     """Without what can make no difference to this table, so that more readers share it."""
-    if not any(base.ending or base.snapshot for base in table.bases):
+    if not any(base.ending or base.snapshot or base.commits for base in table.bases):
         viewpoint = replace(viewpoint, include_ended=False, event_lags=(), event_ticks=0)
     own = viewpoint.own_lag
     covered = (

@@ -12,6 +12,7 @@ from pitjoin.planning.templates import combined
 from pitjoin.planning.timing.readings import AS_OF, Reading
 from pitjoin.planning.timing.ticks import ALWAYS, NEVER, since_1970, stands_for_a_day
 from pitjoin.rules.timing import Clock, Lag, ResolvedTable, TimedSource, Timing
+from pitjoin.specs.data import COMMITTED_AT, REMOVED_AT
 from pitjoin.specs.durations import Span
 from pitjoin.specs.expressions import Expression
 
@@ -87,6 +88,8 @@ class Availability:
     def tick(self, time: Expression, *, first: bool = False) -> str:
         """The last instant that a time could mean; with `first`, the first."""
         clock = self.binding.raw(self.table, time, self.render)
+        if time.column in (COMMITTED_AT, REMOVED_AT):  # an instant, whatever the table's grain
+            return self.binding.ticks.from_micros(since_1970(clock))
         first = first or (self.reading.own_day and stands_for_a_day(clock, self.table))
         return self.binding.ticks.of(clock, self.table, first=first)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,18 @@ class Table:
     """Raises if the data is no longer what was opened."""
     check_clock: Callable[[Source, str], None] = field(default=lambda source, column: None, compare=False, repr=False)
     """Raises if the source must say more about that column before anything can wait for it."""
+
+    def overlaps(self, other: Table) -> bool:
+        """Whether both are one stored table, or parts of it. On a server, its name and columns must stand for it."""
+        ours, theirs = self.fingerprint, other.fingerprint
+        if "table_id" in ours:
+            return bool(ours["table_id"] == theirs.get("table_id"))
+        shorter, longer = sorted((f".{each.get('table', '')}" for each in (ours, theirs)), key=len)
+        if self.columns != other.columns or not longer.endswith(shorter):  # a schema's name may be left out
+            return False
+        if self.files and other.files:
+            return not set(map(Path.resolve, self.files)).isdisjoint(map(Path.resolve, other.files))
+        return "table" in ours and "table" in theirs
 
 
 def open_table(
@@ -139,6 +152,7 @@ def _open_logged(request: ReadRequest, kind: str) -> Table:
         step = chosen_step(request, log)
         raw, history_start = imported("stores.history.read_log")(request, log, step)
 
+    @cache
     def recent_appends() -> Appends:
         with log_errors(request, kind):
             return appends(log, step)
