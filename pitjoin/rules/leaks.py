@@ -69,8 +69,10 @@ def missing_lag(resolved: Resolved) -> Found:
                 help = f'set `lag` on `{source.name}`: how long after its event a row can be read ("0s" if at once)'
                 yield node, Fault(Code.MISSING_LAG, f"reads `{source.name}`, which has no availability lag", help, path)
             timed = lookup.extent.has_edges or (lookup.aggregate and lookup.aggregate.needs_event)
-            timed = timed or (source.commits and (lookup.own_lag or node.own_lag))
-            if timed and not (lookup.own_event or source.spec.event_time or (lookup.is_label and source.event)):
+            waits = source.commits and (lookup.own_lag or node.own_lag)
+            if (timed or waits) and not (
+                lookup.own_event or source.spec.event_time or (lookup.is_label and source.event)
+            ):
                 says = f"needs an event time, and `{source.name}` {'is static' if source.spec.static else 'has none'}"
                 help = 'give the feature an `event_time` and a `lag`, or read all of it (window="all", and no lag)'
                 yield node, Fault(Code.MISSING_LAG, says, help, path)

@@ -82,9 +82,10 @@ def test_file_that_a_link_gives_twice_is_refused_but_links_to_a_cache_are_read(t
     (tmp_path / "exports/latest").symlink_to("march")
     assert "would count twice" in refusal(tmp_path / "exports")
     assert read(tmp_path / "exports/latest") == ROWS
+    (tmp_path / "links").mkdir()
     for name in ("a.parquet", "b.parquet"):
-        (tmp_path / name).symlink_to(file)
-    assert len(read(tmp_path / "*.parquet")) == 2 * len(ROWS)
+        (tmp_path / "links" / name).symlink_to(file)
+    assert len(read(tmp_path / "links")) == 2 * len(ROWS)
 
 
 def test_plain_files_near_a_log_are_read(tmp_path):
