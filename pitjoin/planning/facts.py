@@ -48,6 +48,11 @@ class Facts:
         """What ranks facts that share an event time."""
         return {name: self.states.extras[name] for name in ("arrival", "tie") if name in self.states.extras}
 
+    def place(self, values: Iterable[str]) -> str:
+        """What sorts facts from oldest to newest, and those that tie by `values`."""
+        ranks = (f"{sql} IS NOT NULL, {sql}" if name == "tie" else sql for name, sql in self.order.items())
+        return f"row({', '.join([self.states.event, *ranks, *values])})"
+
     def holds(self, condition: Expression) -> str:
         return self.binding.condition(self.table, condition, self.states.value_as_of)
 

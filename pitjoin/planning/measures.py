@@ -191,6 +191,8 @@ class Measures:
         """The user's aggregate expression: from named aggregates if it can be, since the sweep has those."""
         binding, table, own, type = self.facts.binding, node.source, node.expression, self.facts.binding.result(node)
         calls = own.split.calls if own.split and not (bounds.rows and any(c.where for c in own.split.calls)) else ()
+        if own.split and own.split.picks and self.facts.states.delay is not None:
+            calls = ()  # where rows come in order and stay, SQL picks one as quickly
         plans = [self._call(node, call) for call in calls]
         if not (own.split and plans) or None in plans:
             return self._result(node, self._as_aggregate(node), None, type, bounds=bounds, where=self.where(node))
@@ -216,7 +218,9 @@ class Measures:
         aggregate = named(call.aggregate)
         if aggregate is None or call.value is None:
             return (aggregate, None) if aggregate else None
-        raw = self.facts.binding.raw(node.source, call.value, self.facts.states.value_as_of)
+        values = {name: self.facts.states.value_as_of(name) for name in node.expression.columns}
+        gaps = {ORDER: self.facts.place(values.values()), **values}
+        raw = self.facts.binding.raw(node.source, call.value, gaps.__getitem__)
         value = raw if call.value.column else raw.without_nan()
         if aggregate.takes != "number":
             return (aggregate, value) if value.portable() == value and value.type != "INTERVAL" else None

@@ -78,7 +78,14 @@ def test_any_value_is_the_smallest_whether_or_not_it_is_split():
 @pytest.mark.parametrize(
     "text",
     [
-        *["sum(DISTINCT a)", "max(a, 3)", "arg_max(a, x)", "mode(a)", "sum(a) / corr(a, x)", "any_value(a ORDER BY x)"],
+        *[
+            "sum(DISTINCT a)",
+            "max(a, 3)",
+            "arg_max(a, -x)",
+            "list(a)",
+            "sum(a) / corr(a, x)",
+            "any_value(a ORDER BY x)",
+        ],
         *[
             "quantile_cont(a, [0.5])",
             "quantile_cont(a, -0.2)",

@@ -100,3 +100,8 @@ class Split:
     calls: tuple[Call, ...]
     outer: Expression
     """Reads the result of `calls[0]` as the column "0", and so on."""
+
+    @property
+    def picks(self) -> bool:
+        """Whether a call picks one row by its place among the facts, as `last` and `arg_max` do."""
+        return any(call.value and ORDER in call.value.gaps for call in self.calls)

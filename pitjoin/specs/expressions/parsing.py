@@ -213,7 +213,7 @@ def _confined(call: Node) -> Node:
         counts = {"class": "CONJUNCTION", "type": "CONJUNCTION_AND", "children": [counts, call["filter"]]}
     orders = list(call["order_bys"]["orders"])
     if name in ORDERED_AGGREGATES and call["arguments"]:
-        by_value = call["distinct"] or (name == "any_value" and not orders)
+        by_value = call["distinct"] or (name in ("any_value", "mode") and not orders)
         key = arguments(call)[0] if by_value else gap_node(ORDER)
         orders.append({"type": "ORDER_DEFAULT", "null_order": "ORDER_DEFAULT", "expression": key})
     return {**call, "filter": counts, "order_bys": {**call["order_bys"], "orders": orders}}

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from pitjoin.specs.aggregates import named
-from pitjoin.specs.expressions.model import ONLY, Call, Expression, Split, placeholder
+from pitjoin.specs.expressions.model import ONLY, ORDER, Call, Expression, Split, placeholder
 from pitjoin.specs.expressions.syntax import Node, arguments, function_name, to_sql
 
 _DUCKDB = {
-    **{name: name + "({})" for name in ("count", "sum", "min", "max", "median", "kurtosis")},
+    **{name: name + "({})" for name in ("count", "sum", "min", "max", "median", "kurtosis", "mode")},
     "mean": "avg({})",
     "std": "stddev_samp({})",
     "var": "var_samp({})",
@@ -48,10 +48,15 @@ _FORMULAS = {
         "skewness": _Formula("{skew}"),
         "kurtosis": _Formula("{kurtosis}"),
         "median": _Formula("{median}"),
+        "mode": _Formula("{mode}"),
     }.items()
     for name in names.split()
 }
 _IGNORE_REPEATS = ("{min}", "{max}")
+_ENDS = {"first": "min", "arbitrary": "min", "last": "max"}
+_EXTREMES = dict.fromkeys(("arg_min", "argmin", "min_by"), "ASC") | dict.fromkeys(
+    ("arg_max", "argmax", "max_by"), "DESC"
+)
 
 
 def split(text: str, outer: Expression, calls: Mapping[str, Node]) -> Split | None:
@@ -59,11 +64,14 @@ def split(text: str, outer: Expression, calls: Mapping[str, Node]) -> Split | No
     found: dict[Call, int] = {}
     results = {}
     for gap, node in calls.items():
+        where = to_sql([node["filter"]])[0] if node["filter"] else None
+        if pick := _pick(text, node, where):
+            results[gap] = f"({placeholder(str(found.setdefault(pick, len(found))))}).value"
+            continue
         if not (match := _formula(node)):
             return None
         formula, definitions = match
         value = formula.value.format(*to_sql(arguments(node)[:1])) if node["arguments"] else None
-        where = to_sql([node["filter"]])[0] if node["filter"] else None
         columns = {}
         for key, (name, definition) in definitions.items():
             call = _call(text, name, definition, value, where)
@@ -71,6 +79,28 @@ def split(text: str, outer: Expression, calls: Mapping[str, Node]) -> Split | No
         results[gap] = formula.result.format(**columns)
     sql = results[outer.column] if outer.column else outer.sql(results.__getitem__)
     return Split(tuple(found), Expression.from_sql(text, sql))
+
+
+def _pick(text: str, node: Node, where: str | None) -> Call | None:
+    """A call that picks one row's column, as the least or greatest of that column behind a sort key."""
+    name, given = function_name(node), arguments(node)
+    is_plain = not node["distinct"] and all(each["class"] == "COLUMN_REF" for each in given)
+    if not is_plain or name not in {1: _ENDS, 2: _EXTREMES}.get(len(given), ()):
+        return None
+    columns, orders = to_sql(given), node["order_bys"]["orders"]
+    terms = [f"{column}, '{_EXTREMES[name]} NULLS LAST'" for column in columns[1:]]
+    for order in orders:
+        direction, nulls = (
+            "DESC" if "DESC" in order["type"] else "ASC",
+            "FIRST" if "FIRST" in order["null_order"] else "LAST",
+        )
+        terms.append(f"{to_sql([order['expression']])[0]}, '{direction} NULLS {nulls}'")
+    key = f"create_sort_key({', '.join(terms)}{', ' if terms else ''}{placeholder(ORDER)}, 'ASC NULLS LAST')"
+    value = f"struct_pack(key := {key}, value := {columns[0]})"
+    if name in _EXTREMES:
+        value = f"CASE WHEN {columns[0]} IS NOT NULL AND {columns[1]} IS NOT NULL THEN {value} END"
+    extreme = _ENDS.get(name, "min")
+    return _call(text, extreme, _DUCKDB[extreme], value, where)
 
 
 def _formula(node: Node) -> tuple[_Formula, dict[str, tuple[str, str]]] | None:
