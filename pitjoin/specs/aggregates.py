@@ -19,6 +19,7 @@ class Aggregate:
 
     `$only` keeps the facts in the window that have a value. `$number` is `$value` as a DOUBLE, and `$centered` is its
     distance from one of the values, which keeps the digits of a small spread. `$order` sorts oldest to newest.
+    `$sum` is the function that adds up the value: for floats, one that carries the digits that each addition drops.
     """
     kernel: KernelName | None
     """Its entry in the sweep's table of kernels; None if only SQL can."""
@@ -77,8 +78,8 @@ AGGREGATES = {
     aggregate.name: aggregate
     for aggregate in (
         Aggregate("count", "number", "count(*) $only", "count", "any", "count", needs_value=False),
-        Aggregate("sum", "sum", "coalesce(sum($value) $only, 0)", "sum", gives="total"),
-        Aggregate("mean", "mean", "avg($number) $only", "mean"),
+        Aggregate("sum", "sum", "coalesce($sum($value) $only, 0)", "sum", gives="total"),
+        Aggregate("mean", "mean", "favg($number) $only", "mean"),
         Aggregate("min", "smallest", "min($value) $only", "min", "any", "value"),
         Aggregate("max", "largest", "max($value) $only", "max", "any", "value"),
         Aggregate("std", "sample standard deviation", "stddev_samp($centered) $only", "std"),

@@ -219,6 +219,12 @@ def test_a_small_spread_keeps_its_digits(database, base, scale, reach):
 
 
 @pytest.mark.parametrize("reach", [None, 1000])
+@pytest.mark.parametrize("values", [[1e200, -1e200, 3.0, 4.0], [3.0, 1e200, 4.0, -1e200]])
+def test_small_floats_survive_large_ones_that_cancel(database, values, reach):
+    assert over(database, values, "sum", "mean", reach=reach) == [7, 1.75]
+
+
+@pytest.mark.parametrize("reach", [None, 1000])
 def test_an_undefined_spread_or_shape_is_null(database, reach):
     names = ["std", "skew", "kurtosis", "trend"]
     assert over(database, [0.1] * 7, *names, reach=reach) == [0.0, None, None, 0.0]

@@ -32,7 +32,7 @@ def by_definition(call, rows):
     aggregate, value = named(call.aggregate), call.value.sql(str) if call.value else "true"
     only = f"FILTER (WHERE {value} IS NOT NULL AND {call.where.sql(str) if call.where else 'true'})"
     holes = {"value": value, "number": f"{value}::DOUBLE", "only": only, "parameter": str(aggregate.parameter)}
-    result, _ = answer(substitute(aggregate.sql, {**holes, "centered": holes["number"]}), rows)
+    result, _ = answer(substitute(aggregate.sql, {**holes, "centered": holes["number"], "sum": "sum"}), rows)
     _, type = answer(call.original.sql(lambda name: "counts" if name == ONLY else name), rows)
     return f"CAST({'NULL' if result is None else repr(str(result))} AS {type})"
 

@@ -116,6 +116,7 @@ class Aggregation:
         holes: dict[str, Callable[[], str]] = {
             "value": lambda: value,
             "number": lambda: number,
+            "sum": lambda: "fsum" if measure.type == "DOUBLE" else "sum",
             "counts": lambda: counts,
             "only": lambda: f"FILTER ({counts})" + (f" OVER {self.frame(measure)}" if self.frame else ""),
             "order": lambda: self._rank(measure, ranking),
