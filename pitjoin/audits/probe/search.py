@@ -28,6 +28,7 @@ def run_cuts(trials: Trials, samples: int, linked: Sequence[Sequence[Link]], fie
     opening, styles = _opening(trials, first, tuple(values))
     columns = {name: whole.table[name] for name in trials.columns}
     aims = [
+        *(targets.first_dropped(link, whole.rows < 0) for own in linked for link in own),
         *targets.in_result(columns, whole.rows, decisions, fields, [own[0].history for own in linked]),
         *(target for own in linked for link in own for target in targets.in_source(link)),
     ]

@@ -70,6 +70,13 @@ def in_source(link: Link) -> Iterator[Places]:
             yield _shuffled(_own(history, np.isin(np.arange(len(values)), revised[corrected])))
 
 
+def first_dropped(link: Link, dropped: Mask) -> Places:
+    """Each key's first decision that the code dropped, earliest first: the likeliest to precede the reason for that."""
+    in_order = np.flatnonzero(dropped)[np.argsort(link.times[dropped], kind="stable")]
+    _, firsts = np.unique(link.decisions[in_order], return_index=True)
+    return in_order[np.sort(firsts)[:_CLOSEST]]
+
+
 def in_result(
     columns: Mapping[str, pa.ChunkedArray],
     rows: Places,
@@ -82,9 +89,7 @@ def in_result(
     `rows` is each decision's row in `columns`, or -1.
     """
     given = np.flatnonzero(rows >= 0)
-    dropped = np.flatnonzero(rows < 0)
-    yield _shuffled(dropped)
-    yield dropped[np.argsort(decisions.times[dropped], kind="stable")[:3]]  # before whatever they were dropped for
+    yield _shuffled(np.flatnonzero(rows < 0))
     numbers, first_known = _first_known(histories)
     for name, whole in columns.items():
         column = whole.take(rows[given])

@@ -1,13 +1,16 @@
 """Turns what the runs showed into changed columns and findings."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from pitjoin.audits.probe.callers import DECISIONS, Function
 from pitjoin.audits.probe.histories import SourceHistory
-from pitjoin.audits.probe.outside import Outside, column_names
+from pitjoin.audits.probe.outside import MANY_VALUES, Outside, column_names, has_times, is_collection
 from pitjoin.audits.probe.report import Change
 from pitjoin.audits.probe.tracing import LeakTracer
 from pitjoin.audits.probe.trials import ROWS, Trial, Trials
@@ -54,7 +57,7 @@ def failures(trials: Trials, succeeded: int) -> Iterator[Finding]:
 def ignored_inputs(
     trials: Trials, done: Sequence[Trial], outside: Outside, keys: Mapping[str, Collection[str]]
 ) -> Iterator[Finding]:
-    """A table from outside is an error if it looks made from a source that changes, and otherwise a warning."""
+    """Data from outside is an error if it is dated or looks made from a source. A small lookup table is a warning."""
     histories = trials.cutter.histories.values()
     timed, static = [h for h in histories if h.is_timed], [h.source.spec.data for h in histories if not h.is_timed]
     proved = False
@@ -62,10 +65,13 @@ def ignored_inputs(
         if any(table is data for data in static):
             continue
         like = next((h for h in timed if _is_made_from(table, h, keys[h.source.name])), None)
+        if is_collection(table) and not like:
+            continue
         says = f"the function reads {how}, which it was not given and which cannot be cut back"
-        says += f"; it has columns of `{like.source.name}`" if like else ""
-        yield Finding(Code.INPUT_IGNORED, says, _USE_ARGUMENTS, "error" if like else "warning")
-        proved |= like is not None
+        says += f"; it may be made from `{like.source.name}`" if like else ""
+        is_error = like is not None or isinstance(table, Path) or has_times(table)
+        yield Finding(Code.INPUT_IGNORED, says, _USE_ARGUMENTS, "error" if is_error else "warning")
+        proved |= is_error
     reads = trials.caller.reads
     shortened = not reads or DECISIONS in reads or any(not rows.all() for t in done for rows in t.tables.rows.values())
     early = any(not trial.tables.comparable.all() for trial in done)
@@ -76,8 +82,15 @@ def ignored_inputs(
 
 
 def _is_made_from(table: Any, history: SourceHistory, keys: Collection[str]) -> bool:
+    """Whether it has two of the source's columns, or one that may be a key, or a value for each of its rows."""
+    varied = [name for name, ranks in history.ranks.items() if len(np.unique(ranks)) >= MANY_VALUES]
+    varied = [name for name in varied if not pa.types.is_nested(history.table[name].type)]
+    if is_collection(table):
+        some = {value for value in islice(table, MANY_VALUES) if isinstance(value, str | int | np.integer)}
+        shared_values = (len(some.intersection(history.table[name].to_pylist())) for name in varied)
+        return len(table) == len(history.table) or any(count > 0.9 * MANY_VALUES for count in shared_values)
     shared = (column_names(table) or set()) & {name.lower() for name in history.table.column_names}
-    return len(shared) > 1 or not shared.isdisjoint(map(str.lower, keys))
+    return len(shared) > 1 or not shared.isdisjoint(map(str.lower, (*keys, *varied)))
 
 
 def _leaks_in(trials: Trials, trial: Trial) -> dict[str, Mask]:

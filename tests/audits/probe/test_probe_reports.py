@@ -3,6 +3,7 @@
 import json
 from functools import partial
 
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -14,6 +15,9 @@ import pitjoin as pj
 ORDERS = store.tables(orders=200)["orders"]
 USUAL = ORDERS.groupby("customer").amount.mean()
 FEES = pd.DataFrame({"channel": ["web", "app", "phone"], "fee": [1, 2, 3]})
+RANKS = ORDERS.set_index("id").amount.rank()
+DISPUTES = pd.DataFrame({"order": [3, 4], "opened_at": pd.Timestamp("2025-01-01")})
+NAMES = {f"code {n}": n for n in range(500)}
 
 
 def spec_of(data=ORDERS, **clocks):
@@ -47,7 +51,7 @@ def test_survivorship_names_a_row_that_the_future_removed():
     def features(orders):
         return orders[orders.groupby("customer").amount.transform("max") < 150][["id"]]
 
-    [finding] = pj.probe(features, spec_of(), samples=4).findings
+    [finding] = pj.probe(features, spec_of(), samples=8).findings
     assert (finding.code, finding.path) == ("row-needs-future", ("orders.amount",))
     assert "only when the future is hidden" in finding.message
     assert finding.samples[0]["id"] not in set(features(ORDERS).id)
@@ -106,8 +110,15 @@ def through_a_helper(orders):
         partial(with_usual, usual=USUAL),
         Pipeline().leaky,
         lambda orders, ids=tuple(ORDERS.id): pd.DataFrame({"id": ids, "x": 1}),
+        lambda orders: orders[["id"]].assign(x=orders.id.isin(DISPUTES.order)),
+        lambda orders, ranks=RANKS.rename("rank"): orders[["id"]].assign(x=orders.id.map(ranks)),  # noqa: B008
+        lambda orders, ranks=RANKS[50:].to_dict(): orders[["id"]].assign(x=orders.id.map(ranks)),  # noqa: B008
+        lambda orders, ranks=RANKS.to_numpy(): orders[["id"]].assign(x=ranks[orders.id]),  # noqa: B008
     ],
-    ids=["no parameter", "a helper's global", "a default", "a partial", "an attribute", "no table at all"],
+    ids=[
+        *("no parameter", "a helper's global", "a default", "a partial", "an attribute", "no table at all"),
+        *("a dated table that is no source", "a series by id", "a dict", "an array"),
+    ],
 )
 def test_data_that_the_function_was_not_given_is_an_error(code):
     assert findings(code) == [("input-ignored", "error")]
@@ -123,9 +134,23 @@ def test_a_file_that_the_function_opens_is_an_error(read, tmp_path):
     assert findings(features, spec_of(path)) == [("input-ignored", "error")]
 
 
+def test_a_global_or_file_that_a_functions_own_query_names_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ORDERS.to_parquet("all.parquet")
+
+    def from_global(orders):
+        return duckdb.connect().sql("SELECT id, (SELECT max(opened_at) FROM DISPUTES) AS x FROM orders").df()
+
+    def from_file(orders):
+        return duckdb.connect().sql("SELECT id, (SELECT avg(amount) FROM 'all.parquet') AS x FROM orders").df()
+
+    assert findings(from_global) == findings(from_file) == [("input-ignored", "error")]
+
+
 def test_a_lookup_table_is_only_a_warning_and_an_unused_table_is_nothing():
     assert findings(lambda orders: orders.merge(FEES)[["id", "fee"]]) == [("input-ignored", "warning")]
     assert findings(Pipeline().honest) == []
+    assert findings(lambda orders: orders[["id"]].assign(x=orders.channel.map(NAMES))) == []
 
 
 def test_polars_code_gets_the_types_that_the_user_gave():
