@@ -20,7 +20,7 @@ from pitjoin.scaffold.code import (
     module,
 )
 from pitjoin.scaffold.features import FeatureDraft, HistoryTable, windows_for
-from pitjoin.scaffold.links import basket_key, likely_entity, shared_keys
+from pitjoin.scaffold.links import basket_key, likely_entity, lists_entities, shared_keys
 from pitjoin.scaffold.shapes import Kind
 from pitjoin.scaffold.sources import SourceDraft
 from pitjoin.specs.durations import Span, span
@@ -147,7 +147,8 @@ class SpecDraft:
             where = [timed] if self.is_per_row and self.main.table.sample[self.time].isna().any() else []
             return block("pj.Decisions(", [source, argument("keep", self.keep), *where, HORIZON])
         first, last = self.main.table.days[self.time]
-        dates = [argument("start", str(min(_next_start(first, span(self.every)), last))), argument("end", str(last))]
+        start = min(_next_start(first, span(self.every)), last)
+        dates = [argument("start", str(start)), argument("end", str(last), "for a nightly job, date.today()")]
         active = "# " + argument("active", "90d", "to leave out those with no row in that long")
         lines = [f"{literal(self.every)},", source, argument("by", self.entity), *dates, active, HORIZON]
         return block("pj.Decisions.every(", lines)
@@ -196,7 +197,7 @@ class SpecDraft:
 
 
 def _decision_table(sources: Sequence[SourceDraft], entity: Sequence[str], label: str | None) -> SourceDraft:
-    """The first that has a time and the entity; of those, the first that has the label, if one does."""
+    """Of those with a time and the entity: the first that has the label, or else that is not a list of customers."""
     timed = [source for source in sources if source.shape.time and source.shape.kind is not Kind.OVERWRITTEN]
     if not timed:
         raise unusable(
@@ -208,7 +209,7 @@ def _decision_table(sources: Sequence[SourceDraft], entity: Sequence[str], label
         columns = [column for source in timed for column in source.table.sample.columns]
         missing = next((key for key in entity if key.lower() not in map(str.lower, columns)), entity[0])
         raise unusable(f"no table with a time has the entity `{'`, `'.join(entity)}`", nearest(missing, columns))
-    return next((source for source in found if label and source.table.find(label)), found[0])
+    return min(found, key=lambda each: (not (label and each.table.find(label)), lists_entities(each.table, entity)))
 
 
 def _is_series_of_changes(source: SourceDraft, by: dict[str, str]) -> bool:

@@ -118,17 +118,21 @@ class FeatureDraft:
     def enrich(self, events: SourceDraft, rows: HistoryTable, others: Sequence[SourceDraft]) -> None:
         """Joins to `events` those of `others` that describe its rows or list their parts, and aggregates the result."""
         joined: list[tuple[SourceDraft, str, str, PythonCode]] = []
+        counts: dict[PythonCode, list[str]] = {}
         taken = {name.lower() for name in events.table.families}
         for other in others:
             for ours, theirs in shared_keys(other.table, events.table, events.table.keys).items():
-                if added := list(self._added_columns(events, other, {ours: theirs}, taken)):
+                added = list(self._added_columns(events, other, {ours: theirs}, taken))
+                kinds = self._parts_by_kind(events, other, {ours: theirs}, others, taken)
+                if added or kinds:
+                    counts |= kinds
                     events.keys[theirs] = None
                     other.role = f"joined to {events.name} by {ours}"
                     joined += [(other, *each) for each in added]
                     break
-        if not joined:
+        if not (joined or counts):
             return
-        features = listing(feature for *_, feature in joined)
+        features = listing([*(feature for *_, feature in joined), *counts])
         name = self.make("pj.Enrich", f"{events.name} joined", events.name, features=features)
         enriched = HistoryTable(name, rows.by, rows.windows)
         for other, column, added_name, _ in joined:
@@ -136,6 +140,38 @@ class FeatureDraft:
                 self._window(enriched, added_name, "count", per={added_name: _commonest(other, column)})
             else:
                 self._window(enriched, f"{added_name} mean", "mean", value=added_name)
+        for count in (column for columns in counts.values() for column in columns):
+            self._window(enriched, count, "sum", value=count)
+
+    def _parts_by_kind(
+        self,
+        events: SourceDraft,
+        parts: SourceDraft,
+        by: dict[str, str],
+        others: Sequence[SourceDraft],
+        taken: set[str],
+    ) -> dict[PythonCode, list[str]]:
+        """Where an order's lines name a product: the feature that counts them by its category, with its columns."""
+        [(ours, theirs)] = by.items()
+        if parts.shape.kind is not Kind.TIMELESS or parts.is_lookup_by(ours) or not events.table.is_unique(theirs):
+            return {}
+        for things in (other for other in others if other.shape.kind is Kind.TIMELESS and other is not parts):
+            links = shared_keys(things.table, parts.table, [key for key in parts.table.identifiers if key != ours])
+            key = next((key for key in links if things.is_lookup_by(key)), None)
+            if key is None or not (categories := self._usable(things, things.table.categories)):
+                continue
+            things.role = things.role or f"joined to {parts.name} by {key}"
+            things.keys[key] = parts.keys[ours] = None
+            column, kind = categories[0], names.fresh(categories[0], {name.lower() for name in parts.table.families})
+            lookup = call(
+                "pj.Latest", name=kind, source=PythonCode(things.name), by=keys({key: links[key]}), value=column
+            )
+            described = self.make("pj.Enrich", f"{parts.name} joined", parts.name, features=listing([lookup]))
+            name, values = names.fresh(kind, taken), _commonest(things, column)
+            fields = {"by": keys(by), "aggregate": "count", "window": "all", "per": {kind: values}}
+            count = call("pj.Window", name=name, source=PythonCode(described), **fields)
+            return {count: [f"{name}_{value}" for value in values]}
+        return {}
 
     def _added_columns(
         self, events: SourceDraft, other: SourceDraft, by: dict[str, str], taken: set[str]
@@ -181,6 +217,8 @@ def windows_for(source: SourceDraft, by: Sequence[str]) -> list[str]:
         return ["all"]
     rows = source.table.sample.drop_duplicates([*by, time]).sort_values(time)
     gaps = rows.groupby(list(by))[time].diff() if by else rows[time].diff()
+    if gaps.median() > 200 * DAY:
+        return ["1y", "3y"]
     return ["90d", "1y"] if gaps.median() > 20 * DAY else ["7d", "30d"]
 
 

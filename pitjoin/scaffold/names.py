@@ -10,15 +10,17 @@ def _set(text: str) -> frozenset[str]:
 
 
 ACTORS = _set(
-    "account borrower buyer card client cust customer device driver household member patient person player "
+    "account borrower buyer card client cust customer device driver employee household member patient person player "
     "shopper student subject subscriber user visitor"
 )
 """Who decisions are usually about."""
 THINGS = ACTORS | _set("basket item merchant order product seller session shop store")
+LAYERS = _set("raw src stg staging dim fct fact tbl table data dataset export")
+"""The words in a table's name that say where it is kept, and not what it lists."""
 ID_ENDINGS = _set("id key sk uuid guid sku upc ean isbn code cd no nbr num number ref zip zipcode postcode phone pin")
 CALENDAR = _set("year quarter month week weekday dow day hour minute")
 POSITIONS = _set("lat latitude lon lng longitude index unnamed")
-ADDITIVE = _set("amount amt total sales spend revenue cost paid fee quantity qty units count disc discount")
+ADDITIVE = _set("amount amt total subtotal sales spend revenue cost paid fee quantity qty units count disc discount")
 AMOUNTS = ADDITIVE | _set("price value balance score")
 OUTCOMES = _set(
     "label target y outcome result status state fraud churn churned default defaulted refund refunded chargeback "
@@ -75,10 +77,11 @@ def is_identifier(name: str) -> bool:
 def subject(table: str, column: str) -> str:
     """What a key names. A bare `id` belongs to its table.
 
-    >>> subject("customers", "id"), subject("orders", "CustomerID"), subject("orders", "customer")
+    >>> subject("raw_customers", "id"), subject("orders", "CustomerID"), subject("orders", "customer")
     ('customer', 'customer', 'customer')
     """
-    parts = words(table) if words(column) == ["id"] else words(column) or [column]
+    listed = [word for word in words(table) if word not in LAYERS] or words(table)
+    parts = listed if words(column) == ["id"] else words(column) or [column]
     text = re.sub("(?<=..)(id|key)$", "", "".join(parts))
     return re.sub("(?<=..)(ies|es|[esy])$", "", text)
 

@@ -1,9 +1,9 @@
 """A sample of one table, with its columns sorted into times, identifiers, amounts and categories."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 from pathlib import PurePath
@@ -35,6 +35,8 @@ class Profile:
     """The first `SAMPLE` rows, with times as seconds since 1970, and no nested columns."""
     days: Mapping[str, tuple[date, date]]
     """The first and last day of each time column that has a value, over the whole table."""
+    listed: frozenset[str] = frozenset()
+    """What other tables list by a bare `id`. A column that is named after one of those is a key."""
 
     def of(self, *families: str) -> list[str]:
         return [name for name, family in self.families.items() if family in families]
@@ -82,7 +84,7 @@ class Profile:
         values = self.sample[name].dropna()
         if has(name, names.CALENDAR):
             return False
-        if names.is_identifier(name):
+        if names.is_identifier(name) or self.subject(name) in self.listed:
             return self.families[name] == "text" or bool((values % 1 == 0).all())
         if self.families[name] != "integer" or has(name, names.AMOUNTS) or self.distinct[name] < 10:
             return False
@@ -105,9 +107,17 @@ class Profile:
 
     @cached_property
     def categories(self) -> list[str]:
-        """Text and flags with few values."""
+        """Text and flags with few values. Past a handful, values that never repeat are names or addresses."""
         columns = [name for name in self.of("text", "boolean") if name not in self.identifiers]
+        columns = [name for name in columns if self.distinct[name] < max(self.sample[name].count(), 6)]
         return [name for name in columns if 1 < self.distinct[name] <= MOST_CATEGORIES]
+
+
+def profiles(tables: Sequence[Data], taken: set[str]) -> list[Profile]:
+    """Each table, with what the others show about its keys."""
+    alone = [profile(data, taken) for data in tables]
+    lists = {table: table.subject(key) for table in alone if (key := table.find("id")) in table.identifiers and key}
+    return [replace(table, listed=frozenset(lists[each] for each in lists if each is not table)) for table in alone]
 
 
 def profile(data: Data, taken: set[str]) -> Profile:
@@ -139,10 +149,8 @@ def _sampled(database: Database, name: str, data: Data, table: Table, made_date:
     sample = database.arrow(f"SELECT {listed or 'NULL'} FROM {table.sql} LIMIT {SAMPLE}").to_pandas()[list(scalars)]
     days = {}
     for column in (column for column, each in typed.items() if each.is_time):
-        day = f"make_timestamp(epoch_us({typed[column].sql}))::DATE"
-        [(first, last)] = database.rows(
-            f"SELECT min({day}), max({day}) FROM {table.sql} WHERE isfinite({typed[column].sql})"
-        )
+        day = f"DATE '1970-01-01' + floor(epoch({typed[column].sql}) / 86400)::INTEGER"
+        [(first, last)] = database.rows(f"SELECT min({day}), max({day}) FROM {table.sql}")
         if first:
             days[column] = first, last
     return Profile(name, data, table.rows, {column: each.family for column, each in typed.items()}, sample, days)

@@ -15,7 +15,7 @@ from pitjoin.scaffold.code import RESERVED, TODO
 from pitjoin.scaffold.drafting import SpecDraft
 from pitjoin.scaffold.feast_recorder import read_repository
 from pitjoin.scaffold.feast_specs import FeastDraft
-from pitjoin.scaffold.profiles import profile
+from pitjoin.scaffold.profiles import profiles
 from pitjoin.scaffold.shapes import Kind, shape_of
 from pitjoin.scaffold.sources import SourceDraft
 from pitjoin.specs.data import Data
@@ -62,7 +62,8 @@ class Scaffold(Report):
         if self.questions:
             yield Grid("For you to answer in the file", ["line", "question"], self.questions)
         yield from map(Paragraph, self.notes)
-        yield Paragraph(f"Next, run `pitjoin validate {'--all ' if self.feature_sets > 1 else ''}{nearby(self.path)}`.")
+        command = f"`pitjoin validate {'--all ' if self.feature_sets > 1 else ''}{nearby(self.path)}`"
+        yield Paragraph(f"Answer each TODO, then run {command}." if self.questions else f"Next, run {command}.")
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -84,7 +85,7 @@ def init(
 ) -> Scaffold:
     """Writes a first spec for `tables`, with a TODO for each thing that only their owner knows.
 
-    The first table that has a time column holds the decisions, or with `every`, the `entity` to decide for each period.
+    The first table of events holds the decisions, or with `every`, the `entity` to decide for each period.
     `label` is a column of the decisions, or a table of later events or one of its columns.
     With `from_feast`, the features are those of that repository, and the one table, if given, is its entity rows.
     """
@@ -103,12 +104,14 @@ def init(
     if not given:
         raise unusable("there is nothing to write a spec from", "give your tables, or --from-feast")
     period, taken = _period(every), set(RESERVED)
-    sources = [SourceDraft(table, shape_of(table)) for table in (profile(data, taken) for data in given)]
+    sources = [SourceDraft(table, shape_of(table)) for table in profiles(given, taken)]
     draft = SpecDraft(sources, [entity] if isinstance(entity, str) else entity, period, label)
     questions = _write(path, draft.text(path.parent))
     uses = tuple(_use(source) for source in draft.sources if source.role)
     left_out = tuple((source.name, _why_unused(source)) for source in sources if not source.role)
-    return Scaffold(path, f"one decision for {draft.decision}", uses, left_out, questions)
+    has_choice = sum(source.shape.kind is Kind.EVENTS for source in sources) > 1
+    notes = [f"The decisions come from `{draft.main.name}`. For another table's, name it first."] if has_choice else []
+    return Scaffold(path, f"one decision for {draft.decision}", uses, left_out, questions, tuple(notes))
 
 
 def _from_feast(repository: Path, entity_rows: Data | None, path: Path) -> Scaffold:
@@ -146,5 +149,5 @@ def _why_unused(source: SourceDraft) -> str:
     if source.keys:
         return "it has no amount or category to read"
     if source.shape.kind is Kind.TIMELESS:
-        return "it has no time, and no key that picks one row of it from the tables above"
+        return "it has no time, and describes neither the decisions nor the events that they read"
     return "no key joins it to the tables above"

@@ -80,8 +80,9 @@ class SourceDraft:
             question = f"{TODO} add those of {literal([*self.values])} that never change once their row is there"
             yield argument("with_row", [*self.keys] or [self.shape.time], question)
             if steps := [name for name in later if not names.has(name, names.UPDATES)]:
+                lines = [f"{literal(step)}: pj.Written(at={literal(step)})," for step in steps]
                 example = f"{literal(next(iter(self.values)))}: pj.Written(at={literal(steps[0])})"
-                yield f"# columns={{{example}}},  # for one that is filled in later"
+                yield block("columns={", [*lines, f"# {example},  # for one that is filled in later"], "},")
         if ending := next((name for name in later if names.has(name, names.ENDS)), None):
             option = "valid_through" if clocks.get("grain") or ending in self.table.of("date") else "valid_to"
             yield "# " + argument(option, ending, "if a row stops being true then, as a price or a contract does")

@@ -93,7 +93,7 @@ def test_a_value_that_may_be_written_later_is_refused_until_the_user_says_when()
     pj.init("loans.parquet")
     [finding] = pj.validate(spec(LAGS), data=False).findings
     assert (finding.code, finding.feature) == ("missing-lag", "loans_fee")
-    assert pj.build(spec(LAGS, ("# columns=", "columns="))).to_arrow()["loans_fee_7d"].to_pylist() == [0, 0, 0, 2]
+    assert pj.build(spec(LAGS, ('# "fee"', '"fee"'))).to_arrow()["loans_fee_7d"].to_pylist() == [0, 0, 0, 2]
 
 
 def test_identifiers_calendar_parts_and_likely_outcomes_are_never_averaged():
@@ -371,6 +371,35 @@ def test_a_coarse_time_is_still_the_event_if_a_finer_one_follows_hours_later():
 def test_a_series_with_no_key_is_read_by_time_alone():
     pj.init("orders.parquet", csv("rates", "day,rate 2024-01-01,2.5 2024-01-02,3.5"))
     assert built()["rates_rate_7d"] == [None, 2.5, 3, 3]
+
+
+@pytest.mark.parametrize("options", [{}, {"entity": "customer_id", "every": "1d"}])
+def test_a_dated_list_of_customers_does_not_hold_the_decisions(options):
+    customers = csv("customers", "customer_id,joined 7,2020-01-01 8,2020-02-01")
+    assert pj.init(customers, "orders.parquet", **options).tables[0].name == "orders"
+
+
+def test_an_orders_lines_reach_their_products_through_keys_that_are_named_after_tables():
+    lines = csv("raw_lines", "order,track,quantity 1,1,1 1,2,1 1,2,1 2,1,1 3,2,1")
+    pj.init("orders.parquet", lines, csv("raw_tracks", "id,genre 1,rock 2,it's"), every="1d")
+    table = built()
+    assert (table["genre_rock_7d"], table["genre_it_s_7d"]) == ([1, 1, 1, 1, 1], [2, 2, 0, 3, 0])
+    assert not [name for name in table if "track" in name]
+
+
+def test_text_keys_are_matched_by_their_values():
+    ids, times = [f"c{n % 12}" for n in range(24)], [DAYS[0] + timedelta(hours=n) for n in range(24)]
+    save("sales", customer=ids, at=times, phone=[f"+1 {n}" for n in range(24)])
+    save("posts", user_id=ids, at=times)
+    save("staff", phone=["+44 1", "+44 2"], age=[30, 40])
+    assert [name for name, _ in pj.init("sales.parquet", "posts.parquet", "staff.parquet").left_out] == ["staff"]
+    assert built()["posts_rows_7d"] == [0] * 12 + [1] * 12
+
+
+def test_zoned_nanoseconds_are_read_as_pandas_2_saves_them():
+    save("visits", user_id=[7] * 4, at=pa.array(DAYS, pa.timestamp("ns", "UTC")))
+    pj.init("visits.parquet", every="1d")
+    assert built()["visits_rows_7d"] == [1, 2, 3]
 
 
 def test_rows_with_no_time_are_no_decisions():
