@@ -37,8 +37,16 @@ def opened(target: str) -> Iterator[FeatureSet]:
 
 
 def feature_sets(path: Path, name: str, *, every: bool = False) -> list[FeatureSet]:
+    return sets_among(declared(path), path, name, every=every)
+
+
+def declared(path: Path) -> dict[str, Any]:
+    """The variables of a spec file."""
+    return {"spec": _from_json(path)} if path.suffix.lower() == ".json" else executed(path)
+
+
+def sets_among(names: dict[str, Any], path: Path, name: str, *, every: bool = False) -> list[FeatureSet]:
     """The one that is named, by its variable or its own name; else the only one, or `every` one."""
-    names = {"spec": _from_json(path)} if path.suffix.lower() == ".json" else executed(path)
     found = {variable: value for variable, value in names.items() if isinstance(value, pj.FeatureSet)}
     if not found:
         raise unusable(f"{path.name} declares no FeatureSet", "give one a name: `spec = pj.FeatureSet(...)`")

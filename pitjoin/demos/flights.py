@@ -9,6 +9,7 @@ import pyarrow as pa
 from sklearn.metrics import roc_auc_score
 
 import pitjoin as pj
+from pitjoin.audits.leakage.gaps import percent
 from pitjoin.demos.story import Figures, Story
 from pitjoin.demos.workspace import build_beside, lay_out
 from pitjoin.reports.blocks import Findings, Grid, Heading
@@ -23,7 +24,11 @@ def alone(table: pa.Table, feature: str) -> float:
 
 
 def differences(comparison: pj.Comparison) -> list[Grid | Figures]:
-    shares = [(name, f"{gap.share:.1%}") for name, gap in comparison.features.items()]
+    rows = len(comparison.as_of)
+    shares = [
+        (name, percent(leak.careful.share), percent(leak.naive_rows / rows)) for name, leak in comparison.leaks.items()
+    ]
+    header = ("Rows that read the future", "careful-looking query", "whole-table group-by")
     scores = {
         "own_delay": ("the flight's own departure delay (a leak)", alone(comparison.naive, "dep_delay")),
         "origin_delay": ("the airport's last 3 hours, as of the decision", alone(comparison.as_of, "origin_delay_3h")),
@@ -36,7 +41,7 @@ def differences(comparison: pj.Comparison) -> list[Grid | Figures]:
             alone(comparison.as_of, "aircraft_late_rate"),
         ),
     }
-    return [Grid("", ("Feature", "rows that differ"), shares), Figures("One column alone", "AUC", scores)]
+    return [Grid("", header, shares), Figures("One column alone", "AUC", scores)]
 
 
 def run() -> Story:
@@ -60,7 +65,7 @@ def run() -> Story:
             Heading("2. Build, without it"),
             Findings(built.findings),
             f"{folder / path} has {built.manifest['rows']:,} flights and {len(built.names('feature'))} features.",
-            Heading("3. Compare: the same features, and the leak, by plain group-bys over today's tables"),
+            Heading("3. Compare: the same features, and the leak, as simpler queries would give them"),
             *differences(comparison),
             "The second leak scores below an honest feature, so no threshold would find it. Its timing does.",
             Figures.of_models(comparison),

@@ -86,7 +86,7 @@ class Query:
                 raise unusable("the query gives no table", "end it with a SELECT")
             return _named_once(database.waited(result.to_arrow_table))
         except duckdb.Error as error:
-            help = f"it can read only the tables {', '.join(self.names)}"
+            help = f"it can read only the tables {', '.join(self.names)}; `sources=` or `--source` adds one"
             raise unusable(f"the query fails: {reason(error)}", help) from None
         finally:
             with suppress(duckdb.TransactionException):
@@ -107,7 +107,7 @@ class Function:
             self.reads = list(sources if len(sources) == 1 else names)
         elif unknown := [name for name in needed if name not in names]:
             problem = f"the function takes `{unknown[0]}`, which is not a source of the spec"
-            raise unusable(problem, f"{nearest(unknown[0], names)} (`sources=` adds a table)")
+            raise unusable(problem, f"{nearest(unknown[0], names)} (`sources=` adds a table, as does `--source`)")
         else:
             takes_all = any(p.kind is p.VAR_KEYWORD for p in open_ended)
             self.reads = [name for name in names if takes_all or any(p.name == name for p in parameters)]

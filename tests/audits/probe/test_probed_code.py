@@ -1,5 +1,8 @@
 """probe on the code that people really write."""
 
+import subprocess
+import sys
+
 import pandas as pd
 import pytest
 import shop
@@ -92,3 +95,18 @@ def test_probe_refuses_a_result_whose_ids_repeat_without_a_time(orders):
     spec = shop.spec(orders)
     with pytest.raises(pj.PitjoinError, match="which decision"):
         pj.probe("SELECT customer, lead(amount) OVER (PARTITION BY customer ORDER BY ordered_at) FROM orders", spec)
+
+
+@pytest.mark.slow
+def test_the_command_takes_a_source_that_the_spec_does_not_read(tmp_path):
+    (tmp_path / "asks.csv").write_text("id,at\n1,2024-01-01T09:00\n2,2024-01-03T09:00\n")
+    (tmp_path / "rates.csv").write_text("rate,at\n5,2024-01-01T08:00\n7,2024-01-02T08:00\n")
+    (tmp_path / "query.sql").write_text("SELECT id, (SELECT max(rate) FROM rates) AS top FROM asks")
+    (tmp_path / "features.py").write_text(
+        "import pitjoin as pj\n"
+        "asks, rates = (pj.Source(name=n, data=f'{n}.csv', event_time='at', lag='0s') for n in ('asks', 'rates'))\n"
+        "spec = pj.FeatureSet(name='x', decisions=pj.Decisions(source=asks, horizon='1h', keep=['id']))"
+    )
+    command = [sys.executable, "-m", "pitjoin", "probe", "query.sql", "features.py", "--source", "rates"]
+    assert subprocess.run([*command, "--html", "page.html"], cwd=tmp_path, check=False).returncode == 1
+    assert "rates.rate" in (tmp_path / "page.html").read_text()
