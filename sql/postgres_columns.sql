@@ -20,7 +20,8 @@ SELECT DISTINCT ON (attnum)
     format_type(type, NULL),
     format_type(type, modifier),
     is_array,
-    (
+    (SELECT typcategory NOT IN ('E', 'S', 'V', 'Z') FROM pg_type WHERE oid = type) -- enums, strings, bits and "char"
+    OR (
         SELECT array_agg(enumlabel ORDER BY enumsortorder) IS DISTINCT FROM array_agg(enumlabel ORDER BY enumlabel)
         FROM pg_enum
         WHERE enumtypid = type

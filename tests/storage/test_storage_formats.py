@@ -1,6 +1,7 @@
 """Every format gives the same table, and nothing is cast, cut or renamed on the way."""
 
 import json
+import os
 import sqlite3
 import subprocess
 import sys
@@ -169,6 +170,7 @@ def test_folder_is_read_in_name_order_without_its_markers(tmp_path):
     parquet_files(tmp_path, b={"v": [2]}, a={"v": [1]}, **{"_temporary/c": {"v": [3]}, ".d": {"v": [4]}})
     for name in ("_SUCCESS", "README.md", "schema.json"):
         (tmp_path / name).write_text("{}")
+    os.mkfifo(tmp_path / "pipe")
     assert read_table(tmp_path, "a")["v"].to_pylist() == [1, 2]
 
 

@@ -55,6 +55,10 @@ CREATE TABLE ends (id int, t timestamp, zoned timestamptz, day date);
 INSERT INTO ends VALUES
     (1, '-infinity', '-infinity', '-infinity'), (2, 'infinity', 'infinity', 'infinity'),
     (3, '2020-01-01', '2020-01-01Z', '2020-01-01');
+CREATE TABLE others (
+    address inet, span int4range, document jsonb, id uuid, name varchar(9), code char(2), change xid, days date[]
+);
+INSERT INTO others (change, days) VALUES ('10', '{-infinity,infinity}');
 CREATE TABLE pending (id int);
 CREATE TABLE settled (id int);
 """
@@ -160,6 +164,14 @@ def test_postgres_values_come_exactly(postgres):
 def test_postgres_enum_is_known_to_have_its_own_order(postgres):
     with Database() as database:
         assert open_table(database, Data(data=postgres, table='Pay "ments'), "events").ranked == {"tier"}
+
+
+def test_postgres_types_that_come_as_text_are_not_compared_as_text(postgres):
+    others = Data(data=postgres, table="others")
+    with Database() as database:
+        assert open_table(database, others, "others").ranked == {"address", "span", "document"}
+    [row] = read_table(others, "others").to_pylist()
+    assert (row["change"], row["days"]) == (10, [date.min, date.max])
 
 
 def test_servers_have_no_history(postgres, bucket):

@@ -147,7 +147,8 @@ def _is_note(path: Path) -> bool:
 
 def _walk(folder: Path | str) -> Iterator[Path]:
     for entry in list(os.scandir(folder)):
-        if not _HIDDEN.fullmatch(entry.name):
+        is_pipe_or_device = not (entry.is_file() or entry.is_dir() or entry.is_symlink())
+        if not (_HIDDEN.fullmatch(entry.name) or is_pipe_or_device):
             yield from _walk(entry.path) if entry.is_dir() else [Path(entry.path)]
 
 

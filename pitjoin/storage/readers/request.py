@@ -42,11 +42,17 @@ class ReadRequest:
     options: Data
     name: str
     wanted: frozenset[str] | None
+    """The columns to load; None for all. A reader passes its own names to `choose`, which applies this."""
     keys: frozenset[str]
+    """The columns whose text must keep every letter."""
     clocks: frozenset[str]
+    """The columns that must become dates or timestamps."""
     between: Mapping[str, Range]
+    """By column, the times that are needed. A reader may leave out the other rows."""
     named: frozenset[str] = frozenset()
+    """More names by which to recognise a header."""
     only_files: frozenset[str] | None = None
+    """The files of a folder to read; None for all."""
 
     @cached_property
     def expected(self) -> frozenset[str]:

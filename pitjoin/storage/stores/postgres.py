@@ -24,10 +24,12 @@ _NUMBERS = {
     "numeric": "{0}",
     "money": "{0}::numeric",
     "oid": "{0}::bigint",
+    "xid": "{0}",
     "xid8": "{0}",
     "pg_lsn": "({0} - '0/0'::pg_lsn)",
 }
 """The types that are sent as digits, and how to get a number from each."""
+_EARLIEST, _LATEST = "'0001-01-01 00:00+00'", "'9999-12-31 00:00+00'"
 _FIRST_DAY = "4713-01-01 00:00:00+00 BC"
 """Stands for `-infinity` on the way, since the driver cannot carry that."""
 
@@ -41,7 +43,7 @@ class PostgresColumn:
     """The same, with them."""
     is_array: bool
     is_ranked: bool
-    """Whether it is an enum whose labels are not in the order of their text."""
+    """Whether its text may sort unlike its values, as that of an enum, an address or a range does."""
 
 
 def read_postgres(request: ReadRequest) -> RawTable:
@@ -122,7 +124,8 @@ def _copy_table(request: ReadRequest, cursor: Any) -> RawTable:
     cursor.execute(f"SELECT {sent} FROM {identifier(schema)}.{identifier(table)}{where}")
     sql = request.database.load_stream(cursor.fetch_record_batch())
     kept = aliased({column.name: _as_kept(request, sql, column) for column in columns})
-    ranked = [column.name for column in columns if column.is_ranked]
+    in_order = (*_NATIVE, *_NUMBERS, "time with time zone", "uuid")
+    ranked = [column.name for column in columns if column.is_ranked and column.type not in in_order]
     return RawTable(
         f"(SELECT {kept} FROM {sql})", list(every), ranked=ranked, fingerprint={"table": f"{schema}.{table}"}
     )
@@ -134,10 +137,12 @@ def _as_sent(request: ReadRequest, column: PostgresColumn) -> str:
     if column.is_array:
         if column.type in ("numeric", "money"):
             return f"{name}::numeric[]::double precision[]"
-        return f"{name}::{column.type if column.type in _NATIVE else 'text'}[]"
+        name = f"{name}::{column.type if column.type in _NATIVE else 'text'}[]"
+        finite = f"array_replace(array_replace({name}, '-infinity', {_EARLIEST}), 'infinity', {_LATEST})"
+        return finite if column.type in _TIMES else name
     if column.type in _TIMES:
         is_clock = column.name.lower() in request.clocks
-        first, last = (f"'{_FIRST_DAY}'", "NULL") if is_clock else ("'0001-01-01 00:00+00'", "'9999-12-31 00:00+00'")
+        first, last = (f"'{_FIRST_DAY}'", "NULL") if is_clock else (_EARLIEST, _LATEST)
         name = f"{name}::{column.type}"
         return f"CASE {name} WHEN '-infinity' THEN {first} WHEN 'infinity' THEN {last} ELSE {name} END"
     if column.type in _NATIVE:

@@ -1,4 +1,4 @@
-"""Tells which store some `data` is in, and has that store's reader."""
+"""Tells which database or table format a source's `data` is in, and finds the reader for it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
