@@ -108,7 +108,7 @@ def local_engine(engine: str) -> Engine:
 def start(
     spec: FeatureSet, database: Database, runner: Runner, decisions: Any, at: date | str | None, *, whole: bool
 ) -> Job:
-    """A name can be told from an expression only once the columns are known, so the spec is resolved on both sides."""
+    """Resolves, opens and binds. It resolves again after opening: only the columns tell a name from an expression."""
     opened = open_tables(Resolved(spec), database, runner, decisions, trim=not whole and at is None)
     resolved = Resolved(spec, opened.schemas)
     tables = {source: opened.tables[source.relation] for source in resolved.sources}

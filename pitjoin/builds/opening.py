@@ -72,7 +72,10 @@ def open_tables(declared: Resolved, database: Database, runner: Runner, decision
 
 
 def hints(resolved: Resolved, source: TimedSource, *, scored: bool = False) -> Hints:
-    """Without the columns' names, any text may be one. Sources over the same data get the same hints, so one read."""
+    """The columns that the spec may read from a source, and which of them are keys and clocks.
+
+    No file is open yet, so any text may be a column's name. Sources over the same data get equal hints, and one read.
+    """
     same = {table for table in resolved.sources if table.spec.identity == source.spec.identity}
     same |= {base for base in resolved.row.bases if scored and base.relation == SCHEDULE}
     clocks = [pair for node in resolved.nodes for pair in resolved.traced(node).times()]
@@ -101,7 +104,10 @@ def hints(resolved: Resolved, source: TimedSource, *, scored: bool = False) -> H
 def _open_own(
     resolved: Resolved, database: Database, runner: Runner, own: Sequence[TimedSource], decisions: Any
 ) -> tuple[dict[TimedSource, Table], Table | None]:
-    """Scoring can do without the training rows, unless a feature reads their history."""
+    """Opens the decisions' own sources, and any rows to score.
+
+    When scoring, those sources may be missing, unless a feature reads their history.
+    """
     source, tables = own[0], {}
     try:
         tables = _open_sources(resolved, database, runner, own, None)

@@ -72,7 +72,8 @@ class Table:
             return False
         if self.files and other.files:
             return not set(map(Path.resolve, self.files)).isdisjoint(map(Path.resolve, other.files))
-        return "table" in ours and "table" in theirs
+        is_same_listing = "stamp" in ours and ours["stamp"] == theirs.get("stamp")  # as of objects in S3
+        return is_same_listing or ("table" in ours and "table" in theirs)
 
 
 def open_table(
