@@ -55,6 +55,3 @@ class BackgroundTask:
         """Waits for the last task, and raises its error if it had one."""
         if self._running:
             self._running.pop().result()
-
-
-BackgroundTask = BackgroundTask
