@@ -118,7 +118,9 @@ def time_workload(workload: Workload, options, scratch: Path) -> list[Result]:
     for _ in range(1 if workload.once else options.repeats):
         for result in running:
             name = result.contender
-            limit = options.limit * (2 if name == "feast" else 1) if peer_of(name) else OUR_LIMIT
+            limit = (
+                options.limit * (2 if name == "feast" else 1) if peer_of(name) else OUR_LIMIT * max(options.scale, 1)
+            )
             result.runs.append(run := measure(name, jobs[name], options.cache, limit))
             outcome = run.failure or f"{run.seconds:.2f} s, CPU {run.cpu:.2f} s, {run.peak / 1e9:.2f} GB"
             print(f"{workload.name:32}{name:18}{outcome}", file=sys.stderr)
