@@ -15,7 +15,7 @@ from pitjoin.planning.binding import feature, spine_column
 from pitjoin.planning.decisions.rows import Selection
 from pitjoin.planning.plan import Plan
 from pitjoin.planning.templates import aliased
-from pitjoin.planning.timing.readings import LEAKY, MISPLACED, NAIVE, Reading
+from pitjoin.planning.timing.readings import AS_OF, CAREFUL, LEAKY, MISPLACED, NAIVE, Reading
 from pitjoin.rules.nodes import DerivedNode, GroupNode, KeyedNode, LookupNode, Node, TargetMeanNode
 from pitjoin.rules.timing import columns_of
 from pitjoin.specs.quoting import identifier
@@ -29,6 +29,20 @@ EXPLAINED = 0.9
 class Mistake(NamedTuple):
     name: str
     description: str
+
+
+_WAYS_TO_AVERAGE: dict[Reading, list[tuple[Mistake | None, int]]] = {
+    AS_OF: [(None, 0)],
+    NAIVE: [
+        (Mistake(NAIVE.name, "the mean of every label with the same key, its own and later ones included"), 0),
+        (Mistake("leave-one-out", "the mean of every other label with the same key, later ones included"), -1),
+    ],
+    CAREFUL: [
+        (Mistake("label not yet known", "the mean of the earlier labels with the same key, known or not"), 0),
+        (Mistake("label not yet known", "the mean of the earlier labels with the same key, and its own"), 1),
+    ],
+}
+"""For each reading of a target mean's labels: a mistake, and whether it adds the row's own label or takes it out."""
 
 
 def read_as(job: Job, nodes: Sequence[Node], reading: Reading, selection: Selection) -> pa.Table:
@@ -103,7 +117,8 @@ def mistakes(
     rows = rows[np.argsort(positions[rows])]
     selection = replace(job.selection, only=tuple(positions[rows].tolist()))
     sample = _Sample(found.take(rows), rebuilt.take(rows), {n: mask[rows] for n, mask in suspects.items()}, selection)
-    fits, named, causes = dict.fromkeys(suspects, 0.0), {}, Causes(job)
+    fits, causes = dict.fromkeys(suspects, 0.0), Causes(job)
+    named: dict[str, Mistake | None] = {}
     for reading in (*LEAKY, *MISPLACED):
         nodes = [
             node for node in suspects if fits[node] < 1 and _can_matter(job, reading, job.resolved.lineage([node]))
@@ -118,10 +133,10 @@ def mistakes(
                 fits[mean], named[mean.name] = fit, mistake
     for node in job.nodes:
         if isinstance(node, DerivedNode) and node in suspects and node.name not in named:
-            inherited = next((named[name] for name in node.needs if name in named), None)
+            inherited = next(filter(None, map(named.get, node.needs)), None)
             if inherited and _follows_from(job, node, sample):
                 named[node.name] = inherited
-    return named
+    return {name: mistake for name, mistake in named.items() if mistake}
 
 
 def _named(reading: Reading, node: Node, causes: Causes) -> Mistake:
@@ -134,25 +149,26 @@ def _named(reading: Reading, node: Node, causes: Causes) -> Mistake:
     return Mistake(own[0].kind, f"{reading.description} ({in_words(own)})")
 
 
-def _target_means(job: Job, mean: TargetMeanNode, sample: _Sample) -> Iterator[tuple[Mistake, pa.ChunkedArray]]:
-    """The mean of all the labels with a row's key, with and without its own, under each likely smoothing."""
+def _target_means(job: Job, mean: TargetMeanNode, sample: _Sample) -> Iterator[tuple[Mistake | None, pa.ChunkedArray]]:
+    """The ways to average the labels with a row's key, under each likely smoothing. The honest way comes first."""
     if not is_number(sample.found[mean.name].type):
         return
-    plan = Plan([mean, mean.label], job.binding, NAIVE, sample.selection)
+    theirs = floats(sample.found[mean.name])
     totals = [f"{scope}.{total}.{mean.name}" for scope in ("own", "all") for total in ("count", "sum")]
-    table = pa.concat_tables(job.runner.run(plan.program).parts([*totals, spine_column(mean.label)]))
-    count, total, all_count, all_total, label = map(floats, table.columns)
-    whole = Mistake(NAIVE.name, "the mean of every label with the same key, its own and later ones included")
-    others = Mistake("leave-one-out", "the mean of every other label with the same key, later ones included")
-    theirs, own = floats(sample.found[mean.name]), ~np.isnan(label) & (count > 0)
-    for mistake, n, sum in ((whole, count, total), (others, count - own, total - np.where(own, label, 0))):
-        with np.errstate(all="ignore"):
-            prior = all_total / all_count
-            implied = (sum - theirs * n) / (theirs - prior)  # the weight that would give each of the table's values
-            guess = float(np.median(implied[np.isfinite(implied)])) if np.isfinite(implied).any() else 0.0
-            weights = [weight for weight in dict.fromkeys((0, mean.smoothing, round(guess), guess)) if weight >= 0]
-            means = [(sum + weight * prior) / (n + weight) for weight in weights]
-        yield from ((mistake, pa.chunked_array([pa.array(values, from_pandas=True)])) for values in means)
+    for reading, ways in _WAYS_TO_AVERAGE.items():
+        plan = Plan([mean, mean.label], job.binding, reading, sample.selection)
+        table = pa.concat_tables(job.runner.run(plan.program).parts([*totals, spine_column(mean.label)]))
+        count, total, all_count, all_total, label = map(floats, table.columns)
+        for mistake, own in ways:
+            added = np.where(np.isnan(label) | (count + own < 0), 0, own)
+            n, sum = count + added, total + added * np.nan_to_num(label)
+            with np.errstate(all="ignore"):
+                prior = all_total / all_count
+                implied = (sum - theirs * n) / (theirs - prior)  # the weight that would give each of the table's values
+                guess = float(np.median(implied[np.isfinite(implied)])) if np.isfinite(implied).any() else 0.0
+                weights = [weight for weight in dict.fromkeys((mean.smoothing, round(guess), guess)) if weight > 0]
+                means = [sum / n, *((sum + weight * prior) / (n + weight) for weight in weights)]
+            yield from ((mistake, pa.chunked_array([pa.array(values, from_pandas=True)])) for values in means)
 
 
 def _follows_from(job: Job, node: Node, sample: _Sample) -> bool:

@@ -109,7 +109,8 @@ class Audit(Report):
     def blocks(self) -> Iterator[Block]:
         yield Paragraph(self._tally(), lead=True)
         yield Findings(self.findings)
-        rows = [[name, c.verdict, percent(c.gap.share) if c.gap else "", c.why] for name, c in self.columns.items()]
+        faults_first = sorted(self.columns.items(), key=lambda entry: entry[1].verdict == "verified")
+        rows = [[name, c.verdict, percent(c.gap.share) if c.gap else "", c.why] for name, c in faults_first]
         yield Grid(f"Over {self.rows:,} paired rows", ["column", "verdict", "wrong", "why"], rows)
         yield from map(Paragraph, self._statements())
         gaps = {column.feature: column.gap for column in self.columns.values() if column.feature and column.gap}

@@ -53,8 +53,8 @@ class Probe(Report):
     def blocks(self) -> Iterator[Block]:
         yield Findings(self.findings)
         if self.changed:
-            header = ["column", "through", "decisions", "for example", "on whole sources", "without the future"]
-            yield Grid("Leaks", header, [_leak(name, self.columns[name]) for name in self.changed])
+            header = ["column", "through", "rows seen", "for example", "on whole sources", "without the future"]
+            yield Grid("Leaks", header, [_leak(name, self.columns[name]) for name in self.changed], verbatim=True)
         if unstable := [name for name, change in self.columns.items() if change.unstable]:
             yield Paragraph(f"Not tested, since two runs on the same data differ: {_listed(unstable)}.")
         same = [name for name, change in self.columns.items() if not (change.changed or change.unstable)]
@@ -79,7 +79,7 @@ def _leak(name: str, change: Change) -> list[object]:
     example = change.example or {}
     through = ".".join(filter(None, (change.source, change.column))) or "not traced"
     row = ", ".join(f"{column}={value}" for column, value in example["row"].items())
-    return [name, through, change.changed, row, example["whole"], example["as_of"]]
+    return [name, through, f"{change.changed:,}", row, example["whole"], example["as_of"]]
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -170,3 +170,13 @@ def test_a_target_mean_of_the_whole_table_is_named_under_any_smoothing(orders, r
 def test_an_honest_target_mean_with_another_smoothing_is_no_leak(orders):
     spec, other = (shop.spec(orders, pj.TargetMean(name="rate", by="customer", smoothing=m)) for m in (10, 2))
     assert pj.audit(pj.build(other), spec).columns["rate"].verdict == "mismatch"
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_an_expanding_mean_of_labels_is_named(orders, shift):
+    labels = orders.returned.astype(float).groupby(orders.customer)
+    table = orders[["order_id", "customer", "ordered_at"]].assign(
+        rate=labels.transform(lambda own: own.shift(shift).expanding().mean())
+    )
+    spec = shop.spec(orders, pj.TargetMean(name="rate", by="customer"))
+    assert pj.audit(table, spec).columns["rate"].reading == "label not yet known"
