@@ -22,7 +22,7 @@ from pitjoin.planning.timing.readings import NAIVE
 from pitjoin.planning.types import Typed
 from pitjoin.rules.faults import Fault
 from pitjoin.rules.lineage import origins
-from pitjoin.rules.nodes import DECISION_TIME, KeepNode, LookupNode
+from pitjoin.rules.nodes import DECISION_TIME, GroupNode, KeepNode, LookupNode
 from pitjoin.rules.timing import TimedSource, columns_of, named_column
 from pitjoin.specs.expressions import Expression
 from pitjoin.specs.quoting import identifier, literal
@@ -123,10 +123,15 @@ class Inspection:
 
     @cached_property
     def source_lookups(self) -> list[SourceLookup]:
-        matched = ((measures, lookup) for measures, lookup in self.stage.lookups if measures.facts.node.matches_row)
+        return [found for found in self.keyed_lookups if found.nodes[0].matches_row]
+
+    @cached_property
+    def keyed_lookups(self) -> list[SourceLookup]:
+        """The same, and that with which a schedule finds its `active` entities."""
         return [
             SourceLookup(measures, lookup, source, dict(_keys_in(measures.facts, source)))
-            for measures, lookup in matched
+            for measures, lookup in self.stage.lookups
+            if not isinstance(measures.facts.node, GroupNode)
             for source in measures.facts.table.bases
         ]
 

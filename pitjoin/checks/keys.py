@@ -93,7 +93,7 @@ def _one_row_each(inspection: Inspection, found: SourceLookup) -> bool:
 
 def ambiguous_end(inspection: Inspection) -> Found:
     """Rows that resume a day or a second after they end were stored with their last valid day or second."""
-    for found in inspection.source_lookups:
+    for found in inspection.keyed_lookups:
         source, node = found.source, found.nodes[0]
         if source.spec.valid_to and not node.include_ended and (unit := _usual_gap(inspection, found, source)):
             says = (
@@ -113,9 +113,8 @@ def _usual_gap(inspection: Inspection, found: SourceLookup, source: TimedSource)
     rows = found.rows(walls, list(times.values()))
     query = fill("gaps", rows=rows, keys=keys, day=DAY // MICROSECOND, second=SECOND // MICROSECOND)
     together = binding.together(source, source.record or found.keys.values())
-    resumed, days, seconds = map(
-        sum, zip(*inspection.runner.gather(query, source.relation, together), (0, 0, 0), strict=True)
-    )
+    answers = inspection.runner.gather(query, source.relation, together)
+    resumed, days, seconds = (sum(answer[index] for answer in answers) for index in range(3))
     return "day" if 2 * days > resumed else "second" if 2 * seconds > resumed else None
 
 

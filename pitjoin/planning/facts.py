@@ -6,7 +6,7 @@ from dataclasses import replace
 from pitjoin.planning.binding import Binding
 from pitjoin.planning.source_rows import sort_key
 from pitjoin.planning.states import States, Viewpoint
-from pitjoin.planning.timing.availability import Availability
+from pitjoin.planning.timing.availability import Availability, known_after
 from pitjoin.planning.timing.ticks import ALWAYS, NEVER
 from pitjoin.rules.nodes import GroupNode, LookupNode
 from pitjoin.rules.timing import columns_of
@@ -28,6 +28,9 @@ class Facts:
         self.availability = Availability(binding, self.table, self.reading, viewpoint.own_lag, states.value_as_of)
         own_event = self.node.own_event
         states = self._at_own_event(states, own_event) if own_event and own_event != self.table.event else states
+        if isinstance(self.node, GroupNode) and viewpoint.event_ticks and not self.reading.future:
+            # An `Enrich` still sees the rows that ended after its event, so it must not see those that replaced them.
+            states = states.not_before(known_after(binding, states.event, viewpoint.event_lags, viewpoint.event_ticks))
         self.states = self._by_part(states) if self.table.partly_inclusive else states
 
     @property

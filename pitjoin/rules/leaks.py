@@ -282,14 +282,14 @@ def empty_window(resolved: Resolved) -> Found:
     for node in (*resolved.choosing, *resolved.features, *(node for table in resolved.made for node in table.nodes)):
         if not isinstance(node, KeyedNode):
             continue
-        waits = [node.lag]
+        at_event, waits = isinstance(node, LookupNode) and node.at_event, [node.lag]
         if isinstance(node, TargetMeanNode):
             waits = [node.lag + longest(_label_wait(resolved, label) for label in resolved.label_lineage(node.label))]
-        elif isinstance(node, LookupNode) and node.at_event:
+        elif at_event:
             waits = [Span()]  # an `Enrich` waits for its rows
         elif isinstance(node, LookupNode):
             waits = [longest([node.own_lag, base.lag]) for base in node.source.bases]
-        if all(_too_old_by_then(node, wait) for wait in waits) and not (node.owner and node.extent.is_max_age):
+        if all(_too_old_by_then(node, wait) for wait in waits) and not (at_event and node.extent.is_max_age):
             wait = min(waits, key=lambda each: each.longest)
             says = f"looks back {node.extent.reach}, but nothing is known until {wait} after its event"
             months = '; "m" is minutes, and months are "mo"' if node.extent.in_minutes else ""

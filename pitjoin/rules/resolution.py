@@ -15,7 +15,6 @@ from pitjoin.rules.nodes import (
     ColumnNode,
     DerivedNode,
     EntitiesNode,
-    Extent,
     GroupNode,
     KeepNode,
     Key,
@@ -202,7 +201,7 @@ class Resolved:
             source=table,
             keys=tuple(Key(Term(key), Term(key)) for key in table.several(decisions.keep)),
             where=table.optional(decisions.where),
-            extent=Extent(None if active is None else span(active), is_max_age=True),
+            extent=replace(Scope.extent("all" if active is None else str(span(active))), is_max_age=True),
         )
 
     def _feature_nodes(self, feature: AnyFeature) -> Iterator[Node]:

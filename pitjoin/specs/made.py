@@ -10,6 +10,8 @@ from pitjoin.specs.features import MOST_FEATURES, Derived, Latest, Window
 from pitjoin.specs.sources import Source
 
 DEEPEST = 32
+MOST_MENTIONS = 20_000
+"""Each `Enrich` that looks up its own source doubles them."""
 
 
 class _Made(Spec):
@@ -27,13 +29,21 @@ class _Made(Spec):
 
     @model_validator(mode="after")
     def _can_be_made(self) -> Self:
-        below = [*self.inputs, *self.looked_up]
-        if any(map(per_decision, below)):
+        if any(map(per_decision, (*self.inputs, *self.looked_up))):
             raise ValueError('only features can read a table made with as_of="decision": make that one last')
-        for _ in range(DEEPEST):
-            below = list({id(table): table for above in below for table in _directly_under(above)}.values())
-        if below:
+        depths: dict[int, int] = {}
+        mentions: dict[int, int] = {}
+        for table in (*tables_under([*self.inputs, *self.looked_up]), self):
+            under = [id(each) for each in _directly_under(table)]
+            depths[id(table)] = max((depths[each] + 1 for each in under), default=0)
+            mentions[id(table)] = 1 + sum(mentions[each] for each in under)
+        if depths[id(self)] > DEEPEST:
             raise ValueError(f"made tables can be nested at most {DEEPEST} deep")
+        if mentions[id(self)] > MOST_MENTIONS:
+            raise ValueError(
+                f"written out in full, as its JSON is, this would name over {MOST_MENTIONS:,} tables: "
+                "put more features in fewer `Enrich` steps"
+            )
         return self
 
 
@@ -133,5 +143,5 @@ def tables_under(tables: Iterable[TableSpec]) -> list[TableSpec]:
     return list(found.values())
 
 
-def _directly_under(table: TableSpec) -> list[TableSpec]:
+def _directly_under(table: Source | _Made) -> list[TableSpec]:
     return [] if isinstance(table, Source) else [*table.inputs, *table.looked_up]

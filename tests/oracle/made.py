@@ -112,8 +112,10 @@ class Rollup(Table):
 
     def rebuild(self, view):
         groups = {}
-        for row in self.source.stood(replace(view, in_force_at=NEVER)):
-            groups.setdefault(self.key(row), []).append(row)
+        rows_end = any(source.end or "snapshots" in source.fields for source in self.sources)
+        for row in self.source.stood(view):
+            if row.event <= view.in_force_at or not rows_end:
+                groups.setdefault(self.key(row), []).append(row)
         return [self.group(key, rows) for key, rows in groups.items() if key is not None]
 
     def moments(self, own_row=False):

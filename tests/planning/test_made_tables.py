@@ -85,3 +85,16 @@ def test_a_pick_from_corrected_rows_is_split_and_gives_what_duckdb_does(engine):
         assert parse(call, {}, aggregate=True).split
         assert table[f"split{number}"].equals(table[f"whole{number}"]), call
         assert len(table[f"split{number}"].unique()) > 2
+
+
+def test_a_table_that_doubles_at_each_step_is_refused_before_its_json_is_too_long():
+    def nested(depth):
+        table = source("a", "a.parquet")
+        for step in range(depth):
+            table = pj.Enrich(
+                name=f"e{step}", source=table, features=[pj.Latest(name=f"v{step}", source=table, by="k")]
+            )
+
+    nested(13)
+    with pytest.raises(ValueError, match="fewer `Enrich` steps"):
+        nested(14)

@@ -24,7 +24,9 @@ def binding_lags(lags: Iterable[Lag]) -> list[Lag]:
     def outlasts(ours: Lag, theirs: Lag) -> bool:
         same_calendar = (ours.table.zone, ours.table.holidays) == (theirs.table.zone, theirs.table.holidays)
         comparable = same_calendar or not (theirs.span.days or theirs.span.months or theirs.span.business_days)
-        return comparable and theirs.batch in (None, ours.batch) and ours.span.covers(theirs.span)
+        # From a later start, a span can end sooner: over a weekend, at a month's end, or as the clocks change.
+        same_start = theirs.batch == ours.batch or not (theirs.batch or theirs.span)
+        return comparable and same_start and ours.span.covers(theirs.span)
 
     kept: list[Lag] = []
     for lag in distinct.values():
