@@ -301,13 +301,13 @@ def test_s3_gives_only_the_columns_and_times_needed(bucket):
     assert SECRET not in repr(table)
 
 
-@pytest.mark.parametrize("glob", ["events/shop=?/part.parquet", "event?", "events/*/par??parquet"])
 def test_s3_folder_and_a_glob_of_its_files_are_one_table(bucket):
     with Database() as database:
         folder, glob, part = (open_table(database, bucket(path), "e") for path in ("events", "events/*/*", "a b.csv"))
     assert (folder.overlaps(glob), folder.overlaps(part)) == (True, False)
 
 
+@pytest.mark.parametrize("glob", ["events/shop=?/part.parquet", "event?", "events/*/par??parquet"])
 def test_question_mark_in_s3_is_a_wildcard(bucket, glob):
     assert len(read_table(bucket(glob), "events")) == 6
     assert Data(data=bucket(glob)).shown == f"s3://lake/{glob}"
