@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from pitjoin.audits.evaluation.scoring_rows import feature_names, row_for_row
-from pitjoin.audits.tables.differences import pair
+from pitjoin.audits.tables.differences import floats, pair
 from pitjoin.audits.tables.encoding import Rows
 from pitjoin.audits.tables.roles import FinishedTable, entities
 from pitjoin.audits.tables.times import is_zoned, mixed_zones
@@ -117,7 +117,7 @@ class ServedLog:
     @cached_property
     def _float32_features(self) -> set[str]:
         requests = self._requests()
-        rounded = [field.name for field in requests.schema if field.type == pa.float32() and field.name in self.inputs]
+        rounded = [name for name in requests.column_names if name in self.inputs and _may_be_rounded(requests[name])]
         if not rounded or self._from_keys is None:
             return set()
         exact = self._rebuilt_from(requests.drop_columns(rounded))
@@ -168,6 +168,14 @@ class ServedLog:
         ours, groups = np.flatnonzero(places >= 0), entities(self.table.select(on))
         ours = ours[~np.isin(groups[places[ours]], np.delete(groups, places[ours]))]
         return ours, places[ours]
+
+
+def _may_be_rounded(column: pa.ChunkedArray) -> bool:
+    """32-bit floats hold small whole numbers exactly, such as the keys and counts of a frame that was cast whole."""
+    if column.type != pa.float32():
+        return False
+    values = floats(column.drop_null())
+    return bool(((values > np.floor(values)) | (np.abs(values) >= 2**24)).any())
 
 
 def _lacks_types(data: Any) -> bool:

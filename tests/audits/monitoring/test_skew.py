@@ -130,7 +130,7 @@ def test_logs_in_text_and_in_short_floats_are_clean(log, tmp_path):
 @pytest.mark.slow
 def test_a_short_float_loosens_only_the_features_that_read_it():
     spec = shop.spec(ORDERS, pj.Derived(name="excess", value="amount - spent"))
-    log = pj.build(spec).to_pandas().tail(500).astype({"amount": "float32"})
+    log = pj.build(spec).to_pandas().tail(500).astype({"amount": "float32", "customer": "float32"})
     assert pj.skew(log, spec).findings == []
     assert errors(pj.skew(log.assign(spent=log.spent * (1 + 1e-7)), spec)) == {("served-mismatch", "spent")}
 
