@@ -103,7 +103,7 @@ def _dependence(found: SourceLookup) -> Iterator[tuple[Expression, str, Callable
                 yield event, lookup.at, _later(bounds.reach + 1)
     if facts.node.is_label:
         return
-    availability = Availability(facts.binding, source, own_lag=facts.viewpoint.own_lag)
+    availability = Availability(facts.binding, source, own_lags=facts.viewpoint.own_lags)
     times = (source.event, own_event, source.snapshot, None if facts.node.include_ended else source.valid_to)
     yield from ((time, lookup.at, availability.after) for time in times if time)
     if source.arrival:

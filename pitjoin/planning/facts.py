@@ -25,7 +25,7 @@ class Facts:
     def __init__(self, nodes: Sequence[LookupNode], states: States, binding: Binding, viewpoint: Viewpoint) -> None:
         self.nodes, self.node, self.table = nodes, nodes[0], nodes[0].source
         self.binding, self.viewpoint, self.reading = binding, viewpoint, viewpoint.reading
-        self.availability = Availability(binding, self.table, self.reading, viewpoint.own_lag, states.value_as_of)
+        self.availability = Availability(binding, self.table, self.reading, viewpoint.own_lags, states.value_as_of)
         own_event = self.node.own_event
         states = self._at_own_event(states, own_event) if own_event and own_event != self.table.event else states
         if isinstance(self.node, GroupNode) and viewpoint.event_ticks and not self.reading.future:

@@ -85,7 +85,7 @@ class SourceRows:
 
     @cached_property
     def availability(self) -> Availability:
-        return Availability(self.binding, self.source, self.viewpoint.reading, self.viewpoint.own_lag)
+        return Availability(self.binding, self.source, self.viewpoint.reading, self.viewpoint.own_lags)
 
     @cached_property
     def versioned(self) -> bool:

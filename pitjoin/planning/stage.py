@@ -121,10 +121,10 @@ def fixed_column_wait(binding: Binding, node: LookupNode, viewpoint: Viewpoint) 
     plain = read.purpose == "value" and read.column == node.value.column and not (node.weight or node.extent.rows)
     lagged = not read.timing.undatable and all(clock.at is None for clock in read.timing.clocks)
     right = not (viewpoint.reading.today or node.own_event) and source.event
-    availability = Availability(binding, source, viewpoint.reading, viewpoint.own_lag)
+    availability = Availability(binding, source, viewpoint.reading, viewpoint.own_lags)
     return availability.wait(read.timing.lag) if plain and lagged and right and len(read.timing.clocks) == 1 else None
 
 
 def waits_of(binding: Binding, nodes: Sequence[LookupNode], viewpoint: Viewpoint) -> dict[LookupNode, int]:
-    waits = {node: fixed_column_wait(binding, node, replace(viewpoint, own_lag=node.own_lag)) for node in nodes}
+    waits = {node: fixed_column_wait(binding, node, viewpoint.waiting(node.own_lag)) for node in nodes}
     return {node: wait for node, wait in waits.items() if wait is not None}

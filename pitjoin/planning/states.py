@@ -23,7 +23,8 @@ class Viewpoint:
     reading: Reading = AS_OF
     scope: Scope = "features"
     """Who reads it, and so which columns of a made table are needed."""
-    own_lag: Span | None = None
+    own_lags: tuple[Span, ...] = ()
+    """Those that the reader, and each feature above it, states for itself."""
     include_ended: bool = False
     identified: bool = False
     """Whether each state says which row it is a state of."""
@@ -34,6 +35,10 @@ class Viewpoint:
     event_lags: tuple[Lag, ...] = ()
     """An `Enrich` looks a table up this long after its row's event, but wants what was in force at that event."""
     event_ticks: int = 0
+
+    def waiting(self, lag: Span | None) -> Viewpoint:
+        """With one more lag of its own. None replaces another: a business day can be more or less than two days."""
+        return replace(self, own_lags=(*self.own_lags, lag)) if lag and lag not in self.own_lags else self
 
 
 @dataclass(frozen=True)

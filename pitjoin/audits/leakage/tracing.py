@@ -23,7 +23,7 @@ from pitjoin.planning.timing.readings import AS_OF
 from pitjoin.rules.descriptions import define, filtering
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import ComputedNode, LatestNode, LookupNode, Node, TargetMeanNode
-from pitjoin.rules.timing import ResolvedTable, TimedSource, columns_of, longest
+from pitjoin.rules.timing import ResolvedTable, TimedSource, columns_of
 from pitjoin.specs.made import Union
 from pitjoin.specs.quoting import identifier
 
@@ -162,12 +162,12 @@ class Tracer:
 
     def _stage(self, used: Used, node: LookupNode) -> tuple[Stage, Measures, Lookup]:
         """Where an added column was computed for these rows."""
-        own, lag = self.relations.stages.get(used.states.relation), longest([used.viewpoint.own_lag, node.own_lag])
+        own, lags = self.relations.stages.get(used.states.relation), used.viewpoint.waiting(node.own_lag).own_lags
         return next(
             (stage, measures, lookup)
             for stage in ([own] if own else self.relations.stages.values())
             for measures, lookup in stage.lookups
-            if node in measures.of and (own or measures.facts.viewpoint.own_lag == (lag or None))
+            if node in measures.of and (own or measures.facts.viewpoint.own_lags == lags)
         )
 
     def _asked_by(self, used: Used, lookup: Mapping[str, str], added: str = "") -> str:

@@ -100,7 +100,7 @@ def load_history(job: Job, source: TimedSource, decisions: DecisionTable) -> Sou
     late = {name: timing for name, timing in timings.items() if timing.masked or timing.overwritten}
     lookups = (node for node in resolved.nodes if isinstance(node, LookupNode) and source in node.source.bases)
     lags = [node.own_lag for node in lookups if node.own_lag is not None and source.lag is None]
-    others = Availability(job.binding, source, own_lag=min(lags, key=lambda lag: lag.longest, default=None))
+    others = Availability(job.binding, source, own_lags=tuple(sorted(lags, key=lambda lag: lag.longest)[:1]))
 
     def evaluated(availability: Availability) -> tuple[Ticks, Ticks, dict[str, Ticks]]:
         written = (NEVER if timing.overwritten else availability.column(timing) for timing in late.values())

@@ -98,9 +98,9 @@ class DecisionRows(ABC):
         """The ticks that a label's columns make it wait for."""
 
     def own_row(self, node: Node) -> Availability:
-        own_lag = node.own_lag if isinstance(node, ColumnNode) else None
+        own_lags = (node.own_lag,) if isinstance(node, ColumnNode) and node.own_lag else ()
         settled = {self.time: "t", None: "event"}
-        return Availability(self.binding, self.table, self.reading.of_own_row, own_lag, settled=settled)
+        return Availability(self.binding, self.table, self.reading.of_own_row, own_lags, settled=settled)
 
     def own_clock(self, node: Node) -> Clock | None:
         """The timing that a `Column` states for itself."""

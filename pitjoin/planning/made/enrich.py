@@ -81,7 +81,7 @@ def _lags(binding: Binding, node: Node, viewpoint: Viewpoint) -> tuple[Lag, ...]
         return ()
     lineage = resolved.traced(node)
     tables = (node.row, *(lookup.source for lookup, _ in lineage.lookups))
-    of_rows = (lag for table in tables for lag in Availability(binding, table, AS_OF, viewpoint.own_lag).lags())
+    of_rows = (lag for table in tables for lag in Availability(binding, table, AS_OF, viewpoint.own_lags).lags())
     return tuple(binding_lags([*of_rows, *(lag for lag, _ in lineage.lags())]))
 
 
@@ -99,7 +99,7 @@ def _look_up(
 ) -> None:
     binding, node = stage.binding, nodes[0]
     scope = "features" if viewpoint.reading.own_row else viewpoint.scope
-    inner = Viewpoint(viewpoint.reading.inside_enrich, scope, viewpoint.own_lag)
+    inner = Viewpoint(viewpoint.reading.inside_enrich, scope, viewpoint.own_lags)
     if lags is None:
         stage.look_back(relations.facts(nodes, inner), {})
         return
@@ -119,7 +119,7 @@ def _clock(
     if not timed or reading.future:
         return ALWAYS
     waits = binding_lags(lag for own in timed for lag in own)
-    availability = Availability(binding, node.row, reading, viewpoint.own_lag)
+    availability = Availability(binding, node.row, reading, viewpoint.own_lags)
     row_waits = binding_lags(availability.lags())
     if (
         len(node.row.bases) == 1

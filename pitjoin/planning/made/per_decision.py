@@ -22,7 +22,7 @@ def per_decision_facts(
 ) -> Facts:
     """Adds to `stage` the steps that make the table for its own decisions."""
     binding, node = stage.binding, nodes[0]
-    viewpoint = replace(viewpoint, own_lag=node.own_lag, include_ended=node.include_ended)
+    viewpoint = replace(viewpoint.waiting(node.own_lag), include_ended=node.include_ended)
     wanted = [
         name
         for name in binding.columns[table]

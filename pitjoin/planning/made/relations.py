@@ -14,7 +14,7 @@ from pitjoin.planning.states import Scope, States, Viewpoint
 from pitjoin.planning.steps import Program, Relation, Subprogram, View
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import LookupNode, Node
-from pitjoin.rules.timing import ResolvedTable, TimedSource, longest
+from pitjoin.rules.timing import ResolvedTable, TimedSource
 from pitjoin.specs.made import Enrich, Rollup, Union
 
 _MAKERS = {Enrich: enriched, Rollup: rolled_up, Union: united}
@@ -83,7 +83,7 @@ class Relations:
     ) -> Facts:
         """`viewpoint` is that of the rows that the nodes are computed for."""
         node = nodes[0]
-        viewpoint = replace(viewpoint, own_lag=longest([viewpoint.own_lag, node.own_lag]) or None)
+        viewpoint = viewpoint.waiting(node.own_lag)
         viewpoint = viewpoint if not node.matches_row else replace(viewpoint, include_ended=node.include_ended)
         return Facts(
             nodes, self.states(node.source, viewpoint, columns_read(nodes), unmasked, relation), self.binding, viewpoint
@@ -111,8 +111,7 @@ def _simplest(table: MadeTable, viewpoint: Viewpoint) -> Viewpoint:
     """Without what can make no difference to this table, so that more readers share it."""
     if not any(base.ending or base.snapshot or base.commits for base in table.bases):
         viewpoint = replace(viewpoint, include_ended=False, event_lags=(), event_ticks=0)
-    own = viewpoint.own_lag
-    covered = (
-        own and viewpoint.reading.source_lag and all(s.lag and s.lag.covers(own) for s in table.sources if s.event)
-    )
-    return replace(viewpoint, own_lag=None) if covered else viewpoint
+    clocked = [source for source in table.sources if source.event or source.timings]
+    lags = [source.lag if viewpoint.reading.source_lag else None for source in clocked]
+    longer = (own for own in viewpoint.own_lags if not (lags and all(lag and lag.covers(own) for lag in lags)))
+    return replace(viewpoint, own_lags=tuple(longer))

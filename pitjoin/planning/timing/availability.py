@@ -62,8 +62,8 @@ class Availability:
     binding: Binding
     table: ResolvedTable
     reading: Reading = AS_OF
-    own_lag: Span | None = None
-    """The reader's own lag, which holds wherever it is the longer."""
+    own_lags: tuple[Span, ...] = ()
+    """The reader's own, each of which holds wherever it is the longest."""
     render: Render = column
     settled: Mapping[Expression | None, str] = field(default_factory=dict)
     """Ticks that are worked out already, by their time; None is the event."""
@@ -78,9 +78,9 @@ class Availability:
         if not self.reading.lags:
             return []
         if not self.reading.source_lag:
-            return [Lag(span, self.table) for span in (self.own_lag, column_lag) if span]
-        spans = ((base, span) for base in self.table.bases for span in (base.lag or Span(), self.own_lag, column_lag))
-        return [Lag(span, base, base.spec.batch) for base, span in spans if span is not None]
+            return [Lag(span, self.table) for span in (*self.own_lags, column_lag) if span]
+        stated = [span for span in (*self.own_lags, column_lag) if span is not None]
+        return [Lag(span, base, base.spec.batch) for base in self.table.bases for span in (base.lag or Span(), *stated)]
 
     def wait(self, column_lag: Span | None = None) -> int | None:
         """The ticks from a time until a decision can use it, if that is always the same."""
