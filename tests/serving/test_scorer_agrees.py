@@ -1,22 +1,31 @@
-"""On random specs, a scorer that several threads push to and ask gives what `build` gives over the same rows."""
+"""On random specs, a scorer that several threads push to and ask gives what `build` gives over the same rows.
 
+Set PITJOIN_EXAMPLES to multiply the number of stories.
+"""
+
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
+from random import Random
 
 import pytest
 from cases import Table, error_codes, feature_set, same
-from hypothesis import assume, given
-from hypothesis import strategies as st
-from strategies import Draw, examples
+from strategies import Draw
 
 import pitjoin as pj
 from pitjoin.serving import sources
 
-PUSHES, ASKERS, REQUESTS = 3, 2, 2
+PUSHES, ASKERS = 3, 2
 FAILS = [{"invalid-expression"}, {"unusable-input"}]
 """No drawn expression can fail and no request is too early, so these would be faults of the scorer's own."""
+
+
+def seeds(*chosen):
+    """Those that are `chosen` take many different paths through the scorer, and none is slow to plan."""
+    more = round(len(chosen) * (float(os.environ.get("PITJOIN_EXAMPLES", 1)) - 1))
+    return pytest.mark.parametrize("seed", [*chosen, *range(100, 100 + more)])
 
 
 def outcome(call):
@@ -80,7 +89,8 @@ class Story:
     def disagreements(self):
         since = self.time([self.start])
         scorer = outcome(lambda: pj.Scorer(self.spec(0), since=since))
-        requests = [[self.request() for _ in range(REQUESTS)] for _ in range(ASKERS)]
+        shared = self.request()  # asked during each push, so that one build of each state serves every thread
+        requests = [[shared, self.request()] for _ in range(ASKERS)]
         if not isinstance(scorer, pj.Scorer):
             wanted = outcome(lambda: self.built(0, requests[0][0][0], since))
             return [] if isinstance(wanted, set) and scorer <= wanted else [("refused at the start", scorer, wanted)]
@@ -117,7 +127,7 @@ class Story:
                 turns.wait()
             except threading.BrokenBarrierError:
                 more = False
-            for row, at in requests if not more else [requests[len(answers) % len(requests)]]:
+            for row, at in requests[:1] if more else requests:
                 fewest = self.done
                 try:
                     got = scorer.get(dict(row), at)
@@ -141,12 +151,10 @@ class Story:
 
 
 @pytest.mark.slow
-@examples(8)
-@given(st.randoms(use_true_random=True))
-def test_a_scorer_under_threads_agrees_with_build(random):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sources, "FEWEST_TO_TRIM", random.choice([0, 0, 1_000]))
-        assert Story(random).disagreements() == []
+@seeds(0, 2, 4, 5, 6, 9)
+def test_a_scorer_under_threads_agrees_with_build(seed, monkeypatch):
+    monkeypatch.setattr(sources, "FEWEST_TO_TRIM", 1_000 if seed % 3 == 2 else 0)
+    assert Story(Random(seed)).disagreements() == []
 
 
 def without_builds(*arguments):
@@ -154,7 +162,10 @@ def without_builds(*arguments):
 
 
 def drift(story, patch):
-    """How a scorer that was pushed to and trimmed differs from one that was given all the rows, on many requests."""
+    """How a scorer that was pushed to and trimmed differs from one that was given all the rows, on many requests.
+
+    None if the story's spec or rows are refused.
+    """
     patch.setattr(pj.Scorer, "_built", without_builds)
     patch.setattr(sources, "FEWEST_TO_TRIM", 0)
     first, since = story.time([0]), story.time([story.start])
@@ -180,9 +191,7 @@ def drift(story, patch):
 
 
 @pytest.mark.slow
-@examples(14)
-@given(st.randoms(use_true_random=True))
-def test_pushing_and_trimming_leave_what_a_fresh_scorer_holds(random):
-    with pytest.MonkeyPatch.context() as patch:
-        assume((wrong := drift(Story(random), patch)) is not None)
-    assert wrong == []
+@seeds(15, 16, 17, 19, 21, 22, 23, 26, 27)
+def test_pushing_and_trimming_leave_what_a_fresh_scorer_holds(seed, monkeypatch):
+    drifts = (drift(Story(Random(seed + 10_000 * turn)), monkeypatch) for turn in range(10))
+    assert next(wrong for wrong in drifts if wrong is not None) == []

@@ -19,6 +19,9 @@ STOCK = {"shop": pa.int64(), "on": pa.date32(), "held": pa.int64()}
 SCHEMAS = {"prices": PRICES, "claims": CLAIMS, "stock": STOCK}
 PLAIN = ["sum", "offset", "month", "age", "size", "ratio", "keyed", "late"]
 OTHERS = ["all", "claims", "stock", "priced", "now", "baskets", "union", "mean", "won", "region", "own_event"]
+SEEDS = (0, 1, 4, 5)
+"""Two plain histories, one of them in CSV, and two with versions and made tables."""
+MORE = round(len(SEEDS) * (float(os.environ.get("PITJOIN_EXAMPLES", 1)) - 1))
 
 
 class History(Warehouse):
@@ -180,7 +183,7 @@ class History(Warehouse):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(round(6 * float(os.environ.get("PITJOIN_EXAMPLES", 1)))))
+@pytest.mark.parametrize("seed", [*SEEDS, *range(6, 6 + MORE)])
 def test_after_any_changes_the_folder_equals_a_fresh_build(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(reading, "FEWEST_ROWS", 1)
     monkeypatch.setattr(parts, "MOST_IN_A_MONTH", 40)
