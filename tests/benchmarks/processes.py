@@ -6,7 +6,6 @@ import subprocess
 import sys
 import threading
 import time
-import venv
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +18,8 @@ PEERS = {
     "feast": ["feast[duckdb]"],
     "featuretools": ["featuretools", "pyarrow", "pandas<3", "setuptools<80"],
 }
+OLDER_PYTHON = dict.fromkeys(["feast", "featuretools"], "python3.14")
+"""These need pandas 2, which has no build for Python 3.15. The command must be on PATH."""
 NO_TELEMETRY = {"DO_NOT_TRACK": "1", "FEAST_USAGE": "False", "ALTERYX_OPEN_SRC_UPDATE_CHECKER": "False"}
 WRITE_NOTHING = ("command:help", "command:no-data")
 
@@ -46,7 +47,7 @@ def python_of(peer: str, cache: Path) -> Path:
     requirements = "\n".join(PEERS[peer])
     if not receipt.exists() or receipt.read_text() != requirements:
         print(f"installing {peer}", file=sys.stderr)
-        venv.create(home, with_pip=True, symlinks=True)
+        subprocess.run([OLDER_PYTHON.get(peer, sys.executable), "-m", "venv", "--clear", home], check=True)
         subprocess.run([python, "-m", "pip", "install", "-qq", *PEERS[peer]], check=True, stdout=sys.stderr)
         receipt.write_text(requirements)
     return python
