@@ -12,6 +12,7 @@ from pitjoin.planning.decisions.rows import DecisionRows
 from pitjoin.planning.templates import all_of
 from pitjoin.rules.faults import Fault, Found
 from pitjoin.rules.leaks import READ_EARLIER
+from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import KeepNode, LabelNode, Node, TimeNode, WhereNode
 from pitjoin.rules.timing import TimedSource, columns_of
 from pitjoin.specs.durations import DAY
@@ -140,6 +141,9 @@ def _about_midnights(inspection: Inspection) -> Iterator[_Question]:
             own = [read for read in rows.binding.resolved.reads(node) if read.on_row]
             times = ((read.source, time) for read in own for time in read.source.clock_times([read.column]))
             waits |= {(source, time, rows.written(name, node)): node for source, time in times}
+    if isinstance(rows.table, MadeTable) and rows.table.grouped and (rows.time or rows.selection.at):
+        grown = "CASE WHEN visible_from > event THEN visible_from END"
+        waits |= {(base, base.event, grown): rows.binding.resolved.time for base in rows.table.bases}
     for (source, time, known), node in waits.items():
         if time and all_midnight(inspection, source, time, rows.selection.relation or source.relation):
             says = f"waits for `{time.text}`, which is nearly always midnight and may stand for days; it matters"

@@ -21,10 +21,11 @@ from pitjoin.planning.templates import fill
 from pitjoin.planning.timing.readings import NAIVE
 from pitjoin.planning.types import Typed
 from pitjoin.rules.faults import Fault
-from pitjoin.rules.lineage import origins
-from pitjoin.rules.nodes import DECISION_TIME, GroupNode, KeepNode, LookupNode
-from pitjoin.rules.timing import TimedSource, columns_of, named_column
+from pitjoin.rules.made import MadeTable
+from pitjoin.rules.nodes import DECISION_TIME, ComputedNode, GroupNode, KeepNode, LookupNode
+from pitjoin.rules.timing import ResolvedTable, TimedSource, columns_of, named_column
 from pitjoin.specs.expressions import Expression
+from pitjoin.specs.expressions.model import placeholder
 from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.readers.tables import Table
 
@@ -201,6 +202,24 @@ def is_filled(column: str, type: str) -> str:
 
 def _keys_in(facts: Facts, source: TimedSource) -> Iterator[tuple[int, Expression]]:
     for index, key in enumerate(facts.node.keys):
-        copied = [name for table, name in origins(facts.table, key.source.expression, same_row=True) if table is source]
-        if facts.table is source or copied:
-            yield index, key.source.expression if facts.table is source else named_column(copied[0])
+        if own := _over_source(facts.binding, facts.table, key.source.expression, source):
+            yield index, own
+
+
+def _over_source(binding: Binding, table: ResolvedTable, key: Expression, source: TimedSource) -> Expression | None:
+    """An expression over a made table, as one over the source of its rows. None if it needs a lookup or a total."""
+    if not isinstance(table, MadeTable):
+        return key if table is source else None
+    operands = {}
+    for name in key.columns:
+        ways = [(below, named_column(own)) for below, own in table.holders(name)]
+        if provider := table.providers.get(name):
+            is_plain = isinstance(provider, ComputedNode) and not (
+                provider.feature and provider.feature.default is not None
+            )
+            ways = [(provider.table, provider.expression)] if is_plain else []
+        own = next(filter(None, (_over_source(binding, *way, source) for way in ways)), None)
+        if own is None or not (key.column or binding.raw(source, own).type == binding.columns[table][name]):
+            return None
+        operands[name] = own.sql(placeholder)
+    return key.filled(key.text, operands)

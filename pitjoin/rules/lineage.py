@@ -156,7 +156,8 @@ def _provider(table: MadeTable, visit: _Visit) -> Node | None:
 def _passed_on(table: MadeTable, visit: _Visit) -> Iterator[_Visit]:
     if visit.column is None:
         yield from (visit._replace(table=below) for below in table.passed_on)
-        yield from (visit._replace(column=name) for name in columns_of(*table.ties) if not visit.on_row)
+        ties = columns_of(*table.ties) if not visit.on_row else ()
+        yield from (visit._replace(column=name, purpose="filter") for name in ties)  # no source vouches for these
     elif visit.column not in table.own_columns or table.providers.get(visit.column) is visit.reader:
         yield from (visit._replace(table=below, column=name) for below, name in table.holders(visit.column))
 

@@ -137,7 +137,9 @@ class Rollup(Table):
             for member in self.source.requests()
             if self.source.start(member) <= t
         ]
-        return self.group(request, [row for row in rows if self.key(row) == request])
+        rows = [row for row in rows if self.key(row) == request]
+        first = min(row.start for row in rows)  # Any later day counts only once it is over.
+        return self.group(request, [r for r in rows if r.start == first or r.event <= t or not r.source.is_daily()])
 
     def start(self, request):
         starts = [(self.source.start(member), member) for member in self.source.requests()]

@@ -98,3 +98,13 @@ def test_a_table_that_doubles_at_each_step_is_refused_before_its_json_is_too_lon
     nested(13)
     with pytest.raises(ValueError, match="fewer `Enrich` steps"):
         nested(14)
+
+
+def test_todays_state_is_noticed_under_a_computed_key():
+    state = Table.parse("k:text t:us v:int" + "".join(f"; K{key} {key % 9}.5 1" for key in range(100)))
+    asked = Table.parse("k:text t:us" + "".join(f"; k{key} 5" for key in range(100)))
+    copy = pj.Derived(name="id", value="k")
+    renamed = pj.Enrich(name="renamed", source=source("a", state.to_arrow()), features=[copy])
+    people = pj.Rollup(name="people", source=renamed, by={"k": "lower(id)"}, columns={"v": "max(v)"})
+    spec = spec_of(source("asked", asked.to_arrow()), pj.Latest(name="v", source=people, by="k"))
+    assert error_codes(pj.validate(spec).findings) == {"history-lost"}

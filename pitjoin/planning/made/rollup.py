@@ -8,7 +8,7 @@ from pitjoin.planning.facts import Facts
 from pitjoin.planning.source_rows import sort_key
 from pitjoin.planning.stage import Stage
 from pitjoin.planning.states import States, Viewpoint
-from pitjoin.planning.steps import Program, View
+from pitjoin.planning.steps import Input, Program, View
 from pitjoin.planning.templates import fill
 from pitjoin.planning.timing.edges import Edges
 from pitjoin.planning.timing.ticks import NEVER
@@ -27,6 +27,8 @@ def rolled_up(relations: Relations, table: MadeTable, viewpoint: Viewpoint) -> S
     wanted = relations.wanted(table, viewpoint)
     totals = [node for name in wanted if isinstance(node := table.providers[name], GroupNode)]
     facts = relations.facts([*filter(None, [groups]), *totals], replace(viewpoint, identified=False))
+    if viewpoint.reading.own_row and any(binding.is_daily(base) for base in table.bases):
+        facts = _with_later_days_over(relations, facts)
     rows, keys = facts.states, tuple(facts.keys)
     moments = f"unnest([{rows.visible_from}, {rows.visible_until}])" if rows.expires else rows.visible_from
     conditions = [*facts.conditions(facts.node), *(f"{key} IS NOT NULL" for key in facts.keys.values())]
@@ -51,6 +53,18 @@ def rolled_up(relations: Relations, table: MadeTable, viewpoint: Viewpoint) -> S
         extras |= {"identity": sort_key(keys or ["0"]), "position": sort_key([began, *keys])}
     states = replace(states, conditions=(f"{event} IS NOT NULL",), extras=extras)
     return _whole_groups(states, facts) if viewpoint.reading.today and not viewpoint.reading.future else states
+
+
+def _with_later_days_over(relations: Relations, facts: Facts) -> Facts:
+    """A decision's group starts with all the rows of its first day. A later day's rows count once that day is over."""
+    rows, keys, table = facts.states, tuple(facts.keys) or ("0",), facts.table
+    query = rows.query({**facts.keys, "began": rows.began, **rows.fields}, facts.conditions(facts.node))
+    members = relations.add(View(relations.name(table, "members"), query, (rows.input,)))
+    is_later = f"began > min(began) OVER (PARTITION BY {', '.join(keys)})"
+    since = f"greatest(visible_from, CASE WHEN {is_later} THEN event END)"
+    query = f"SELECT * REPLACE ({since} AS visible_from) FROM {identifier(members)}"
+    days = relations.add(View(relations.name(table, "days"), query, (Input(members, keys),)))
+    return Facts(facts.nodes, rows.stored_in(days), facts.binding, facts.viewpoint)
 
 
 def _whole_groups(states: States, facts: Facts) -> States:
