@@ -5,7 +5,7 @@ from random import Random
 
 import pyarrow as pa
 import pytest
-from cases import Table, error_codes
+from cases import CASES, Table, error_codes, feature_set
 
 import pitjoin as pj
 from pitjoin.specs.expressions import parse
@@ -108,3 +108,8 @@ def test_todays_state_is_noticed_under_a_computed_key():
     people = pj.Rollup(name="people", source=renamed, by={"k": "lower(id)"}, columns={"v": "max(v)"})
     spec = spec_of(source("asked", asked.to_arrow()), pj.Latest(name="v", source=people, by="k"))
     assert error_codes(pj.validate(spec).findings) == {"history-lost"}
+
+
+def test_explain_leaves_out_the_day_that_a_groups_decision_did_not_see():
+    spec = feature_set(CASES["a_group_that_is_decided_later_does_not_see_the_rest_of_that_day"])
+    assert "Used: 3 rows" in str(pj.explain(spec, "spend", 0))

@@ -129,7 +129,10 @@ class Tracer:
         needed = [n for n in table.nodes if any(n in resolved.traced(reader).made for reader in used.readers)]
         if groups := table.groups:
             (measures, _), *_ = self.relations.stages[used.states.relation].lookups
-            asked = self._asked_by(used, asking(measures.keys, "used_at", "used_at"))
+            # A decision's own group has its first day, and then only the days that are over.
+            by_day = used.viewpoint.reading.own_row and any(map(self.binding.is_daily, table.bases))
+            end = {"end": f"later(greatest(used_at, {used.states.event}), 1)"} if by_day else {}
+            asked = self._asked_by(used, asking(measures.keys, "used_at", "used_at", **end))
             definition = f"The rows of `{groups.source.name}`{filtering(groups)} in the groups of `{table.name}`."
             heading = TracedRows(groups.source.name, table.name, definition, complete=used.complete)
             yield self._list(self._reasons(groups, measures.facts), asked, [groups, *needed], heading)

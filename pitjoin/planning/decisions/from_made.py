@@ -17,6 +17,7 @@ from pitjoin.planning.timing.ticks import ALWAYS, NEVER
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import ColumnNode, LabelNode, Node
 from pitjoin.rules.timing import columns_of
+from pitjoin.specs.durations import Span
 from pitjoin.specs.quoting import identifier
 
 
@@ -35,7 +36,11 @@ class MadeDecisions(DecisionRows):
         return {"timed": f"SELECT * REPLACE (began AS event) FROM ({rows})"}
 
     def written(self, name: str, node: Node) -> str:
-        return identifier(f"clock.{name}") if name in self._own.clocks else ALWAYS
+        prefix, states = self._read_by(node)
+        return identifier(f"{prefix}clock.{name}") if name in states.clocks else ALWAYS
+
+    def stored(self, name: str, node: Node) -> str:
+        return identifier(f"{self._read_by(node)[0]}row.{name}")
 
     def label_clocks(self, label: LabelNode) -> dict[str, str]:
         return {name: identifier(f"latest_clock.{name}") for name in label.columns if name in self._latest.clocks}
@@ -55,6 +60,22 @@ class MadeDecisions(DecisionRows):
         own_events = (node.own_event for node in self.nodes if isinstance(node, ColumnNode))
         columns = columns_of(*(use.expression for use in uses), *own_events)
         return self._states(Viewpoint(AS_OF.of_own_row, "decisions"), columns)
+
+    @cached_property
+    def _lagged(self) -> dict[Span, States]:
+        """The row once more for each lag that a `Column` states, since every clock under it waits that long."""
+        read: dict[Span, list[str]] = {}
+        for node in self.nodes:
+            if isinstance(node, ColumnNode) and node.own_lag:
+                read.setdefault(node.own_lag, []).extend(columns_of(node.value))
+        own = Viewpoint(AS_OF.of_own_row, "decisions")
+        return {lag: self._states(own.waiting(lag), names) for lag, names in read.items()}
+
+    def _read_by(self, node: Node) -> tuple[str, States]:
+        """The states that a node reads, after the prefix of their fields."""
+        if isinstance(node, ColumnNode) and node.own_lag:
+            return f"after {node.own_lag}.", self._lagged[node.own_lag]
+        return "", self._own
 
     @cached_property
     def _latest(self) -> States:
@@ -85,6 +106,11 @@ class MadeDecisions(DecisionRows):
             inputs.append(self._stored(self._latest, {}))
             labelled = self._labelled(inputs[-1].relation)
         query = fill("made_decisions", states=identifier(inputs[0].relation), labelled=labelled, t=t)
+        for lag, states in self._lagged.items():
+            inputs.append(self._stored(states, {}))
+            fields = (name for name in states.fields if name.startswith(("row.", "clock.")))
+            added = aliased({f"after {lag}.{name}": f"lagged.{identifier(name)}" for name in fields}, "decisions.*")
+            query = fill("lagged_columns", added=added, decisions=query, states=identifier(inputs[-1].relation))
         name = self._relations.name(self.table, "decisions")
         return View(name, f"FROM (\n{query}\n)", tuple(inputs), materialized=True, order=("position",))
 

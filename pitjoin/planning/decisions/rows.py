@@ -97,6 +97,10 @@ class DecisionRows(ABC):
     def label_due(self, label: LabelNode) -> list[str]:
         """The ticks that a label's columns make it wait for."""
 
+    def stored(self, name: str, node: Node) -> str:
+        """Where a node finds a column of its row."""
+        return column(name)
+
     def own_row(self, node: Node) -> Availability:
         own_lags = (node.own_lag,) if isinstance(node, ColumnNode) and node.own_lag else ()
         settled = {self.time: "t", None: "event"}
@@ -119,8 +123,8 @@ class DecisionRows(ABC):
         def render(name: str) -> str:
             if self.reading.today and isinstance(node, ColumnNode) and self.versioned:
                 return latest(name)
-            known = self.known(name, node)
-            return f"CASE WHEN {known} THEN {column(name)} END" if known else column(name)
+            known, value = self.known(name, node), self.stored(name, node)
+            return f"CASE WHEN {known} THEN {value} END" if known else value
 
         return render
 
