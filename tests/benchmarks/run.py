@@ -23,8 +23,8 @@ HERE = Path(__file__).resolve().parent
 DOCS = HERE.parents[1] / "docs" / "performance.md"
 OUR_LIMIT = 300
 PUBLISHED = [
-    *("windows", "windows-few", "windows-text", "latest", "small", "tiny", "corrections"),
-    *("huge", "huge-hot", "flights", "wide", "calendar"),
+    *("windows", "windows-few", "windows-text", "latest", "distinct", "small", "tiny", "corrections"),
+    *("huge", "huge-hot", "flights", "wide", "random", "calendar"),
 ]
 SLOW = 1.3
 """A peer runs only once if it takes this many times as long as the fastest peer."""

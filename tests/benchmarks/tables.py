@@ -66,7 +66,7 @@ def ratio(result, ours):
     return f"{median(theirs.seconds / run.seconds for theirs, run in zip(result.runs, ours.runs, strict=True)):.2f}x"
 
 
-def side_by_side(groups):
+def side_by_side(title, groups):
     rows = [
         [
             described(ours.workload) if result is ours else "",
@@ -79,7 +79,18 @@ def side_by_side(groups):
         for result in (ours, *others)
     ]
     header = ["Workload", "Run by", "Wall s", "CPU s", "Peak GB", "Runs", "Time against first", "Values"]
-    return table("Side by side", header, rows)
+    return table(title, header, rows)
+
+
+def random_specs(groups):
+    """Any spec that failed or gave a wrong value is shown too."""
+    ranked = sorted(groups, key=lambda group: group[-1].seconds / group[0].seconds)
+    shown = [
+        group
+        for place, group in enumerate(ranked)
+        if place in (0, len(ranked) // 2, len(ranked) - 1) or group[0].failure or any(each.wrong for each in group)
+    ]
+    return side_by_side(f"The worst, the median and the best of {len(groups)} random specs", shown)
 
 
 def alone(results, plain):
@@ -118,8 +129,11 @@ def markdown(groups: list[list[Result]]) -> str:
     ours = [group[0] for group in groups]
     plain = next((result for result in ours if result.workload.name == "windows"), None)
     single = [result for result in ours if len(result.workload.contenders) == 1 and "/" not in result.workload.name]
+    drawn = [group for group in groups if group[0].workload.name.startswith("random/")]
+    raced = [group for group in groups if len(group[0].workload.contenders) > 1 and group not in drawn]
     parts = [
-        side_by_side([group for group in groups if len(group[0].workload.contenders) > 1]),
+        side_by_side("Side by side", raced),
+        random_specs(drawn),
         alone(single, plain),
         by_keys("Each aggregate alone, over 30 days, on the data of `windows`", "aggregate", ours),
         by_keys("Each calendar option, with six aggregates over one window, against `plain`", "calendar", ours),
