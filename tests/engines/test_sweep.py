@@ -335,6 +335,12 @@ def test_infinities_give_null_where_the_result_is_undefined(database):
     assert over(database, [-math.inf, math.inf], "DOUBLE", ["sum", "mean"]) == [[None], [None]]
 
 
+@pytest.mark.parametrize("names", [["sum", "mean"], ["sum", "mean", "max"]])
+def test_small_floats_survive_large_ones_that_cancel(database, names):
+    assert over(database, [3.0, 1e200, 4.0, -1e200], "DOUBLE", names)[:2] == [[7.0], [1.75]]
+    assert over(database, [0.1] * 10, "DOUBLE", names)[:2] == [[1.0], [0.1]]
+
+
 def test_a_sum_may_pass_the_limit_on_its_way(database):
     assert over(database, [2**63 - 1, 2**63 - 1, -(2**63), -5], "BIGINT", ["sum"]) == [[2**63 - 7]]
 

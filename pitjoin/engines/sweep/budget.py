@@ -27,7 +27,7 @@ class Costs:
         folds = max(Counter((bounds, where) for bounds, where, _ in values).values(), default=0)
         return Costs(
             fact=36 + (24 if narrowed else 0) + ranked + sum(size for _, size in forms),
-            decision=(300 if folds else 60) + 80 * folds + 32 * max(map(list_length, measures)),
+            decision=(330 if folds else 60) + 88 * folds + 32 * max(map(list_length, measures)),
         )
 
     def part[N: (int, Array)](self, decisions: N, facts: N, fact_bytes: N) -> N:

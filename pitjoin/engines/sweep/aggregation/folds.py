@@ -23,6 +23,7 @@ class Moments(NamedTuple):
 
     n: Array
     total: Array
+    lost: Array
     least: Array
     most: Array
     pivot: Array
@@ -62,8 +63,13 @@ def count(frame: Frame, measure: Measure) -> pa.Array:
 
 
 def mean(frame: Frame, measure: Measure) -> pa.Array:
-    n, totals = _so_far(frame, measure, folding.SUMS)[:2]
-    return floats(totals / n)
+    sums = _so_far(frame, measure, folding.SUMS)
+    return floats(_compensated(sums) / sums[0])
+
+
+def _compensated(sums: Array) -> Array:
+    """The totals with what rounding took from them, which is NaN where they are infinite."""
+    return np.where(np.isfinite(sums[2]), sums[1] + sums[2], sums[1])
 
 
 def moment(formula: Callable[[Moments], Array], frame: Frame, measure: Measure) -> pa.Array:
@@ -105,7 +111,7 @@ def total(frame: Frame, measure: Measure) -> pa.Array:
     name = str(measure.value)
     values = frame.part.values(name)
     if pa.types.is_floating(values.type):
-        return floats(_kept(frame, name, values.numbers, folding.SUMS)[1])
+        return floats(_compensated(_so_far(frame, measure, folding.SUMS)))
     if values.magnitude * len(values.array) < EXACT:
         low = _kept(frame, name, values.unscaled, folding.SUMS)[1].astype(np.int64)
         high = low >> 63

@@ -11,7 +11,7 @@ from pitjoin.engines.sweep.aggregation.folds import too_large
 from pitjoin.engines.sweep.aggregation.frames import Frame
 from pitjoin.engines.sweep.aggregation.measures import KERNELS, Results, framed, measure_all, tie_columns
 from pitjoin.engines.sweep.aggregation.part import Part
-from pitjoin.engines.sweep.arrays import Array, floats
+from pitjoin.engines.sweep.arrays import Array
 from pitjoin.engines.sweep.gathering import gather, gather_stored, gathered
 from pitjoin.engines.sweep.payload import row_numbers
 from pitjoin.engines.sweep.values import Values
@@ -62,7 +62,7 @@ def _merged(part_of: PartOf, portions: Iterable[pa.Table], measures: Sequence[Me
 
 def _merge(part: Part, measure: Measure, a: pa.Array, b: pa.Array) -> pa.Array:
     how = KERNELS[measure.aggregate.kernel].portions
-    if how == "fold":  # it has taken in the earlier portions already
+    if how == "fold" or (how == "add" and pa.types.is_floating(a.type)):  # it has taken in the earlier portions already
         return b
     if how == "add":
         return _sum(measure, a, b)
@@ -75,8 +75,6 @@ def _merge(part: Part, measure: Measure, a: pa.Array, b: pa.Array) -> pa.Array:
 
 
 def _sum(measure: Measure, a: pa.Array, b: pa.Array) -> pa.Array:
-    if pa.types.is_floating(a.type):
-        return floats(Values(pc.add(a, b)).numbers)
     wide = pa.decimal256(40, a.type.scale) if pa.types.is_decimal(a.type) else a.type
     try:
         return pc.add_checked(a.cast(wide), b.cast(wide)).cast(a.type)

@@ -9,10 +9,10 @@ import math
 
 from pitjoin.engines.sweep.kernels.compiling import Floats, Ints, Longs, helper, kernel
 
-type State = tuple[float, float, float, float, float, float, float, float, float]
+type State = tuple[float, float, float, float, float, float, float, float, float, float]
 """The number of facts, and then, by the kind of fold:
 
-- SUMS: their total.
+- SUMS: their total, and what rounding has taken from it.
 - MOMENTS: the other fields of `Moments`.
 - DECAY: the time of the newest; and the weighted total and the weight, with the newest weighing 1.
 - TREND: the time and value of one; and the sums of x, y, x * x and x * y, which are times and values less those.
@@ -25,13 +25,13 @@ type Fold = tuple[int, float]
 """The kind, and the half-life."""
 SUMS, MOMENTS, DECAY, TREND = range(4)
 LOW_BITS = 2**32 - 1
-EMPTY: State = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+EMPTY: State = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 
 
 @helper
 def fields(kind: int) -> int:
     """How many fields of a state it uses."""
-    return 2 if kind == SUMS else 9 if kind == MOMENTS else 5 if kind == DECAY else 8
+    return 3 if kind == SUMS else 10 if kind == MOMENTS else 5 if kind == DECAY else 8
 
 
 @kernel
@@ -51,19 +51,26 @@ def cut_blocks(facts: int, low: Ints, high: Ints, decisions: int, block_ends: In
 
 
 @helper
+def _summed(a: State, n: float, total: float, lost: float) -> tuple[float, float, float]:
+    """Knuth's two-sum finds the rounding error of each addition, so that the order of the facts does not show."""
+    both = a[1] + total
+    taken = both - a[1]
+    return a[0] + n, both, a[2] + (lost + ((a[1] - (both - taken)) + (total - taken)))
+
+
+@helper
 def _merge_moments(a: State, b: State) -> State:
-    n, total, least, most, pivot, s1, s2, s3, s4 = b
-    d = pivot - a[4]
+    n, total, lost, least, most, pivot, s1, s2, s3, s4 = b
+    d = pivot - a[5]
     return (
-        a[0] + n,
-        a[1] + total,
-        min(a[2], least),
-        max(a[3], most),
-        a[4],
-        a[5] + (s1 + d * n),
-        a[6] + (s2 + d * (2 * s1 + d * n)),
-        a[7] + (s3 + d * (3 * s2 + d * (3 * s1 + d * n))),
-        a[8] + (s4 + d * (4 * s3 + d * (6 * s2 + d * (4 * s1 + d * n)))),
+        *_summed(a, n, total, lost),
+        min(a[3], least),
+        max(a[4], most),
+        a[5],
+        a[6] + (s1 + d * n),
+        a[7] + (s2 + d * (2 * s1 + d * n)),
+        a[8] + (s3 + d * (3 * s2 + d * (3 * s1 + d * n))),
+        a[9] + (s4 + d * (4 * s3 + d * (6 * s2 + d * (4 * s1 + d * n)))),
     )
 
 
@@ -71,7 +78,7 @@ def _merge_moments(a: State, b: State) -> State:
 def _merge_trends(a: State, b: State) -> State:
     n, x, y = b[0], (b[1] - a[1]) + (b[2] - a[2]), b[3] - a[3]
     xx, xy = b[6] + x * (2 * b[4] + x * n), b[7] + x * b[5] + y * (b[4] + x * n)
-    return (a[0] + n, a[1], a[2], a[3], a[4] + (b[4] + x * n), a[5] + (b[5] + y * n), a[6] + xx, a[7] + xy, 0.0)
+    return (a[0] + n, a[1], a[2], a[3], a[4] + (b[4] + x * n), a[5] + (b[5] + y * n), a[6] + xx, a[7] + xy, 0.0, 0.0)
 
 
 @helper
@@ -79,13 +86,13 @@ def _merge_decayed(a: State, b: State, half_life: float) -> State:
     gap = (b[1] - a[1]) + (b[2] - a[2])
     old, new = (a, b) if gap >= 0 else (b, a)
     weight = math.exp2(-abs(gap) / half_life)
-    return (a[0] + b[0], new[1], new[2], new[3] + old[3] * weight, new[4] + old[4] * weight, 0.0, 0.0, 0.0, 0.0)
+    return (a[0] + b[0], new[1], new[2], new[3] + old[3] * weight, new[4] + old[4] * weight, 0.0, 0.0, 0.0, 0.0, 0.0)
 
 
 @helper
 def _merge(a: State, b: State, how: Fold) -> State:
     if how[0] == SUMS:
-        return (a[0] + b[0], a[1] + b[1], 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+        return (*_summed(a, b[0], b[1], b[2]), 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
     if a[0] == 0:
         return b
     if b[0] == 0:
@@ -98,28 +105,29 @@ def _merge(a: State, b: State, how: Fold) -> State:
 @helper
 def _with_fact(a: State, x: float, event: Longs, fact: int, how: Fold) -> State:
     if how[0] == SUMS:
-        return (a[0] + 1, a[1] + x, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+        return (*_summed(a, 1.0, x, 0.0), 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
     if how[0] != MOMENTS:
         high, low = float(event[fact] & ~LOW_BITS), float(event[fact] & LOW_BITS)
-        return _merge(a, (1.0, high, low, x, 1.0 if how[0] == DECAY else 0.0, 0.0, 0.0, 0.0, 0.0), how)
+        return _merge(a, (1.0, high, low, x, 1.0 if how[0] == DECAY else 0.0, 0.0, 0.0, 0.0, 0.0, 0.0), how)
     if a[0] == 0:
-        return (1.0, x, x, x, x, 0.0, 0.0, 0.0, 0.0)
-    d = x - a[4]
+        return (1.0, x, 0.0, x, x, x, 0.0, 0.0, 0.0, 0.0)
+    d = x - a[5]
     dd = d * d
-    return (a[0] + 1, a[1] + x, min(a[2], x), max(a[3], x), a[4], a[5] + d, a[6] + dd, a[7] + dd * d, a[8] + dd * dd)
+    powers = (a[6] + d, a[7] + dd, a[8] + dd * d, a[9] + dd * dd)
+    return (*_summed(a, 1.0, x, 0.0), min(a[3], x), max(a[4], x), a[5], *powers)
 
 
 @helper
 def _load(s: Floats, at: int, step: int, how: Fold) -> State:
     if how[0] == SUMS:
-        return (s[at], s[at + step], 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+        return (s[at], s[at + step], s[at + 2 * step], 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
     if s[at] == 0:
         return EMPTY
     first = (s[at], s[at + step], s[at + 2 * step], s[at + 3 * step], s[at + 4 * step])
     if how[0] == DECAY:
-        return (*first, 0.0, 0.0, 0.0, 0.0)
-    last = s[at + 8 * step] if how[0] == MOMENTS else 0.0
-    return (*first, s[at + 5 * step], s[at + 6 * step], s[at + 7 * step], last)
+        return (*first, 0.0, 0.0, 0.0, 0.0, 0.0)
+    last = (s[at + 8 * step], s[at + 9 * step]) if how[0] == MOMENTS else (0.0, 0.0)
+    return (*first, s[at + 5 * step], s[at + 6 * step], s[at + 7 * step], *last)
 
 
 @helper
@@ -142,7 +150,8 @@ def _add(states: Floats, i: int, state: State, how: Fold) -> None:
 @helper
 def _clear(states: Floats, first: int, end: int, how: Fold) -> None:
     for i in range(first, end):
-        states[i * fields(how[0])] = states[i * fields(how[0]) + 1] = 0
+        at = i * fields(how[0])
+        states[at] = states[at + 1] = states[at + 2] = 0
 
 
 @helper
