@@ -278,7 +278,7 @@ def test_json_is_typed_from_every_row(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("large", [5, 2**63 + 5])
+@pytest.mark.parametrize("large", [5, 2**63 + 5, 2**64 + 1, -(10**30)])
 def test_nested_json_integers_are_signed_and_exact(tmp_path, large):
     (tmp_path / "a.jsonl").write_text(json.dumps({"old": {"v": large}, "new": [{"v": 3}]}))
     with Database() as database:

@@ -14,12 +14,16 @@ from pitjoin.storage.readers.frames import choose_fields, from_arrow
 from pitjoin.storage.readers.partitions import partition_values, scan, text_list
 from pitjoin.storage.readers.request import RawTable, ReadRequest
 
+_LONG_INTEGER = r"([:,\[]\s*-?)[0-9]{19,38}\b"
+
 
 def read_json(request: ReadRequest, files: Files) -> RawTable:
     """Scalars are read as text and typed as in a CSV file, except that a string is never a number."""
     objects = scan("read_json_objects", files.paths, ", format = 'auto'", {})
+    shortened = f"regexp_replace(json, '{_LONG_INTEGER}', '\\11', 'g')"  # or DuckDB would take them for floats
     [(shapes, has_long_numbers)] = request.database.rows(
-        f"SELECT json_group_structure(json), bool_or(regexp_matches(json, '[0-9]{{19}}')) FROM {objects}"
+        f"SELECT json_group_structure(if(is_long, {shortened}, json)::JSON), bool_or(is_long) "
+        f"FROM (SELECT json, regexp_matches(json, '[0-9]{{19}}') AS is_long FROM {objects})"
     )
     integer = '"DECIMAL(38,0)"' if has_long_numbers else '"BIGINT"'  # DuckDB's choice is unsigned, and 3 - 5 would fail
     structure = json.loads(re.sub(r'(?<=[:\[])"(UBIGINT|BIGINT|HUGEINT)"', integer, shapes or "null"))
