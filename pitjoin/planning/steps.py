@@ -6,7 +6,7 @@ Times are *ticks*: BIGINT micro- or nanoseconds since 1970, in one unit for the 
 
 from dataclasses import dataclass, field
 
-from pitjoin.specs.aggregates import Aggregate
+from pitjoin.specs.aggregates import LATEST, Aggregate
 
 NEVER = 2**63 - 1
 """The tick of a time that does not come."""
@@ -127,7 +127,7 @@ class Lookup:
     @property
     def is_as_of_join(self) -> bool:
         """Where facts appear in the order of their events and stay, the newest is the last to have appeared."""
-        return self.delay is not None and all(measure.aggregate.name == "latest" for measure in self.measures)
+        return self.delay is not None and all(measure.aggregate == LATEST for measure in self.measures)
 
 
 @dataclass(frozen=True)

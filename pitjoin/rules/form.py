@@ -179,7 +179,7 @@ def unlike_edges(resolved: Resolved) -> Found:
     for node in (node for node in resolved.nodes if isinstance(node, LookupNode) and node.has_edges_by_part):
         extent = node.extent
         keeps_far_edge = extent.to_date or (extent.is_max_age and extent.length is not None)
-        if keeps_far_edge or (node.aggregate and node.aggregate.name == "trend"):
+        if keeps_far_edge or (node.aggregate and node.aggregate.measures_gaps):
             what = "an `offset` beside `max_age` or a window to date" if keeps_far_edge else "a `trend` over a window"
             says = f"has {what}, but only some parts of `{node.source.name}` are inclusive"
             yield node, Fault(Code.INVALID_EXPRESSION, says, "give the parts the same `inclusive`, or read each apart")

@@ -36,7 +36,7 @@ def misordered(resolved: Resolved, ranked: Mapping[TimedSource, Collection[str]]
         if passed and (not aggregate or aggregate.gives == "value"):
             gives.add(node)
         compared = [
-            *(passed if aggregate and aggregate.name in ("min", "max") else ()),
+            *(passed if aggregate and aggregate.compares_values else ()),
             *_among(compared_columns, node.value, partial(is_read, node)),
             *(
                 name

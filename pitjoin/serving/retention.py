@@ -125,7 +125,7 @@ def _newest_count(node: LookupNode, source: ResolvedTable) -> int | None:
     aggregate = node.aggregate
     if node.own_event or node.extent.has_edges or node.extent.rows or not aggregate:
         return None if node.own_event or node.extent.has_edges else node.extent.rows
-    return int(aggregate.parameter or 1) if aggregate.kernel == "newest" or aggregate.name == "since_last" else None
+    return int(aggregate.parameter or 1) if aggregate.takes_newest else None
 
 
 def looked_up(table: ResolvedTable) -> list[ResolvedTable]:

@@ -40,12 +40,24 @@ class Aggregate:
     """Whether the result shrinks as time passes, even though the facts stay the same."""
     needs_event: bool = False
     """Whether it computes with event times, so that a table without them cannot have it."""
+    measures_gaps: bool = False
+    """Whether it rests on the exact time between facts."""
     looks_back: bool = False
     """Whether it measures age at the decision, so that it cannot be an outcome."""
     tie_sql: str | None = None
     """SQL that changes when equal facts are ranked the other way, if a tie decided the result; by default `sql`."""
     columns: tuple[str, ...] = ()
     """The columns of the facts that a user's own aggregate reads."""
+
+    @property
+    def compares_values(self) -> bool:
+        """Whether it gives the smallest or the largest of the values."""
+        return self.gives == "value" and self.kernel in ("min", "max")
+
+    @property
+    def takes_newest(self) -> bool:
+        """Whether the newest facts are all that it needs: `parameter` of them, or one."""
+        return self.kernel == "newest" or (self.takes, self.kernel) == ("time", "max")
 
 
 def _since(which: str, function: Literal["min", "max"]) -> Aggregate:
@@ -95,7 +107,7 @@ AGGREGATES = {
         _since("last", "max"),
         replace(_decayed("decayed_sum", "sum", _DECAYED_SUM), scales_with_age=True),
         _decayed("decayed_mean", "mean", f"sum($number * {_WEIGHT}) $only / sum({_WEIGHT}) $only"),
-        Aggregate("trend", "daily trend", _TREND, "trend", needs_event=True),
+        Aggregate("trend", "daily trend", _TREND, "trend", needs_event=True, measures_gaps=True),
     )
 }
 LATEST = replace(
