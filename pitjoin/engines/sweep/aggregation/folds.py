@@ -69,7 +69,8 @@ def mean(frame: Frame, measure: Measure) -> pa.Array:
 
 def _compensated(sums: Array) -> Array:
     """The totals with what rounding took from them, which is NaN where they are infinite."""
-    return np.where(np.isfinite(sums[2]), sums[1] + sums[2], sums[1])
+    totals: Array = np.where(np.isfinite(sums[2]), sums[1] + sums[2], sums[1])
+    return totals
 
 
 def moment(formula: Callable[[Moments], Array], frame: Frame, measure: Measure) -> pa.Array:
