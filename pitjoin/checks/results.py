@@ -31,12 +31,8 @@ def ambiguous_tie(inspection: Inspection) -> Found:
             written, reads = measures.written.get(node, ("true", ()))
             if found := inspection.decisions(all_of([identifier(measure.tied), written]), [measure.tied, *reads], keys):
                 says = f"meets rows of `{facts.table.name}` with the same key and time but different values, on {found}"
-                yield (
-                    node,
-                    found.of(
-                        Fault(Code.AMBIGUOUS_TIE, says, f"{help}, or add a key or `where` that tells them apart", path)
-                    ),
-                )
+                fault = Fault(Code.AMBIGUOUS_TIE, says, f"{help}, or add a key or `where` that tells them apart", path)
+                yield node, found.of(fault)
         name = measures.tied_versions
         if name and (found := inspection.decisions(f"{identifier(name)} > 0", [name], keys)):
             says = f"meets versions of one record of `{facts.table.name}` that arrived together and differ, on {found}"

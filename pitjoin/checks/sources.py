@@ -36,17 +36,13 @@ def missing_times(inspection: Inspection) -> Found:
             answers = inspection.runner.gather(query, table.relation)
             if any(endless for _, endless in answers):
                 help = f"give those rows a real time, as in greatest({time.text}, '1900-01-01')"
-                yield (
-                    inspection.binding.resolved.declarations[table],
-                    Fault(Code.INVALID_EXPRESSION, f"has -infinity in `{time.text}`", help),
-                )
+                fault = Fault(Code.INVALID_EXPRESSION, f"has -infinity in `{time.text}`", help)
+                yield binding.resolved.declarations[table], fault
             if any(missing for missing, _ in answers) and (found := _timeless(inspection, table, time)):
                 says = f"has no `{time.text}` on {found}, which no decision will see"
                 help = "fill it in, or give a fallback, as in coalesce(a, b)"
-                yield (
-                    inspection.binding.resolved.declarations[table],
-                    found.of(Fault(Code.NULL_TIME, says, help, severity="warning")),
-                )
+                fault = found.of(Fault(Code.NULL_TIME, says, help, severity="warning"))
+                yield binding.resolved.declarations[table], fault
 
 
 def _timeless(inspection: Inspection, table: TimedSource, time: Expression) -> Evidence:
@@ -77,10 +73,8 @@ def ends_early(inspection: Inspection) -> Found:
         for needed, what, help in (*_last_outcome(inspection, table), (last_decision, "the last decision", _CUT_SHORT)):
             if (gap := needed - max(times)) > max(usual, ticks.span(max(DAY, binding.resolved.horizon.longest))):
                 says = f"ends {spell(gap // ticks.span(DAY) * DAY)} before {what}"
-                yield (
-                    inspection.binding.resolved.declarations[table],
-                    Fault(Code.SOURCE_ENDS_EARLY, says, help, severity="warning"),
-                )
+                fault = Fault(Code.SOURCE_ENDS_EARLY, says, help, severity="warning")
+                yield binding.resolved.declarations[table], fault
                 break
 
 
@@ -126,10 +120,8 @@ def unmentioned_times(inspection: Inspection) -> Found:
                     f"give Written(at={name!r}) to any column that is written then; "
                     f"if the row stops being true then, declare valid_to={name!r}; or else list it in `with_row`"
                 )
-                yield (
-                    inspection.binding.resolved.declarations[table],
-                    Fault(Code.UNMENTIONED_TIME, says, help, severity="warning"),
-                )
+                fault = Fault(Code.UNMENTIONED_TIME, says, help, severity="warning")
+                yield binding.resolved.declarations[table], fault
 
 
 def static_table_with_a_clock(inspection: Inspection) -> Found:

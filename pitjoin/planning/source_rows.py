@@ -32,10 +32,8 @@ def select_from(
     also: Mapping[str, str] | None = None,
 ) -> str:
     """The columns `read` of a source, under our names, and `columns` computed from them and from `also`."""
-    source, own = (
-        f"{identifier(relation or table.relation)} AS source",
-        {**(also or {}), **loaded(binding, table, read)},
-    )
+    source = f"{identifier(relation or table.relation)} AS source"
+    own = {**(also or {}), **loaded(binding, table, read)}
     return fill("rows", clocks=aliased(columns, "*"), columns=aliased(own) or "0", source=source)
 
 
@@ -130,9 +128,7 @@ class SourceRows:
             values={name: column(name) for name in self.read},
             clocks=self.clocks,
             event=f"coalesce({event}, {ALWAYS})" if kept else event,
-            began=(availability.tick(source.event, first=True) if reading.own_row else availability.began(source.event))
-            if source.event
-            else ALWAYS,
+            began=availability.began(source.event) if source.event else ALWAYS,
             visible_from="available_at",
             visible_until=combined("least", [*ends, "replaced" if "versions" in steps else NEVER], NEVER),
             conditions=(availability.is_set(source.event),) if source.event and not kept else (),

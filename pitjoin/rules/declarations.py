@@ -105,13 +105,12 @@ class Scope:
     def _windows(self, node: WindowNode, feature: Window) -> Iterator[WindowNode]:
         for name, aggregate, window, offset, bucket in feature.variants:
             fields = _aggregating(node.source, aggregate, feature)
+            extent = replace(self.extent(window), offset=span(offset or "0s"), align=feature.align, rows=feature.rows)
             yield replace(
                 node,
                 **fields,
                 name=name,
-                extent=replace(
-                    self.extent(window), offset=span(offset or "0s"), align=feature.align, rows=feature.rows
-                ),
+                extent=extent,
                 bucket=tuple((node.source.parse(column), value) for column, value in bucket),
                 half_life=_optional(feature.half_life) if getattr(fields["aggregate"], "undecayed", None) else None,
             )

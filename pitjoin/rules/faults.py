@@ -84,9 +84,8 @@ class Faults:
         broken |= {n for n in resolved.nodes if n.row in tables or (isinstance(n, LookupNode) and n.source in tables)}
         for _ in ("features, then labels", "and the means that rest on those"):
             for node in resolved.ordered:
-                if broken.intersection(resolved.under(node)) or (
-                    isinstance(node, TargetMeanNode) and node.label in broken
-                ):
+                averaged = [node.label] if isinstance(node, TargetMeanNode) else []
+                if broken.intersection([*resolved.under(node), *averaged]):
                     broken.add(node)
         return frozenset(broken)
 

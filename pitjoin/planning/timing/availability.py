@@ -100,8 +100,8 @@ class Availability:
         return f"{since_1970(self.binding.raw(self.table, time, self.render))} IS NOT NULL"
 
     def began(self, time: Expression) -> str:
-        """Ages count from the start of a day, though the day is known only at its end."""
-        return self.tick(time, first=self.binding.is_daily(self.table, time))
+        """Ages count from the start of a day, though it is known only at its end. So does a decision on its own row."""
+        return self.tick(time, first=self.reading.own_row or self.binding.is_daily(self.table, time))
 
     def after(self, tick: str, column_lag: Span | None = None) -> str:
         return known_after(self.binding, tick, self.lags(column_lag), self.strict)

@@ -36,10 +36,8 @@ def trailing(extent: Extent, calendar: Calendar, reading: Reading, *, inclusive:
         edges = Edges()
     if (reach := extent.reach) is None:
         return edges
-    length, skips_far = (
-        extent.length or Span(),
-        int(inclusive and not (extent.is_max_age or extent.align or extent.to_date)),
-    )
+    length = extent.length or Span()
+    skips_far = int(inclusive and not (extent.is_max_age or extent.align or extent.to_date))
     if extent.to_date or extent.is_max_age:
         start = calendar.edge(near, length, back=True, align=extent.to_date)
     else:
