@@ -6,6 +6,7 @@ Each figure is the median of several runs of the command, start-up included, and
 """
 
 import argparse
+import os
 import resource
 import runpy
 import subprocess
@@ -107,5 +108,6 @@ if __name__ == "__main__":
     parser.add_argument("--format", choices=["parquet", "csv"], default="parquet")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command would compile the package
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         main(arguments)
