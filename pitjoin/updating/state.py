@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from datetime import date
 from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -19,9 +18,7 @@ from pydantic import BaseModel, ConfigDict
 from pitjoin import __version__
 from pitjoin.findings import Code
 from pitjoin.specs.feature_set import FeatureSet
-from pitjoin.specs.sources import Source
-from pitjoin.storage.readers.files import Files, format_by_name
-from pitjoin.storage.stores.detection import is_metadata_file, table_kind
+from pitjoin.storage.readers.listings import Listing, Stamp, list_files, list_logged_table
 
 KEY = "pitjoin.update"
 LAYOUT = 1
@@ -31,10 +28,6 @@ FOREVER = 2**40
 
 Interval = tuple[int, int]
 """A first and a last day."""
-Stamp = tuple[int, int, int]
-"""A file's size, `mtime` and `ctime`. A copy can keep the first two of the file that it replaces, but not the last."""
-Listing = dict[str, Stamp]
-"""A source's files, in order."""
 
 
 class _Record(BaseModel):
@@ -127,38 +120,6 @@ def software() -> str:
     return f"pitjoin {__version__} with DuckDB {version('duckdb')}"
 
 
-def list_files(source: Source) -> Listing | None:
-    """None unless the source is plain files. A database can change in its journal, and a Delta table in its log."""
-    if not isinstance(source.data, str) or source.is_url or is_metadata_file(source.data):
-        return None
-    try:
-        if table_kind(Path(source.data).expanduser()):
-            return None
-        files = Files.find(source.data, any_extension=source.format is not None)
-        listing = {files.name(path): _stamp(path) for path in files.paths}
-    except OSError:  # the reader will say what is wrong
-        return None
-    formats = {source.format} if source.format else set(map(format_by_name, files.paths))
-    if not listing or not formats <= {"parquet", "csv", "json", "excel", "arrow"} or source.version or source.history:
-        return None
-    return listing
-
-
-def _list_logged_table(source: Source) -> Listing | None:
-    """Every file of a local Delta or Iceberg table, its log included. None for any other source."""
-    if not isinstance(source.data, str) or source.is_url or not table_kind(folder := Path(source.data).expanduser()):
-        return None
-    try:
-        return {str(path): _stamp(path) for path in sorted(folder.rglob("*", recurse_symlinks=True))}
-    except OSError:  # it is being written
-        return None
-
-
-def _stamp(path: Path) -> Stamp:
-    stat = path.stat()
-    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-
-
 @dataclass(frozen=True)
 class Inputs:
     """What metadata says of a spec's sources. It is taken before they are read, so a later change is seen next time."""
@@ -173,7 +134,7 @@ class Inputs:
     def of(cls, spec: FeatureSet) -> Self:
         today, sources = time.time() / 86_400, {source.identity: source for source in spec.sources}
         listings = {identity: list_files(source) for identity, source in sources.items()}
-        stamps = [listings[identity] or _list_logged_table(source) for identity, source in sources.items()]
+        stamps = [listings[identity] or list_logged_table(source) for identity, source in sources.items()]
         return cls(listings, None if None in stamps else hashed([software(), spec.model_dump_json(), stamps]), today)
 
 

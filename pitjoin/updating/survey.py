@@ -22,9 +22,10 @@ from pitjoin.rules.timing import TimedSource
 from pitjoin.specs.durations import DAY
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.files import FILE_NUMBER
+from pitjoin.storage.readers.listings import Listing
 from pitjoin.updating.reach import Dating, influences
 from pitjoin.updating.reading import NeedsAllFiles, merged, overlapping, unchanged_files
-from pitjoin.updating.state import FOREVER, Digests, InputFile, Interval, Listing, RecordedInput, hashed
+from pitjoin.updating.state import FOREVER, Digests, InputFile, Interval, RecordedInput, hashed
 
 EVERY_DAY: list[Interval] = [(-FOREVER, FOREVER)]
 _POSITIONS = ("row", "record", "position", "identity")

@@ -67,9 +67,10 @@ def feature_set():
 def test_every_kind_of_edge_keeps_the_rows_that_it_can_reach(monkeypatch):
     monkeypatch.setattr(sources, "FEWEST_TO_TRIM", 0)
     whole, requests, answers = feature_set(), [], []
-    with pj.Scorer(whole, since=START + timedelta(days=30)) as scorer:
-        for day in (44, 85):
-            scorer.advance(since := START + timedelta(days=day))
+    with pj.Scorer(whole, since=START + timedelta(days=44)) as scorer:
+        for since in (START + timedelta(days=44), START + timedelta(days=85)):
+            if requests:
+                scorer.advance(since)
             asked = [{"k": k, "t": since + timedelta(hours=hours)} for hours in (0, 7, 50, 200) for k in (1, 2)]
             requests += asked
             answers += scorer.get(asked)

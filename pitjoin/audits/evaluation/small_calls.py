@@ -1,6 +1,6 @@
 """Answers a transformer's repeated small calls from a `Scorer`, for as long as that is sure to equal a build."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
@@ -14,6 +14,7 @@ from pitjoin.findings import PitjoinError
 from pitjoin.rules.nodes import DECISION_TIME
 from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.specs.sources import Source
+from pitjoin.storage.readers.listings import Listing, list_files
 lazy from pitjoin.serving.scorer import Scorer
 
 MOST_ROWS = 100
@@ -27,7 +28,7 @@ class SmallCalls:
     def __init__(self, spec: FeatureSet) -> None:
         self.spec, self._builds = spec, 0
         self._scorer: Scorer | None = None
-        self._watches: Sequence[Callable[[], None]] = ()
+        self._listed: list[Listing | None] = []
         self._schema = pa.schema([])
 
     def features(self, rows: pd.DataFrame, build: Callable[[], pa.Table]) -> pa.Table:
@@ -43,23 +44,20 @@ class SmallCalls:
         return table.select(feature_names(self.spec))
 
     def _current(self) -> Scorer | None:
-        try:
-            for check_unchanged in self._watches:
-                check_unchanged()
-        except PitjoinError:
-            self._scorer, self._watches, self._builds = None, (), 0
+        if self._scorer and self._listings() != self._listed:
+            self._scorer, self._builds = None, 0
         return self._scorer
 
+    def _listings(self) -> list[Listing | None]:
+        """An Arrow table cannot change. None for any other source that could without its files showing it."""
+        return [{} if isinstance(each.data, pa.Table) else list_files(each) for each in self.spec.sources]
+
     def _start(self, built: pa.Table) -> None:
-        """Only of local files and Arrow tables can it be known that they have not changed."""
-        spec, source = for_any_rows(self.spec), self.spec.decisions.source
-        known = all(isinstance(each.data, str | pa.Table) and not each.is_remote for each in spec.sources)
-        if not (known and isinstance(source, Source) and not source.record_id):
+        spec, source, listed = for_any_rows(self.spec), self.spec.decisions.source, self._listings()
+        if None in listed or not isinstance(source, Source) or source.record_id:
             return
         with started(spec, whole=True) as job:
-            tables = job.tables
-        watched = all(table.files or isinstance(each.spec.data, pa.Table) for each, table in tables.items())
-        if watched and sum(table.rows for table in tables.values()) <= MOST_HELD_ROWS:
-            self._schema = built.select(feature_names(spec)).schema
-            self._watches = [table.check_unchanged for table in tables.values()]
+            rows = sum(table.rows for table in job.tables.values())
+        if rows <= MOST_HELD_ROWS:
+            self._schema, self._listed = built.select(feature_names(spec)).schema, listed
             self._scorer = Scorer(spec, since=pc.min(built[DECISION_TIME]).as_py() - SLACK)

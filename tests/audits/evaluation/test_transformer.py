@@ -1,4 +1,6 @@
 import pickle
+import sqlite3
+from contextlib import closing
 
 import pandas as pd
 import polars as pl
@@ -74,3 +76,14 @@ def test_small_calls_come_to_need_no_build_until_a_file_changes(tmp_path, monkey
     assert transformer.transform(REQUESTS.head(1)).amount.tolist() == [ORDERS.amount[0]]
     ORDERS.assign(amount=ORDERS.amount * 2).to_parquet(path)
     assert transformer.transform(rows).spent.tolist() == pytest.approx((first.spent * 2).tolist(), nan_ok=True)
+
+
+@pytest.mark.slow
+def test_small_calls_see_what_a_database_has_only_in_its_journal(tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "shop.sqlite", autocommit=True)) as database:
+        ORDERS.to_sql("orders", database, index=False)
+        database.execute("PRAGMA journal_mode = WAL")
+        transformer, rows = pj.FeatureTransformer(shop.spec(path, MEAN)), REQUESTS.tail(5)
+        first, *_ = (transformer.transform(rows) for _ in range(3))
+        database.execute("UPDATE orders SET amount = 2 * amount")
+        assert transformer.transform(rows).spent.tolist() == pytest.approx((first.spent * 2).tolist(), nan_ok=True)
