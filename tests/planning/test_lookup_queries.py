@@ -10,7 +10,7 @@ from fractions import Fraction
 import pyarrow as pa
 import pytest
 
-from pitjoin.planning.queries import in_view, lookup_query
+from pitjoin.planning.queries import frames, in_view, lookup_query, plans
 from pitjoin.planning.script import as_query
 from pitjoin.planning.steps import (
     ALWAYS,
@@ -300,3 +300,37 @@ def test_a_script_makes_views_subprograms_and_published_columns(database):
     )
     query = as_query(program, {"numbers": "SELECT range AS t, 1 AS v FROM range(3)"})
     assert database.rows(query) == [(1, 2 + 6), (2, 2 + 6 + 12)]
+
+
+PAIRED = ["corr", "covar_pop", "covar_samp", *(f"regr_{name}" for name in ("slope", "r2", "count", "sxy", "avgx"))]
+OF_INTEGERS = ("bit_and", "bit_or", "bit_xor", "count", "approx_count_distinct", "sum", "avg")
+
+
+@pytest.mark.parametrize("reach", [None, 25])
+def test_own_aggregates_of_changing_rows_are_merged_from_blocks_and_equal_the_join(database, monkeypatch, reach):
+    calls = [
+        *(f"{name}(v, w)" for name in PAIRED),
+        *(f"{name}(w)" for name in OF_INTEGERS),
+        *(f"{name}(w > 1)" for name in ("bool_and", "bool_or")),
+        *(f"{name}(v)" for name in frames._MERGEABLE if not name.startswith(("bit", "bool", "count_star", "regr"))),
+    ]
+    own = {call: f"{call} FILTER (WHERE ($counts AND true))" for call in calls}
+    measures = tuple(
+        Measure(
+            call, Aggregate(call, call, sql, None, "any", "value", columns=("v", "w")), None, "DOUBLE", Bounds(reach)
+        )
+        for call, sql in own.items()
+    )
+    facts = """(SELECT i % 3 AS key_0, i AS event, i + i % 7 AS visible_from, i + 8 + i * 37 % 90 AS visible_until,
+        nullif(i * 13 % 11, 4) / 4 + 0.25 AS v, i * 7 % 5 AS w FROM range(150) AS numbers(i))"""
+    decisions = "(SELECT i AS row, i * 5 % 270 - 9 AS t, i % 4 AS a FROM range(120) AS numbers(i))"
+    lookup = Lookup("lookup", "facts", "FROM facts", ("a",), measures)
+    merged = lookup_query(lookup, decisions, facts, ties=False)
+    monkeypatch.setattr(plans, "is_mergeable", lambda sql: False)
+    joined = lookup_query(lookup, decisions, facts, ties=False)
+    assert (merged.count("combine_aggr") >= len(measures), "combine_aggr" in joined) == (True, False)
+    ours, theirs = (database.arrow(f"{query}\nORDER BY row").to_pydict() for query in (merged, joined))
+    for name, values in theirs.items():
+        assert ours[name] == [
+            value if value is None else pytest.approx(value, rel=1e-9, abs=1e-9) for value in values
+        ], name

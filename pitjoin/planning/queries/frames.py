@@ -1,4 +1,4 @@
-"""Rewrites a user's own aggregate expression so that it can run over a window frame.
+"""Rewrites a user's own aggregate expression so that it can run over a window frame, or be merged from parts.
 
 The text is as DuckDB writes it, with a FILTER clause on every aggregate call.
 """
@@ -12,6 +12,13 @@ _NAME = re.compile(r'"?(\w+)"?$')
 _SORT_TERM = re.compile(r"(.*?)(?: (ASC|DESC))?(?: NULLS (FIRST|LAST))?", re.DOTALL)
 _PICKS = {"first": "arg_min_null", "arbitrary": "arg_min_null", "last": "arg_max_null", "any_value": "arg_min"}
 _EXTREMES = re.compile(r"(?:arg_?(min|max)|(min|max)_by)(_null)?")
+_COUNTS = {"count", "count_star", "regr_count", "approx_count_distinct"}
+_MERGEABLE = _COUNTS | {
+    *("sum", "fsum", "avg", "favg", "mean", "product", "min", "max", "bool_and", "bool_or"),
+    *("bit_and", "bit_or", "bit_xor", "stddev", "stddev_samp", "stddev_pop", "variance", "var_samp", "var_pop"),
+}
+_OF_PAIRS = re.compile(r"corr|covar_(pop|samp)|regr_\w+")
+"""With `_MERGEABLE`, the aggregates whose state is of fixed size, and does not rest on the order of the rows."""
 
 
 def framed(sql: str, frame: str) -> str:
@@ -29,6 +36,37 @@ def without_sorting(sql: str) -> str:
     "arg_max_null(x, create_sort_key(y, 'DESC NULLS LAST')) FILTER (WHERE z)"
     """
     return _rewritten(sql, lambda name, arguments, only: _picked(name, arguments) + only)
+
+
+def is_mergeable(sql: str) -> bool:
+    """
+    >>> [is_mergeable(f"{call} FILTER (WHERE z)") for call in ("corr(x, y)", "max(x, 3)", "sum(DISTINCT x)")]
+    [True, False, False]
+    """
+    verdicts = []
+
+    def judged(name: str, arguments: str, only: str) -> str:
+        function, is_single = name.strip('"').lower(), len(_split(arguments, ", ")) == 1
+        is_plain = not arguments.startswith("DISTINCT ") and len(_split(arguments, " ORDER BY ")) == 1
+        verdicts.append(is_plain and ((function in _MERGEABLE and is_single) or _OF_PAIRS.fullmatch(function)))
+        return f"{name}({arguments}){only}"
+
+    _rewritten(sql, judged)
+    return bool(verdicts) and all(verdicts)
+
+
+def merged(sql: str, column_of: Callable[[str], str]) -> str:
+    """Makes each call merge the states of parts of its rows. `column_of` names the column that holds such a state.
+
+    >>> merged("1 - corr(x, y) FILTER (WHERE z)", lambda state: "part")
+    '1 - finalize(combine_aggr(part))'
+    """
+
+    def merging(name: str, arguments: str, only: str) -> str:
+        result = f"finalize(combine_aggr({column_of(f'{name}({arguments}){only} EXPORT_STATE')}))"
+        return f"coalesce({result}, 0)" if name.strip('"').lower() in _COUNTS else result
+
+    return _rewritten(sql, merging)
 
 
 def _picked(name: str, arguments: str) -> str:

@@ -7,9 +7,10 @@ measures, without work that grows as decisions times facts.
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
-from pitjoin.planning.queries.aggregation import Aggregation, moved, subquery, within
-from pitjoin.planning.queries.frames import without_sorting
+from pitjoin.planning.queries.aggregation import Aggregation, Layer, moved, subquery, within
+from pitjoin.planning.queries.frames import is_mergeable, merged, without_sorting
 from pitjoin.planning.steps import Bounds, Lookup, Measure
 from pitjoin.planning.templates import aliased, all_of, chained, fill, indented
 from pitjoin.specs.quoting import identifier
@@ -61,6 +62,7 @@ class _Plan:
     end: str | None = None
     where: str | None = None
     rows: int | None = None
+    reach: int | None = None
 
 
 def _plan(lookup: Lookup, measure: Measure) -> _Plan:
@@ -70,7 +72,7 @@ def _plan(lookup: Lookup, measure: Measure) -> _Plan:
     if lookup.static and not has_edge and not aggregate.scales_with_age:
         return _Plan(_static)
     if not in_order and (lookup.expires or bounds.end):
-        return _Plan(_join)
+        return _any_history(lookup, measure)
     if in_order and not aggregate.skips_null and aggregate.parameter is None:
         return _Plan(_as_of_join, bounds.end, measure.where)
     if rows := bounds.rows or (has_edge and not aggregate.skips_null and int(aggregate.parameter or 1)):
@@ -79,6 +81,15 @@ def _plan(lookup: Lookup, measure: Measure) -> _Plan:
     # A built-in aggregate with an edge keeps the plain join, since large inputs go to its kernel.
     if (not has_edge or (in_order and aggregate.kernel is None)) and not _NEEDS_GROUP.search(unsorted):
         return _Plan(_running, bounds.end)
+    return _any_history(lookup, measure)
+
+
+def _any_history(lookup: Lookup, measure: Measure) -> _Plan:
+    """Blocks are for a user's own aggregate, which has no kernel to take over when the input is large."""
+    aggregate, bounds = measure.aggregate, measure.bounds
+    is_one_run = not (bounds.columns or bounds.rows) and lookup.max_lifetime != 1
+    if aggregate.kernel is None and is_one_run and not measure.may_tie and is_mergeable(aggregate.sql):
+        return _Plan(_blocks, reach=bounds.reach)
     return _Plan(_join)
 
 
@@ -144,6 +155,27 @@ def _join(query: _Query) -> str:
     conditions = all_of([*matches, "visible_from <= t", "t < visible_until" if lookup.expires else None, *common])
     pairs = fill("window", but=query.without_keys, decisions=query.decisions, facts=facts, conditions=conditions)
     return aggregation.grouped(pairs)
+
+
+def _blocks(query: _Query) -> str:
+    reach, states, block = query.plan.reach, Layer(), ", ".join([*query.keys, "level", "block"])
+    edges = within(replace(query.measures[0], where=None))
+    columns = Aggregation(query.lookup, query.measures, query.ties, settled=edges).columns
+    measures = {name: merged(sql, partial(states.add, "state")) for name, sql in columns.items()}
+    return fill(
+        "blocks",
+        decisions=query.decisions,
+        facts=query.facts,
+        partition=query.partition,
+        moment=", ".join([*query.keys, "t"]),
+        last_tick="visible_until - 1" if reach is None else f"least(visible_until - 1, {moved('event', reach)})",
+        from_first=all_of([*query.matches, "visible_from <= t"]),
+        to_last=all_of([*query.matches, "last_tick >= t"]),
+        block=block,
+        states=aliased({name: sql for sql, name in states.names.items()}, block),
+        measures=aliased(measures, "row"),
+        holds=all_of([*query.matches, "decisions.level = facts.level", "place >> decisions.level = block"]),
+    )
 
 
 def _static(query: _Query) -> str:
