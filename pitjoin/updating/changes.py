@@ -75,13 +75,18 @@ class Changes:
         return {label.name: moment(until).isoformat() for label in labels if (until := label.spec.observed_until)}
 
     @cached_property
-    def decisions(self) -> tuple[Digests, list[Interval]]:
+    def _compared_decisions(self) -> tuple[Digests, list[Interval]]:
         return compare_decisions(self.job, self.plan, self.surveys, self.before.decisions if self.before else None)
+
+    @property
+    def decisions(self) -> Digests:
+        digests, _ = self._compared_decisions
+        return digests
 
     @cached_property
     def days(self) -> list[int]:
         """All that have decisions, or had."""
-        return sorted({*self.decisions[0].days, *(self.before.decisions.days if self.before else ())})
+        return sorted({*self.decisions.days, *(self.before.decisions.days if self.before else ())})
 
     @cached_property
     def doubtful(self) -> set[TimedSource]:
@@ -166,7 +171,8 @@ class Changes:
         return (ChangeCause(says, stale, "spec") for says, stale in moves.items())
 
     def _in_data(self, before: State) -> Iterator[ChangeCause]:
-        resolved, every, differing = self.job.resolved, frozenset(self.days), self._within(self.decisions[1])
+        _, differing_times = self._compared_decisions
+        resolved, every, differing = self.job.resolved, frozenset(self.days), self._within(differing_times)
         new = differing.difference(before.decisions.days)
         yield ChangeCause("new decisions", {resolved.time: new}, "data")
         under = [self.surveys[source] for source in resolved.row.sources if self.surveys[source].touched]

@@ -73,7 +73,7 @@ class Computation:
 
     def _run_all(self) -> tuple[int, Parts]:
         job, stored = self.changes.job, self.changes.stored
-        batches = batches_for(job.resolved, self._causes, self.changes.decisions[0].days)
+        batches = batches_for(job.resolved, self._causes, self.changes.decisions.days)
         pending = {day for batch in batches if batch.is_stored for day in batch.days}
         total, computed, parts = len(pending), 0, None
         for batch in self._in_pieces(batches):
@@ -158,7 +158,7 @@ class Computation:
             observed_until=changes.observed_until,
             unobserved={name: sorted(days) for name, days in self.unobserved.items()},
             inputs={source_key(source.spec): record for source, record in records.items()},
-            decisions=changes.decisions[0],
+            decisions=changes.decisions,
             midnight_clocks=changes.midnight_clocks,
             warnings=[NodeWarning(node=node_key(n), code=f.code, says=f.says, help=f.help) for n, f in warnings],
             text_warnings=bool(job.database.warnings),
@@ -191,7 +191,7 @@ class Computation:
     def _sizes(self) -> dict[int, int]:
         """About how many decisions each day has."""
         job, before = self.changes.job, self.changes.before
-        counts = {day: count for day, (count, _) in self.changes.decisions[0].days.items()}
+        counts = {day: count for day, (count, _) in self.changes.decisions.days.items()}
         each = max(before.rows.values(), default=0) if before and job.resolved.entities else 0
         each = each or _entities(job)
         return {day: count * each for day, count in counts.items()}

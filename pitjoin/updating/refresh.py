@@ -162,7 +162,7 @@ def _unopened_to_compare(changes: Changes) -> dict[object, set[str]]:
 
 def _unopened_to_compute(changes: Changes) -> dict[object, set[str]]:
     changes.check_comparable()
-    batches = batches_for(changes.job.resolved, changes.causes, changes.decisions[0].days)
+    batches = batches_for(changes.job.resolved, changes.causes, changes.decisions.days)
     return _unopened(changes, lambda survey: files_needed(changes.job.resolved, survey, batches))
 
 
