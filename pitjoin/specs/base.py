@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from typing import Annotated, Any
 
 from pydantic import (
@@ -59,11 +59,14 @@ def _text(text: str) -> str:
 
 def moment(when: object) -> date:
     """A date, or a date and time. ISO text with no time stays a date."""
-    if isinstance(when, date):
-        return when
-    if isinstance(when, str):
-        with suppress(ValueError):
-            return date.fromisoformat(when) if len(when) <= len("2024-03-01") else datetime.fromisoformat(when)
+    with suppress(ValueError, OverflowError):
+        time = when
+        if isinstance(when, str):
+            time = date.fromisoformat(when) if len(when) <= len("2024-03-01") else datetime.fromisoformat(when)
+        if isinstance(time, datetime) and time.tzinfo:
+            time.astimezone(UTC)  # overflows past the year 9999
+        if isinstance(time, date):
+            return time
     raise ValueError(f'{when!r:.60} is not a time: write one like "2024-03-01" or "2024-03-01T12:00:00"')
 
 
