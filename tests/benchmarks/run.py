@@ -16,11 +16,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 from processes import PEERS, WRITE_NOTHING, measure, peer_of, python_of, version_of
-from tables import Result, markdown
+from tables import Result, headline, markdown
 from workloads import WORKLOADS, Workload
 
 HERE = Path(__file__).resolve().parent
 DOCS = HERE.parents[1] / "docs" / "performance.md"
+README = HERE.parents[1] / "README.md"
 OUR_LIMIT = 300
 PUBLISHED = [
     *("windows", "windows-few", "windows-text", "latest", "distinct", "small", "tiny", "corrections"),
@@ -43,7 +44,7 @@ def parse_options() -> argparse.Namespace:
     add("--engine", default="auto", help="for pitjoin's Python runs")
     add("--cache", type=Path, default=Path(tempfile.gettempdir()) / "pitjoin-benchmarks", help="for data and peers")
     add("--prepare", action="store_true", help="only generate the data and install the peers")
-    add("--write-docs", action="store_true", help="also put the tables in docs/performance.md")
+    add("--write-docs", action="store_true", help="also rewrite the figures in the manual and the README")
     options = parser.parse_args()
     options.cache = options.cache.resolve()
     options.peers = [] if options.peers == "none" else options.peers.split(",")
@@ -188,7 +189,8 @@ def main() -> int:
     print(text)
     if options.write_docs:
         between = r"(?s)(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)"
-        DOCS.write_text(re.sub(between, lambda _: text, DOCS.read_text()))
+        for page, figures in ((DOCS, text), (README, headline(groups))):
+            page.write_text(re.sub(between, figures, page.read_text()))
     return any(result.wrong or "FAILED" in (result.failure or "") for group in groups for result in group)
 
 

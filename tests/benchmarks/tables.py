@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from statistics import median
 
-from processes import Run
+from processes import Run, peer_of
 from workloads import KEYS, Workload
 
 
@@ -35,7 +35,8 @@ class Result:
 
 def table(title, header, rows):
     lines = [header, ["---"] * len(header), *rows]
-    return f"### {title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines) if rows else ""
+    heading = f"### {title}\n\n" if title else ""
+    return heading + "".join(f"| {' | '.join(line)} |\n" for line in lines) if rows else ""
 
 
 def described(workload):
@@ -122,6 +123,27 @@ def by_keys(title, family, results):
     names = dict.fromkeys(result.workload.about for result in found.values())
     rows = [[f"`{name}`", *(cell(found.get(f"{family}/{name}/{keys}")) for keys in KEYS)] for name in names]
     return table(title, ["Wall s / CPU s / peak GB", "Skewed keys", "30 keys"], rows)
+
+
+HEADLINE = {
+    "windows": "18 window features over 10M events",
+    "distinct": "Distinct counts and medians over 10M events",
+    "latest": "The latest value from each of 10 sources",
+    "wide/filters": "120 windows, each with its own filter",
+    "wide/columns": "The latest of 150 columns of one source",
+    "small": "18 window features over 200,000 events",
+}
+
+
+def headline(groups: list[list[Result]]) -> str:
+    """The README's table."""
+    rows = []
+    for ours, *others in (group for group in groups if group[0].workload.name in HEADLINE):
+        peers = [each for each in others if peer_of(each.contender) and not each.failure]
+        if best := min(peers, key=lambda each: each.seconds, default=None):
+            theirs = f"{best.seconds:.1f} s, `{best.contender}`"
+            rows.append([HEADLINE[ours.workload.name], f"{ours.seconds:.1f} s", theirs, ratio(best, ours)])
+    return table("", ["Work", "pitjoin", "Fastest peer", "Its time over ours"], rows)
 
 
 def markdown(groups: list[list[Result]]) -> str:
