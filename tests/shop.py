@@ -34,3 +34,16 @@ def spec(data, *extra, where=None, timezone=None, **label):
         ],
         label=pj.Label(name="returned", value="returned", **({"known_after": "5d"} | label)),
     )
+
+
+def wide(data, columns, label, *features):
+    source = pj.Source(
+        name="orders", data=data, event_time="ordered_at", lag="0s", with_row=["customer", "amount"], columns=columns
+    )
+    return pj.FeatureSet(
+        name="wide",
+        decisions=pj.Decisions(source=source, horizon="1d", keep=["order_id"]),
+        allowed_sources=["orders"],
+        features=[pj.Column(name="amount"), *(make(source) for make in features)],
+        label=label and pj.Label(name="y", value=label),
+    )

@@ -111,24 +111,11 @@ def orders():
     return shop.orders(300)
 
 
-def wide(data, columns, label, *features):
-    source = pj.Source(
-        name="orders", data=data, event_time="ordered_at", lag="0s", with_row=["customer", "amount"], columns=columns
-    )
-    return pj.FeatureSet(
-        name="wide",
-        decisions=pj.Decisions(source=source, horizon="1d", keep=["order_id"]),
-        allowed_sources=["orders"],
-        features=[pj.Column(name="amount"), *(make(source) for make in features)],
-        label=label and pj.Label(name="y", value=label),
-    )
-
-
 def test_explain_shows_used_rows_as_they_stood(orders):
     def total(source):
         return pj.Window(name="total", source=source, by=[], aggregate="sum(amount * fee)", window="2d")
 
-    explained = pj.explain(wide(orders.assign(fee=2), {"fee": pj.Written(lag="12h")}, None, total), "total", 100)
+    explained = pj.explain(shop.wide(orders.assign(fee=2), {"fee": pj.Written(lag="12h")}, None, total), "total", 100)
     assert sum(row["amount"] * (row["fee"] or 0) for row in explained.used) == pytest.approx(explained.value)
 
 

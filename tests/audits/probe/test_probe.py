@@ -1,45 +1,16 @@
 """probe, on a small simulated shop."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn.preprocessing import StandardScaler
+from small_shop import rolling, shop, simulated_orders
 
 import pitjoin as pj
-
-START = pd.Timestamp("2024-01-01")
 
 
 @pytest.fixture(scope="module")
 def orders():
-    random = np.random.default_rng(0)
-    hours = np.sort(random.choice(24 * 60, 300, replace=False))
-    return pd.DataFrame(
-        {
-            "id": range(300),
-            "customer": random.choice(list("abcdef"), 300),
-            "t": START + pd.to_timedelta(hours, "h"),
-            "amount": random.gamma(2, 20, 300).round(2),
-            "bad": random.random(300) < 0.3,
-        }
-    )
-
-
-def shop(orders, *features, keep=("id",), **source):
-    table = pj.Source(name="orders", data=orders, event_time="t", **{"lag": "0s"} | source)
-    spent = pj.Window(name="spent", source=table, by="customer", value="amount", aggregate="mean", window="7d")
-    return pj.FeatureSet(
-        name="shop",
-        decisions=pj.Decisions(source=table, horizon="2d", keep=keep),
-        allowed_sources=["orders"],
-        features=[spent, *features],
-        label=pj.Label(name="bad", value="bad", known_after="3d"),
-    )
-
-
-def rolling(orders, closed):
-    means = orders.groupby("customer").rolling("7D", on="t", closed=closed)["amount"].mean()
-    return orders.join(means.rename("spent"), on=["customer", "t"])[["id", "t", "spent", "bad"]]
+    return simulated_orders()
 
 
 def test_probe_catches_leaks_and_passes_honest_code(orders):

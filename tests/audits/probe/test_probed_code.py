@@ -17,19 +17,6 @@ def orders():
     return shop.orders(300)
 
 
-def wide(data, columns, label, *features):
-    source = pj.Source(
-        name="orders", data=data, event_time="ordered_at", lag="0s", with_row=["customer", "amount"], columns=columns
-    )
-    return pj.FeatureSet(
-        name="wide",
-        decisions=pj.Decisions(source=source, horizon="1d", keep=["order_id"]),
-        allowed_sources=["orders"],
-        features=[pj.Column(name="amount"), *(make(source) for make in features)],
-        label=label and pj.Label(name="y", value=label),
-    )
-
-
 def with_scores(orders):
     """Each customer's score is stamped half an hour before one order, and takes an hour to arrive."""
     scores = orders.iloc[[7, 101]][["customer"]].assign(seen=orders.ordered_at - DAY / 48, score=[600, 700])
@@ -48,7 +35,7 @@ def test_probe_finds_a_leak_that_touches_two_rows(orders):
 
 def test_probe_finds_a_label_given_away_by_its_blanks(orders):
     data = orders.assign(refund=orders.amount.where(orders.order_id.isin([11, 203])))
-    spec = wide(data, {"refund": pj.Written(lag="3d")}, "refund IS NOT NULL")
+    spec = shop.wide(data, {"refund": pj.Written(lag="3d")}, "refund IS NOT NULL")
     assert pj.probe(lambda orders: orders[["order_id"]].assign(x=orders.refund.isna()), spec).changed == ["x"]
 
 
@@ -56,12 +43,12 @@ def test_probe_passes_code_that_reads_a_label_as_it_stood(orders):
     data = orders.assign(back_at=(orders.ordered_at + 2 * DAY).where(orders.returned))
     columns = {"back_at": pj.Written(at="back_at"), "returned": pj.Written(lag="3d")}
     query = "SELECT order_id, (SELECT count(*) FROM orders b WHERE b.back_at < o.ordered_at) AS n FROM orders o"
-    assert pj.probe(query, wide(data, columns, "back_at IS NOT NULL"), samples=4).ok
+    assert pj.probe(query, shop.wide(data, columns, "back_at IS NOT NULL"), samples=4).ok
 
     def labelled(orders):
         return orders[["order_id", "amount"]].assign(y=orders.returned.astype(int))
 
-    assert pj.probe(labelled, wide(data, columns, "returned"), samples=4).ok
+    assert pj.probe(labelled, shop.wide(data, columns, "returned"), samples=4).ok
 
 
 def test_probe_passes_bins_periods_and_one_hot_columns(orders):
