@@ -6,7 +6,7 @@ CREATE OR REPLACE MACRO utc_offset(zone_name, micros) AS
 -- 2002 to 2040, or NULL if the clocks change in or near that week.
 CREATE OR REPLACE MACRO weekly_offsets(zone_name) AS [
     CASE WHEN list_min(days) = list_max(days) THEN days[1] END
-    FOR days IN [[utc_offset(zone_name, (week * 7 + day) * 86400000000) FOR day IN [-2, 3, 9]] FOR week IN range(1700, 3700)]
+    FOR days IN [[utc_offset(zone_name, (week * 7 + day) * 86400000000) FOR day IN [-1, 3, 8]] FOR week IN range(1700, 3700)]
 ];
 CREATE OR REPLACE MACRO steady_offset(zone_name, micros) AS
     getvariable('offsets in ' || zone_name)[greatest(micros // 604800000000 - 1699, 0)];
@@ -21,7 +21,7 @@ CREATE OR REPLACE MACRO first_reading(zone_name, wall) AS coalesce(wall - steady
     CASE WHEN utc_offset(zone_name, wall - before) = before THEN wall - before ELSE by_icu(zone_name, wall) END
     FOR before IN [utc_offset(zone_name, wall - 86400000000)]
 ][1]);
-CREATE OR REPLACE MACRO earlier_reading(zone_name, wall) AS coalesce(
-    wall - steady_offset(zone_name, wall),
-    least(first_reading(zone_name, wall), wall - utc_offset(zone_name, by_icu(zone_name, wall)))
-);
+-- Outside a list comprehension, DuckDB would work out the repeated `by_icu` on every row.
+CREATE OR REPLACE MACRO earlier_reading(zone_name, wall) AS coalesce(wall - steady_offset(zone_name, wall), [
+    least(first_reading(zone_name, shown), shown - utc_offset(zone_name, by_icu(zone_name, shown))) FOR shown IN [wall]
+][1]);
