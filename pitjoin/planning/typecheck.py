@@ -191,8 +191,9 @@ class _Checker:
         return [*self._moment_faults(node), *self._minutes_for_months(node)]
 
     def _check_clashes(self, node: Node) -> None:
-        for pair in self.resolved.traced(node).columns.intersection(self._clashes):
-            raise self._clashes[pair]
+        for pair, clash in self._clashes.items():
+            if pair in self.resolved.traced(node).columns:
+                raise clash
 
     def _check_wall_clock(self, node: Node) -> None:
         """An expression that would differ between the zones of a union's parts has no one meaning."""

@@ -134,7 +134,7 @@ def test_a_dataframe_goes_in_and_comes_out_whatever_the_sessions_zone(time, spar
 
 def test_a_folder_keeps_nanoseconds_and_outlasts_a_failed_job(spark, tmp_path):
     table, source, output = payments(300, pa.timestamp("ns")), tmp_path / "pay.parquet", tmp_path / "train"
-    pq.write_table(table.set_column(2, "at", pa.array(table["at"].to_numpy() + 1)), source)
+    pq.write_table(table.set_column(2, "at", pa.array(table["at"].to_numpy() + np.timedelta64(1, "ns"))), source)
     before = cached(spark), spark.conf.getAll
     wanted = assert_as_on_one_machine(spec_over(source), spark, output)
     frame = pj.load(output).to_spark()

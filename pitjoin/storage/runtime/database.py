@@ -132,6 +132,8 @@ class Database:
         """Runs `query` on another thread: on this one, DuckDB can be deaf to Ctrl-C until the query ends."""
         running = self._worker.submit(query)
         try:
+            while not running.done():  # a signal that another thread receives would not end an unlimited wait
+                wait([running], timeout=0.1)
             return running.result()
         finally:
             while not running.done():
