@@ -135,7 +135,7 @@ def drawn(seed):
 def calendar(name, keys):
     fields, clocks = CALENDAR[name]
     feature = {"name": "f", "aggregate": SIX, "value": "amount"} | fields
-    return Workload(f"calendar/{name}/{keys}", name, KEYS[keys], clocks=clocks, listed=(feature,), once=True)
+    return Workload(f"calendar/{name}/{keys}", name, KEYS[keys], clocks=clocks, listed=(feature,))
 
 
 WORKLOADS = (
