@@ -88,13 +88,17 @@ def measure(contender: str, job: dict, cache: Path, limit: float) -> Run:
 def run_once(contender: str, job: dict, cache: Path, limit: float) -> Run:
     output = Path(job["output"])
     output.unlink(missing_ok=True)
-    log = output.with_suffix(".log")
-    arguments = command_line(contender, job, cache)
-    environment = os.environ | NO_TELEMETRY | {"JOB": json.dumps(job), "PITJOIN_CACHE_DIR": str(cache / "jit")}
+    variables = NO_TELEMETRY | {"JOB": json.dumps(job), "PITJOIN_CACHE_DIR": str(cache / "jit")}
+    return timed(command_line(contender, job, cache), output.with_suffix(".log"), limit, variables)
+
+
+def timed(arguments: list, log: Path, limit: float, variables: dict | None = None, expected_status: int = 0) -> Run:
+    """Runs a process in the folder of `log`. Its peak is at least the size of this one, so keep this one small."""
+    environment = os.environ | (variables or {})
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     with log.open("w") as stream:
         read, start = bytes_read(), time.perf_counter()
-        child = subprocess.Popen(arguments, env=environment, cwd=output.parent, stdout=stream, stderr=stream)
+        child = subprocess.Popen(arguments, env=environment, cwd=log.parent, stdout=stream, stderr=stream)
         alarm = threading.Timer(limit, child.kill)
         alarm.start()
         try:
@@ -107,7 +111,7 @@ def run_once(contender: str, job: dict, cache: Path, limit: float) -> Run:
     failure = None
     if child.returncode and seconds >= limit:
         failure = f"stopped at {limit:g} s"
-    elif child.returncode:
+    elif child.returncode != expected_status:
         failure = f"FAILED with status {child.returncode}"
         print(log.read_text()[-2000:], file=sys.stderr)
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
