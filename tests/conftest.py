@@ -1,9 +1,30 @@
-"""In CI everything is installed, so a test that skips there has failed."""
+"""The quick run, and the rule that a test which skips in CI has failed, since everything is installed there."""
 
 import os
 import signal
 
 import pytest
+
+TEST_STRIDE, CASE_STRIDE = 4, 13
+"""The second is prime, so that the cases of a quick run take turns on the engines."""
+
+
+def pytest_addoption(parser):
+    help = f"a cross-section: one in {TEST_STRIDE} of each file's tests that are not slow, on one case in {CASE_STRIDE}"
+    parser.addoption("--quick", action="store_true", help=help)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("quick"):
+        return
+    files = {}
+    for item in items:
+        if not item.get_closest_marker("slow"):
+            files.setdefault(item.path, {}).setdefault(item.originalname, []).append(item)
+    chosen = (cases for tests in files.values() for cases in list(tests.values())[::TEST_STRIDE])
+    kept = {item for cases in chosen for item in cases[::CASE_STRIDE]}
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = [item for item in items if item in kept]
 
 
 def pytest_configure():

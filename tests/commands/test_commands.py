@@ -358,6 +358,7 @@ def test_progress_shows_on_stderr_and_only_on_long_work(monkeypatch):
     assert r"reading [b]\x1b" in seen
 
 
+@pytest.mark.slow
 @posix
 def test_a_signal_stops_a_build_quietly_and_leaves_nothing(team, tmp_path):
     rows = "range AS id, 1 AS card, make_timestamp(range * 1000) AS paid_at, 1.5 AS amount"

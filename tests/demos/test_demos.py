@@ -50,11 +50,13 @@ def test_fraud_is_in_the_naive_mean_alone(told):
     assert told("fraud").figures == pytest.approx({"naive": (40 * 35 + 4000) / 41, "as_of": 35})
 
 
+@pytest.mark.slow
 def test_credit_rejects_the_field_and_the_ratio_built_on_it(told):
     assert {feature for feature, _ in rejected(told("credit"))} == {"collections", "contact_rate"}
     assert ("contact_rate", "lag-exceeds-horizon") in rejected(told("credit"))
 
 
+@pytest.mark.slow
 def test_credit_leak_is_worth_much_and_no_split_shows_it(told):
     figures = told("credit").figures
     assert figures["train"] == pytest.approx(figures["holdout"], abs=0.04)
@@ -63,6 +65,7 @@ def test_credit_leak_is_worth_much_and_no_split_shows_it(told):
     assert figures["noise"] == pytest.approx(0.5, abs=0.05)
 
 
+@pytest.mark.slow
 def test_credit_finding_says_who_writes_the_field_and_when(told):
     text = " ".join(str(told("credit")).split())
     assert "written by: the collections team; when: 90d after" in text
@@ -104,12 +107,14 @@ def test_postcode_scores_as_noise_except_in_the_naive_training_rows(told):
     assert list(figures.values()) == pytest.approx([0.5] * 3, abs=0.04)
 
 
+@pytest.mark.slow
 def test_selection_finds_signal_in_noise_only_before_the_split(told):
     figures = told("selection").figures
     assert figures["before"] > 0.7
     assert [figures["inside"], figures["own"]] == pytest.approx([0.5, 0.5], abs=0.15)
 
 
+@pytest.mark.slow
 def test_flights_has_one_leak_that_scores_high_and_one_that_scores_low(told):
     story = told("flights")
     assert rejected(story) == {("dep_delay", "never-known")}
@@ -118,6 +123,7 @@ def test_flights_has_one_leak_that_scores_high_and_one_that_scores_low(told):
     assert story.figures["live"] < story.figures["as_of"] < story.figures["naive"]
 
 
+@pytest.mark.slow
 def test_flights_training_set_holds_what_pandas_finds_row_by_row(told, folder):
     told("flights")
     rows, table = pd.read_parquet(folder / "flights.parquet"), pd.read_parquet(folder / "train.parquet")
@@ -131,6 +137,7 @@ def test_flights_training_set_holds_what_pandas_finds_row_by_row(told, folder):
         assert row.aircraft_late_rate == pytest.approx((own.sum() + 10 * late.mean()) / (len(own) + 10))
 
 
+@pytest.mark.slow
 def test_audit_finds_the_whole_table_aircraft_rate(told, folder):
     told("flights")
     table = pd.read_parquet(folder / "train.parquet").merge(
@@ -144,6 +151,7 @@ def test_audit_finds_the_whole_table_aircraft_rate(told, folder):
     assert set(verdicts.values()) == {"verified"}
 
 
+@pytest.mark.slow
 def test_flights_runs_again_in_the_same_folder(told, folder):
     first = told("flights")
     before = {path: path.stat().st_mtime_ns for path in folder.iterdir()}
@@ -188,6 +196,7 @@ def test_another_training_table_is_never_replaced():
     assert np.array_equal(pd.read_parquet("train-2.parquet").amount, [20, 50])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DEMOS)
 def test_every_demo_shows_its_figures_and_says_if_its_data_is_simulated(told, name):
     story = told(name)

@@ -98,6 +98,7 @@ def assert_same(table, expected):
         assert table[name].to_pylist() == (pytest.approx(wanted, abs=1e-9) if close else wanted), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clocks", [{}, {"arrival_time": "arrived", "record_id": "record"}], ids=["plain", "versions"])
 def test_the_limit_and_the_threads_change_no_value(cramp, clocks):
     spec, stages = shop(mixed, **clocks), []
@@ -135,6 +136,7 @@ def lifetime(orders):
     ]
 
 
+@pytest.mark.slow
 def test_a_window_too_large_for_memory_is_swept_in_portions(cramp, monkeypatch):
     spec, held, real = shop(lifetime, events=6000, decisions=40), [], scheduling.Part.__init__
 
@@ -165,11 +167,13 @@ def test_a_tie_is_found_across_portions(cramp, item, tied):
         assert set(cramp(shop(features), 200_000, engine="sweep")["item"].to_pylist()) == {"tea"}
 
 
+@pytest.mark.slow
 def test_the_sql_engine_works_chunk_by_chunk(cramp):
     spec = shop(mixed, events=300)
     assert_same(cramp(spec, engine="sql"), pj.build(spec, engine="sweep").to_arrow())
 
 
+@pytest.mark.slow
 def test_a_tie_is_found_in_whichever_part_holds_it(cramp):
     def features(orders):
         twin = orders.data.slice(0, 1).set_column(6, "item", pa.array(["soap"]))

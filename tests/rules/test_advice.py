@@ -85,6 +85,7 @@ def test_a_label_that_is_never_observed_is_questioned():
     assert "observed_until" in finding.help
 
 
+@pytest.mark.slow
 def test_every_expression_that_fails_on_the_data_is_found_in_few_runs(monkeypatch):
     runs, run = [], LocalRunner.run
     monkeypatch.setattr(LocalRunner, "run", lambda *arguments: runs.append(1) or run(*arguments))

@@ -21,6 +21,7 @@ UNITS = {"w": "weeks", "d": "days", "h": "hours", "m": "minutes", "s": "seconds"
 DUCKDB = duckdb.connect(config={"enable_external_access": False, "autoload_known_extensions": False, "threads": 1})
 
 
+@pytest.mark.slow
 @examples(200)
 @given(st.dictionaries(st.sampled_from(list(UNITS)), st.integers(0, 2_000), min_size=1))
 def test_a_duration_is_the_sum_of_its_parts(parts):
@@ -66,6 +67,7 @@ def nested(leaves):
     )
 
 
+@pytest.mark.slow
 @examples(150)
 @given(nested(SAFE))
 def test_a_checked_expression_means_what_was_written(text):
@@ -86,6 +88,7 @@ WORDS = [*"ab1()[],.;'\"+*:$\n", "--", "/*", "*/", "::", "->"]
 WORDS += ["AS", "FROM", "SELECT", "OVER", "lambda", "INT", "abs(", "secret"]
 
 
+@pytest.mark.slow
 @examples(500)
 @given(st.lists(st.sampled_from(WORDS), min_size=1, max_size=7).map(" ".join))
 def test_any_text_that_passes_reads_only_the_columns_that_it_lists(text):

@@ -77,7 +77,7 @@ def test_it_drives_cross_validation_and_a_search_that_can_be_saved(built):
     split = pj.TimeSplit(built, 3)
     assert y.isna().any()
     assert min(cross_val_score(MODEL, X, y, cv=split, scoring="roc_auc")) > 0.75
-    search = GridSearchCV(MODEL, {"logisticregression__C": [0.1, 1]}, cv=split).fit(X[y.notna()], y.dropna())
+    search = GridSearchCV(MODEL, {"logisticregression__alpha": [10, 1]}, cv=split).fit(X[y.notna()], y.dropna())
     assert pickle.loads(pickle.dumps(search)).n_splits_ == 3
     assert min(cross_val_score(search, X, y, cv=split, scoring="roc_auc", error_score="raise")) > 0.75
 
@@ -106,7 +106,7 @@ def test_groups_reach_it_through_metadata_routing(built):
     customers, split = built.to_pandas().customer[X.index].to_numpy(), pj.TimeSplit(built, 2)
     with config_context(enable_metadata_routing=True):
         folds = cross_validate(MODEL, X, y, cv=split, params={"groups": customers}, return_indices=True)["indices"]
-        search = GridSearchCV(MODEL, {"logisticregression__C": [1]}, cv=split)
+        search = GridSearchCV(MODEL, {"logisticregression__alpha": [1]}, cv=split)
         assert search.fit(X, y, groups=customers).n_splits_ == search.fit(X, y).n_splits_ == 2
     for train, test in zip(folds["train"], folds["test"], strict=True):
         assert not set(customers[train]) & set(customers[test])

@@ -91,6 +91,7 @@ def test_explain_follows_a_decision_that_is_a_group():
         assert (explained.value, values(below(explained, "groups", "lines"), "n")) == (sum(used), used)
 
 
+@pytest.mark.slow
 def test_compare_joins_and_groups_todays_tables():
     comparison = pj.compare(SPEC)
     spend = (LINES.n * 900).groupby(LINES.basket).sum()

@@ -53,6 +53,7 @@ def test_a_fault_that_starts_later_shows_when(log, shape):
     assert not report.ok
 
 
+@pytest.mark.slow
 def test_a_log_with_no_keys_is_found_by_its_kept_columns(log):
     spec = SPEC.model_copy(update={"decisions": SPEC.decisions.model_copy(update={"keep": ("order_id",)})})
     log = log.drop(columns="customer")
@@ -121,6 +122,7 @@ def test_a_few_differences_are_a_warning_until_they_pass_the_threshold(log):
     assert not pj.skew(log, SPEC, period="100d", max_mismatch=0).ok
 
 
+@pytest.mark.slow
 def test_logs_in_text_and_in_short_floats_are_clean(log, tmp_path):
     log.to_csv(tmp_path / "log.csv", index=False)
     assert pj.skew(tmp_path / "log.csv", SPEC).findings == []

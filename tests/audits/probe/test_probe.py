@@ -13,6 +13,7 @@ def orders():
     return simulated_orders()
 
 
+@pytest.mark.slow
 def test_probe_catches_leaks_and_passes_honest_code(orders):
     def features(orders):
         by_customer = orders.groupby("customer")
@@ -45,6 +46,7 @@ def test_probe_runs_a_query(orders):
         pj.probe("FROM 'orders.parquet'", shop(orders))
 
 
+@pytest.mark.slow
 def test_probe_does_not_pass_what_it_could_not_test(orders):
     assert pj.probe(lambda orders: orders[["id"]].assign(x=np.random.default_rng().random()), shop(orders)).ok is False
     survivors = "SELECT id, amount FROM orders QUALIFY lead(t) OVER (PARTITION BY customer ORDER BY t) IS NOT NULL"

@@ -134,6 +134,7 @@ def test_a_file_that_the_function_opens_is_an_error(read, tmp_path):
     assert findings(features, spec_of(path)) == [("input-ignored", "error")]
 
 
+@pytest.mark.slow
 def test_a_global_or_file_that_a_functions_own_query_names_is_an_error(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     ORDERS.to_parquet("all.parquet")
