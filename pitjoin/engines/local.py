@@ -16,9 +16,10 @@ from pitjoin.engines.protocol import SPINE, Progress, Rows
 from pitjoin.engines.spill import SpillStore
 from pitjoin.engines.streams import facts_in_view, stream
 from pitjoin.planning.queries import lookup_query
-from pitjoin.planning.steps import Lookup, Program, Projection, Publish, Step, Subprogram, View
+from pitjoin.planning.steps import Lookup, Program, Projection, Publish, Step, Subprogram, View, numbered
 from pitjoin.planning.templates import aliased, fill
 from pitjoin.specs.quoting import identifier
+from pitjoin.storage.readers.parquet_columns import ParquetColumns
 from pitjoin.storage.readers.tables import Table, open_table
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.runtime.threads import BackgroundTask
@@ -41,12 +42,21 @@ class LocalRunner:
         self.database, self.engine, self.progress = database, engine, progress
         self.used: set[str] = set()
         """The engines that ran a lookup."""
+        self._by_column: dict[str, ParquetColumns] = {}
         self._created: dict[str, str] = {}
         self._subprogram_store = SpillStore(database, allowance(database.memory_limit, SPINE_FRACTION / 2))
         """One for them all, as each is kept until the checks are done."""
 
     def attach(self, name: str, table: Table) -> None:
         self.database.run(f"CREATE TEMP VIEW {identifier(name)} AS FROM {table.sql}")
+        if table.by_column:
+            self._by_column[name] = table.by_column
+
+    def by_column(self, lookup: Lookup) -> ParquetColumns | None:
+        """The files from which the lookup's `copies` can be read; its `numbered_facts` can then be run."""
+        if files := self._by_column.get(lookup.source) if lookup.copies else None:
+            self.database.run(f"CREATE OR REPLACE TEMP VIEW {identifier(numbered(lookup.source))} AS FROM {files.sql}")
+        return files
 
     def prepare(self, steps: Iterable[View | Subprogram]) -> dict[str, LocalSpine]:
         """Gives the spine of each subprogram."""
@@ -179,7 +189,7 @@ class LocalSpine:
             with suppress(duckdb.OutOfMemoryException):  # its rows are few, but may be wide
                 return self._join(lookup)
         self.runner.used.add("sweep")
-        self._sweeper.add(swept)
+        self._sweeper.add(swept, self.runner.by_column(swept))
         if joined := tuple(each for each in lookup.measures if not each.aggregate.kernel):
             self._join(replace(lookup, measures=joined))
         return None

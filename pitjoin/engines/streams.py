@@ -1,6 +1,6 @@
 """Reading a query's rows as they come, so that they are never all in memory."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from functools import partial
 
 import duckdb
@@ -36,16 +36,21 @@ def stream(database: Database, query: str, rows: int) -> Generator[pa.Table]:
 
     try:
         with database.waited(start) as reader:
-            following = partial(next, _tables(reader, rows, most_bytes), None)
-            while (table := database.waited(following)) is not None:
+            following = partial(next, grouped(reader, rows, most_bytes), None)
+            if (table := database.waited(following)) is None:
+                nothing = [pa.nulls(0, field.type) for field in reader.schema]
+                yield pa.Table.from_batches([pa.record_batch(nothing, schema=reader.schema)])
+            while table is not None:
                 yield table
+                table = database.waited(following)
     except OSError as error:
         # Arrow passes on only the text of DuckDB's errors. Run with no reader, the query raises the error itself.
         database.run(f"EXPLAIN ANALYZE {query}")
         raise duckdb.Error(str(error)) from None
 
 
-def _tables(reader: pa.RecordBatchReader, rows: int, most_bytes: int) -> Iterator[pa.Table]:
+def grouped(reader: Iterable[pa.RecordBatch], rows: int, most_bytes: int) -> Iterator[pa.Table]:
+    """The batches as tables of at most so many rows and bytes, unless one batch has more."""
     batches: list[pa.RecordBatch] = []
     held_rows, held_bytes = 0, 0
     for batch in reader:
@@ -55,5 +60,5 @@ def _tables(reader: pa.RecordBatchReader, rows: int, most_bytes: int) -> Iterato
             batches, held_rows, held_bytes = [], 0, 0
         batches.append(batch)
         held_rows, held_bytes = held_rows + len(batch), held_bytes + size
-    nothing = [pa.nulls(0, field.type) for field in reader.schema]
-    yield pa.Table.from_batches(batches or [pa.record_batch(nothing, schema=reader.schema)])
+    if batches:
+        yield pa.Table.from_batches(batches)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pitjoin.planning.binding import aggregate_type, column, spine_column
 from pitjoin.planning.facts import Facts
 from pitjoin.planning.states import States
-from pitjoin.planning.steps import Bounds, Lookup, Measure, PushdownBounds
+from pitjoin.planning.steps import FILE_ROW, Bounds, Lookup, Measure, PushdownBounds
 from pitjoin.planning.templates import all_of
 from pitjoin.planning.timing.edges import Edges
 from pitjoin.planning.timing.ticks import ALWAYS, SECOND, stands_for_a_day
@@ -108,6 +108,11 @@ class Measures:
         lookup = Lookup(self.name, states.relation, "", self.keys, measures, at=self.anchor.at)
         stamp = self._stamp()
         values = {name: sql for sql, name in self._values.items()} | ({"stamp": stamp} if stamp else {})
+        if states.numbered and isinstance(facts.table, TimedSource):
+            copies = tuple((self._values[sql], name) for name in states.values if (sql := column(name)) in self._values)
+            numbered = replace(states, steps={**states.steps, "timed": states.numbered})
+            query = facts.query(values | {FILE_ROW: identifier(FILE_ROW)}, self._common, numbered)
+            lookup = replace(lookup, copies=copies, numbered_facts=query)
         unbounded = lookup.reach is None or facts.reading.future
         return replace(
             lookup,

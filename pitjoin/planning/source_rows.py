@@ -6,7 +6,7 @@ from functools import cached_property
 
 from pitjoin.planning.binding import Binding, column
 from pitjoin.planning.states import States, Viewpoint
-from pitjoin.planning.steps import Input, View
+from pitjoin.planning.steps import FILE_ROW, Input, View, numbered
 from pitjoin.planning.templates import aliased, all_of, combined, fill
 from pitjoin.planning.timing.availability import Availability, known_after
 from pitjoin.planning.timing.ticks import ALWAYS, NEVER, wall_time
@@ -120,7 +120,7 @@ class SourceRows:
         kept = reading.own_row or not reading.windows
         ticks = self._ticks()
         ends = [name for name in ("ended_at", "removed_at") if name in ticks]
-        steps = self._steps(ticks)
+        steps, own_rows = self._steps(ticks), self._relation == source.relation
         states = States(
             relation=self._relation,
             record=self.binding.together(source, source.record) if self.versioned else (),
@@ -132,6 +132,7 @@ class SourceRows:
             visible_from="available_at",
             visible_until=combined("least", [*ends, "replaced" if "versions" in steps else NEVER], NEVER),
             conditions=(availability.is_set(source.event),) if source.event and not kept else (),
+            numbered=self._steps(ticks, numbering=True)["timed"] if own_rows else None,
         )
         if reading.today and not reading.future and source.event:
             states = states.not_before(availability.after(event))
@@ -225,7 +226,7 @@ class SourceRows:
             if name not in self.given
         }
 
-    def _steps(self, ticks: Mapping[str, str]) -> dict[str, str]:
+    def _steps(self, ticks: Mapping[str, str], *, numbering: bool = False) -> dict[str, str]:
         source, binding, own_row = self.source, self.binding, self.viewpoint.reading.own_row
         versions = (source.arrival, *source.sequence, *source.record) if self.versioned else ()
         times = [source.event, *versions] if own_row else [*source.times, *versions]
@@ -233,7 +234,9 @@ class SourceRows:
         record = {
             f"record_{i}": binding.raw(source, part).sql for i, part in enumerate(source.record) if self.versioned
         }
-        also, computed = {}, {**ticks, **record}
+        relation, also, computed = self._relation, {}, {**ticks, **record}
+        if numbering:
+            relation, also[FILE_ROW] = numbered(relation), f"source.{identifier(FILE_ROW)}"
         if self.views:
             also["next_copy"] = f"source.{identifier(NEXT_COPY)}"
         if self.viewpoint.identified or (own_row and record):
@@ -242,7 +245,7 @@ class SourceRows:
             computed["identity"] = sort_key([*record.values(), unnamed] if record else ["position"])
         stand_ins = self._stand_ins()
         also |= {f"row.{name}": sql for name, sql in stand_ins.items()}
-        timed = select_from(binding, source, (n for n in needed if n not in stand_ins), computed, self._relation, also)
+        timed = select_from(binding, source, (n for n in needed if n not in stand_ins), computed, relation, also)
         if not record:
             return {"timed": timed}
         order, contents = version_order(binding, source), ", ".join(map(column, needed))

@@ -67,6 +67,8 @@ class States:
     """A tick that is known to come, which spares working it out a second time to see if it does."""
     lasts_one_tick: bool = False
     """Whether each state is made for the decisions at one time."""
+    numbered: str | None = None
+    """For a source's own rows: the step `timed` again, with `FILE_ROW`."""
 
     @property
     def expires(self) -> bool:

@@ -12,6 +12,12 @@ NEVER = 2**63 - 1
 """The tick of a time that does not come."""
 ALWAYS = -NEVER
 """The tick before every decision."""
+FILE_ROW = "pitjoin.file_row"
+
+
+def numbered(relation: str) -> str:
+    """The relation that is this source with one more column, `FILE_ROW`: each row's place in its files."""
+    return f"{relation}.numbered"
 
 
 @dataclass(frozen=True)
@@ -111,6 +117,10 @@ class Lookup:
     static: bool = False
     """Whether every fact is visible to every decision with its key, and no measure has an edge: a plain join."""
     ticks_per_day: int = 86_400 * 10**6
+    copies: tuple[tuple[str, str], ...] = ()
+    """Each column of the facts that is just a column of the source, with NaN as NULL, and its name there."""
+    numbered_facts: str = ""
+    """With `copies`: the facts and their `FILE_ROW`, for an engine that can fetch those columns by that number."""
 
     @property
     def reach(self) -> int | None:

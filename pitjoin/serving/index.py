@@ -23,7 +23,8 @@ class CarriedLayout(Layout):
 
     def __init__(self, lookup: Lookup, types: Mapping[str, str]) -> None:
         super().__init__(lookup, types)
-        self.carried, self.payload, self.leaders = list(dict.fromkeys([*self.carried, *self.payload])), [], {}
+        self.carried = list(dict.fromkeys([*self.carried, *self.payload]))
+        self.payload, self.streamed, self.leaders = [], [], {}
 
 
 class FactIndex:

@@ -29,8 +29,7 @@ class Measurer:
     """For one decision, each window goes to the kernels as a decision of its own, so one call serves them all."""
 
     def __init__(self, lookup: Lookup, database: Database) -> None:
-        self._lookup, self._connection = lookup, database.connection
-        self._payload = Payload((), SpillStore(database), 0)
+        self._lookup, self._connection, self._store = lookup, database.connection, SpillStore(database)
         self._types = {measure.name: measure.type for measure in lookup.measures}
         windows = dict.fromkeys(replace(measure.bounds, rows=None) for measure in lookup.measures)
         self._windows = sorted(windows, key=lambda bounds: -(NEVER if bounds.reach is None else bounds.reach))
@@ -66,7 +65,7 @@ class Measurer:
         }
         decisions = SortedDecisions(0, np.array([0, len(starts)], np.int32), np.array([t] * len(starts), np.int64))
         coded = facts.append_column("code", to_arrow(np.zeros(len(facts), np.int32)))
-        arrays = dict(measure_all(Part(layout, self._payload, decisions, edges, coded), self._merged))
+        arrays = dict(measure_all(Part(layout, Payload(layout, self._store, 0), decisions, edges, coded), self._merged))
         if len(arrays) > len(self._merged):
             for _, merged, window in self._places:
                 if merged.tied in arrays and arrays[merged.tied][window].as_py():
@@ -85,7 +84,9 @@ class Measurer:
         decisions = SortedDecisions(0, np.append(0, np.bincount(codes).cumsum()).astype(np.int32), t[order])
         owners = np.arange(len(facts), dtype=np.int32).repeat([len(own) for own in facts])
         coded = pa.concat_tables(facts).append_column("code", to_arrow(owners))
-        arrays = dict(measure_all(Part(layout, self._payload, decisions, edges, coded), self._lookup.measures))
+        arrays = dict(
+            measure_all(Part(layout, Payload(layout, self._store, 0), decisions, edges, coded), self._lookup.measures)
+        )
         if any(measure.tied in arrays for measure in self._lookup.measures):
             raise Undecided
         places = to_arrow(order.argsort())

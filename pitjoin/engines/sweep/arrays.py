@@ -86,6 +86,15 @@ def floats(values: Array) -> pa.Array:
     return to_arrow(values, values == values)
 
 
+def without_nan(array: pa.Array) -> pa.Array:
+    """NaN becomes NULL, in a column of any type."""
+    if not pa.types.is_floating(array.type):
+        return array
+    values, valid = view(array, f"f{array.type.byte_width}"), present(array)
+    numbers = values == values
+    return array if numbers.all() else to_arrow(values, numbers if valid is None else numbers & valid)
+
+
 def lists(items: pa.Array, offsets: Array) -> pa.Array:
     """The items between each offset and the next; NULL where there are none."""
     kind, empty = pa.list_(pa.field("l", items.type)), to_arrow(np.diff(offsets) == 0)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pitjoin.engines.memory import batch_bytes
 from pitjoin.engines.spill import SpillStore, Stored
 from pitjoin.engines.sweep.arrays import Array, view, widths
-from pitjoin.engines.sweep.gathering import gather
+from pitjoin.engines.sweep.gathering import Indices, gather
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.runtime.threads import each
@@ -31,7 +31,8 @@ class Batch(NamedTuple):
     def of(timeline: Timeline, columns: dict[str, pa.Array]) -> Batch:
         """Leaves out the facts whose `code` is -1."""
         order, starts = timeline.by_bucket(view(columns["code"], np.int32))
-        arrays = [gather(column, order) for column in columns.values()]
+        indices = Indices(order)
+        arrays = [gather(column, indices) for column in columns.values()]
         before = sum(_bytes_before(array, starts) for array in arrays)
         facts = pa.Table.from_arrays(arrays, list(columns))
         return Batch(view(columns["event"])[:1].tolist(), facts, starts.tolist(), np.asarray(before).tolist())

@@ -1,67 +1,137 @@
 """Values that stay behind while their row numbers go through the sweep."""
 
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+import threading
+from collections.abc import Iterator
+from functools import partial
+from itertools import groupby, pairwise
 
 import numpy as np
 import pyarrow as pa
 
 from pitjoin.engines.columns import StoredColumn
 from pitjoin.engines.spill import SpillStore, Stored
-from pitjoin.engines.sweep.arrays import Array, alone, lists, present, to_arrow, view, widths
-from pitjoin.engines.sweep.gathering import gather_stored
+from pitjoin.engines.streams import UNBOUNDED_ROWS, grouped
+from pitjoin.engines.sweep.arrays import Array, alone, lists, present, to_arrow, view, whole, widths, without_nan
+from pitjoin.engines.sweep.gathering import Indices, compacted, gather_stored
+from pitjoin.engines.sweep.layout import Layout
 from pitjoin.engines.sweep.sorting import cut_every
 from pitjoin.engines.sweep.values import Values
+from pitjoin.planning.steps import FILE_ROW
+from pitjoin.storage.readers.parquet_columns import ColumnReader
+
+
+class PayloadColumn:
+    """Stored beside the width of each of its values, so that no gather is larger than `most_bytes`."""
+
+    def __init__(self, store: SpillStore, most_bytes: int) -> None:
+        self._store, self._most_bytes, self._widest, self._skipped = store, most_bytes, 0, 0
+        self._pieces: list[Stored] = []
+        self._widths: list[Stored] = []
+
+    def add(self, values: pa.Array) -> None:
+        self._pieces.append(self._store.put(alone(values)))
+        if not pa.types.is_primitive(values.type):
+            self._widths.append(self._store.put(alone(to_arrow(sizes := widths(values)))))
+            self._widest = int(sizes.max(initial=self._widest))
+
+    def skip(self, rows: int, kind: pa.DataType) -> None:
+        """Stands in for rows that no fact comes from."""
+        self._skipped += rows
+        for pieces, own in ((self._pieces, kind), (self._widths, pa.int64())):
+            pieces.append(Stored(rows, 0, partial(_blank, rows, own)))
+
+    def stored(self, most_bytes: int = 0) -> StoredColumn:
+        """In one piece, if that takes no more than `most_bytes` and little of it was skipped."""
+        column = StoredColumn(self._pieces)
+        if 2 * self._skipped < column.rows:
+            column = compacted(column, most_bytes * (column.rows - self._skipped) // column.rows)
+            self._pieces = column.pieces
+        return column
+
+    def ranks(self, rows: Array, groups: Array) -> Array:
+        """As `Values.ranks`, but in order only among the rows of each of the rising `groups`."""
+        starts, column = np.append(np.flatnonzero(np.diff(groups, prepend=-1)), len(rows)), self.stored()
+        cuts = pairwise(starts[self._cuts(rows, starts)])
+        return np.concatenate([Values(gather_stored(column, rows[a:b])).ranks for a, b in cuts])
+
+    def values(self, chosen: Chosen) -> Iterator[pa.Array]:
+        """In pieces."""
+        column, indices, offsets = StoredColumn(self._pieces), chosen.indices, chosen.offsets
+        if offsets is None and self._widest * len(indices.rows) <= self._most_bytes:
+            yield gather_stored(column, indices)
+            return
+        starts = np.arange(len(indices.rows) + 1) if offsets is None else offsets
+        for first, end in pairwise(self._cuts(indices.rows, starts)):
+            values = gather_stored(column, indices.rows[starts[first] : starts[end]])
+            yield values if offsets is None else lists(values, starts[first : end + 1] - starts[first])
+
+    def _cuts(self, rows: Array, starts: Array) -> Array:
+        """Indices of `starts`, which are places in `rows`, between which there are few enough bytes."""
+        if self._widest * len(rows) <= self._most_bytes:
+            return np.array([0, len(starts) - 1])
+        sizes = np.where(rows >= 0, view(gather_stored(StoredColumn(self._widths), rows)), 0)
+        return cut_every(self._most_bytes, np.append(0, sizes.cumsum())[starts])
+
+
+class Chosen:
+    """A row number of the payload, or a list of them, for each decision."""
+
+    def __init__(self, rows: pa.Array) -> None:
+        listed = pa.types.is_list(rows.type)
+        self.indices = Indices(row_numbers(rows.flatten() if listed else rows))
+        self.offsets = view(rows.offsets, np.int32) - rows.offsets[0].as_py() if listed else None
 
 
 class Payload:
-    """Each column is stored beside the width of each of its values, so that no gather is larger than `most_bytes`."""
+    """A column that is still in its files is read when it is needed, and only in the row groups that have facts."""
 
-    def __init__(self, names: Sequence[str], store: SpillStore, most_bytes: int) -> None:
-        self._store, self._most_bytes, self._rows = store, most_bytes, 0
-        self._values: dict[str, list[Stored]] = {name: [] for name in names}
-        self._widths: dict[str, list[Stored]] = {name: [] for name in names}
-        self._widest = dict.fromkeys(names, 1)
+    def __init__(self, layout: Layout, store: SpillStore, most_bytes: int) -> None:
+        self._layout, self._store, self._most_bytes, self._rows = layout, store, most_bytes, 0
+        self._columns = {name: PayloadColumn(store, most_bytes) for name in layout.streamed}
+        self._reader = layout.files and ColumnReader(layout.files)
+        self._groups: set[int] = set()
+        self._lock = threading.Lock()
 
     def add(self, facts: pa.Table) -> int:
         """Returns the number of their first row."""
-        for name, pieces in self._values.items():
-            values = pa.concat_arrays(facts[name].chunks)  # a copy, since DuckDB's columns are freed only all together
-            pieces.append(self._store.put(alone(values)))
-            if not pa.types.is_primitive(values.type):
-                self._widths[name].append(self._store.put(alone(to_arrow(sizes := widths(values)))))
-                self._widest[name] = int(sizes.max(initial=self._widest[name]))
+        for name, column in self._columns.items():
+            column.add(pa.concat_arrays(facts[name].chunks))  # a copy, since DuckDB frees its columns only together
+        if (files := self._layout.files) and len(facts):
+            rows = view(facts[FILE_ROW])
+            first, last = np.searchsorted(files.starts, [rows.min(), rows.max()], side="right") - 1
+            found = np.searchsorted(files.starts, rows, side="right") - 1 if last - first > 2 else None
+            self._groups.update(range(first, last + 1) if found is None else np.flatnonzero(np.bincount(found)))
         self._rows += len(facts)
         return self._rows - len(facts)
 
-    def column(self, name: str) -> StoredColumn:
-        return StoredColumn(self._values[name])
+    def column(self, name: str) -> PayloadColumn:
+        with self._lock:
+            if name not in self._columns:
+                self._columns[name] = self._read(name, self._store)
+        return self._columns[name]
 
-    def pop(self, name: str) -> StoredColumn:
-        """The column, which is freed when the caller is done with it."""
-        return StoredColumn(self._values.pop(name))
+    def pop(self, name: str, store: SpillStore) -> PayloadColumn:
+        """The column, which is freed when the caller is done with it. It goes to `store` if it has yet to be read."""
+        return self._columns.pop(name, None) or self._read(name, store)
 
-    def ranks(self, name: str, rows: Array, groups: Array) -> Array:
-        """As `Values.ranks`, but in order only among the rows of each of the rising `groups`."""
-        starts = np.append(np.flatnonzero(np.diff(groups, prepend=-1)), len(rows))
-        cuts = starts[self._cuts(name, rows, starts)]
-        return np.concatenate([Values(gather_stored(self.column(name), rows[a:b])).ranks for a, b in pairwise(cuts)])
+    def _read(self, name: str, store: SpillStore) -> PayloadColumn:
+        assert self._reader
+        stored, kind = self._layout.in_files[name]
+        column, rows = PayloadColumn(store, self._most_bytes), max(self._most_bytes // 8, 1)
+        at_once = rows if pa.types.is_primitive(kind) else UNBOUNDED_ROWS
+        numbered = enumerate(self._reader.columns.groups)
+        for (is_used, _), own in groupby(numbered, key=lambda pair: (pair[0] in self._groups, pair[1].path)):
+            groups = [group for _, group in own]
+            if not is_used:
+                column.skip(sum(group.rows for group in groups), kind)
+                continue
+            for table in grouped(self._reader.read(groups, stored, kind, at_once), rows, self._most_bytes):
+                column.add(without_nan(whole(table[0])))
+        return column
 
-    def values(self, name: str, column: StoredColumn, chosen: pa.Array) -> Iterator[pa.Array]:
-        """In pieces, the values of `column` for a row number, or a list of them, in each row of `chosen`."""
-        listed = pa.types.is_list(chosen.type)
-        rows = row_numbers(chosen.flatten() if listed else chosen)
-        offsets = view(chosen.offsets, np.int32) - chosen.offsets[0].as_py() if listed else np.arange(len(rows) + 1)
-        for first, end in pairwise(self._cuts(name, rows, offsets)):
-            values = gather_stored(column, rows[offsets[first] : offsets[end]])
-            yield lists(values, offsets[first : end + 1] - offsets[first]) if listed else values
 
-    def _cuts(self, name: str, rows: Array, starts: Array) -> Array:
-        """Indices of `starts`, which are places in `rows`, between which there are few enough bytes."""
-        if not self._widths[name] or self._widest[name] * len(rows) <= self._most_bytes:
-            return np.array([0, len(starts) - 1])
-        sizes = np.where(rows >= 0, view(gather_stored(StoredColumn(self._widths[name]), rows)), 0)
-        return cut_every(self._most_bytes, np.append(0, sizes.cumsum())[starts])
+def _blank(rows: int, kind: pa.DataType) -> pa.Table:
+    return alone(pa.nulls(rows, kind))
 
 
 def row_numbers(rows: pa.Array) -> Array:

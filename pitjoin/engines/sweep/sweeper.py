@@ -11,6 +11,7 @@ from pitjoin.engines.sweep.sweeping import Pieces, Sweep, filled
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.planning.steps import Lookup
 from pitjoin.planning.templates import aliased
+from pitjoin.storage.readers.parquet_columns import ParquetColumns
 from pitjoin.storage.runtime.database import Database
 
 SORTING_BYTES = 64
@@ -24,25 +25,22 @@ class Sweeper:
         self._timelines: dict[tuple[str, tuple[str, ...], bool], Timeline] = {}
         """Those of the whole spine, by the tick and keys that they sort on, and whether they are static."""
 
-    def add(self, lookup: Lookup) -> None:
-        """Adds the lookup's measures to the spine."""
+    def add(self, lookup: Lookup, files: ParquetColumns | None = None) -> None:
+        """Adds the lookup's measures to the spine. `files` are those of its source."""
         if self.spine.rows == 0:
             nothing = aliased({measure.name: f"NULL::{measure.type}" for measure in lookup.measures})
             self.spine.add([self.database.arrow(f"SELECT {nothing} LIMIT 0")])
             return
         announcing = ANNOUNCE.set(self.progress)
         try:
-            self.spine.columns |= {name: filled(own, self.spine.rows) for name, own in self._sweep(lookup).items()}
+            pieces = self._sweep(Layout(lookup, self.database.types(lookup.facts), files))
+            self.spine.columns |= {name: filled(own, self.spine.rows) for name, own in pieces.items()}
         finally:
             ANNOUNCE.reset(announcing)
 
-    def _sweep(self, lookup: Lookup) -> Pieces:
+    def _sweep(self, layout: Layout) -> Pieces:
         """If the decisions are too many to sort in memory, each pass takes some, and reads the facts they see."""
-        layout, rows, size = (
-            Layout(lookup, self.database.types(lookup.facts)),
-            self.spine.rows,
-            self.spine.size(lookup.reads),
-        )
+        lookup, rows, size = layout.lookup, self.spine.rows, self.spine.size(layout.lookup.reads)
         passes = min((rows * SORTING_BYTES + 2 * size) // (self._budget * 4 // 5) + 1, rows)
         most_bytes = min(self._budget * 2 // 5, MOST_ARRAY_BYTES)
         edge_names = {name for measure in lookup.measures for name in measure.bounds.columns}

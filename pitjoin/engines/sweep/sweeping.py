@@ -1,8 +1,9 @@
 """Runs one lookup for the decisions of one timeline: reads its facts, measures the parts, and orders the results."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import closing
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, pairwise
 
 import numpy as np
@@ -18,7 +19,7 @@ from pitjoin.engines.sweep.buckets import Batch, Buckets
 from pitjoin.engines.sweep.gathering import compacted, gather_stored
 from pitjoin.engines.sweep.layout import Layout
 from pitjoin.engines.sweep.matching import matched
-from pitjoin.engines.sweep.payload import Payload
+from pitjoin.engines.sweep.payload import Chosen, Payload, PayloadColumn
 from pitjoin.engines.sweep.scheduling import Scheduler, Task
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.storage.runtime.database import Database
@@ -27,6 +28,8 @@ from pitjoin.storage.runtime.threads import each
 READERS = 4
 """More threads than this would only wait for DuckDB."""
 GATHERED_ROWS = 2**18
+SHARED_CUTS = 8
+"""For how many stretches of decisions the chosen rows are kept ready for the next column."""
 Pieces = dict[str, dict[int, Stored]]
 """Pieces of columns, by their names and their first rows."""
 
@@ -37,8 +40,10 @@ class Sweep:
     def __init__(self, database: Database, layout: Layout, timeline: Timeline, budget: int) -> None:
         self._database, self._layout, self._timeline, self._budget = database, layout, timeline, budget
         self._store, self._batch_bytes = SpillStore(database, budget // 5), batch_bytes(database.memory_limit)
-        self._payload = Payload(layout.payload, self._store, self._batch_bytes)
+        self._payload = Payload(layout, self._store, self._batch_bytes)
         self._threads = max(min(database.threads, budget // (8 * self._batch_bytes)), 1)
+        self._column_bytes = min(budget // 3 // self._threads, MOST_ARRAY_BYTES)
+        """The largest column that a thread may hold in one piece."""
 
     def run(self, edges: Mapping[str, Array], output: SpillStore) -> dict[str, list[Stored]]:
         """The pieces of a column for each measure, in the order in which the decisions came.
@@ -50,16 +55,15 @@ class Sweep:
         threads = max(self._threads // len(results), 1)
 
         def restored(name: str) -> list[Stored]:
-            column, store = self._compacted(filled(results.pop(name), rows)), self._store if name in leaders else output
+            column = compacted(filled(results.pop(name), rows), self._column_bytes)
+            store = self._store if name in leaders else output
             step = max(min(self._batch_bytes // (16 * lengths.get(name, 1)), GATHERED_ROWS), 1)
             places = (self._timeline.places[first : first + step] for first in range(0, self._timeline.rows, step))
             return list(each(lambda some: store.put(alone(gather_stored(column, some))), places, threads))
 
         columns = dict(zip(list(results), each(restored, list(results), self._threads), strict=True))
         chosen = {name: StoredColumn(columns.pop(name)) for name in leaders if name in columns}
-        for own in each(partial(self._values, chosen, output), self._layout.payload, self._threads):
-            columns |= own
-        return columns
+        return columns | self._values(chosen, output)
 
     def _read(self) -> Buckets:
         facts = matched(self._database, self._layout, self._timeline)
@@ -91,25 +95,34 @@ class Sweep:
             list(each(run, some, min(threads, len(some), budget // max(task.size for task in some) or 1)))
         return results
 
-    def _values(self, chosen: Mapping[str, StoredColumn], output: SpillStore, value: str) -> dict[str, list[Stored]]:
-        """The measures of one column of the payload, from the row numbers that they or their leaders chose."""
-        layout, column = self._layout, self._compacted(self._payload.pop(value))
+    def _values(self, chosen: Mapping[str, StoredColumn], output: SpillStore) -> dict[str, list[Stored]]:
+        """The measures of the payload's columns, from the row numbers that they or their leaders chose."""
+        layout = self._layout
+        names: dict[str | None, list[str]] = defaultdict(list)
+        for measure in layout.lookup.measures:
+            names[measure.value] += [measure.name] if measure.name in layout.leaders else []
 
-        def between(name: str, cut: tuple[int, int]) -> list[Stored]:
-            rows = chosen[layout.leaders[name]].slice(*cut)
-            if name in chosen and name != layout.leaders[name]:
-                rows = pc.coalesce(chosen[name].slice(*cut), rows)
-            return [output.put(alone(values)) for values in self._payload.values(value, column, whole(rows))]
+        @lru_cache(SHARED_CUTS)
+        def led(leader: str, cut: tuple[int, int]) -> Chosen:
+            return Chosen(whole(chosen[leader].slice(*cut)))
 
-        def measured(name: str) -> list[Stored]:
-            cuts, threads = pairwise(chosen[layout.leaders[name]].starts), self._threads // len(layout.payload)
-            return list(chain.from_iterable(each(partial(between, name), cuts, threads)))
+        def between(column: PayloadColumn, name: str, cut: tuple[int, int]) -> list[Stored]:
+            if name in chosen and name != (leader := layout.leaders[name]):
+                rows = Chosen(whole(pc.coalesce(chosen[name].slice(*cut), chosen[leader].slice(*cut))))
+            else:
+                rows = led(layout.leaders[name], cut)
+            return [output.put(alone(values)) for values in column.values(rows)]
 
-        names = [measure.name for measure in layout.lookup.measures if measure.value == value]
-        return {name: measured(name) for name in names if name in layout.leaders}
+        def measured(value: str) -> dict[str, list[Stored]]:
+            column = self._payload.pop(value, SpillStore(self._database, self._column_bytes // 2))
+            column.stored(self._column_bytes)
+            found, threads = {}, self._threads // len(layout.payload)
+            for name in names[value]:
+                cuts = pairwise(chosen[layout.leaders[name]].starts)
+                found[name] = list(chain.from_iterable(each(partial(between, column, name), cuts, threads)))
+            return found
 
-    def _compacted(self, column: StoredColumn) -> StoredColumn:
-        return compacted(column, min(self._budget // 3 // self._threads, MOST_ARRAY_BYTES))
+        return {name: pieces for own in each(measured, layout.payload, self._threads) for name, pieces in own.items()}
 
 
 def filled(pieces: Mapping[int, Stored], rows: int) -> StoredColumn:

@@ -6,18 +6,20 @@ from base64 import b64decode
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
+from itertools import accumulate, groupby
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pitjoin.planning.steps import FILE_ROW
 from pitjoin.planning.templates import aliased
 from pitjoin.planning.types import Typed
 from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.readers.files import Files
 from pitjoin.storage.readers.frames import check_not_periods, is_ranked, zones_of
-from pitjoin.storage.readers.parquet_files import open_files, stacked_rows, united
+from pitjoin.storage.readers.parquet_columns import ParquetColumns
+from pitjoin.storage.readers.parquet_files import MANY_FILES, open_files, stacked_rows, united
 from pitjoin.storage.readers.partitions import partition_values, scan, typed_list
 from pitjoin.storage.readers.request import RawTable, ReadRequest
 
@@ -63,16 +65,29 @@ def read_parquet(request: ReadRequest, files: Files) -> RawTable:
         rows=sum(sizes),
         untyped=added,
         by_file=lambda: ((files.shown(path), scan("read_parquet", [path], "", {})) for path in files.paths),
+        by_column=_by_column(request, files, of_file, sizes, added) if len(schemas) == 1 else None,
         widened_dates=widened,
         zones=zones_of(field for schema in schemas for field in schema.fields),
         ranked={name for schema in schemas for name in _ranked(request, schema)},
     )
 
 
-def _rows(paths: Sequence[Path], schemas: Sequence[_Schema], added: Mapping[str, str]) -> str:
+def _by_column(
+    request: ReadRequest, files: Files, schemas: Sequence[_Schema], sizes: Sequence[int], added: Mapping[str, str]
+) -> ParquetColumns | None:
+    """None where there are too many footers to keep, or a column has the name that DuckDB gives to row numbers."""
+    names = {name.lower(): name for name in schemas[0].types if name not in schemas[0].converted}
+    if len(sizes) >= MANY_FILES or schemas[0].type_of("file_row_number") or "file_row_number" in map(str.lower, added):
+        return None
+    firsts = {FILE_ROW: f"{list(accumulate(sizes, initial=0))}::BIGINT[]"}
+    rows, row = _rows(files.paths, schemas, {**added, **firsts}, ", file_row_number = true"), identifier(FILE_ROW)
+    return ParquetColumns(request, files, f"(SELECT * REPLACE ({row} + file_row_number AS {row}) FROM {rows})", names)
+
+
+def _rows(paths: Sequence[Path], schemas: Sequence[_Schema], added: Mapping[str, str], options: str = "") -> str:
     """All the files, in order. Each has its schema, and a value in each of the `added` lists."""
     differ = any(schema is not schemas[0] for schema in schemas)
-    options = ", can_have_nan = true" + (", union_by_name = true" if differ else "")
+    options += ", can_have_nan = true" + (", union_by_name = true" if differ else "")
     scans, first = [], 0
     for converted, alike in groupby(schemas, key=lambda schema: schema.converted):
         last = first + len(list(alike))

@@ -15,6 +15,7 @@ from pitjoin.findings import PitjoinError, unusable
 from pitjoin.specs.data import Data
 from pitjoin.storage.runtime.database import Database, reason
 from pitjoin.storage.text.formats import TIMES, DecimalMarks, TextFormat, stated
+lazy from pitjoin.storage.readers.parquet_columns import ParquetColumns
 
 Range = tuple[datetime | None, datetime | None]
 
@@ -188,5 +189,6 @@ class RawTable:
     """The `text` columns that the reader knows to hold times, and the formats that they may have."""
     widened_dates: Mapping[str, str] = field(default_factory=dict)
     """By lower-case column: a clause that says where it held dates, which `sql` gives as timestamps."""
+    by_column: ParquetColumns | None = None
     zones: Mapping[str, str] = field(default_factory=dict)
     """By lower-case column: the zone that its type names, which DuckDB does not keep."""

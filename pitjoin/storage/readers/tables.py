@@ -19,6 +19,7 @@ from pitjoin.specs.quoting import identifier
 from pitjoin.specs.sources import Source
 from pitjoin.storage.readers.files import FORMATS, Files, fingerprint, format_by_name, format_of, is_glob
 from pitjoin.storage.readers.frames import read_frame
+from pitjoin.storage.readers.parquet_columns import ParquetColumns
 from pitjoin.storage.readers.request import Range, RawTable, ReadRequest
 from pitjoin.storage.runtime.database import Database, is_full_disk, reason
 from pitjoin.storage.stores.detection import check_local_files
@@ -55,6 +56,8 @@ class Table:
     """For each column that was text, the pattern and SQL that convert it."""
     history_start: datetime | None = None
     """With `history`: the commit time of the oldest version that can be read. None if no version has been lost."""
+    by_column: ParquetColumns | None = field(default=None, compare=False, repr=False)
+    """A quicker way to some of its columns, where `sql` reads Parquet files as they are."""
     appends: Callable[[], Appends] | None = field(default=None, compare=False, repr=False)
     """For a Delta or Iceberg table: reads from its log when rows were added."""
     check_unchanged: Callable[[], None] = field(default=lambda: None, compare=False, repr=False)
@@ -265,6 +268,7 @@ def _typed(request: ReadRequest, raw: RawTable) -> Table:
         blank=frozenset([*blank, *(each.column for each in inferences if not (each.values or each.stays_text))]),
         ranked=ranked,
         formats=formats,
+        by_column=raw.by_column.selecting(columns) if raw.by_column and not inferences else None,
         check_clock=clocks,
     )
 

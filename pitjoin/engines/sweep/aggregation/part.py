@@ -58,14 +58,14 @@ class Part(Memo):
 
     def output(self, name: str, facts: Array) -> pa.Array:
         """A column's values in these facts, or their row numbers if it is in the payload; NULL for a fact of -1."""
-        return gather(self.values("payload.row" if name in self.layout.payload else name).array, facts)
+        return gather(self.values(self.layout.row_column(name) if name in self.layout.payload else name).array, facts)
 
     def tied_ranks(self, name: str) -> Array:
         """For each fact of `order.tied`, a number that among its equals rises with a column's value."""
         _, tied, groups = self.order
         if name in self.layout.carried:
             return self.values(name).at(tied).ranks
-        return self.payload.ranks(name, view(self.values("payload.row").array)[tied], groups)
+        return self.payload.column(name).ranks(view(self.values(self.layout.row_column(name)).array)[tied], groups)
 
     def runs(self, bounds: Bounds) -> Runs:
         """The decisions that see each fact within the edges of `bounds`."""

@@ -1,0 +1,153 @@
+"""Values that are only picked are fetched from their Parquet files by row number. The SQL engine must agree."""
+
+import math
+import random
+from datetime import date, datetime, timedelta
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import pitjoin as pj
+from pitjoin.storage.readers.parquet_columns import ColumnReader
+
+START, ROWS = datetime(2024, 1, 1), 240
+DRAWS = {
+    "double": (pa.float64(), lambda rng: rng.choice([math.nan, -0.0, math.inf, rng.random()])),
+    "float": (pa.float32(), lambda rng: rng.choice([math.nan, 1.5, 2.25])),
+    "Small": (pa.int16(), lambda rng: rng.randrange(-9, 9)),
+    "flag": (pa.bool_(), lambda rng: rng.random() < 0.5),
+    "day": (pa.date32(), lambda rng: date(1999, 1, rng.randrange(1, 30))),
+    "text": (pa.large_string(), lambda rng: rng.choice(["", "é", "a'b"])),
+    "a.b": (pa.int64(), lambda rng: rng.randrange(2**62)),
+    "category": (pa.dictionary(pa.int8(), pa.string()), lambda rng: rng.choice("xyz")),
+    "vector": (pa.list_(pa.float32()), lambda rng: [rng.choice([0.5, None]) for _ in range(rng.randrange(3))]),
+    "wait": (pa.duration("ms"), lambda rng: timedelta(seconds=rng.randrange(9))),
+}
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    """Each column that was read by Arrow, with the row groups of it."""
+    seen, read = {}, ColumnReader.read
+
+    def recorded(self, groups, name, *rest):
+        seen.setdefault(name, []).extend(groups)
+        return read(self, groups, name, *rest)
+
+    monkeypatch.setattr(ColumnReader, "read", recorded)
+    return seen
+
+
+def events():
+    rng = random.Random(1)
+    times = [START + timedelta(hours=row) for row in range(ROWS)]
+    columns = {
+        "user": [rng.choice([1, 2, 3, None]) for _ in times],
+        "at": pa.array(times, pa.timestamp("ms")),
+        "id": [row - row % 2 for row in range(ROWS)],
+        "loaded": [time + timedelta(hours=rng.choice([0, 30]), seconds=row) for row, time in enumerate(times)],
+    }
+    for name, (kind, draw) in DRAWS.items():
+        columns[name] = pa.array([draw(rng) if rng.random() < 0.8 else None for _ in times], kind)
+    return pa.table(columns)
+
+
+def saved(table, folder, files=3):
+    size = len(table) // files
+    for number in range(files):
+        (folder / f"part={number}").mkdir()
+        pq.write_table(table.slice(number * size, size), folder / f"part={number}/0.parquet", row_group_size=20)
+    return folder
+
+
+def spec_over(data, features, hours=range(0, ROWS, 7), **timing):
+    asked = pa.table({"user": [hour % 5 for hour in hours], "at": [START + timedelta(hours=hour) for hour in hours]})
+    source = pj.Source(name="events", data=data, event_time="at", lag="0s", **timing)
+    return pj.FeatureSet(
+        name="wide",
+        decisions=pj.Decisions(source=pj.Source(name="asked", data=asked, event_time="at", lag="0s"), horizon="1w"),
+        allowed_sources=["events", "asked"],
+        features=features(source),
+    )
+
+
+def latest_of_each(source, **options):
+    values = [*(f'"{name}"' for name in DRAWS), "part", "small + 1"]
+    return [pj.Latest(name=f"f{n}", source=source, by="user", value=value, **options) for n, value in enumerate(values)]
+
+
+def check_against_sql(spec):
+    swept, joined = (pj.build(spec, engine=engine).to_arrow() for engine in ("sweep", "sql"))
+    assert swept.schema.types == joined.schema.types
+    assert repr(swept.to_pylist()) == repr(joined.to_pylist())
+
+
+LATE_COLUMN = {"columns": {"double": pj.Written(lag="5h")}, "with_row": ["user", "part", "loaded", *list(DRAWS)[1:]]}
+
+
+@pytest.mark.parametrize("timing", [{}, {"record_id": "id", "arrival_time": "loaded"}, LATE_COLUMN])
+def test_every_type_is_what_sql_gives(tmp_path, fetched, timing):
+    check_against_sql(spec_over(saved(events(), tmp_path), latest_of_each, **timing))
+    assert {"float", "Small", "flag", "day", "text", "a.b", "category"} <= set(fetched)
+
+
+def test_filters_and_aggregates_that_skip_nulls_find_their_rows(tmp_path, fetched):
+    def features(source):
+        windows = {"source": source, "by": "user", "window": "2d", "aggregate": ["first", "last", "last3"]}
+        picks = [pj.Window(name=name, value=name, **windows) for name in ("double", "float", "text", "day")]
+        return [*picks, *latest_of_each(source, where="small > 0")]
+
+    check_against_sql(spec_over(saved(events(), tmp_path), features))
+    assert "text" in fetched
+
+
+def test_row_groups_that_no_decision_sees_are_not_read(tmp_path, fetched):
+    def features(source):
+        return latest_of_each(source, max_age="10h")
+
+    check_against_sql(spec_over(saved(events(), tmp_path), features, hours=range(150, 170)))
+    assert 0 < len(fetched["text"]) <= 3
+
+
+def test_a_tie_is_found_among_values_that_are_still_in_the_files(tmp_path, fetched):
+    table = events()
+    spec = spec_over(saved(pa.concat_tables([table, table]), tmp_path), latest_of_each)
+    with pytest.raises(pj.PitjoinError) as raised:
+        pj.build(spec, engine="sweep")
+    assert [(each.code, each.feature) for each in raised.value.findings if each.severity == "error"] == [
+        ("ambiguous-tie", "f10")  # only `part` differs
+    ]
+    assert "text" in fetched
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pa.array([1.5] * ROWS).cast(pa.float16()),
+        pa.array(["x"] * ROWS, pa.string_view()),
+        pa.array([date(2020, 1, 1)] * ROWS, pa.date64()),
+        pa.nulls(ROWS),
+        pa.ExtensionArray.from_storage(pa.bool8(), pa.array([2] * ROWS, pa.int8())),
+    ],
+    ids=lambda values: str(values.type),
+)
+def test_a_type_that_only_arrow_has_is_read_as_duckdb_reads_it(tmp_path, values):
+    check_against_sql(
+        spec_over(saved(events().drop_columns("float").append_column("float", values), tmp_path), latest_of_each)
+    )
+
+
+def test_a_column_named_like_duckdbs_row_number_keeps_its_values(tmp_path):
+    table = events().append_column("File_Row_Number", pa.array([0] * ROWS))
+    check_against_sql(spec_over(saved(table, tmp_path), latest_of_each))
+
+
+def test_a_damaged_column_is_refused_with_the_name_of_its_file(tmp_path):
+    path = saved(events(), tmp_path) / "part=1/0.parquet"
+    footer, damaged = pq.read_metadata(path), bytearray(path.read_bytes())
+    start = footer.row_group(0).column(4).dictionary_page_offset
+    damaged[start : start + 30] = b"\xff" * 30
+    path.write_bytes(damaged)
+    with pytest.raises(pj.PitjoinError, match=r"cannot read .*part=1/0\.parquet"):
+        pj.build(spec_over(tmp_path, latest_of_each), engine="sweep")
