@@ -12,12 +12,14 @@ from pitjoin.builds.scoring.options import scoring_options
 from pitjoin.engines.protocol import Runner
 from pitjoin.findings import PitjoinError
 from pitjoin.planning.scalars import Scalars, TypeCheckError
+from pitjoin.rules.extents import furthest
 from pitjoin.rules.form import expressions
 from pitjoin.rules.lineage import origins
 from pitjoin.rules.nodes import KeepNode, KeyedNode, TargetMeanNode
 from pitjoin.rules.registry import apply_rules
 from pitjoin.rules.resolution import SCHEDULE, Resolved
 from pitjoin.rules.timing import ResolvedTable, TimedSource
+from pitjoin.specs.durations import ZERO
 from pitjoin.specs.expressions import Expression, parse
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.request import Range
@@ -190,16 +192,13 @@ def _needed(resolved: Resolved, source: TimedSource, first: datetime, last: date
     in_made = any(source in table.sources for table in resolved.made)
     if shared or in_made or not (readers and source.event and source.event.column) or source.record or source.snapshot:
         return None
-    # Each holiday can stretch a span of business days, by as much as a long weekend.
-    slack = timedelta(days=3 * len(source.holidays))
-    reaches = {node: node.extent.reach if node.event == source.event else None for node in readers}
-    back = [reach and reach.longest + slack for node, reach in reaches.items() if not node.is_label]
-    ahead = [reach.longest + slack for node, reach in reaches.items() if node.is_label and reach]
-    low = (
-        None
-        if None in back
-        else first - max((each for each in back if isinstance(each, timedelta)), default=timedelta())
-    )
+    reaches = {
+        node: reach.longest_with(len(source.holidays))
+        for node in readers
+        if node.event == source.event and (reach := node.extent.reach) is not None
+    }
+    back = furthest((reaches.get(node) for node in readers if not node.is_label), ZERO)
+    ahead = max((reach for node, reach in reaches.items() if node.is_label), default=ZERO)
     # Rows after the last decision are what gives away a table that is updated in place.
-    high = None if source.spec.overwritten is None else last + max(ahead, default=timedelta())
-    return {source.event.column.lower(): (low, high)}
+    high = None if source.spec.overwritten is None else last + ahead
+    return {source.event.column.lower(): (None if back is None else first - back, high)}

@@ -8,6 +8,7 @@ from pitjoin.planning.source_rows import sort_key
 from pitjoin.planning.states import States, Viewpoint
 from pitjoin.planning.timing.availability import Availability, known_after
 from pitjoin.planning.timing.ticks import ALWAYS, NEVER
+from pitjoin.rules.extents import Boundary
 from pitjoin.rules.nodes import GroupNode, LookupNode
 from pitjoin.rules.timing import columns_of
 from pitjoin.specs.expressions import Expression
@@ -31,7 +32,7 @@ class Facts:
         if isinstance(self.node, GroupNode) and viewpoint.event_ticks and not self.reading.future:
             # An `Enrich` still sees the rows that ended after its event, so it must not see those that replaced them.
             states = states.not_before(known_after(binding, states.event, viewpoint.event_lags, viewpoint.event_ticks))
-        self.states = self._by_part(states) if self.table.partly_inclusive else states
+        self.states = self._by_part(states) if self.table.boundary is Boundary.BY_PART else states
 
     @property
     def keys(self) -> dict[str, str]:

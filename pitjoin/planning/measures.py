@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import TypedDict, Unpack
 
 from pitjoin.planning.binding import aggregate_type, column, spine_column
 from pitjoin.planning.facts import Facts
@@ -11,6 +12,7 @@ from pitjoin.planning.templates import all_of
 from pitjoin.planning.timing.edges import Edges
 from pitjoin.planning.timing.ticks import ALWAYS, SECOND, stands_for_a_day
 from pitjoin.planning.types import Typed
+from pitjoin.rules.extents import furthest
 from pitjoin.rules.nodes import LatestNode, LookupNode
 from pitjoin.rules.timing import TimedSource, columns_of
 from pitjoin.specs.aggregates import AGGREGATES, Aggregate, named
@@ -30,6 +32,15 @@ class Anchor:
     lead: int = 0
     """The furthest that it can be after `t`, in ticks."""
     ages_from: str = "t"
+
+
+class Options(TypedDict, total=False):
+    """The optional fields of a `Measure`."""
+
+    bounds: Bounds
+    half_life: int | None
+    where: str | None
+    weight: str | None
 
 
 @dataclass
@@ -89,9 +100,11 @@ class Measures:
             reach, start, edges.end and self.tick_column(edges.end), rows if self.facts.reading.windows else None
         )
 
-    def measure(self, name: str, aggregate: Aggregate, value: str | None, type: str, **fields: object) -> Measure:
+    def measure(
+        self, name: str, aggregate: Aggregate, value: str | None, type: str, **fields: Unpack[Options]
+    ) -> Measure:
         """One that is there already is used again."""
-        wanted = replace(Measure("", aggregate, value and self._value(value), type), **fields)  # type: ignore[arg-type]
+        wanted = Measure("", aggregate, value and self._value(value), type, **fields)
         return self._measures.setdefault(wanted, replace(wanted, name=name))
 
     def where(self, node: LookupNode, *more: str) -> str | None:
@@ -140,14 +153,16 @@ class Measures:
         events = (name for _, reads in self.written.values() for name in reads)
         return [*(measure.name for measure in measures), self.anchor.ages_from, *ends, *events]
 
-    def _result(self, node: LookupNode, aggregate: Aggregate, value: str | None, type: str, **fields: object) -> Typed:
+    def _result(
+        self, node: LookupNode, aggregate: Aggregate, value: str | None, type: str, **fields: Unpack[Options]
+    ) -> Typed:
         number = f".{len(self.of[node])}" if self.of[node] else ""
         self.of[node].append(self.measure(f"measure{number}.{spine_column(node)}", aggregate, value, type, **fields))
         return Typed(identifier(self.of[node][-1].name), type)
 
     def _named(self, node: LookupNode, aggregate: Aggregate, bounds: Bounds) -> Typed:
         facts, binding, states = self.facts, self.facts.binding, self.facts.states
-        value, common = binding.measured(node, states.value_as_of), {"bounds": bounds, "where": self.where(node)}
+        value, common = binding.measured(node, states.value_as_of), Options(bounds=bounds, where=self.where(node))
         if node.indicator:
             clocks = (states.clocks[name] for name in columns_of(node.value) if name in states.clocks)
             return self._result(
@@ -162,17 +177,10 @@ class Measures:
             return Typed(f"{age} / {binding.ticks.span(SECOND)}", "DOUBLE")
         if value and aggregate.undecayed and not facts.reading.windows:
             return self._result(node, AGGREGATES[aggregate.undecayed], value.cast("DOUBLE").sql, "DOUBLE", **common)
-        half_life = binding.ticks.span(node.half_life.longest) if node.half_life else None
-        weight = node.weight and self._value(binding.number(node, node.weight, states.value_as_of, "weighs by").sql)
-        result = self._result(
-            node,
-            aggregate,
-            value.sql if value else None,
-            binding.result(node),
-            half_life=half_life,
-            weight=weight,
-            **common,
-        )
+        common["half_life"] = half_life = binding.ticks.span(node.half_life.longest) if node.half_life else None
+        if node.weight:
+            common["weight"] = self._value(binding.number(node, node.weight, states.value_as_of, "weighs by").sql)
+        result = self._result(node, aggregate, value.sql if value else None, binding.result(node), **common)
         if aggregate.scales_with_age and bounds.end:
             return Typed(f"{result.sql} * pow(0.5, (t - {identifier(bounds.end)}) / {half_life})", result.type)
         return result
@@ -271,5 +279,4 @@ class Measures:
 def _hull(all_bounds: Iterable[Bounds]) -> Bounds:
     """Bounds that hold every fact that any of these does."""
     distinct = {replace(bounds, rows=None) for bounds in all_bounds}
-    reaches = [bounds.reach for bounds in distinct]
-    return distinct.pop() if len(distinct) == 1 else Bounds(None if None in reaches else max(r or 0 for r in reaches))
+    return distinct.pop() if len(distinct) == 1 else Bounds(furthest((each.reach for each in distinct), 0))

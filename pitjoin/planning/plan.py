@@ -147,7 +147,7 @@ class Plan:
         features = [binding.resolved.by_name[k.source.expression.columns[0]] for k in node.keys if k.source.is_feature]
         history = Plan([*features, node.label], binding, self.reading, history_of=(node, self.relations))
         stage.steps.append(Subprogram(relation := self.relations.name(node.row, "labels"), history.program))
-        edges = trailing(node.extent, binding.calendar(node.row), self.reading, inclusive=False)
+        edges = trailing(node.extent, binding.calendar(node.row), self.reading)
         bounds = Bounds(edges.reach, stage.tick_column(edges.start) if edges.start and not edges.exact else None)
         expires = history.rows.versioned or history.rows.label_until is not None
         max_lifetime = None if edges.reach is None or self.reading.future else edges.reach + 1

@@ -1,7 +1,7 @@
 """One spine and the steps that add to it. The decisions have one, and so does each made table that needs lookups."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from pitjoin.planning.binding import Binding, feature
 from pitjoin.planning.facts import Facts
@@ -11,6 +11,7 @@ from pitjoin.planning.states import Viewpoint
 from pitjoin.planning.steps import Lookup, Projection, Step
 from pitjoin.planning.timing.availability import Availability
 from pitjoin.planning.timing.edges import trailing
+from pitjoin.rules.extents import Boundary
 from pitjoin.rules.nodes import KeyedNode, LatestNode, LookupNode, Node, Term
 from pitjoin.rules.timing import TimedSource
 
@@ -57,10 +58,12 @@ class Stage:
     def keys(self, node: KeyedNode) -> tuple[str, ...]:
         return tuple(self.key(node, key.decision, self.binding.key_type(node, key)) for key in node.keys)
 
-    def measures(self, facts: Facts, keys: tuple[str, ...] | None = None, **options: object) -> Measures:
+    def measures(
+        self, facts: Facts, keys: tuple[str, ...] | None = None, *, anchor: Anchor = Anchor(), ahead: int | None = None
+    ) -> Measures:
         """A lookup to add measures to, and then to pass to `run`."""
         keys = self.keys(facts.node) if keys is None else keys
-        return replace(Measures(facts, f"lookup_{len(self.steps)}", keys, self.tick_column), **options)  # type: ignore[arg-type]
+        return Measures(facts, f"lookup_{len(self.steps)}", keys, self.tick_column, anchor, ahead)
 
     def run(self, measures: Measures, also_reads: Iterable[str] = ()) -> None:
         self.lookups.append((measures, lookup := measures.lookup()))
@@ -69,16 +72,17 @@ class Stage:
 
     def look_back(self, facts: Facts, waits: Mapping[LookupNode, int]) -> None:
         """Adds features as of `t`."""
-        measures, calendar = self.measures(facts, waits=waits), self.binding.calendar(facts.table)
+        measures, calendar = self.measures(facts), self.binding.calendar(facts.table)
+        measures.waits = waits
         for node in facts.nodes:
-            measures.add(node, trailing(node.extent, calendar, facts.reading, inclusive=facts.table.inclusive))
+            measures.add(node, trailing(node.extent, calendar, facts.reading, facts.table.boundary))
         self.run(measures)
 
-    def look_back_later(self, facts: Facts, anchor: Anchor, *, inclusive: bool) -> None:
+    def look_back_later(self, facts: Facts, anchor: Anchor, boundary: Boundary) -> None:
         """Adds features for `t`, from the table as it stood at the anchor."""
         measures, calendar = self.measures(facts, anchor=anchor), self.binding.calendar(facts.table)
         for node in facts.nodes:
-            edges = trailing(node.extent, calendar, facts.reading, inclusive=inclusive, closed=facts.event_is_timed)
+            edges = trailing(node.extent, calendar, facts.reading, boundary, closed=facts.event_is_timed)
             measures.add(node, edges)
         self.run(measures)
 

@@ -6,6 +6,7 @@ Times are *ticks*: BIGINT micro- or nanoseconds since 1970, in one unit for the 
 
 from dataclasses import dataclass, field
 
+from pitjoin.rules.extents import furthest
 from pitjoin.specs.aggregates import LATEST, Aggregate
 
 NEVER = 2**63 - 1
@@ -125,8 +126,7 @@ class Lookup:
     @property
     def reach(self) -> int | None:
         """How far before `t` the oldest fact that any measure takes can be; None for any distance."""
-        reaches = [measure.bounds.reach for measure in self.measures]
-        return None if None in reaches else max(reach for reach in reaches if reach is not None)
+        return furthest((measure.bounds.reach for measure in self.measures), 0)
 
     @property
     def reads(self) -> tuple[str, ...]:

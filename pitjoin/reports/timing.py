@@ -6,8 +6,10 @@ from dataclasses import asdict
 from pitjoin.reports.blocks import Block, FeatureTiming, Grid, TimingChart
 from pitjoin.reports.lineage import lineage
 from pitjoin.rules.descriptions import described, described_tables, when_written
+from pitjoin.rules.extents import furthest
 from pitjoin.rules.nodes import DerivedNode, KeyedNode, Node
 from pitjoin.rules.resolution import Resolved
+from pitjoin.specs.durations import ZERO
 
 
 def timing_blocks(resolved: Resolved, rejected: Collection[Node]) -> Iterator[Block]:
@@ -50,4 +52,5 @@ def _looks_back(node: Node, resolved: Resolved) -> float | None:
     """How far before the decision a feature reads, in seconds: None for all of history, 0 for the decision row."""
     below = resolved.lineage([node]) if isinstance(node, DerivedNode) else [node]
     reaches = [each.extent.reach for each in below if isinstance(each, KeyedNode) and each.event and not each.owner]
-    return None if None in reaches else max((reach.longest.total_seconds() for reach in reaches if reach), default=0.0)
+    reach = furthest((None if each is None else each.longest for each in reaches), ZERO)
+    return None if reach is None else reach.total_seconds()

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pitjoin.rules.extents import Extent
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import (
     ComputedNode,
-    Extent,
     GroupNode,
     Key,
     LatestNode,

@@ -265,7 +265,7 @@ def _too_old_by_then(node: KeyedNode, wait: Span) -> bool:
     """Whether a row that is known `wait` after its event has always left the window by then."""
     if (reach := node.extent.reach) is None:
         return False
-    both_edges = isinstance(node, LookupNode) and node.source.inclusive and node.extent.is_max_age
+    both_edges = isinstance(node, LookupNode) and node.source.boundary.holds_both(node.extent)
     return not reach.may_exceed(wait) and not (both_edges and not wait.may_exceed(reach))
 
 

@@ -48,7 +48,6 @@ class MadeTable(ResolvedTable):
         self.ties = self.several(spec.tie_break) if isinstance(spec, Rollup) else ()
         self.zone = _shared(base.zone for base in self.bases if base.zone)
         self.grain = _shared(table.grain for table in inputs)
-        self.inclusive = all(table.inclusive for table in inputs)
         self.holidays = _shared(base.holidays for base in self.bases if base.holidays) or ()
 
     def holders(self, column: str) -> list[tuple[ResolvedTable, str]]:

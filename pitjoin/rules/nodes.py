@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
+from pitjoin.rules.extents import Extent
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.timing import ResolvedTable, columns_of, longest, named_column
 from pitjoin.specs.aggregates import Aggregate
 from pitjoin.specs.base import Place
-from pitjoin.specs.durations import PERIODS, Period, Span
+from pitjoin.specs.durations import Span
 from pitjoin.specs.expressions import Expression
 from pitjoin.specs.features import Feature, Scalar
 from pitjoin.specs.labels import Label, Outcome
@@ -42,34 +43,6 @@ class Term:
 class Key:
     source: Term
     decision: Term
-
-
-@dataclass(frozen=True)
-class Extent:
-    """Which event times a lookup takes, counted from the decision. By default, all."""
-
-    length: Span | None = None
-    to_date: Period | None = None
-    """In place of a length: back to the start of this period."""
-    offset: Span = Span()
-    align: Period | None = None
-    rows: int | None = None
-    is_max_age: bool = False
-    """An age limit keeps its far edge, even on an `inclusive` source."""
-    in_minutes: bool = False
-    """Whether the length was written with `m`, which is often meant as months."""
-
-    @property
-    def reach(self) -> Span | None:
-        """How far from the decision its far edge can be; None if it has none."""
-        if self.length is None and not self.to_date:
-            return None
-        period = self.to_date or self.align
-        return (self.length or Span()) + self.offset + (PERIODS[period] if period else Span())
-
-    @property
-    def has_edges(self) -> bool:
-        return self.reach is not None or bool(self.offset or self.align)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -224,10 +197,7 @@ class LookupNode(KeyedNode):
     @property
     def has_edges_by_part(self) -> bool:
         """Whether an edge of its window holds the rows of some parts of a `Union`, and not those of others."""
-        extent = self.extent
-        if not self.source.partly_inclusive or self.at_event or self.own_event or extent.align:
-            return False
-        return bool(extent.offset) or (extent.length is not None and not extent.is_max_age)
+        return not (self.at_event or self.own_event) and self.source.boundary.differs_by_part(self.extent)
 
     def uses(self) -> Iterator[Use]:
         filters = (self.where, *(column for column, _ in self.bucket))

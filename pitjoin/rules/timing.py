@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 
+from pitjoin.rules.extents import Boundary
 from pitjoin.specs.data import COMMITTED_AT, REMOVED_AT
 from pitjoin.specs.durations import PERIODS, Period, Span, span
 from pitjoin.specs.expressions import Expression, parse
@@ -80,7 +81,6 @@ class ResolvedTable:
     """What orders rows with the same times."""
     zone: str | None
     grain: str | None
-    inclusive: bool
     holidays: Sequence[date | str]
     bases: Mapping[TimedSource, Path]
     """The sources that its rows come from, each with the made tables on the way to it."""
@@ -93,9 +93,8 @@ class ResolvedTable:
         self.names = {name.lower(): name for name in (*known, *(schema or ()))}
 
     @property
-    def partly_inclusive(self) -> bool:
-        """Whether some of its rows come from `inclusive` sources, and some do not."""
-        return len({base.inclusive for base in self.bases}) > 1
+    def boundary(self) -> Boundary:
+        return Boundary.of(base.spec.inclusive for base in self.bases)
 
     def parse(self, text: str, *, aggregate: bool = False) -> Expression:
         expression = parse(text, self.names, aggregate=aggregate)
@@ -122,7 +121,7 @@ class TimedSource(ResolvedTable):
         super().__init__(spec.name, relation, schema, declared)
         self.spec, self.bases = spec, {self: ()}
         self.sources = self.bases
-        self.zone, self.grain, self.inclusive, self.holidays = spec.timezone, spec.grain, spec.inclusive, spec.holidays
+        self.zone, self.grain, self.holidays = spec.timezone, spec.grain, spec.holidays
         self.lag = span(spec.lag) if spec.lag is not None else Span() if spec.history else None
         self.snapshot = self.optional(spec.snapshots)
         self.event = self.optional(spec.event_time) or self.snapshot

@@ -62,7 +62,7 @@ class Retention:
         return oldest if source.record and source.arrival and not source.sequence and oldest > ALWAYS else None
 
     def _look_up(self, node: LookupNode, asked: int) -> None:
-        reach = trailing(node.extent, self._binding.calendar(node.source), AS_OF, inclusive=False).reach
+        reach = trailing(node.extent, self._binding.calendar(node.source), AS_OF).reach
         if isinstance(node.source, TimedSource) and reach is None and _newest_count(node, node.source):
             self._read(node.source, asked, asked)
             self.needs[node.source].newest.append(node)

@@ -69,6 +69,10 @@ class Span:
         leap_days = (self.months + 47) // 48 if self.months >= 12 else 0
         return self._length(max(self._month_runs()) + leap_days + 2 * weekends)
 
+    def longest_with(self, holidays: int) -> timedelta:
+        """The same, where each of so many holidays can stretch business days by a long weekend."""
+        return self.longest + (3 * holidays * DAY if self.business_days else ZERO)
+
     @cached_property
     def shortest(self) -> timedelta:
         weekends = max(self.business_days - 1, 0) // 5

@@ -67,8 +67,8 @@ def _days(resolved: Resolved, span: Span | None) -> int:
     """At least as many as the span can cover, with clock changes and holidays."""
     if span is None:
         return FOREVER
-    holidays = max(len(source.holidays) for source in resolved.sources) if span.business_days else 0
-    return ceil(span.longest / DAY) + 1 + 3 * holidays
+    holidays = max(len(source.holidays) for source in resolved.sources)
+    return ceil(span.longest_with(holidays) / DAY) + 1
 
 
 def readable_in_part(resolved: Resolved, source: TimedSource) -> bool:

@@ -18,7 +18,7 @@ from pitjoin.planning.timing.edges import Edges, leading
 from pitjoin.planning.timing.readings import AS_OF, OUTCOME
 from pitjoin.planning.timing.ticks import NEVER
 from pitjoin.rules.nodes import LabelBase, LabelNode, LookupNode, OutcomeNode, TargetMeanNode
-from pitjoin.rules.timing import Lag, ResolvedTable
+from pitjoin.rules.timing import Lag
 from pitjoin.specs.aggregates import AGGREGATES
 from pitjoin.specs.base import moment
 from pitjoin.specs.durations import Span, span
@@ -43,13 +43,9 @@ def observed(binding: Binding, label: LabelBase, known: str) -> str:
         return "true"
     until, table = moment(label.spec.observed_until), label.table
     # A window that is open at its end is complete at the midnight after the last day.
-    complete = isinstance(label, OutcomeNode) and not isinstance(until, datetime) and _ends_open(table)
+    ends_open = isinstance(label, OutcomeNode) and not table.boundary.outcome_holds_end
+    complete = ends_open and not isinstance(until, datetime)
     return f"{known} <= later({binding.ticks.moment(until, table, first=False)}, {int(complete)})"
-
-
-def _ends_open(table: ResolvedTable) -> bool:
-    """Whether no row at the very end of an outcome's window belongs to it."""
-    return not any(base.inclusive for base in table.bases)
 
 
 @dataclass(frozen=True)
@@ -66,7 +62,7 @@ class Labels:
             self._add_label(label)
         outcomes = [node for node in layer if isinstance(node, OutcomeNode)]
         for group in sharing_facts(binding, outcomes, self._read_at):
-            (self._as_they_stood if self._read_at(group[0]) else self._as_today)(group)
+            (self._as_of_due if self._read_at(group[0]) else self._as_today)(group)
 
     def _read_at(self, node: OutcomeNode) -> str | None:
         """The spine column with the tick at which an outcome reads its table; None for today."""
@@ -107,7 +103,7 @@ class Labels:
         }
 
     def _window(self, node: OutcomeNode) -> tuple[Edges, str, int]:
-        return leading(node.extent, self.stage.binding.calendar(node.source), inclusive=node.source.inclusive)
+        return leading(node.extent, self.stage.binding.calendar(node.source), node.source.boundary)
 
     def _lags(self, node: OutcomeNode) -> list[Lag]:
         binding = self.stage.binding
@@ -118,7 +114,7 @@ class Labels:
     def _due(self, node: OutcomeNode) -> str:
         """The spine column with the window's end, plus the lag, plus any time to settle."""
         binding, (_, closes, _) = self.stage.binding, self._window(node)
-        strict = int(_ends_open(node.source))
+        strict = int(not node.source.boundary.outcome_holds_end)
         waits = [
             known_after(binding, f"earlier({closes}, {strict})", [lag], strict)
             if lag.batch
@@ -131,7 +127,7 @@ class Labels:
             due if settles is None else binding.calendar(node.source).after(due, span(settles))
         )
 
-    def _as_they_stood(self, nodes: Sequence[OutcomeNode]) -> None:
+    def _as_of_due(self, nodes: Sequence[OutcomeNode]) -> None:
         binding, due = self.stage.binding, self._due(nodes[0])
         settling = (binding.calendar(n.source).longest(span(n.spec.settles or Span())) for n in nodes)
         lead = max(self._window(n)[2] + longest_wait(binding, self._lags(n)) for n in nodes) + max(settling)

@@ -107,7 +107,7 @@ class Scheduled:
     @cached_property
     def _edges(self) -> Edges:
         table = self.entities.source
-        return trailing(self.entities.extent, self.relations.binding.calendar(table), AS_OF, inclusive=table.inclusive)
+        return trailing(self.entities.extent, self.relations.binding.calendar(table), AS_OF, table.boundary)
 
     @property
     def _start(self) -> str:

@@ -13,6 +13,7 @@ from pitjoin.planning.templates import aliased, fill
 from pitjoin.planning.timing.availability import Availability, binding_lags, known_after, longest_wait
 from pitjoin.planning.timing.readings import AS_OF
 from pitjoin.planning.timing.ticks import ALWAYS
+from pitjoin.rules.extents import Boundary
 from pitjoin.rules.leaks import is_static
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import LookupNode, Node
@@ -107,7 +108,7 @@ def _look_up(
     facts = relations.facts(nodes, replace(inner, event_lags=lags, event_ticks=1 + is_self))
     ages_from = "began" if _ages_in_days(binding, node) and "began" in rows.fields else "t"
     anchor = Anchor(stage.tick_column(known_after(binding, "t", lags, 1)), longest_wait(binding, lags) + 1, ages_from)
-    stage.look_back_later(facts, anchor, inclusive=not is_self)
+    stage.look_back_later(facts, anchor, Boundary.STRICT if is_self else Boundary.INCLUSIVE)
 
 
 def _clock(

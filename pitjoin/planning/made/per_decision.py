@@ -11,6 +11,7 @@ from pitjoin.planning.states import States, Viewpoint
 from pitjoin.planning.steps import Input, Program, Publish, Subprogram, View
 from pitjoin.planning.templates import aliased, all_of, fill
 from pitjoin.planning.timing.edges import trailing
+from pitjoin.rules.extents import furthest
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import LookupNode, Node
 from pitjoin.rules.timing import columns_of
@@ -56,8 +57,8 @@ def _pairs(
     ).keys
     stage.steps.append(Publish(decisions := relations.name(table, "decisions"), ("t", *ours)))
     facts = View(relations.name(table, "rows"), rows.query({**theirs, **rows.fields}), (rows.input,))
-    reaches = [trailing(n.extent, binding.calendar(table), viewpoint.reading, inclusive=False).reach for n in nodes]
-    reach = None if None in reaches or node.own_event or viewpoint.reading.future else max(r or 0 for r in reaches) + 1
+    longest = furthest((trailing(n.extent, binding.calendar(table), viewpoint.reading).reach for n in nodes), 0)
+    reach = None if longest is None or node.own_event or viewpoint.reading.future else longest + 1
     conditions = [
         *(f"decisions.{identifier(name)} = facts.{key}" for name, key in zip(ours, theirs, strict=True)),
         "facts.visible_from <= decisions.t",

@@ -9,6 +9,7 @@ from pitjoin.planning.states import States, Viewpoint
 from pitjoin.planning.steps import View
 from pitjoin.planning.timing.ticks import ALWAYS, NEVER
 from pitjoin.planning.types import Typed
+from pitjoin.rules.extents import Boundary
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.timing import ResolvedTable
 from pitjoin.specs.quoting import literal
@@ -60,7 +61,7 @@ def _part(relations: Relations, table: MadeTable, index: int, viewpoint: Viewpoi
     extras = {**states.extras, **numbered}
     if "tie" in extras and _tie_types(binding, table) is None:
         extras["tie"] = sort_key([str(index), extras["tie"]])
-    if table.partly_inclusive and part.inclusive:
+    if table.boundary is Boundary.BY_PART and part.boundary is Boundary.INCLUSIVE:
         extras["inclusive"] = "1"
     return replace(
         states,

@@ -71,7 +71,7 @@ class Availability:
     @property
     def strict(self) -> int:
         """1 where what is known at a tick can be used only after it."""
-        return int(not (self.table.inclusive or self.reading.own_instant))
+        return 0 if self.reading.own_instant else self.table.boundary.wait
 
     def lags(self, column_lag: Span | None = None) -> list[Lag]:
         """All that a time in this table must wait for."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from pitjoin.planning.timing.calendar import Calendar
 from pitjoin.planning.timing.readings import AS_OF, Move, Reading, Shift
-from pitjoin.rules.nodes import Extent
+from pitjoin.rules.extents import Boundary, Extent
 from pitjoin.specs.durations import Period, Span
 
 
@@ -20,24 +20,23 @@ class Edges:
     """Whether `start` is always just that far."""
 
 
-def trailing(extent: Extent, calendar: Calendar, reading: Reading, *, inclusive: bool, closed: bool = False) -> Edges:
-    """The edges of a feature. Unless `closed`, a near edge at `t` is left to what is known at `t`.
-
-    An `inclusive` window holds its near edge and so not its far one, but a period's start belongs to that period.
-    """
+def trailing(
+    extent: Extent, calendar: Calendar, reading: Reading, boundary: Boundary = Boundary.STRICT, *, closed: bool = False
+) -> Edges:
+    """The edges of a feature. Unless `closed`, a near edge at `t` is left to what is known at `t`."""
     if not reading.windows:
         return Edges()
     if reading.shift:
         return _shifted(extent, calendar, reading.shift)
     near = calendar.edge("t", extent.offset, back=True, align=extent.align)
-    holds_near = (inclusive or reading.own_instant) and not extent.align
+    holds_near = (Boundary.INCLUSIVE if reading.own_instant else boundary).holds_near(extent)
     edges = Edges(end=f"later({near}, 1)" if holds_near else near) if closed or near != "t" else Edges()
     if reading.future:
         edges = Edges()
     if (reach := extent.reach) is None:
         return edges
     length = extent.length or Span()
-    skips_far = int(inclusive and not (extent.is_max_age or extent.align or extent.to_date))
+    skips_far = int(not boundary.holds_far(extent))
     if extent.to_date or extent.is_max_age:
         start = calendar.edge(near, length, back=True, align=extent.to_date)
     else:
@@ -51,20 +50,20 @@ def trailing(extent: Extent, calendar: Calendar, reading: Reading, *, inclusive:
     )
 
 
-def leading(extent: Extent, calendar: Calendar, *, inclusive: bool) -> tuple[Edges, str, int]:
+def leading(extent: Extent, calendar: Calendar, boundary: Boundary) -> tuple[Edges, str, int]:
     """The edges of an outcome, the tick at which its window closes, and the furthest that can be after `t`.
 
-    On an `inclusive` source an event at `t` is history, so the window is (t, t + window].
+    It starts where history ends: if an event at `t` is history, the window is (t, t + window].
     """
     start = calendar.edge("t", extent.offset, back=False)
     closes = _beyond(calendar, extent.offset, extent.length or Span(), back=False)
-    edges = Edges(f"later({start}, 1)", f"later({closes}, 1)", 0) if inclusive else Edges(start, closes, 0)
+    edges = Edges(start, closes, 0) if boundary.wait else Edges(f"later({start}, 1)", f"later({closes}, 1)", 0)
     return edges, closes, _furthest(calendar, extent) + 1
 
 
 def _shifted(extent: Extent, calendar: Calendar, shift: Shift) -> Edges:
     """The edges of a window that someone has put in the wrong place, for `audit` to try."""
-    right, day = trailing(extent, calendar, AS_OF, inclusive=False, closed=True), Span(days=1)
+    right, day = trailing(extent, calendar, AS_OF, closed=True), Span(days=1)
     half = calendar.ticks.span(extent.length.longest) // 2 if extent.length else 0
 
     def moved(tick: str, move: Move | None, ticks: int) -> str:
