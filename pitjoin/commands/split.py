@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-import pitjoin as pj
 from pitjoin.commands import options
 from pitjoin.commands.options import HtmlOption, JsonOption, ReadOption
 from pitjoin.commands.output import finish, progress
+lazy from pitjoin.audits.evaluation.folds import TimeFolds
 
 
 def split(
@@ -37,7 +37,7 @@ def split(
     Example: pitjoin split table.parquet --train train.parquet --test test.parquet --at 2024-06-01
     """
     with progress("splitting"):
-        files = pj.TimeSplit(
+        files = TimeFolds(
             options.table(table, read),
             1,
             test_size=test_size,

@@ -250,8 +250,12 @@ def _leak(
     future, window = (float(rows.sum()) for rows in changed)
     if all(is_number(side.type) for side in (naive, history, as_of)):
         with np.errstate(invalid="ignore", over="ignore"):
-            distances = np.array([np.abs(floats(a) - floats(b)) for a, b in steps]) * changed
-        measured = distances[:, np.isfinite(distances).all(axis=0)].sum(axis=1)
+            first, middle, last = map(floats, (naive, history, as_of))
+            distances = np.abs(first - middle), np.abs(middle - last)
+        finite = np.isfinite(distances[0]) & np.isfinite(distances[1])
+        measured = np.array(
+            [np.where(finite & rows, own, 0).sum() for own, rows in zip(distances, changed, strict=True)]
+        )
         future, window = measured if all(measured[[bool(future), bool(window)]]) else (future, window)
     through = tuple(dict.fromkeys(cause.source for cause in causes))
     part = float(future / (future + window)) if future + window else None

@@ -83,8 +83,9 @@ class ColumnCheck:
     def _against_training(self, column: ColumnSkew, values: pa.ChunkedArray, trained: pa.ChunkedArray) -> ColumnSkew:
         reference, category = _binnable(trained), is_category(trained.type)
         bins = Bins.of(reference, category)
-        ours, numbered = bins.counts(_binnable(values), self.periods.served), self.periods.trained
-        theirs = [bins.counts(reference[rows], numbered[rows]) for rows in (slice(None), *self.periods.ends)]
+        ours = bins.counts(bins.numbers(_binnable(values)), self.periods.served)
+        binned, numbered = bins.numbers(reference), self.periods.trained
+        theirs = [bins.counts(binned[rows], numbered[rows]) for rows in (slice(None), *self.periods.ends)]
         shift = self._drift(stability, ours, theirs, self.limits.shift)
         if shift.past:
             worst = max([shift.overall, *filter(None, shift.by_period)])

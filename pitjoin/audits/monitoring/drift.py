@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.stats import chi2, norm
+from scipy.special import chdtri, ndtri
 
 from pitjoin.audits.tables.encoding import Floats, Rows
 
@@ -35,13 +35,20 @@ class Bins:
         quantiles = np.linspace(0, 1, BINS + 1)[1:-1]
         return cls(np.unique(np.quantile(values, quantiles, method="nearest")) if len(values) else values, category)
 
-    def counts(self, values: Floats, periods: Rows) -> Floats:
-        """One row for each period, one column for each bin. A value on an edge has that edge's bin to itself."""
-        below, through = (np.searchsorted(self.edges, values, side) for side in ("left", "right"))
+    def numbers(self, values: Floats) -> Rows:
+        """Each value's bin. A value on an edge has that edge's bin to itself."""
+        below, through = np.zeros((2, len(values)), np.int8)
+        for edge in self.edges:  # for so few, this is several times as fast as a binary search
+            below += values > edge
+            through += values >= edge
         places = np.where(through > below, through, 0) if self.category else below + through
+        return np.where(np.isnan(values), 0, places + 1).astype(np.intp)
+
+    def counts(self, bins: Rows, periods: Rows) -> Floats:
+        """One row for each period, one column for each bin."""
         width = 2 * len(self.edges) + 2
-        cells = periods * width + np.where(np.isnan(values), 0, places + 1)
-        return np.bincount(cells, minlength=(periods.max(initial=0) + 1) * width).reshape(-1, width).astype(float)
+        cells = np.bincount(periods * width + bins, minlength=(periods.max(initial=0) + 1) * width)
+        return cells.reshape(-1, width).astype(float)
 
 
 @dataclass(frozen=True)
@@ -75,7 +82,7 @@ def stability(counts: Floats, training: Floats) -> Distance:
     ours, theirs = ((side + half * pooled) / (side.sum(axis=-1, keepdims=True) + half) for side in (counts, training))
     ratio = np.divide(ours, theirs, out=np.ones_like(ours), where=pooled > 0)
     index = np.where(sizes * size > 0, ((ours - theirs) * np.log(ratio)).sum(axis=1), 0)
-    return Distance(index, chi2.isf(CHANCE, np.maximum(used - 1, 1)) * _variance(sizes, size))
+    return Distance(index, chdtri(np.maximum(used - 1, 1), CHANCE) * _variance(sizes, size))
 
 
 def blank_rates(counts: Floats) -> Floats:
@@ -87,7 +94,7 @@ def blank_change(counts: Floats, training: Floats) -> Distance:
     sizes, size, pooled = counts.sum(axis=1), training.sum(), blank_rates(counts + training)
     spread = np.sqrt(pooled * (1 - pooled) * _variance(sizes, size))
     change = np.where(sizes * size > 0, abs(blank_rates(counts) - blank_rates(training)), 0)
-    return Distance(change, norm.isf(CHANCE / 2) * spread)
+    return Distance(change, -ndtri(CHANCE / 2) * spread)
 
 
 def _variance(sizes: Floats, size: float) -> Floats:

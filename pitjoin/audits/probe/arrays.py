@@ -37,10 +37,12 @@ def ranks(column: pa.ChunkedArray) -> Places:
 
 def first_after(keys: Places, times: Ticks, wanted_keys: Places, wanted_times: Ticks) -> Places:
     """For each wanted key and time, the position of the earliest item with that key and a later time, or -1."""
-    _, order = np.unique(np.concatenate([times, wanted_times]), return_inverse=True)
-    items, wanted = np.split(np.concatenate([keys, wanted_keys]) * len(order) + order, [len(keys)])
-    in_order = np.argsort(items, kind="stable")
-    found = np.append(in_order, -1)[np.searchsorted(items[in_order], wanted, side="right")]
+    in_time = np.argsort(np.concatenate([times, wanted_times]), kind="stable")
+    count, places = len(in_time), np.empty_like(in_time)
+    places[in_time] = np.arange(count)
+    items, wanted = np.split(np.concatenate([keys, wanted_keys]) * count + places, [len(keys)])
+    items.sort()
+    found = np.append(in_time[items % count], -1)[np.searchsorted(items, wanted)]
     return np.where((np.append(keys, -1)[found] == wanted_keys) & (wanted_keys >= 0), found, -1)
 
 

@@ -123,13 +123,12 @@ class Cutter:
                 np.ones_like(rows),
                 {name: rows & values.get(name, True) for name in names if name not in shown},
             )
-        positions, columns = np.flatnonzero(rows), {}
-        for name in history.table.column_names:
-            taken = positions
-            if name in values:
-                taken = np.where(values[name][positions], positions, self._stand_ins(history, name, cut)[positions])
-            columns[name] = history.table[name].take(pa.array(taken, mask=taken < 0))
-        return _input(history, pa.table(columns), positions), rows
+        positions, table = np.flatnonzero(rows), history.table.filter(rows)
+        for name, is_known in values.items():
+            taken = np.where(is_known[positions], positions, self._stand_ins(history, name, cut)[positions])
+            column = history.table[name].take(pa.array(taken, mask=taken < 0))
+            table = table.set_column(table.column_names.index(name), name, column)
+        return _input(history, table, positions), rows
 
     def _stand_ins(self, history: SourceHistory, name: str, cut: Cut) -> Places:
         """For each row, the row whose value it gets while its own is unknown; -1 for NULL.

@@ -68,7 +68,7 @@ def links(resolved: Resolved, history: SourceHistory, decisions: DecisionTable, 
     found = []
     for column, (field, declared) in _candidates(resolved, history, fields).items():
         rows, theirs = group_numbers(history.table.select([column]), pa.table({column: fields[field]}), [column])
-        shared = len(np.intersect1d(rows, theirs))
+        shared = len(np.unique(theirs[theirs <= rows.max(initial=-1)]))
         is_id = declared or decoded(fields[field]).type in TEXT or field.lower().endswith(("id", "key"))
         names_one_row = history.own and (shared > 0.9 * len(rows) or column in columns_of(*history.source.record))
         if shared > 1 and not names_one_row:

@@ -8,9 +8,10 @@ from itertools import count
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pitjoin.audits.probe.arrays import FEW_VALUES, LATEST, Ticks, decoded, last_before, ranks
+from pitjoin.audits.probe.arrays import EARLIEST, FEW_VALUES, LATEST, Ticks, decoded, last_before, ranks
 from pitjoin.audits.probe.histories import DecisionTable, SourceHistory
 from pitjoin.audits.probe.links import Link
 from pitjoin.audits.tables.differences import Mask, Places, differs, floats, group_numbers, is_number
@@ -90,17 +91,16 @@ def in_result(
     """
     given = np.flatnonzero(rows >= 0)
     yield _shuffled(np.flatnonzero(rows < 0))
-    numbers, first_known = _first_known(histories)
-    for name, whole in columns.items():
-        column = whole.take(rows[given])
+    columns = {name: whole.take(rows[given]) for name, whole in columns.items()}
+    first_known = _first_known(columns, histories)
+    for name, column in columns.items():
         for rare in _unusual(ranks(column)):
             yield _shuffled(given[rare])
         if name in fields.column_names and (edited := differs(column, fields[name].take(given))).mean() < _RARE:
             yield _shuffled(given[edited])
-        if (values := _numbers(column)) is not None and len(numbers):
-            places = np.searchsorted(numbers, values).clip(max=len(numbers) - 1)
-            early = (numbers[places] == values) & (first_known[places] > decisions.times[given])
-            yield _soonest(given[early], first_known[places[early]], decisions.times[given[early]])
+        if name in first_known:
+            early = first_known[name] > decisions.times[given]
+            yield _soonest(given[early], first_known[name][early], decisions.times[given[early]])
 
 
 def _late_values(link: Link, name: str) -> Iterator[Places]:
@@ -152,18 +152,25 @@ def _numbers(column: pa.ChunkedArray) -> NDArray[np.float64] | None:
     return floats(column) if is_number(column.type) else None
 
 
-def _first_known(histories: Iterable[SourceHistory]) -> tuple[NDArray[np.float64], Ticks]:
-    """Every number and time in the sources, in order, with the first tick at which it could be read anywhere."""
-    numbers, known = [np.empty(0)], [np.empty(0, np.int64)]
+def _first_known(columns: Mapping[str, pa.ChunkedArray], histories: Iterable[SourceHistory]) -> dict[str, Ticks]:
+    """For each number and time in `columns`, the first tick at which any source shows it; `EARLIEST` if none does."""
+    numbers = {name: values for name, column in columns.items() if (values := _numbers(column)) is not None}
+    wanted = pa.array(np.concatenate([np.empty(0), *numbers.values()]), from_pandas=True).dictionary_encode()
+    shown, known = [], [np.empty(0, np.int64)]
     for history in histories:
         available = np.minimum(history.available, history.event) if history.own else history.available
         for name in history.table.column_names:
             if (values := _numbers(history.table[name])) is not None:
-                numbers.append(values)
+                shown.append(values)
                 known.append(np.maximum(available, history.written.get(name, available)))
-    earliest_first = np.argsort(ticks := np.concatenate(known), kind="stable")
-    distinct, first = np.unique(np.concatenate(numbers)[earliest_first], return_index=True)
-    return distinct, ticks[earliest_first[first]]
+    other = len(wanted.dictionary)
+    places = pc.index_in(pa.chunked_array(shown, pa.float64()), wanted.dictionary).fill_null(other).to_numpy()
+    first = np.full(other + 1, EARLIEST)
+    first[places] = LATEST
+    np.minimum.at(first, places, np.concatenate(known))
+    first[other] = EARLIEST
+    by_column = np.split(first[wanted.indices.fill_null(other).to_numpy()], max(len(numbers), 1))
+    return dict(zip(numbers, by_column, strict=False))
 
 
 def _soonest(decisions: Places, later: Ticks, times: Ticks) -> Places:

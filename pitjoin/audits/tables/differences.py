@@ -160,12 +160,17 @@ def _ranks(a: pa.ChunkedArray, b: pa.ChunkedArray) -> Places:
 
 
 def group_numbers(left: pa.Table, right: pa.Table, on: Sequence[str]) -> list[Places]:
-    """A number for each row of each table, equal where the columns `on` are. Those of `left` depend on it alone."""
-    groups = np.zeros(len(left) + len(right), np.intp)
+    """A number for each row of each table, equal where the columns `on` are. They count up as they first appear."""
+    groups, examples = np.zeros(len(left) + len(right), np.intp), np.zeros(len(left) + len(right), np.intp)
     for name in on:
-        own = _joined(left[name], right[name]).dictionary_encode(null_encoding="encode")
-        groups = pa.array(groups * len(own.dictionary) + own.indices.to_numpy()).dictionary_encode().indices.to_numpy()
-        groups = groups.astype(np.intp)
+        column = _joined(left[name], right[name])
+        examples[groups] = np.arange(len(groups))
+        if column.equals(column.take(examples[groups])):  # it divides no group, as is usual after an id
+            continue
+        own = column.dictionary_encode(null_encoding="encode")
+        if groups.any():
+            own = pa.array(groups * len(own.dictionary) + own.indices.to_numpy()).dictionary_encode()
+        groups = own.indices.to_numpy().astype(np.intp)
     return np.split(groups, [len(left)])
 
 
