@@ -121,5 +121,6 @@ def _failure(job: Job, nodes: Sequence[Node]) -> str | None:
 
 
 def _blamed(job: Job, nodes: Sequence[Node], error: str) -> Job:
-    fault = Fault(Code.INVALID_EXPRESSION, f"fails on the data: {error}", _GUARD)
+    problem, _, help = error.partition("; help: ")
+    fault = Fault(Code.INVALID_EXPRESSION, f"fails on the data: {problem}", help or _GUARD)
     return replace(job, faults=job.faults.plus((node, fault) for node in nodes))

@@ -15,9 +15,9 @@ from pitjoin.planning.types import Typed
 from pitjoin.rules.extents import furthest
 from pitjoin.rules.nodes import LatestNode, LookupNode
 from pitjoin.rules.timing import TimedSource, columns_of
-from pitjoin.specs.aggregates import AGGREGATES, Aggregate, named
+from pitjoin.specs.aggregates import AGGREGATES, Aggregate
 from pitjoin.specs.durations import DAY
-from pitjoin.specs.expressions import ONLY, ORDER, Call
+from pitjoin.specs.expressions import ONLY, ORDER, Call, Expression
 from pitjoin.specs.quoting import identifier
 
 COUNT = AGGREGATES["count"]
@@ -201,26 +201,22 @@ class Measures:
         return Typed(f"CASE WHEN {written} THEN {result.sql} END", result.type)
 
     def _own(self, node: LookupNode, bounds: Bounds) -> Typed:
-        """The user's aggregate expression: from named aggregates if it can be, since the sweep has those."""
+        """The user's aggregate expression: call by call if the sweep has some of them, and otherwise whole."""
         binding, table, own, type = self.facts.binding, node.source, node.expression, self.facts.binding.result(node)
         calls = own.split.calls if own.split and not (bounds.rows and any(c.where for c in own.split.calls)) else ()
-        if own.split and own.split.picks and self.facts.states.delay is not None:
-            calls = ()  # where rows come in order and stay, SQL picks one as quickly
-        plans = [self._call(node, call) for call in calls]
-        if not (own.split and plans) or None in plans:
-            return self._result(node, self._as_aggregate(node), None, type, bounds=bounds, where=self.where(node))
+        plans = {call: self._call(node, call) for call in calls}
+        left = (binding.raw(table, call.original) for call, plan in plans.items() if plan is None)
+        if not (own.split and any(plans.values()) and all(each.is_scalar and not bounds.rows for each in left)):
+            whole = self._as_aggregate(node, own)
+            return self._result(node, whole, None, type, bounds=bounds, where=self.where(node))
         results = {}
-        for index, (call, (aggregate, value)) in enumerate(zip(calls, filter(None, plans), strict=True)):
+        for index, (call, plan) in enumerate(plans.items()):
             where = self.where(node, *([self.facts.holds(call.where)] if call.where else []))
-            result = self._result(
-                node,
-                aggregate,
-                value.sql if value else None,
-                aggregate_type(aggregate, value),
-                bounds=bounds,
-                where=where,
-            )
-            results[str(index)] = result.cast(binding.raw(table, call.original).type)
+            original = binding.raw(table, call.original)
+            aggregate, value = plan or (self._as_aggregate(node, call.original), None)
+            gives = aggregate_type(aggregate, value) if plan else original.portable().type
+            result = self._result(node, aggregate, value.sql if value else None, gives, bounds=bounds, where=where)
+            results[str(index)] = result.cast(original.type)
         types = {name: result.type for name, result in results.items()}
         outer = binding.scalars.typed(own.split.outer, types, lambda name: results[name].sql, table.zone)
         outer = outer.in_zone(table.zone).cast(type)
@@ -228,7 +224,7 @@ class Measures:
 
     def _call(self, node: LookupNode, call: Call) -> tuple[Aggregate, Typed | None] | None:
         """None where the named aggregate would differ from DuckDB's."""
-        aggregate = named(call.aggregate)
+        aggregate = call.aggregate
         if aggregate is None or call.value is None:
             return (aggregate, None) if aggregate else None
         values = {name: self.facts.states.value_as_of(name) for name in node.expression.columns}
@@ -240,14 +236,15 @@ class Measures:
         truncates = aggregate.parameter is not None and (value.family == "decimal" or value.type == "FLOAT")
         return (aggregate, value.portable().as_number()) if value.is_number and not truncates else None
 
-    def _as_aggregate(self, node: LookupNode) -> Aggregate:
+    def _as_aggregate(self, node: LookupNode, part: Expression) -> Aggregate:
+        """`part` is the node's whole expression, or one call in it."""
         own, table = node.expression, node.source
         values = {name: self._value(self.facts.states.value_as_of(name)) for name in own.columns}
         gaps = {ONLY: "\0counts", ORDER: f"row(\0sequence, {', '.join(values.values()) or 0})", **values}
-        sql = self.facts.binding.raw(table, own, gaps.__getitem__).in_zone(table.zone).sql
-        return Aggregate(
-            "custom", own.text, sql.replace("$", "$$").replace("\0", "$"), None, takes="any", gives="value"
-        )
+        result = self.facts.binding.raw(table, part, gaps.__getitem__)
+        sql = (result.in_zone(table.zone).without_nan() if part is own else result).sql
+        sql, columns = sql.replace("$", "$$").replace("\0", "$"), tuple(values[name] for name in part.columns)
+        return Aggregate("custom", own.text, sql, None, takes="any", gives="value", columns=columns)
 
     def _count_tied_versions(self, states: States) -> None:
         bounds = _hull(measure.bounds for measure in self._measures.values())

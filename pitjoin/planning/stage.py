@@ -95,7 +95,7 @@ def sharing_facts[N: LookupNode](
     for node in nodes:
         reads = (read for read in binding.resolved.reads(node) if not read.on_row and read.timing.masked)
         clocks = frozenset(read.timing.clocks for read in reads if isinstance(node.source, TimedSource))
-        custom = node.aggregate is None and not (node.value and node.value.split and not node.value.split.picks)
+        custom = node.aggregate is None and not (node.value and node.value.split and node.value.split.is_named)
         own = (
             node.source,
             node.keys,

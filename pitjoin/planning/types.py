@@ -51,6 +51,10 @@ class Typed:
         return self.family in ("date", "naive", "zoned")
 
     @property
+    def is_scalar(self) -> bool:
+        return self.family in _FAMILIES
+
+    @property
     def in_nanoseconds(self) -> bool:
         return self.type.endswith("_NS")
 

@@ -99,7 +99,8 @@ class Measurer:
             "request", spine.to_arrow(lookup.reads).append_column("row", to_arrow(np.arange(spine.rows)))
         )
         decisions = typed_rows("request", {"row": "BIGINT"} | {name: spine.types[name] for name in lookup.reads})
-        query = lookup_query(lookup, f"({decisions})", f"({typed_rows('held_facts', index.types)})", ties=True)
+        facts = f"({typed_rows('held_facts', index.types)})"
+        query = lookup_query(lookup, f"({decisions})", facts, ties=True, few=spine.rows <= 100)
         table = connection.sql(f"{query}\nORDER BY row").to_arrow_table()
         if any(any(table[each.tied].to_pylist()) for each in lookup.measures if each.tied in table.column_names):
             raise Undecided

@@ -6,7 +6,7 @@ from typing import Literal
 
 KernelName = (
     Literal["count", "sum", "mean", "min", "max", "std", "var", "skew", "kurtosis", "decayed_sum", "decayed_mean"]
-    | Literal["trend", "distinct", "quantile", "mode", "top", "oldest", "newest"]
+    | Literal["trend", "distinct", "quantile", "quantile_disc", "mad", "mode", "entropy", "top", "oldest", "newest"]
 )
 
 
@@ -115,6 +115,15 @@ LATEST = replace(
 )
 """What a `Latest` feature computes: unlike `last`, it does not skip a NULL."""
 LONGEST_LIST = 1000
+ENTROPY = Aggregate("entropy", "entropy", "entropy($value) $only", "entropy", "any")
+MAD = Aggregate("mad", "median absolute deviation", "mad($number) $only", "mad", parameter=0.5)
+"""These two, and `discrete_quantile`, have no name in a spec. They stand for calls in an aggregate expression."""
+
+
+def discrete_quantile(fraction: str) -> Aggregate:
+    """The least value with at least this fraction of them at or below it. The fraction is a decimal, and exact."""
+    name, sql = "quantile_disc", f"quantile_disc($value, {fraction}) $only"
+    return Aggregate(name, f"quantile {fraction}", sql, "quantile_disc", "any", "value", parameter=float(fraction))
 
 
 def nth(n: int) -> Aggregate:

@@ -10,7 +10,7 @@ from fractions import Fraction
 import pyarrow as pa
 import pytest
 
-from pitjoin.planning.queries import frames, in_view, lookup_query, plans
+from pitjoin.planning.queries import frames, in_view, lookup_query
 from pitjoin.planning.script import as_query
 from pitjoin.planning.steps import (
     ALWAYS,
@@ -35,6 +35,8 @@ OWN = {
     "range": "max(v) FILTER (WHERE ($counts AND true)) - min(v) FILTER (WHERE ($counts AND ')' <> '$$'))",
     "rows": "count_star() FILTER (WHERE ($counts AND true))",
     "closing": '"last"(v ORDER BY row($sequence, v)) FILTER (WHERE ($counts AND v IS NOT NULL))',
+    "listed": "list_sum(list(v ORDER BY row($sequence, v)) FILTER (WHERE ($counts AND true)))",
+    "once": "sum(DISTINCT v) FILTER (WHERE ($counts AND true))",
 }
 NAMES = [
     *("count", "sum", "mean", "min", "std", "var", "skew", "kurtosis", "count_distinct", "median", "mode", "trend"),
@@ -89,6 +91,8 @@ def expected(lookup, each, facts, origin):
     return {
         "count": lambda: len(values),
         "sum": lambda: sum(values),
+        "listed": lambda: sum(values),
+        "once": lambda: sum(set(values)),
         "mean": lambda: statistics.fmean(values),
         "min": lambda: min(values),
         "range": lambda: max(values) - min(values),
@@ -307,12 +311,18 @@ OF_INTEGERS = ("bit_and", "bit_or", "bit_xor", "count", "approx_count_distinct",
 
 
 @pytest.mark.parametrize("reach", [None, 25])
-def test_own_aggregates_of_changing_rows_are_merged_from_blocks_and_equal_the_join(database, monkeypatch, reach):
+def test_own_aggregates_of_changing_rows_are_merged_from_blocks_and_equal_the_join(database, reach):
     calls = [
         *(f"{name}(v, w)" for name in PAIRED),
         *(f"{name}(w)" for name in OF_INTEGERS),
-        *(f"{name}(w > 1)" for name in ("bool_and", "bool_or")),
-        *(f"{name}(v)" for name in frames._MERGEABLE if not name.startswith(("bit", "bool", "count_star", "regr"))),
+        *(f"{name}(w > 1)" for name in ("bool_and", "bool_or", "count_if", "countif")),
+        *(f"{name}(v, event)" for name in ("arg_min", "arg_max_null", "max_by")),
+        "decimal_average(w::DECIMAL(9, 2))",
+        *(
+            f"{name}(v)"
+            for name in frames._MERGEABLE
+            if not name.startswith(("bit", "bool", "count", "regr", "decimal"))
+        ),
     ]
     own = {call: f"{call} FILTER (WHERE ($counts AND true))" for call in calls}
     measures = tuple(
@@ -326,11 +336,10 @@ def test_own_aggregates_of_changing_rows_are_merged_from_blocks_and_equal_the_jo
     decisions = "(SELECT i AS row, i * 5 % 270 - 9 AS t, i % 4 AS a FROM range(120) AS numbers(i))"
     lookup = Lookup("lookup", "facts", "FROM facts", ("a",), measures)
     merged = lookup_query(lookup, decisions, facts, ties=False)
-    monkeypatch.setattr(plans, "is_mergeable", lambda sql: False)
-    joined = lookup_query(lookup, decisions, facts, ties=False)
+    joined = lookup_query(lookup, decisions, facts, ties=False, few=True)
     assert (merged.count("combine_aggr") >= len(measures), "combine_aggr" in joined) == (True, False)
     ours, theirs = (database.arrow(f"{query}\nORDER BY row").to_pydict() for query in (merged, joined))
     for name, values in theirs.items():
         assert ours[name] == [
-            value if value is None else pytest.approx(value, rel=1e-9, abs=1e-9) for value in values
+            value if value is None else pytest.approx(value, rel=1e-9, abs=1e-9, nan_ok=True) for value in values
         ], name

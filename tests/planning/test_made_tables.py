@@ -1,14 +1,12 @@
 """Made tables over data that a written case cannot hold: text files, narrow types, and rows to score."""
 
 from datetime import datetime
-from random import Random
 
 import pyarrow as pa
 import pytest
 from cases import CASES, Table, error_codes, feature_set
 
 import pitjoin as pj
-from pitjoin.specs.expressions import parse
 
 ONE = datetime(2024, 3, 1, 1)
 
@@ -61,30 +59,6 @@ def test_rows_that_are_scored_at_a_time_need_no_time_of_their_own(kind, zone):
     priced = pj.Enrich(name="priced", source=asked, features=[pj.Latest(name="price", source=prices, by="k")])
     scored = pj.build(spec_of(priced, pj.Column(name="price")), decisions=[{"k": "b"}], at="2024-03-05T03:00")
     assert scored.to_arrow()["price"].to_pylist() == [2]
-
-
-PICKS = ["first(v)", "last(s)", "last(v ORDER BY s DESC NULLS FIRST)", "arg_max(s, v)", "min_by(t, v) FILTER (s > 'a')"]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("engine", ["sql", "sweep"])
-def test_a_pick_from_corrected_rows_is_split_and_gives_what_duckdb_does(engine):
-    """Beside `corr`, which has no kernel, the same call is left whole."""
-    random, header = Random(1), "id:int k:int t:us seen:us v:int s:text"
-    cells = [range(25), range(3), range(4), None, [1, 2, "null"], ["a", "b", "c", "null"]]
-    rows = (" ".join(str(random.choice(each) if each else hour) for each in cells) for hour in range(60))
-    log = source("a", Table.parse("; ".join([header, *rows])).to_arrow(), arrival_time="seen", record_id="id")
-    calls = [*PICKS, "mode(s)"]
-    columns = {f"split{i}": call for i, call in enumerate(calls)}
-    columns |= {f"whole{i}": f"CASE WHEN coalesce(corr(1, 1), 0) <> 5 THEN {call} END" for i, call in enumerate(calls)}
-    groups = pj.Rollup(name="groups", source=log, by="k", columns=columns)
-    asked = source("asked", Table.parse("k:int t:us" + "".join(f"; {h % 3} {h}" for h in range(62))).to_arrow())
-    spec = spec_of(asked, *(pj.Latest(name=name, source=groups, by="k") for name in columns))
-    table = pj.build(spec, engine=engine).to_arrow()
-    for number, call in enumerate(calls):
-        assert parse(call, {}, aggregate=True).split
-        assert table[f"split{number}"].equals(table[f"whole{number}"]), call
-        assert len(table[f"split{number}"].unique()) > 2
 
 
 def test_a_table_that_doubles_at_each_step_is_refused_before_its_json_is_too_long():

@@ -7,15 +7,15 @@ from hypothesis import strategies as st
 from strategies import examples
 
 from pitjoin.planning.templates import substitute
-from pitjoin.specs.aggregates import named
 from pitjoin.specs.expressions import ONLY, parse
 
 DUCKDB = duckdb.connect(config={"threads": 1})
 OF_NUMBERS = ["sum", "fsum", "avg", "mean", "favg", "min", "max", "count", "median", "stddev", "stddev_samp", "sem"]
-OF_NUMBERS += ["stddev_pop", "variance", "var_samp", "var_pop", "skewness", "kurtosis"]
+OF_NUMBERS += ["stddev_pop", "variance", "var_samp", "var_pop", "skewness", "kurtosis", "mad", "entropy"]
 CALLS = [f"{name}({value})" for name in OF_NUMBERS for value in ("a", "x", "a * x")]
 CALLS += ["count(*)", "count(DISTINCT a)", "max(DISTINCT x)", "count_if(a > 1)", "bool_or(a > 1)", "bool_and(x > 0)"]
 CALLS += ["quantile_cont(x, 0.25)", "quantile_cont(a, 1)", "quantile_cont(a, 0)", "sum(1)", "count(NULL)"]
+CALLS += ["quantile_disc(a, 0.3)", "quantile(x, 1)"]
 FILTERED = st.builds(str.__add__, st.sampled_from(CALLS), st.sampled_from(["", " FILTER (WHERE x > 0)", " FILTER (a)"]))
 SHAPES = ["{}", "{}::INT // 2", "{} IS NULL", "{}::DOUBLE / {}::DOUBLE", "coalesce({}::DOUBLE, -1) + {}::DOUBLE"]
 ROWS = st.lists(st.tuples(*map(st.sampled_from, (["0", "1", "2", "7", "NULL"], ["-1.5", "0.25", "3", "NULL"]))))
@@ -29,7 +29,7 @@ def answer(sql, rows):
 
 def by_definition(call, rows):
     """A call's result, from the definition of the named aggregate, as a constant of the type that DuckDB gives."""
-    aggregate, value = named(call.aggregate), call.value.sql(str) if call.value else "true"
+    aggregate, value = call.aggregate, call.value.sql(str) if call.value else "true"
     only = f"FILTER (WHERE {value} IS NOT NULL AND {call.where.sql(str) if call.where else 'true'})"
     holes = {"value": value, "number": f"{value}::DOUBLE", "only": only, "parameter": str(aggregate.parameter)}
     result, _ = answer(substitute(aggregate.sql, {**holes, "centered": holes["number"], "sum": "sum"}), rows)
@@ -62,7 +62,8 @@ def test_a_split_expression_gives_duckdbs_value_and_type(text, rows):
 def test_a_split_shares_repeated_calls_and_spells_columns_as_their_table_does():
     split = parse("sum(A) / count(A) + count(*) FILTER (B)", {"a": "a", "b": "b"}, aggregate=True).split
     calls = [
-        (call.aggregate, call.value and call.value.column, call.where and call.where.column) for call in split.calls
+        (call.aggregate.name, call.value and call.value.column, call.where and call.where.column)
+        for call in split.calls
     ]
     assert calls == [("count", "a", None), ("sum", "a", None), ("count", None, "b")]
     assert split.calls[2].original.columns == ("b",)
@@ -70,7 +71,7 @@ def test_a_split_shares_repeated_calls_and_spells_columns_as_their_table_does():
 
 def test_any_value_is_the_smallest_whether_or_not_it_is_split():
     expression = parse("any_value(a)", {}, aggregate=True)
-    assert [call.aggregate for call in expression.split.calls] == ["min"]
+    assert [call.aggregate.name for call in expression.split.calls] == ["min"]
     rows = [(7, 0, True), ("NULL", 0, True), (2, 0, True)]
     assert answer(expression.sql(lambda name: "counts" if name == ONLY else name), rows)[0] == 2
 
@@ -81,7 +82,7 @@ def test_any_value_is_the_smallest_whether_or_not_it_is_split():
         *[
             "sum(DISTINCT a)",
             "max(a, 3)",
-            "arg_max(a, -x)",
+            "arg_max(a, x, 2)",
             "list(a)",
             "sum(a) / corr(a, x)",
             "any_value(a ORDER BY x)",
@@ -95,9 +96,9 @@ def test_any_value_is_the_smallest_whether_or_not_it_is_split():
         "percentile_cont(0.2) WITHIN GROUP (ORDER BY a DESC)",
     ],
 )
-def test_a_call_with_no_exact_equivalent_leaves_the_expression_whole(text):
+def test_a_call_with_no_exact_equivalent_is_left_to_duckdb(text):
     expression = parse(text, {}, aggregate=True)
-    assert (expression.unsafe, expression.split) == (None, None)
+    assert (expression.unsafe, expression.split.is_named) == (None, False)
 
 
 @pytest.mark.parametrize(

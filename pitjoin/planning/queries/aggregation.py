@@ -74,7 +74,7 @@ class Aggregation:
             self.columns[measure.name] = _typed(self._filled(measure.aggregate.sql, measure, "rank"), measure)
             if self.ties and measure.may_tie:
                 sql = measure.aggregate.tie_sql or measure.aggregate.sql
-                ours, rival = (self._filled(sql, measure, ranking) for ranking in _DIRECTIONS)
+                ours, rival = (_typed(self._filled(sql, measure, ranking), measure) for ranking in _DIRECTIONS)
                 self.columns[measure.tied] = f"({ours}) IS DISTINCT FROM ({rival})"
 
     def ranked(self, facts: str, *, numbered: bool = False) -> str:
@@ -143,4 +143,5 @@ def _typed(sql: str, measure: Measure) -> str:
     gives = measure.aggregate.gives
     if gives in ("count", "list") or (gives == "value" and measure.aggregate.kernel):
         return sql
-    return Typed(f"CAST({sql} AS {measure.type})", measure.type).without_nan().sql
+    result = Typed(f"CAST({sql} AS {measure.type})", measure.type)
+    return result.sql if gives == "value" else result.without_nan().sql

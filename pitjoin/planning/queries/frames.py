@@ -6,6 +6,7 @@ The text is as DuckDB writes it, with a FILTER clause on every aggregate call.
 import re
 from collections.abc import Callable
 from itertools import accumulate
+from typing import NamedTuple
 
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 _NAME = re.compile(r'"?(\w+)"?$')
@@ -14,11 +15,24 @@ _PICKS = {"first": "arg_min_null", "arbitrary": "arg_min_null", "last": "arg_max
 _EXTREMES = re.compile(r"(?:arg_?(min|max)|(min|max)_by)(_null)?")
 _COUNTS = {"count", "count_star", "regr_count", "approx_count_distinct"}
 _MERGEABLE = _COUNTS | {
-    *("sum", "fsum", "avg", "favg", "mean", "product", "min", "max", "bool_and", "bool_or"),
-    *("bit_and", "bit_or", "bit_xor", "stddev", "stddev_samp", "stddev_pop", "variance", "var_samp", "var_pop"),
+    *("sum", "fsum", "kahan_sum", "sumkahan", "avg", "favg", "mean", "decimal_average", "product", "min", "max"),
+    *("count_if", "countif", "bool_and", "bool_or", "bit_and", "bit_or", "bit_xor", "skewness", "kurtosis"),
+    *("kurtosis_pop", "sem", "stddev", "stddev_samp", "stddev_pop", "variance", "var_samp", "var_pop"),
 }
-_OF_PAIRS = re.compile(r"corr|covar_(pop|samp)|regr_\w+")
-"""With `_MERGEABLE`, the aggregates whose state is of fixed size, and does not rest on the order of the rows."""
+_OF_PAIRS = re.compile(rf"corr|covar_(pop|samp)|regr_\w+|{_EXTREMES.pattern}")
+
+
+class AggregateCall(NamedTuple):
+    function: str
+    arguments: str
+
+    @property
+    def is_mergeable(self) -> bool:
+        """Whether its state is of fixed size, and does not rest on the order of the rows."""
+        function, arguments = self.function, self.arguments
+        is_plain = not arguments.startswith("DISTINCT ") and len(_split(arguments, " ORDER BY ")) == 1
+        takes = 2 if _OF_PAIRS.fullmatch(function) else 1 if function in _MERGEABLE else None
+        return is_plain and len(_split(arguments, ", ")) == takes
 
 
 def framed(sql: str, frame: str) -> str:
@@ -38,21 +52,32 @@ def without_sorting(sql: str) -> str:
     return _rewritten(sql, lambda name, arguments, only: _picked(name, arguments) + only)
 
 
+def calls_in(sql: str) -> list[AggregateCall]:
+    calls = []
+
+    def noted(name: str, arguments: str, only: str) -> str:
+        calls.append(AggregateCall(name.strip('"').lower(), arguments))
+        return f"{name}({arguments}){only}"
+
+    _rewritten(sql, noted)
+    return calls[::-1]
+
+
 def is_mergeable(sql: str) -> bool:
     """
     >>> [is_mergeable(f"{call} FILTER (WHERE z)") for call in ("corr(x, y)", "max(x, 3)", "sum(DISTINCT x)")]
     [True, False, False]
     """
-    verdicts = []
+    return all(call.is_mergeable for call in calls_in(sql))
 
-    def judged(name: str, arguments: str, only: str) -> str:
-        function, is_single = name.strip('"').lower(), len(_split(arguments, ", ")) == 1
-        is_plain = not arguments.startswith("DISTINCT ") and len(_split(arguments, " ORDER BY ")) == 1
-        verdicts.append(is_plain and ((function in _MERGEABLE and is_single) or _OF_PAIRS.fullmatch(function)))
-        return f"{name}({arguments}){only}"
 
-    _rewritten(sql, judged)
-    return bool(verdicts) and all(verdicts)
+def is_of_sets(sql: str) -> bool:
+    """Whether a repeated row makes no difference to any call.
+
+    >>> [is_of_sets(f"list({value}) FILTER (WHERE z)") for value in ("DISTINCT x", "x")]
+    [True, False]
+    """
+    return "$sequence" not in sql and all(call.arguments.startswith("DISTINCT ") for call in calls_in(sql))
 
 
 def merged(sql: str, column_of: Callable[[str], str]) -> str:

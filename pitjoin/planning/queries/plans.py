@@ -10,26 +10,35 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from pitjoin.planning.queries.aggregation import Aggregation, Layer, moved, subquery, within
-from pitjoin.planning.queries.frames import is_mergeable, merged, without_sorting
+from pitjoin.planning.queries.frames import calls_in, is_mergeable, is_of_sets, merged, without_sorting
 from pitjoin.planning.steps import Bounds, Lookup, Measure
 from pitjoin.planning.templates import aliased, all_of, chained, fill, indented
-from pitjoin.specs.quoting import identifier
+from pitjoin.specs.quoting import identifier, literal
 
-_NEEDS_GROUP = re.compile(r"\$(newest|total|origin)|ORDER BY")
-"""What a window frame cannot give, or gives only by sorting each frame afresh."""
+MOST_PAIRS, MOST_PER_DECISION = 100_000_000, 1_000
+"""An aggregate that must go through each decision's facts afresh is refused where it would pass both."""
+_NEEDS_GROUP = re.compile(r"\$(newest|total|origin)|ORDER BY|\b(entropy|histogram|mad)\(")
+"""What a window frame cannot give, or gives only by going through each frame afresh."""
+_INSTEAD = (
+    "narrow it with `rows`, `where` or a shorter window; or use `last10` for a list, `top10` or `per` for the "
+    "commonest values, `quantile_cont` for a quantile, and a cast to DOUBLE for the `median` or `mad` of other types"
+)
 
 
-def lookup_query(lookup: Lookup, decisions: str, facts: str, *, ties: bool) -> str:
+def lookup_query(lookup: Lookup, decisions: str, facts: str, *, ties: bool, few: bool = False) -> str:
     """Gives `row` and the measures, in any order. With `ties`, measures that may tie add their `tied` columns.
 
-    The relation `decisions` holds a distinct `row`, and the columns `lookup.reads`.
+    The relation `decisions` holds a distinct `row`, and the columns `lookup.reads`. If they are `few`, a plain
+    join is done before blocks would be planned.
     """
     lookup, columns = standardized(lookup)
     decisions = f"(SELECT row, {', '.join(aliased([column]) for column in columns.items())} FROM {decisions})"
     plans: dict[_Plan, list[Measure]] = {}
     for measure in lookup.measures:
-        plans.setdefault(_plan(lookup, measure), []).append(measure)
-    queries = [plan.write(_Query(plan, lookup, measures, decisions, facts, ties)) for plan, measures in plans.items()]
+        plan = _plan(lookup, measure) or (_Plan(_join) if few else _any_history(lookup, measure))
+        plans.setdefault(plan, []).append(measure)
+    clock = next((name for name, sql in columns.items() if sql == identifier("t")), "t")
+    queries = [plan.write(_Query(plan, lookup, own, decisions, facts, ties, clock)) for plan, own in plans.items()]
     if len(queries) == 1:
         return queries[0]
     parts = {f"measures_{number}": query for number, query in enumerate(queries)}
@@ -63,16 +72,19 @@ class _Plan:
     where: str | None = None
     rows: int | None = None
     reach: int | None = None
+    start: str | None = None
+    reads: tuple[str, ...] = ()
 
 
-def _plan(lookup: Lookup, measure: Measure) -> _Plan:
+def _plan(lookup: Lookup, measure: Measure) -> _Plan | None:
+    """None unless the facts that a decision takes are a stretch of one timeline, and that is of use."""
     aggregate, bounds = measure.aggregate, measure.bounds
     has_edge = bounds.reach is not None or bool(bounds.columns)
     in_order = lookup.delay is not None
     if lookup.static and not has_edge and not aggregate.scales_with_age:
         return _Plan(_static)
     if not in_order and (lookup.expires or bounds.end):
-        return _any_history(lookup, measure)
+        return None
     if in_order and not aggregate.skips_null and aggregate.parameter is None:
         return _Plan(_as_of_join, bounds.end, measure.where)
     if rows := bounds.rows or (has_edge and not aggregate.skips_null and int(aggregate.parameter or 1)):
@@ -81,16 +93,20 @@ def _plan(lookup: Lookup, measure: Measure) -> _Plan:
     # A built-in aggregate with an edge keeps the plain join, since large inputs go to its kernel.
     if (not has_edge or (in_order and aggregate.kernel is None)) and not _NEEDS_GROUP.search(unsorted):
         return _Plan(_running, bounds.end)
-    return _any_history(lookup, measure)
+    return None
 
 
 def _any_history(lookup: Lookup, measure: Measure) -> _Plan:
     """Blocks are for a user's own aggregate, which has no kernel to take over when the input is large."""
     aggregate, bounds = measure.aggregate, measure.bounds
-    is_one_run = not (bounds.columns or bounds.rows) and lookup.max_lifetime != 1
-    if aggregate.kernel is None and is_one_run and not measure.may_tie and is_mergeable(aggregate.sql):
-        return _Plan(_blocks, reach=bounds.reach)
-    return _Plan(_join)
+    if aggregate.kernel or lookup.max_lifetime == 1:
+        return _Plan(_join)
+    plan = _Plan(_all_in_blocks, bounds.end, measure.where, bounds.rows, bounds.reach, bounds.start)
+    if bounds.rows:
+        return replace(plan, write=_newest_in_blocks)
+    if is_mergeable(without_sorting(aggregate.sql)):
+        return replace(plan, write=_merged_from_blocks, where=None)
+    return replace(plan, write=_distinct_in_blocks, reads=aggregate.columns) if is_of_sets(aggregate.sql) else plan
 
 
 @dataclass(frozen=True)
@@ -103,6 +119,8 @@ class _Query:
     decisions: str
     facts: str
     ties: bool
+    clock: str
+    """The column of the decisions that rises with their own time, even if they are looked up at another."""
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -157,25 +175,81 @@ def _join(query: _Query) -> str:
     return aggregation.grouped(pairs)
 
 
-def _blocks(query: _Query) -> str:
-    reach, states, block = query.plan.reach, Layer(), ", ".join([*query.keys, "level", "block"])
-    edges = within(replace(query.measures[0], where=None))
-    columns = Aggregation(query.lookup, query.measures, query.ties, settled=edges).columns
-    measures = {name: merged(sql, partial(states.add, "state")) for name, sql in columns.items()}
+def _blocks(query: _Query, facts: str, contents: str, affordable: str = "true") -> str:
+    """Each decision, beside what the query `contents` makes of each of the `blocks` that hold it."""
+    plan, bounds = query.plan, [("t", ">=", "visible_from")]
+    last_ticks = ["visible_until - 1"] if query.lookup.expires else []
+    last_ticks += [] if plan.reach is None else [moved("event", plan.reach)]
+    bounds += [("t", "<=", f"least({', '.join(last_ticks)})")] if last_ticks else []
+    bounds += [(edge, sign, "event") for edge, sign in ((plan.start, "<="), (plan.end, ">")) if edge]
+    extents, overlaps, searches = ["segment", *query.keys], query.matches, []
+    names = {f"bound_{number}": bound for number, bound in enumerate(bounds)}
+    for name, (column, sign, tick) in names.items():
+        furthest, place = ("min", "max(place) + 1") if sign == "<=" else ("max", "min(place)")
+        extents.append(f"{furthest}({column}) AS {name}")
+        overlaps.append(f"{name} {sign} {tick}")
+        ticks = f"(SELECT segment, {column} AS tick, {place} AS place FROM placed GROUP BY ALL) AS {name}"
+        searches.append(f"ASOF JOIN {ticks}\n    ON {name}.segment = facts.segment AND {name}.tick {sign} {tick}")
+    rising = list(dict.fromkeys(column for column, _, _ in bounds))
+    begins = [f"{key} IS DISTINCT FROM lag({key}) OVER in_order" for key in query.keys]
+    begins += [f"{column} < lag({column}) OVER in_order" for column in rising]
     return fill(
         "blocks",
         decisions=query.decisions,
-        facts=query.facts,
-        partition=query.partition,
-        moment=", ".join([*query.keys, "t"]),
-        last_tick="visible_until - 1" if reach is None else f"least(visible_until - 1, {moved('event', reach)})",
-        from_first=all_of([*query.matches, "visible_from <= t"]),
-        to_last=all_of([*query.matches, "last_tick >= t"]),
-        block=block,
-        states=aliased({name: sql for sql, name in states.names.items()}, block),
-        measures=aliased(measures, "row"),
-        holds=all_of([*query.matches, "decisions.level = facts.level", "place >> decisions.level = block"]),
+        order=", ".join(dict.fromkeys([*query.keys, query.clock, *rising])),
+        begins=" OR ".join(begins),
+        extents=", ".join(extents),
+        facts=facts,
+        overlaps=all_of(overlaps),
+        searches="\n".join(searches),
+        lows=", ".join(f"{name}.place" for name, (_, sign, _) in names.items() if sign != "<="),
+        highs="".join(f", {name}.place" for name, (_, sign, _) in names.items() if sign == "<="),
+        contents=contents,
+        affordable=affordable,
     )
+
+
+def _in_blocks(query: _Query) -> Aggregation:
+    settled = within(replace(query.measures[0], where=query.plan.where))
+    return Aggregation(query.lookup, query.measures, query.ties, settled=settled)
+
+
+def _merged_from_blocks(query: _Query) -> str:
+    states, columns = Layer(), _in_blocks(query).columns
+    measures = {name: merged(without_sorting(sql), partial(states.add, "state")) for name, sql in columns.items()}
+    exported = aliased({name: sql for sql, name in states.names.items()}, "level, block")
+    parts = _blocks(query, query.facts, f"SELECT {exported}\nFROM blocks\nGROUP BY level, block")
+    return f"SELECT {aliased(measures, 'row')}\nFROM {subquery(parts)}\nGROUP BY row"
+
+
+def _newest_in_blocks(query: _Query) -> str:
+    aggregation = _in_blocks(query)
+    newest = " OR ".join(
+        f"row_number() OVER (PARTITION BY level, block ORDER BY {rank} DESC) <= {query.plan.rows}"
+        for rank in aggregation.ranks.names.values()
+    )
+    return aggregation.grouped(_blocks(query, aggregation.ranked(query.filtered), f"FROM blocks QUALIFY {newest}"))
+
+
+def _distinct_in_blocks(query: _Query) -> str:
+    values = ", ".join(["level, block", *query.plan.reads])
+    contents = f"SELECT {values}, min(event) AS event FROM blocks GROUP BY ALL"
+    affordable = _affordable(query, "sum(1::BIGINT << level) FROM contents")
+    return _in_blocks(query).grouped(_blocks(query, query.filtered, contents, affordable))
+
+
+def _all_in_blocks(query: _Query) -> str:
+    affordable = _affordable(query, "sum(high - low) FROM runs")
+    return _in_blocks(query).grouped(_blocks(query, query.filtered, "FROM blocks", affordable))
+
+
+def _affordable(query: _Query, pairs: str) -> str:
+    """A condition that raises an error if there are too many `pairs`, before any of them is made."""
+    calls = (call for measure in query.measures for call in calls_in(without_sorting(measure.aggregate.sql)))
+    names = ", ".join(dict.fromkeys(f"`{call.function}`" for call in calls if not call.is_mergeable))
+    limit = f"the most is {MOST_PAIRS:,}, or {MOST_PER_DECISION:,} a decision if that is more"
+    message = f"{names} would go through {{:,}} rows, as it starts afresh for each decision; {limit}; help: {_INSTEAD}"
+    return fill("affordable", pairs=pairs, most=MOST_PAIRS, each=MOST_PER_DECISION, message=literal(message))
 
 
 def _static(query: _Query) -> str:

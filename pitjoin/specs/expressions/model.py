@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from pitjoin.specs.aggregates import Aggregate
+
 ONLY, ORDER = "\0only", "\0order"
 """What an aggregate expression reads besides columns: whether a fact counts, and its place among the facts."""
 
@@ -32,7 +34,7 @@ class Expression:
     advice: str | None = field(default=None, compare=False)
     """What to write instead, if it is unsafe or names an unknown column, and looks like a join or a grouping."""
     split: Split | None = field(default=None, compare=False)
-    """An aggregate expression in terms of the named aggregates, if every call in it has an exact equivalent."""
+    """An aggregate expression's calls, each in terms of the named aggregates if it has an exact equivalent."""
 
     @classmethod
     def from_sql(cls, text: str, sql: str) -> Expression:
@@ -86,7 +88,8 @@ class Expression:
 class Call:
     """A named aggregate of `value`, or of the rows if there is none, over the rows that meet `where`."""
 
-    aggregate: str
+    aggregate: Aggregate | None
+    """None if there is no such equivalent, and only `original` can compute it."""
     value: Expression | None
     where: Expression | None
     original: Expression
@@ -102,6 +105,6 @@ class Split:
     """Reads the result of `calls[0]` as the column "0", and so on."""
 
     @property
-    def picks(self) -> bool:
-        """Whether a call picks one row by its place among the facts, as `last` and `arg_max` do."""
-        return any(call.value and ORDER in call.value.gaps for call in self.calls)
+    def is_named(self) -> bool:
+        """Whether every call is one of the named aggregates."""
+        return all(call.aggregate for call in self.calls)

@@ -67,7 +67,7 @@ def _parse(text: str, aggregate: bool) -> Expression:
         return _refused(text, f"more than {LONGEST:,} characters")
     shape, operands = shape_of(text)
     checked = _check(shape, aggregate)
-    if is_fillable(checked) and (checked.split or not aggregate):
+    if is_fillable(checked) and (checked.split is None or checked.split.is_named):
         return checked.filled(text, operands)
     return _check(text, aggregate)
 
@@ -180,8 +180,9 @@ class _Checker:
         outer = replace(Expression.from_sql(text, sql), advice=self._advice)
         if not calls:
             return outer
-        whole = outer.sql(dict(zip(self._calls, calls, strict=True)).__getitem__)
-        return replace(Expression.from_sql(text, whole), advice=self._advice, split=split(text, outer, self._calls))
+        confined = dict(zip(self._calls, calls, strict=True))
+        whole = Expression.from_sql(text, outer.sql(confined.__getitem__))
+        return replace(whole, advice=self._advice, split=split(text, outer, self._calls, confined))
 
 
 def _refusal(node: Node) -> _UnsafeError:

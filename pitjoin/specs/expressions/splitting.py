@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
-from pitjoin.specs.aggregates import named
+from pitjoin.specs.aggregates import AGGREGATES, ENTROPY, MAD, Aggregate, discrete_quantile, named
 from pitjoin.specs.expressions.model import ONLY, ORDER, Call, Expression, Split, placeholder
 from pitjoin.specs.expressions.syntax import Node, arguments, function_name, to_sql
 
 _DUCKDB = {
-    **{name: name + "({})" for name in ("count", "sum", "min", "max", "median", "kurtosis", "mode")},
+    **{name: name + "({})" for name in ("count", "sum", "min", "max", "median", "kurtosis", "mode", "mad", "entropy")},
     "mean": "avg({})",
     "std": "stddev_samp({})",
     "var": "var_samp({})",
@@ -17,6 +17,7 @@ _DUCKDB = {
     "count_distinct": "count(DISTINCT {})",
 }
 """Each named aggregate as DuckDB calls it."""
+_NAMED = AGGREGATES | {"mad": MAD, "entropy": ENTROPY}
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ _FORMULAS = {
         "kurtosis": _Formula("{kurtosis}"),
         "median": _Formula("{median}"),
         "mode": _Formula("{mode}"),
+        "mad": _Formula("{mad}"),
+        "entropy": _Formula("{entropy}"),
     }.items()
     for name in names.split()
 }
@@ -59,8 +62,8 @@ _EXTREMES = dict.fromkeys(("arg_min", "argmin", "min_by"), "ASC") | dict.fromkey
 )
 
 
-def split(text: str, outer: Expression, calls: Mapping[str, Node]) -> Split | None:
-    """`outer` has a gap for each of the checked `calls`, under its key. None unless all of them have a formula."""
+def split(text: str, outer: Expression, calls: Mapping[str, Node], confined: Mapping[str, str]) -> Split:
+    """`outer` has a gap for each of the checked `calls`, under its key. `confined` holds the SQL that runs each."""
     found: dict[Call, int] = {}
     results = {}
     for gap, node in calls.items():
@@ -69,12 +72,19 @@ def split(text: str, outer: Expression, calls: Mapping[str, Node]) -> Split | No
             results[gap] = f"({placeholder(str(found.setdefault(pick, len(found))))}).value"
             continue
         if not (match := _formula(node)):
-            return None
+            own = Call(
+                None,
+                None,
+                Expression.from_sql(text, where) if where else None,
+                Expression.from_sql(text, confined[gap]),
+            )
+            results[gap] = placeholder(str(found.setdefault(own, len(found))))
+            continue
         formula, definitions = match
         value = formula.value.format(*to_sql(arguments(node)[:1])) if node["arguments"] else None
         columns = {}
-        for key, (name, definition) in definitions.items():
-            call = _call(text, name, definition, value, where)
+        for key, (aggregate, definition) in definitions.items():
+            call = _call(text, aggregate, definition, value, where)
             columns[key] = placeholder(str(found.setdefault(call, len(found))))
         results[gap] = formula.result.format(**columns)
     sql = results[outer.column] if outer.column else outer.sql(results.__getitem__)
@@ -82,9 +92,9 @@ def split(text: str, outer: Expression, calls: Mapping[str, Node]) -> Split | No
 
 
 def _pick(text: str, node: Node, where: str | None) -> Call | None:
-    """A call that picks one row's column, as the least or greatest of that column behind a sort key."""
+    """A call that picks one row's value, as the least or greatest of that value behind a sort key."""
     name, given = function_name(node), arguments(node)
-    is_plain = not node["distinct"] and all(each["class"] == "COLUMN_REF" for each in given)
+    is_plain = not node["distinct"] and not any(each["name"] for each in node["arguments"])
     if not is_plain or name not in {1: _ENDS, 2: _EXTREMES}.get(len(given), ()):
         return None
     columns, orders = to_sql(given), node["order_bys"]["orders"]
@@ -98,26 +108,27 @@ def _pick(text: str, node: Node, where: str | None) -> Call | None:
     key = f"create_sort_key({', '.join(terms)}{', ' if terms else ''}{placeholder(ORDER)}, 'ASC NULLS LAST')"
     value = f"struct_pack(key := {key}, value := {columns[0]})"
     if name in _EXTREMES:
-        value = f"CASE WHEN {columns[0]} IS NOT NULL AND {columns[1]} IS NOT NULL THEN {value} END"
+        value = f"CASE WHEN ({columns[0]}) IS NOT NULL AND ({columns[1]}) IS NOT NULL THEN {value} END"
     extreme = _ENDS.get(name, "min")
-    return _call(text, extreme, _DUCKDB[extreme], value, where)
+    return _call(text, _NAMED[extreme], _DUCKDB[extreme], value, where)
 
 
-def _formula(node: Node) -> tuple[_Formula, dict[str, tuple[str, str]]] | None:
-    """A call's formula, with the name and the DuckDB call of each aggregate in it."""
+def _formula(node: Node) -> tuple[_Formula, dict[str, tuple[Aggregate, str]]] | None:
+    """A call's formula, with each aggregate in it and its DuckDB call."""
     name, given = function_name(node), arguments(node)
     if node["order_bys"]["orders"] or node["export_state"] or any(each["name"] for each in node["arguments"]):
         return None
-    if name == "quantile_cont" and len(given) == 2 and not node["distinct"] and (fraction := _fraction(given[1])):
-        percentile = f"p{(Decimal(fraction) * 100).normalize():f}"
-        definition = {"quantile": (percentile, f"quantile_cont({{}}, {fraction})")}
-        return (_Formula("{quantile}"), definition) if named(percentile) else None
+    if name.startswith("quantile") and len(given) == 2 and not node["distinct"] and (fraction := _fraction(given[1])):
+        if not (percentile := named(f"p{(Decimal(fraction) * 100).normalize():f}")):
+            return None
+        aggregate = percentile if name == "quantile_cont" else discrete_quantile(fraction)
+        return _Formula("{quantile}"), {"quantile": (aggregate, f"{name}({{}}, {fraction})")}
     formula = _Formula("{count_distinct}") if name == "count" and node["distinct"] else _FORMULAS.get(name)
     if formula is None or len(given) != (0 if name == "count_star" else 1):
         return None
     if node["distinct"] and name != "count" and formula.result not in _IGNORE_REPEATS:
         return None
-    return formula, {key: (key, call) for key, call in _DUCKDB.items() if f"{{{key}}}" in formula.result}
+    return formula, {key: (_NAMED[key], call) for key, call in _DUCKDB.items() if f"{{{key}}}" in formula.result}
 
 
 def _fraction(node: Node) -> str | None:
@@ -126,7 +137,7 @@ def _fraction(node: Node) -> str | None:
     return str(written["text"]) if is_plain else None
 
 
-def _call(text: str, name: str, definition: str, value: str | None, where: str | None) -> Call:
+def _call(text: str, aggregate: Aggregate, definition: str, value: str | None, where: str | None) -> Call:
     original = f"{definition.format(value or '*')} FILTER (WHERE ({placeholder(ONLY)} AND {where or 'true'}))"
     parts = (Expression.from_sql(text, sql) if sql else None for sql in (value, where))
-    return Call(name, next(parts), next(parts), Expression.from_sql(text, original))
+    return Call(aggregate, next(parts), next(parts), Expression.from_sql(text, original))

@@ -1,4 +1,4 @@
-"""Aggregates that need to know how often each value is in view: distinct counts, quantiles and the commonest."""
+"""Aggregates that need to know how often each value is in view: distinct counts, quantiles, the commonest..."""
 
 import numpy as np
 import pyarrow as pa
@@ -16,10 +16,27 @@ def distinct(frame: Frame, measure: Measure) -> pa.Array:
 
 
 def quantile(frame: Frame, measure: Measure) -> pa.Array:
-    values = frame.part.values(str(measure.value))
+    """Of the values, or for `mad`, of their distances from their median."""
+    values, of_distances = frame.part.values(str(measure.value)), measure.aggregate.kernel == "mad"
     ladder = frame.part.once(("ladder", measure.value), lambda: values.numbers[values.examples])
     result, fraction = np.empty(frame.decisions), float(measure.aggregate.parameter or 0)
-    tallying.quantile(*_changes(frame, measure), ladder, fraction, *tally(len(ladder)), result)
+    tallying.quantile(*_changes(frame, measure), ladder, fraction, of_distances, *tally(len(ladder)), result)
+    return floats(result)
+
+
+def quantile_disc(frame: Frame, measure: Measure) -> pa.Array:
+    values, result = frame.part.values(str(measure.value)), np.empty(frame.decisions, np.int32)
+    parts = round((measure.aggregate.parameter or 0) * tallying.WHOLE)
+    tallying.quantile_disc(*_changes(frame, measure), parts, *tally(len(values.examples)), result)
+    return frame.part.output(str(measure.value), values.rows_with(result))
+
+
+def entropy(frame: Frame, measure: Measure) -> pa.Array:
+    ranks, result = len(frame.part.values(str(measure.value)).examples) + 1, np.empty(frame.decisions)
+    changes = _changes(frame, measure)
+    counts = np.arange(len(changes[1]) + 1)
+    terms = counts * np.log2(counts.clip(1))
+    tallying.entropy(*changes, terms, ranks, np.zeros(ranks, np.int32), np.zeros(2 * ranks), result)
     return floats(result)
 
 

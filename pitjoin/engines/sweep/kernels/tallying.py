@@ -8,6 +8,8 @@ FAN_BITS = 4
 FAN = 1 << FAN_BITS
 """How many counts of one level of a quantile's tally are summed in each count of the next."""
 RANK_MASK = 2**32 - 1
+WHOLE = 10**8
+"""A discrete quantile's fraction is so many parts of this, since a float would not land exactly on a value."""
 
 
 @kernel
@@ -71,6 +73,7 @@ def quantile(
     left: Ints,
     ladder: Floats,
     fraction: float,
+    of_distances: int,
     depth: int,
     levels: Longs,
     counts: Ints,
@@ -94,7 +97,87 @@ def quantile(
             above = ladder[_select(depth, levels, counts, below + 1)]
             if above != value:
                 value = value * (1 - (position - below)) + above * (position - below)
-        result[decision] = value
+        if of_distances and math.isfinite(value):
+            near = _distance(depth, levels, counts, ladder, added - removed, value, below)
+            far = _distance(depth, levels, counts, ladder, added - removed, value, math.ceil(position))
+            result[decision] = near / 2 + far / 2
+        else:
+            result[decision] = math.nan if of_distances else value
+
+
+@helper
+def _distance(depth: int, levels: Longs, counts: Ints, ladder: Floats, size: int, center: float, place: int) -> float:
+    """Of the `size` values' distances from `center`, the one with `place` others before it.
+
+    The nearest values are neighbours, so this searches for the first of them.
+    """
+    low, high, best = 0, size - place, math.inf
+    while low < high:
+        first = (low + high) // 2
+        down = center - ladder[_select(depth, levels, counts, first)]
+        up = ladder[_select(depth, levels, counts, first + place)] - center
+        best = min(best, max(down, up))
+        low, high = (first + 1, high) if down > up else (low, first)
+    return best
+
+
+@kernel
+def quantile_disc(
+    decisions: int,
+    coming: Ints,
+    came: Ints,
+    leaving: Ints,
+    left: Ints,
+    parts: int,
+    depth: int,
+    levels: Longs,
+    counts: Ints,
+    result: Ints,
+) -> None:
+    """The least rank with `parts / WHOLE` of the values at or below it; -1 for none."""
+    added, removed = 0, 0
+    for decision in range(decisions):
+        for place in range(added, came[decision]):
+            _tally(depth, levels, counts, coming[place], 1)
+        for place in range(removed, left[decision]):
+            _tally(depth, levels, counts, leaving[place], -1)
+        added, removed = came[decision], left[decision]
+        before = max((added - removed) * parts - 1, 0) // WHOLE
+        result[decision] = _select(depth, levels, counts, before) if added > removed else -1
+
+
+@helper
+def _recount(terms: Floats, ranks: int, counts: Ints, sums: Floats, rank: int, change: int) -> None:
+    counts[rank] += change
+    node = ranks + rank
+    sums[node] = terms[counts[rank]]
+    while node > 1:
+        sums[node >> 1] = sums[node] + sums[node ^ 1]
+        node >>= 1
+
+
+@kernel
+def entropy(
+    decisions: int,
+    coming: Ints,
+    came: Ints,
+    leaving: Ints,
+    left: Ints,
+    terms: Floats,
+    ranks: int,
+    counts: Ints,
+    sums: Floats,
+    result: Floats,
+) -> None:
+    """`terms[n]` is n log2(n). `sums` is a tree that adds up each rank's term, so that nothing is subtracted."""
+    added, removed = 0, 0
+    for decision in range(decisions):
+        for place in range(removed, left[decision]):
+            _recount(terms, ranks, counts, sums, leaving[place], -1)
+        for place in range(added, came[decision]):
+            _recount(terms, ranks, counts, sums, coming[place], 1)
+        added, removed = came[decision], left[decision]
+        result[decision] = (terms[added - removed] - sums[1]) / max(added - removed, 1)
 
 
 @helper
