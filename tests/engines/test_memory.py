@@ -260,7 +260,7 @@ def test_chunks_hold_fewer_rows_where_values_are_wide():
 def test_an_aggregate_with_no_kernel_leaves_its_siblings_to_the_sweep(monkeypatch):
     def features(orders):
         shared = {"source": orders, "by": "user", "window": "5d"}
-        own = pj.Window(name="own", aggregate="entropy(item)", **shared)
+        own = pj.Window(name="own", aggregate="approx_count_distinct(item)", **shared)
         return [own, pj.Window(name="total", value="amount", aggregate="sum", **shared)]
 
     spec, joined, real = shop(features, events=300), [], local.lookup_query
