@@ -122,6 +122,9 @@ def time_workload(workload: Workload, options, scratch: Path) -> list[Result]:
             limit = (
                 options.limit * (2 if name == "feast" else 1) if peer_of(name) else OUR_LIMIT * max(options.scale, 1)
             )
+            if other := workload.against:
+                theirs = job_for(replace(other, shape=workload.shape), options) | {"output": jobs[name]["output"]}
+                result.baseline.append(measure(name, theirs, options.cache, limit))
             result.runs.append(run := measure(name, jobs[name], options.cache, limit))
             outcome = run.failure or f"{run.seconds:.2f} s, CPU {run.cpu:.2f} s, {run.peak / 1e9:.2f} GB"
             print(f"{workload.name:32}{name:18}{outcome}", file=sys.stderr)

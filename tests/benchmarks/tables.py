@@ -13,6 +13,8 @@ class Result:
     contender: str
     input_bytes: int
     runs: list[Run] = field(default_factory=list)
+    baseline: list[Run] = field(default_factory=list)
+    """The runs of the workload that it is timed against."""
     check: str = ""
     wrong: bool = False
 
@@ -114,9 +116,9 @@ def by_keys(title, family, results):
         if result is None or result.failure:
             return result.failure if result else ""
         text = f"{result.seconds:.2f} / {result.cpu:.2f} / {result.gigabytes:.2f}"
-        plain = found.get(f"{family}/plain/{result.workload.name.rpartition('/')[2]}")
-        if plain and not plain.failure:
-            text += f" ({result.seconds / plain.seconds:.2f}x)"
+        if result.baseline:
+            pairs = zip(result.runs, result.baseline, strict=True)
+            text += f" ({median(run.seconds / plain.seconds for run, plain in pairs):.2f}x)"
         return f"{text} {result.check}" if result.wrong else text
 
     found = {result.workload.name: result for result in results if result.workload.name.startswith(f"{family}/")}
@@ -158,7 +160,9 @@ def markdown(groups: list[list[Result]]) -> str:
         random_specs(drawn),
         alone(single, plain),
         by_keys("Each aggregate alone, over 30 days, on the data of `windows`", "aggregate", ours),
-        by_keys("Each calendar option, with six aggregates over one window, against `plain`", "calendar", ours),
+        by_keys(
+            "Each calendar option, with six aggregates over one window, in turns with a plain `30d`", "calendar", ours
+        ),
         by_keys("Each kind of history, with the 18 features of `windows`", "history", ours),
     ]
     return "\n".join(filter(None, parts))

@@ -84,6 +84,8 @@ class Workload:
     """Arguments of `pj.build`."""
     decisions: str = "decisions.parquet"
     once: bool = False
+    against: Workload | None = None
+    """Another on the same data, which is timed before each run, since a machine's speed drifts."""
     listed: tuple[dict, ...] = ()
     """Features of the first source, in place of `aggregates` and `days`: each a `Window`'s fields, or a `Latest`'s."""
 
@@ -135,7 +137,8 @@ def drawn(seed):
 def calendar(name, keys):
     fields, clocks = CALENDAR[name]
     feature = {"name": "f", "aggregate": SIX, "value": "amount"} | fields
-    return Workload(f"calendar/{name}/{keys}", name, KEYS[keys], clocks=clocks, listed=(feature,))
+    against = None if name == "plain" else calendar("plain", keys)
+    return Workload(f"calendar/{name}/{keys}", name, KEYS[keys], clocks=clocks, listed=(feature,), against=against)
 
 
 WORKLOADS = (
@@ -216,7 +219,7 @@ WORKLOADS = (
         options={"memory_limit": "1GB"},
         once=True,
     ),
-    *(calendar(name, keys) for name in CALENDAR for keys in KEYS),
+    *(calendar(name, keys) for name in CALENDAR if name != "plain" for keys in KEYS),
     *(drawn(seed) for seed in range(20)),
     *(
         Workload(f"aggregate/{name}/{keys}", name, shape, aggregates=(name,), days=(30,), once=True)
