@@ -16,6 +16,8 @@ _MONDAY = (date(1, 1, 1) - date(1970, 1, 1)).days * _DAY
 """A Monday before every real time, from which weekdays are counted."""
 _REAL = 2**60
 """Microseconds further from 1970 than this stand for never or always, and do not move."""
+_EVEN = {"hour": _DAY // 24, "day": _DAY, "week": 7 * _DAY}
+"""The periods that always have one length on a wall clock."""
 _CLOCK_CHANGES = timedelta(hours=26)
 """The most by which a zone's offsets differ."""
 
@@ -47,8 +49,8 @@ class Calendar:
         if (fixed := self.fixed(span)) is not None:
             return f"later({tick}, {fixed + more})"
         on_wall, pauses = replace(span, elapsed=ZERO), int(bool(span.business_days))
-        moved = self._on_wall(tick, lambda wall: self._moved(wall, on_wall), "later_reading", pauses=pauses)
-        return f"later({moved}, {self.ticks.span(span.elapsed) + more})"
+        rest = self.ticks.span(span.elapsed) + more
+        return self._on_wall(tick, lambda wall: self._moved(wall, on_wall), "later_reading", pauses=pauses, then=rest)
 
     def published(self, tick: str, batch: Period, lag: Span, more: int = 0) -> str:
         """The same, counted wholly on the wall clock from the last instant of the period that holds `tick`."""
@@ -57,8 +59,7 @@ class Calendar:
             return self._moved(self._moved(_start_of(batch, wall), PERIODS[batch]), lag)
 
         midnight = batch != "hour" and not lag.elapsed % DAY
-        start = self._on_wall(tick, release, "first_reading" if midnight else "later_reading", whole=True)
-        return f"later({start} - 1, {more})"
+        return self._on_wall(tick, release, "first_reading" if midnight else "later_reading", whole=True, then=more - 1)
 
     def edge(self, tick: str, span: Span, *, back: bool, align: Period | None = None) -> str:
         """A window's edge, `span` from `tick` or from the start of its period."""
@@ -87,7 +88,7 @@ class Calendar:
         else:
             wall = f"{_plus_months(wall, f'{number} * {period.months}')} + {number} * {period.days * _DAY}"
         first, earlier = (in_zone(reading, self.zone, "x") for reading in ("first_reading", "earlier_reading"))
-        micros = f"[CASE WHEN x % {_DAY} = 0 THEN {first} ELSE {earlier} END FOR x IN [{wall}]][1]"
+        micros = f"invoke(lambda x: CASE WHEN x % {_DAY} = 0 THEN {first} ELSE {earlier} END, {wall})"
         tick = f"{self.ticks.from_micros(micros)} + {number} * {self.ticks.span(period.elapsed)}"
         return tick if period.business_days else f"CASE WHEN {number} = 0 THEN {start} ELSE {tick} END"
 
@@ -96,13 +97,28 @@ class Calendar:
         return self.zone not in (None, "UTC")
 
     def _on_wall(
-        self, tick: str, move: Callable[[str], str], reading: str, *, whole: bool = False, pauses: int = 0
+        self,
+        tick: str,
+        move: Callable[[str], str],
+        reading: str,
+        *,
+        whole: bool = False,
+        pauses: int = 0,
+        then: int | None = None,
     ) -> str:
+        """With `then`, that many ticks later, and never for NULL. It is -1 at the least."""
+        inside = None if self.ticks.nanoseconds else then  # where a real time cannot overflow, which is quicker
+
+        def later(time: str, ticks: int | None) -> str:
+            return time if ticks is None else f"later({time} - 1, 0)" if ticks < 0 else f"later({time}, {ticks})"
+
         def moved(micros: str) -> str:
             instant = in_zone(reading, self.zone, move(in_zone("wall_time", self.zone, micros)))
-            return f"CASE WHEN abs({micros}) < {_REAL} THEN {instant} ELSE {micros} END"
+            real = f"{instant} + {inside}" if inside else instant
+            return f"CASE WHEN {micros} BETWEEN {-_REAL} AND {_REAL} THEN {real} ELSE {later(micros, inside)} END"
 
-        return self.ticks.through_micros(tick, lambda micros: let(micros, moved), whole=whole, pauses=pauses)
+        result = self.ticks.through_micros(tick, lambda micros: let(micros, moved), whole=whole, pauses=pauses)
+        return later(result, then) if self.ticks.nanoseconds else result
 
     def _start_of_hour(self, tick: str) -> str:
         """An hour that the clocks repeat is two hours."""
@@ -165,11 +181,14 @@ class Calendar:
 def macros(zones: Iterable[str | None]) -> str:
     """What the planner's SQL calls, for a build in these zones."""
     named = [zone for zone in dict.fromkeys(zones) if zone not in (None, "UTC")]
-    offsets = [f"SET VARIABLE {identifier(f'offsets in {z}')} = weekly_offsets({literal(str(z))});" for z in named]
+    offsets = [f"SET VARIABLE {identifier(f'offsets in {z}')} = usual_offsets({literal(str(z))});" for z in named]
     return "\n".join([fill("macros"), fill("clock_changes"), *offsets] if named else [fill("macros")])
 
 
 def _start_of(period: Period, wall: str) -> str:
+    if length := _EVEN.get(period):  # several times quicker than `date_trunc`
+        origin = _MONDAY - (_REAL // (7 * _DAY) + 1) * 7 * _DAY
+        return f"(({wall} + {-origin}) // {length} * {length} - {-origin})"
     return f"epoch_us(date_trunc('{period}', make_timestamp({wall})))"
 
 

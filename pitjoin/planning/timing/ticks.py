@@ -45,7 +45,7 @@ def let(value: str, body: Callable[[str], str]) -> str:
     """SQL that works `value` out once, however often the body reads it."""
     if value.isidentifier():
         return body(value)
-    return body(f"({value})") if _CHEAP.fullmatch(value) else f"[{body('x')} FOR x IN [{value}]][1]"
+    return body(f"({value})") if _CHEAP.fullmatch(value) else f"invoke(lambda x: {body('x')}, {value})"
 
 
 @dataclass(frozen=True)
