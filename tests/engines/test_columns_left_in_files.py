@@ -3,6 +3,7 @@
 import math
 import random
 from datetime import date, datetime, timedelta
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -103,11 +104,19 @@ def test_filters_and_aggregates_that_skip_nulls_find_their_rows(tmp_path, fetche
 
 
 def test_row_groups_that_no_decision_sees_are_not_read(tmp_path, fetched):
-    def features(source):
-        return latest_of_each(source, max_age="10h")
-
+    features = partial(latest_of_each, max_age="10h")
     check_against_sql(spec_over(saved(events(), tmp_path), features, hours=range(150, 170)))
     assert 0 < len(fetched["text"]) <= 3
+
+
+@pytest.mark.parametrize("hours", [range(-20, -10), range(100, ROWS)], ids=["no rows", "most rows"])
+def test_skipped_row_groups_move_no_value(tmp_path, hours):
+    check_against_sql(spec_over(saved(events(), tmp_path), partial(latest_of_each, max_age="10h"), hours=hours))
+
+
+def test_a_file_with_no_row_group_gives_nulls(tmp_path):
+    pq.ParquetWriter(tmp_path / "empty.parquet", events().append_column("part", events()["id"]).schema).close()
+    check_against_sql(spec_over(tmp_path, latest_of_each))
 
 
 def test_a_tie_is_found_among_values_that_are_still_in_the_files(tmp_path, fetched):

@@ -2,7 +2,8 @@
 
 Decisions are sorted by key and time into a *timeline*, so each fact is visible to one *run* of them. DuckDB streams the
 facts, which are partitioned by key into *buckets*. A few buckets make a *part* that fits the processor's cache, and
-compiled kernels aggregate over each part's runs. Wide values stay behind, in the *payload*, until the end.
+compiled kernels aggregate over each part's runs. Wide values stay behind until the end, as the *payload*: in a store,
+or still in their Parquet files.
 """
 
 from pitjoin.engines.sweep.sweeper import Sweeper

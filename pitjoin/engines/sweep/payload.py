@@ -35,28 +35,34 @@ class PayloadColumn:
             self._widest = int(sizes.max(initial=self._widest))
 
     def skip(self, rows: int, kind: pa.DataType) -> None:
-        """Stands in for rows that no fact comes from."""
+        """Stands in for rows that no fact comes from, and that are therefore never read."""
         self._skipped += rows
-        for pieces, own in ((self._pieces, kind), (self._widths, pa.int64())):
-            pieces.append(Stored(rows, 0, partial(_blank, rows, own)))
+        self._pieces.append(Stored(rows, 0, partial(_blank, 0, kind)))
+        self._widths.append(Stored(rows, 0, partial(_blank, 0, pa.int64())))
 
-    def stored(self, most_bytes: int = 0) -> StoredColumn:
-        """In one piece, if that takes no more than `most_bytes` and little of it was skipped."""
-        column = StoredColumn(self._pieces)
-        if 2 * self._skipped < column.rows:
-            column = compacted(column, most_bytes * (column.rows - self._skipped) // column.rows)
-            self._pieces = column.pieces
-        return column
+    def compact(self, most_bytes: int) -> None:
+        """Makes it one piece, if that takes no more than `most_bytes` and little of it was skipped."""
+        column = self.stored
+        if 2 * self._skipped < column.rows and column.size * column.rows <= most_bytes * (column.rows - self._skipped):
+            blank = partial(_blank, kind=self._pieces[0].read()[0].type)
+            pieces = (
+                piece if piece.size else piece._replace(read=partial(blank, piece.rows)) for piece in self._pieces
+            )
+            self._pieces = compacted(StoredColumn(pieces), most_bytes).pieces
+
+    @property
+    def stored(self) -> StoredColumn:
+        return StoredColumn(self._pieces)
 
     def ranks(self, rows: Array, groups: Array) -> Array:
         """As `Values.ranks`, but in order only among the rows of each of the rising `groups`."""
-        starts, column = np.append(np.flatnonzero(np.diff(groups, prepend=-1)), len(rows)), self.stored()
+        starts, column = np.append(np.flatnonzero(np.diff(groups, prepend=-1)), len(rows)), self.stored
         cuts = pairwise(starts[self._cuts(rows, starts)])
         return np.concatenate([Values(gather_stored(column, rows[a:b])).ranks for a, b in cuts])
 
     def values(self, chosen: Chosen) -> Iterator[pa.Array]:
         """In pieces."""
-        column, indices, offsets = StoredColumn(self._pieces), chosen.indices, chosen.offsets
+        column, indices, offsets = self.stored, chosen.indices, chosen.offsets
         if offsets is None and self._widest * len(indices.rows) <= self._most_bytes:
             yield gather_stored(column, indices)
             return
@@ -96,11 +102,9 @@ class Payload:
         """Returns the number of their first row."""
         for name, column in self._columns.items():
             column.add(pa.concat_arrays(facts[name].chunks))  # a copy, since DuckDB frees its columns only together
-        if (files := self._layout.files) and len(facts):
-            rows = view(facts[FILE_ROW])
-            first, last = np.searchsorted(files.starts, [rows.min(), rows.max()], side="right") - 1
-            found = np.searchsorted(files.starts, rows, side="right") - 1 if last - first > 2 else None
-            self._groups.update(range(first, last + 1) if found is None else np.flatnonzero(np.bincount(found)))
+        if files := self._layout.files:
+            groups = np.searchsorted(files.starts, view(facts[FILE_ROW]), side="right") - 1
+            self._groups.update(np.flatnonzero(np.bincount(groups)).tolist())
         self._rows += len(facts)
         return self._rows - len(facts)
 

@@ -115,7 +115,7 @@ class Sweep:
 
         def measured(value: str) -> dict[str, list[Stored]]:
             column = self._payload.pop(value, SpillStore(self._database, self._column_bytes // 2))
-            column.stored(self._column_bytes)
+            column.compact(self._column_bytes)
             found, threads = {}, self._threads // len(layout.payload)
             for name in names[value]:
                 cuts = pairwise(chosen[layout.leaders[name]].starts)

@@ -75,9 +75,10 @@ def read_parquet(request: ReadRequest, files: Files) -> RawTable:
 def _by_column(
     request: ReadRequest, files: Files, schemas: Sequence[_Schema], sizes: Sequence[int], added: Mapping[str, str]
 ) -> ParquetColumns | None:
-    """None where there are too many footers to keep, or a column has the name that DuckDB gives to row numbers."""
+    """None if there are too many footers to keep, no rows, or a column with DuckDB's name for row numbers."""
     names = {name.lower(): name for name in schemas[0].types if name not in schemas[0].converted}
-    if len(sizes) >= MANY_FILES or schemas[0].type_of("file_row_number") or "file_row_number" in map(str.lower, added):
+    is_taken = "file_row_number" in map(str.lower, (*schemas[0].types, *added))
+    if len(sizes) >= MANY_FILES or not any(sizes) or is_taken:
         return None
     firsts = {FILE_ROW: f"{list(accumulate(sizes, initial=0))}::BIGINT[]"}
     rows, row = _rows(files.paths, schemas, {**added, **firsts}, ", file_row_number = true"), identifier(FILE_ROW)

@@ -68,7 +68,7 @@ def _merge(part: Part, measure: Measure, a: pa.Array, b: pa.Array) -> pa.Array:
         return _sum(measure, a, b)
     both = values = pa.concat_arrays([a, b])
     if measure.name in part.layout.leaders:
-        values = gather_stored(part.payload.column(str(measure.value)).stored(), row_numbers(both))
+        values = gather_stored(part.payload.column(str(measure.value)).stored, row_numbers(both))
     ours, theirs = Values(values).ranks.reshape(2, -1)
     better = (theirs > ours) if how == "most" else (theirs >= 0) & ((theirs < ours) | (ours < 0))
     return gather(both, np.arange(len(a)) + np.where(better, len(a), 0))
