@@ -5,27 +5,20 @@ end. Their pages need no change; only the positions in their footers have to mov
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from thrift.protocol.TCompactProtocol import TCompactProtocol, makeZigZag, writeVarint
-from thrift.Thrift import TType
-from thrift.transport.TTransport import TMemoryBuffer
 
+from pitjoin.storage.output.footers import moved
 from pitjoin.storage.runtime.threads import each
 
 GROUP_ROWS = 2**17
 GROUP_BYTES = 2**26
 MAGIC = b"PAR1"
-POSITIONS: Mapping[int, Any] = {4: {1: {2: None, 3: {9: None, 11: None}}, 5: None}}
-"""By the field numbers of `parquet.thrift`: where each row group, column chunk, data page and dictionary page starts.
-
-The format's other positions belong to page indexes and Bloom filters, which are not written.
-"""
 
 
 def write_parquet(
@@ -42,7 +35,7 @@ def write_parquet(
         for part in parts:
             groups = _groups(part, threads)
             for pages, footer in each(partial(_encoded, schema), groups, min(threads, len(groups)), 2 * threads):
-                footers.append(_parsed(_moved(footer, file.tell() - len(MAGIC))))
+                footers.append(_parsed(moved(footer, file.tell() - len(MAGIC))))
                 _send(file, pages)
         whole, ending = _parsed(_encoded(schema, [], metadata())[1]), pa.BufferOutputStream()
         for group in footers:
@@ -75,38 +68,6 @@ def _encoded(
 
 def _parsed(footer: bytes) -> pq.FileMetaData:
     return pq.read_metadata(pa.BufferReader(MAGIC + footer + len(footer).to_bytes(4, "little") + MAGIC))
-
-
-def _moved(footer: bytes, distance: int) -> bytes:
-    if distance == 0:
-        return footer
-    reader, moved, done = TCompactProtocol(TMemoryBuffer(footer)), TMemoryBuffer(), 0
-    reader.readString = reader.readBinary  # `skip` would take a column's statistics for text
-    for start, position, end in _positions(reader, TType.STRUCT, POSITIONS):
-        moved.write(footer[done:start])
-        writeVarint(moved, makeZigZag(position and position + distance, 64))  # 0 means that there is none
-        done = end
-    return bytes(moved.getvalue()) + footer[done:]
-
-
-def _positions(reader: TCompactProtocol, kind: int, fields: Any) -> Iterator[tuple[int, int, int]]:
-    """Reads one value, and gives each position in it, between the place where its bytes start and where they end."""
-    if kind == TType.LIST:
-        item, count = reader.readListBegin()
-        for _ in range(count):
-            yield from _positions(reader, item, fields)
-        reader.readListEnd()
-    elif kind == TType.STRUCT:
-        reader.readStructBegin()
-        for _, inner, number in iter(reader.readFieldBegin, (None, TType.STOP, 0)):
-            if number in fields:
-                yield from _positions(reader, inner, fields[number])
-            else:
-                reader.skip(inner)
-            reader.readFieldEnd()
-        reader.readStructEnd()
-    else:
-        yield reader.trans.cstringio_buf.tell(), reader.readI64(), reader.trans.cstringio_buf.tell()
 
 
 def _send(file: BinaryIO, pages: pa.Buffer) -> None:

@@ -1,0 +1,66 @@
+"""Moves the positions in a Parquet footer, which is written in Thrift's compact protocol.
+
+Thrift's own reader is five times slower. A wide table has a footer entry for each column of each of its many row groups,
+and would spend longer there than on its values.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from thrift.protocol.TCompactProtocol import CompactType, fromZigZag, makeZigZag, writeVarint
+from thrift.transport.TTransport import TMemoryBuffer
+
+POSITIONS: Mapping[int, Any] = {4: {1: {2: None, 3: {9: None, 11: None}}, 5: None}}
+"""By the field numbers of `parquet.thrift`: where each row group, column chunk, data page and dictionary page starts.
+
+The format's other positions belong to page indexes and Bloom filters, which are not written.
+"""
+_FIELD_BYTES = {CompactType.TRUE: 0, CompactType.FALSE: 0, CompactType.BYTE: 1, CompactType.DOUBLE: 8}
+_INTEGERS = {CompactType.I16, CompactType.I32, CompactType.I64}
+_NO_FIELDS: Mapping[int, Any] = {}
+
+
+def moved(footer: bytes, distance: int) -> bytes:
+    """The footer of a file whose pages now lie `distance` bytes further on."""
+    result, done = TMemoryBuffer(), 0
+    starts: list[int] = []
+    _skip(footer, 0, CompactType.STRUCT, POSITIONS, starts)
+    for start in starts:
+        result.write(footer[done:start])
+        position, done = _varint(footer, start)
+        writeVarint(result, position and makeZigZag(fromZigZag(position) + distance, 64))  # 0 means that there is none
+    return bytes(result.getvalue()) + footer[done:]
+
+
+def _skip(footer: bytes, at: int, kind: int, fields: Mapping[int, Any] | None, starts: list[int]) -> int:
+    """Returns where the value at `at` ends, and adds to `starts` where each of its `fields` begins."""
+    if kind in _INTEGERS:
+        if fields is None:
+            starts.append(at)
+        while footer[at] > 127:
+            at += 1
+        return at + 1
+    if kind == CompactType.STRUCT:
+        number = 0
+        while header := footer[at]:
+            number, at = number + (header >> 4), at + 1
+            if header < 16:  # the field's number follows in full
+                zigzag, at = _varint(footer, at)
+                number = fromZigZag(zigzag)
+            at = _skip(footer, at, header & 15, fields.get(number, _NO_FIELDS) if fields else _NO_FIELDS, starts)
+        return at + 1
+    if kind == CompactType.LIST:
+        count, item = divmod(footer[at], 16)
+        count, at = _varint(footer, at + 1) if count == 15 else (count, at + 1)
+        for _ in range(count):  # Parquet has no list of truth values, which would take a byte each
+            at = _skip(footer, at, item, fields, starts)
+        return at
+    return sum(_varint(footer, at)) if kind == CompactType.BINARY else at + _FIELD_BYTES[kind]
+
+
+def _varint(footer: bytes, at: int) -> tuple[int, int]:
+    """The number at `at`, and where it ends."""
+    number = shift = 0
+    while footer[at] > 127:
+        number, shift, at = number | (footer[at] & 127) << shift, shift + 7, at + 1
+    return number | footer[at] << shift, at + 1
