@@ -1,4 +1,4 @@
--- All decisions with one key see the same facts, so each key is measured once.
+-- The decisions in a group see the same facts, so each group is measured once.
 SELECT decisions.row, measured.* EXCLUDE ($group)
 FROM $decisions AS decisions JOIN (
     $measured

@@ -49,6 +49,12 @@ class Columns:
     def size(self, names: Sequence[str]) -> int:
         return sum(self.columns[name].size for name in names)
 
+    def in_memory(self, names: Sequence[str]) -> pa.Table | None:
+        """These columns as one table, with nothing copied; None if any part of them is on disk."""
+        columns = {name: self.columns[name] for name in names}
+        on_disk = any(piece.mapped for column in columns.values() for piece in column.pieces)
+        return None if on_disk else pa.Table.from_arrays([c.slice(0, c.rows) for c in columns.values()], list(columns))
+
     def chunks(self, names: Sequence[str], most_rows: int, most_bytes: int) -> Iterator[pa.Table]:
         """These columns, in one table or more of about so many rows and bytes at most."""
         columns = [self.columns[name] for name in names]

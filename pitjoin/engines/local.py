@@ -31,6 +31,7 @@ SMALL_PAIRS = 500_000
 """Below both, SQL is done before the sweep would have loaded."""
 FEW_MEASURES = 60
 """DuckDB's cost grows with the square of the number of filtered aggregates in one query."""
+TOTALS, FEW_TOTALS = ("count", "sum", "mean", "min", "max"), 6
 
 
 class LocalRunner:
@@ -73,6 +74,7 @@ class LocalRunner:
         return [asker() for asker in askers]
 
     def define(self, relation: str, query: str) -> None:
+        self.database.connection.unregister(relation)
         self.database.run(f"CREATE OR REPLACE TABLE {identifier(relation)} AS {query}")
 
     def create(self, view: View) -> None:
@@ -133,8 +135,12 @@ class LocalSpine:
         return self._columns.chunks(columns, *self._chunk)
 
     def publish(self, relation: str, columns: Sequence[str]) -> None:
-        """Makes these columns a table of DuckDB's."""
+        """Makes these columns a relation of DuckDB's. It reads them where they lie, unless some are on disk."""
         table = identifier(relation)
+        self.database.connection.unregister(relation)
+        if (whole := self._columns.in_memory(columns)) is not None:
+            self.database.register(relation, whole)
+            return
         for number, _ in enumerate(self._each_chunk(columns)):
             into = f"INSERT INTO {table}" if number else f"CREATE OR REPLACE TABLE {table} AS"
             self.database.run(f"{into} FROM {SPINE}")
@@ -185,7 +191,7 @@ class LocalSpine:
         swept = replace(lookup, measures=tuple(each for each in lookup.measures if each.aggregate.kernel))
         if not swept.measures or self.runner.engine == "sql":
             return self._join(lookup)
-        if self.runner.engine == "auto" and self._is_small(swept):
+        if self.runner.engine == "auto" and (self._is_small(swept) or self._is_one_grouping(swept)):
             with suppress(duckdb.OutOfMemoryException):  # its rows are few, but may be wide
                 return self._join(lookup)
         self.runner.used.add("sweep")
@@ -193,6 +199,11 @@ class LocalSpine:
         if joined := tuple(each for each in lookup.measures if not each.aggregate.kernel):
             self._join(replace(lookup, measures=joined))
         return None
+
+    def _is_one_grouping(self, lookup: Lookup) -> bool:
+        """Whether it is a few simple totals of facts that are each for one decision time, and so need no sorting."""
+        is_simple = all(each.aggregate.kernel in TOTALS and not each.may_tie for each in lookup.measures)
+        return lookup.is_grouping and is_simple and len(lookup.measures) <= FEW_TOTALS and self.rows <= self._chunk[0]
 
     def _is_small(self, lookup: Lookup) -> bool:
         if self.rows > SMALL_ROWS or len(lookup.measures) > FEW_MEASURES:

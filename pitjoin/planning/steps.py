@@ -135,6 +135,11 @@ class Lookup:
         return tuple(dict.fromkeys((self.at, *self.keys, *edges)))
 
     @property
+    def is_grouping(self) -> bool:
+        """Whether each fact is for one decision time, which is all that its measures need of the decision."""
+        return self.max_lifetime == 1 and not any(measure.bounds.columns for measure in self.measures)
+
+    @property
     def is_as_of_join(self) -> bool:
         """Where facts appear in the order of their events and stay, the newest is the last to have appeared."""
         return self.delay is not None and all(measure.aggregate == LATEST for measure in self.measures)

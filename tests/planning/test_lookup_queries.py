@@ -126,12 +126,13 @@ def draw_measure(rng, number, static):
 def draw(seed):
     """Few keys and few ticks, so that ties and boundaries are common."""
     rng = random.Random(seed)
-    timing = ["static", "arrives", "expires", 0, 1, -5][seed % 6]
+    timing = ["static", "arrives", "expires", "one tick", 0, 1, -5][seed % 7]
     delay, span, facts = timing if isinstance(timing, int) else None, rng.choice([5, 30]), []
     for _ in range(rng.choice([0, 4, 30, 30, 60])):
         event = rng.randrange(span)
         arrival = event + (rng.choice([1, 1, -3, 4, 15]) if delay is None else delay)
         until = rng.choice([NEVER, arrival + rng.randint(1, span)]) if timing == "expires" else NEVER
+        until = arrival + 1 if timing == "one tick" else until
         facts.append(
             {"key_0": rng.choice([1, 2]), "key_1": rng.choice([1, 1, 2]), "event": event, "arrival": arrival}
             | {"visible_from": ALWAYS if timing == "static" else arrival, "visible_until": until}
@@ -147,6 +148,7 @@ def draw(seed):
     order = ("event", "arrival", "tie")[: rng.randint(1, 3)]
     lookup = Lookup("lookup", "facts", "FROM facts", ("a", "b")[: rng.choice([0, 1, 1, 2])], measures, order, delay)
     traits = {"expires": timing == "expires", "static": timing == "static", "at": "due", "ticks_per_day": DAY}
+    traits |= {"expires": True, "max_lifetime": 1} if timing == "one tick" else {}
     return replace(lookup, **traits), facts, decisions
 
 

@@ -77,7 +77,9 @@ def _pairs(
     )
     inputs = Input(decisions, tuple(map(identifier, ours)) or ("0",)), Input(facts.name, tuple(theirs) or ("0",))
     stage.steps += [facts, pairs := View(relations.name(table, "pairs"), query, inputs, materialized=True)]
-    return replace(rows.stored_in(pairs.name), visible_until="later(visible_from, 1)", delay=None, lasts_one_tick=True)
+    return replace(
+        rows.stored_in(pairs.name), visible_from="t", visible_until="later(t, 1)", delay=None, lasts_one_tick=True
+    )
 
 
 def _looked_up(

@@ -83,6 +83,8 @@ def _plan(lookup: Lookup, measure: Measure) -> _Plan | None:
     in_order = lookup.delay is not None
     if lookup.static and not has_edge and not aggregate.scales_with_age:
         return _Plan(_static)
+    if lookup.is_grouping:
+        return _Plan(_grouping)
     if not in_order and (lookup.expires or bounds.end):
         return None
     if in_order and not aggregate.skips_null and aggregate.parameter is None:
@@ -262,8 +264,22 @@ def _static(query: _Query) -> str:
         facts=aggregation.ranked(query.facts),
         conditions=all_of(query.matches),
     )
-    same = all_of(f"decisions.{key} IS NOT DISTINCT FROM measured.{key}" for key in query.keys)
-    return fill("static", group=group, decisions=query.decisions, measured=aggregation.grouped(pairs), conditions=same)
+    return _handed_out(query, aggregation, pairs, query.keys)
+
+
+def _grouping(query: _Query) -> str:
+    """A row with no fact stands in each decision's group, so that it is measured even if it is empty."""
+    moment = (*query.keys, "t")
+    aggregation = Aggregation(query.lookup, query.measures, query.ties, ", ".join(moment))
+    facts = f"SELECT *, visible_from AS t FROM {aggregation.ranked(query.facts)}"
+    rows = f"{facts}\nUNION ALL BY NAME\nSELECT {aggregation.group} FROM {query.decisions}"
+    return _handed_out(query, aggregation, rows, moment)
+
+
+def _handed_out(query: _Query, aggregation: Aggregation, rows: str, shared: tuple[str, ...]) -> str:
+    same = all_of(f"decisions.{name} IS NOT DISTINCT FROM measured.{name}" for name in shared)
+    measured = aggregation.grouped(rows)
+    return fill("static", group=aggregation.group, decisions=query.decisions, measured=measured, conditions=same)
 
 
 def _as_of_join(query: _Query) -> str:
