@@ -3,8 +3,10 @@
 import json
 import time
 import zlib
+from base64 import z85encode
 from bisect import bisect_left
 from datetime import UTC, datetime, timedelta
+from uuid import UUID
 
 import deltalake
 import pyarrow as pa
@@ -91,18 +93,25 @@ class DeltaLake:
         for version in range(self.version, before, -1):
             self.log(version).unlink()
 
-    def mark_deleted(self, when, positions):
-        """Gives the first file a deletion vector with these rows, as Spark would; deltalake writes none."""
+    def mark_deleted(self, when, positions, folder=None):
+        """Gives the first file a deletion vector with these rows, as Spark would; deltalake writes none.
+
+        The log names it by its full path, or with `folder`, by that and a UUID. Returns the path.
+        """
         version = self.version + 1
         adds = [action["add"] for number in range(version) for action in self.actions(number) if "add" in action]
         add = [each for each in adds if each["path"] == adds[0]["path"]][-1]
         bitmap = (1681511377).to_bytes(4, "little") + BitMap64(positions).serialize()
-        path = self.data / f"deletion_vector_{version}.bin"
+        name = UUID(int=version)
+        path = self.data / (folder or "") / f"deletion_vector_{name}.bin"
+        path.parent.mkdir(exist_ok=True)
         path.write_bytes(b"\x01" + len(bitmap).to_bytes(4) + bitmap + zlib.crc32(bitmap).to_bytes(4))
-        vector = {"storageType": "p", "pathOrInlineDv": path.as_uri(), "offset": 1, "sizeInBytes": len(bitmap)}
+        kind, place = ("p", path.as_uri()) if folder is None else ("u", folder + z85encode(name.bytes).decode())
+        vector = {"storageType": kind, "pathOrInlineDv": place, "offset": 1, "sizeInBytes": len(bitmap)}
         remove = {"path": add["path"], "dataChange": True, "deletionVector": add.get("deletionVector")}
         add = add | {"deletionVector": vector | {"cardinality": len(positions)}}
         self.commit(version, [{"remove": remove}, {"add": add}], when)
+        return path
 
     def read(self):
         return pa.table(self.table.scan())

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -202,6 +203,14 @@ def test_the_files_of_a_table_with_a_log_are_not_read_as_plain_parquet(kind, rea
         pq.write_table(payments(5), path) if path.suffix == ".parquet" else path.write_text("{}")
     with pytest.raises(pj.PitjoinError, match=f"{kind} (table|log)"):
         pj.build(spec_over(f"file://{tmp_path}/{reached}"), spark=spark)
+
+
+def test_a_delta_folder_that_spark_connect_cannot_read_is_explained(spark, connect_port, tmp_path):
+    (log := tmp_path / LOGS["Delta"]).parent.mkdir()
+    log.write_text("{}")
+    remote = import_module("pyspark.sql.connect.session").SparkSession(f"sc://127.0.0.1:{connect_port}")
+    with pytest.raises(pj.PitjoinError, match="cannot read here by its Delta log"):
+        pj.build(spec_over(tmp_path.as_uri()), spark=remote)
 
 
 def test_the_command_runs_through_spark_connect_on_a_url(spark, connect_port, paid, tmp_path):

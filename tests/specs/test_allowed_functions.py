@@ -52,6 +52,7 @@ def test_each_listed_macro_stands_for_an_expression_that_is_allowed_too():
         ("wavg(DISTINCT v, v)", "wavg(value, weight)"),
         ("max(lenght(v))", "not one of DuckDB's functions"),
         ("max(abs(v, v))", "wrong number of arguments"),
+        ("max(list_sum([v], v))", "wrong number of arguments"),
         ("max(CAST(v AS flaot[]))", "not one of DuckDB's types"),
     ],
 )

@@ -144,12 +144,16 @@ def test_history_starts_where_a_delta_log_was_cleaned(tmp_path, last_removed):
     assert history(lake.data) == ([(number, max(number, start), None) for number in range(5)], start)
 
 
-def test_history_starts_after_a_vacuumed_deletion_vector(tmp_path):
+@pytest.mark.parametrize("folder", [None, "", "ab"])
+def test_history_starts_after_a_vacuumed_deletion_vector_but_not_a_damaged_one(tmp_path, folder):
     lake = DeltaLake(tmp_path, configuration={"delta.enableDeletionVectors": "true"})
     lake.write(day(1), rows((1, 0, 10), (2, 0, 20), (3, 0, 30)))
-    lake.mark_deleted(day(2), [0])
-    lake.mark_deleted(day(3), [0, 1])
-    (lake.data / "deletion_vector_1.bin").unlink()
+    older = lake.mark_deleted(day(2), [0], folder)
+    lake.mark_deleted(day(3), [0, 1], folder)
+    older.write_bytes(b"not found")
+    with pytest.raises(PitjoinError, match="cannot read the Delta table"):
+        history(lake.data)
+    older.unlink()
     assert history(lake.data) == ([(30, 3, None)], 3)
 
 

@@ -3,8 +3,10 @@
 import posixpath
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from functools import cache
 from pathlib import PurePath, PurePosixPath
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from py4j.protocol import Py4JError
@@ -45,9 +47,11 @@ def _at_url(session: SparkSession, request: ReadRequest, format: str) -> DataFra
     kind = "Delta" if format == "delta" else table_kind(top, names_in)
     if kind == "Delta":
         try:
-            return session.read.format("delta").load(url)
+            frame = session.read.format("delta").load(url)
+            _ = frame.schema  # Spark Connect loads nothing until it is asked
+            return frame
         except (PySparkException, Py4JError) as error:
-            if "DATA_SOURCE_NOT_FOUND" not in str(error):
+            if _condition(error) != "DATA_SOURCE_NOT_FOUND":
                 raise
     if kind in ("Delta", "Iceberg"):
         if options.store in S3:
@@ -56,6 +60,14 @@ def _at_url(session: SparkSession, request: ReadRequest, format: str) -> DataFra
         raise request.refusal(says, f"give it as a path or an s3:// URL, which the driver reads; {_AS_DATAFRAME}")
     check_plain_files(request, files, names_in)
     return session.read.option("mergeSchema", True).parquet(url)
+
+
+def _condition(error: Exception) -> str | None:
+    """Spark's own name for an error. Outside Spark Connect, it may be only on the Java exception."""
+    thrown: Any = getattr(error, "java_exception", error)
+    with suppress(AttributeError, Py4JError):  # not every exception is one of Spark's
+        return str(thrown.getCondition())
+    return None
 
 
 def _files(session: SparkSession, pattern: str) -> list[PurePosixPath]:

@@ -6,12 +6,14 @@ files, since loading each version in turn would take time in the square of their
 
 import json
 import re
+from base64 import z85decode
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime
 from functools import cache, cached_property, partial
 from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import unquote
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -140,11 +142,14 @@ class DeltaLog:
         return self._deletions(step)[path]
 
     def _read_deletions(self, step: int) -> dict[str, Positions]:
+        table = self._table(step)
         try:
-            vectors = pa.table(self._table(step).deletion_vectors())
-        except (DeltaError, FileNotFoundError) as error:
-            if "not found" in str(error).lower():
-                raise FileNotFoundError("a deletion vector") from None
+            vectors = pa.table(table.deletion_vectors())
+        except DeltaError:
+            marks = (row.get("deletion_vector") for row in _python_rows(pa.table(table.get_add_actions())))
+            for path in (self._path(uri) for mark in marks if (uri := _vector_file(mark))):
+                if not self.exists(path):
+                    raise FileNotFoundError(path) from None
             raise
         return {
             self._path(uri.as_py()): np.flatnonzero(pc.invert(kept.values))
@@ -170,6 +175,16 @@ class DeltaLog:
                 for name, column, field in zip(stored.names, batch.columns, schema, strict=True)
             ]
             yield fragment.path, pa.record_batch(columns, schema=schema)
+
+
+def _vector_file(vector: Mapping[str, Any] | None) -> str | None:
+    """Where a deletion vector is kept: at a full path, or in a folder of the table under a UUID. None if inline."""
+    if vector is None or vector["storageType"] == "i":
+        return None
+    place: str = vector["pathOrInlineDv"]
+    if vector["storageType"] == "p":
+        return place
+    return str(PurePosixPath(place[:-20], f"deletion_vector_{UUID(bytes=z85decode(place[-20:]))}.bin"))
 
 
 def _check_absent(field: pa.Field, file: ds.Fragment) -> None:
