@@ -108,6 +108,22 @@ def test_standalone_sql_gives_the_same_table_in_a_bare_duckdb(tmp_path, monkeypa
         assert duckdb.connect().sql(f"FROM {table.standalone}").to_arrow_table() == database.arrow(f"FROM {table.sql}")
 
 
+@pytest.mark.parametrize("form", ["mixed line ends", "blank rows"])
+def test_irregular_rows_far_down_give_the_clean_table_too(read, form):
+    header, _, body = SAVED_AS[form].replace("\r", "", 1).partition("\n")
+    clean = CLEAN.partition("\n")[2]
+    assert rows(read(f"{header}\n{clean * 100}{body}")) == ROWS * 101
+
+
+@pytest.mark.slow
+def test_quoted_lines_that_look_like_rows_stay_in_their_field(tmp_path):
+    note = "one, two\n" * 20
+    (tmp_path / "notes.csv").write_text("note,id\n" + f'"{note}",1\n' * 50_000)
+    with Database("400MB", threads=2) as database:
+        table = open_table(database, tmp_path / "notes.csv", "notes")
+        assert database.rows(f"SELECT note, id, count(*) FROM {table.sql} GROUP BY ALL") == [(note, 1, 50_000)]
+
+
 def test_gzip_is_read(read):
     assert rows(read(gzip.compress(SAVED_AS["tabs"].encode()), "events.tsv.gz")) == ROWS
 

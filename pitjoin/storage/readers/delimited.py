@@ -33,12 +33,15 @@ class FileLayout:
     padded: bool
     """Whether a space follows each delimiter."""
     line_end: str = "\r\n"
-    odd_top: bool = False
-    """Whether DuckDB would miscount the lines down to the header, and lose rows without a word."""
+    is_irregular: bool = False
+    """Whether DuckDB would refuse its first lines, or miscount those above the header and lose rows without a word."""
 
 
 def read_delimited(request: ReadRequest, files: Files, *, tidy: bool = False) -> RawTable:
-    """With `tidy`, Python reads each file first: it takes more forms than DuckDB, and says where a fault is."""
+    """DuckDB reads the files in place if their first lines are regular, and otherwise a tidy copy that Python makes.
+
+    `tidy` asks for that copy anyway. Python takes more forms than DuckDB, and says where a fault is.
+    """
     layouts = {}
     samples: list[Sequence[str]] = []
     for path in files.paths:
@@ -53,13 +56,15 @@ def read_delimited(request: ReadRequest, files: Files, *, tidy: bool = False) ->
     for path, layout in layouts.items():
         request.check_distinct(layout.names, filter(request.wants, chosen))
         request.check_complete(files.shown(path), layout.names, every)
-    tidy = tidy or not is_utf8(request) or any(layout.padded or layout.odd_top for layout in layouts.values())
+    tidy = tidy or not is_utf8(request) or any(layout.is_irregular for layout in layouts.values())
     sources = {path: (path, layout) for path, layout in layouts.items()}
     if tidy:
         sources = {path: _tidy_copy(request, files, path, layout) for path, layout in layouts.items()}
 
     # With a buffer that is no multiple of 16 bytes, DuckDB's threads lose rows between them.
     buffer = LONGEST_ROW * min(max(request.database.memory_limit // request.database.threads // 32_000_000, 1), 16)
+    # Its threads can be misled by line breaks in quotes. Without them it drops all after an unclosed quote, in
+    # silence, so only a copy that Python has checked is read that way.
     tuning = f"buffer_size = {buffer}, max_line_size = {LONGEST_ROW}" + (", parallel = false" if tidy else "")
 
     def select(paths: Sequence[Path]) -> str:
@@ -135,7 +140,7 @@ def _layout(request: ReadRequest, files: Files, path: Path) -> tuple[FileLayout,
     _, layout, rows = max(trials, key=lambda trial: trial[0])
     title = above + lines[: layout.skip]
     odd = any('"' in line or _line_end(line) != layout.line_end for line in title) or (title and not title[0].strip())
-    return replace(layout, skip=len(title), odd_top=bool(odd)), rows
+    return replace(layout, skip=len(title), is_irregular=layout.is_irregular or bool(odd)), rows
 
 
 def _line_end(line: str) -> str:
@@ -154,7 +159,10 @@ def _trial(
     padded = bool(written) and all(cell.startswith(" ") for cell in written)
     width = max((at for row in rows[top:] for at, cell in enumerate(row[: len(header)], 1) if cell.strip()), default=1)
     names = tuple(headers.column_names(header[:width], request.expected))
-    layout = FileLayout(delimiter, skip, names, padded, _line_end(lines[ends[top] - 1]))
+    line_end = _line_end(lines[ends[top] - 1])
+    whole = zip(rows[top:-1], ends[top:-1], strict=True)  # the sample may end inside its last row
+    is_uneven = any(row and (len(row) < width or _line_end(lines[end - 1]) != line_end) for row, end in whole)
+    layout = FileLayout(delimiter, skip, names, padded, line_end, padded or is_uneven)
     even = sum(len(row) == len(header) for row in body) / len(body) if body else 1
     splits = len(header) > 1 and (even > 0 or top == 0)
     return (headers.matches(header, request.expected), splits, even, -top, len(header)), layout, body
