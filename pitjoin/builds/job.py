@@ -126,7 +126,7 @@ def decided_at(job: Job, at: date | str) -> Job:
     """Every decision is made at one time, and has no label."""
     resolved, ticks = job.resolved, job.binding.ticks
     when = decision_moment(at, zoned=ticks.zoned)
-    faults = moment_faults(ticks, when, resolved.table(job.spec.decisions.source), "an `at`")
+    faults = moment_faults(ticks, when, resolved.decision_source, "an `at`")
     faults_found = job.faults.plus((resolved.time, fault) for fault in faults)
     return replace(job, faults=faults_found, selection=Selection(at=when), skipped=frozenset(resolved.labels))
 

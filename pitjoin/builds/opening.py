@@ -56,7 +56,7 @@ def open_tables(declared: Resolved, database: Database, runner: Runner, decision
 
     Raises for every table that cannot be read, with the spec's other findings.
     """
-    own = list(declared.table(declared.spec.decisions.source).bases)
+    own = list(declared.decision_source.bases)
     try:
         tables, scored = _open_own(declared, database, runner, own, decisions)
         others = [source for source in declared.sources if source not in own]
@@ -116,12 +116,8 @@ def _open_own(
     except PitjoinError:
         lookups = (lookup for node in resolved.own_nodes for lookup, _ in resolved.traced(node).lookups)
         looks_back = any(source in lookup.source.bases for lookup in lookups)
-        if (
-            decisions is None
-            or len(own) > 1
-            or looks_back
-            or any(isinstance(n, TargetMeanNode) for n in resolved.features)
-        ):
+        has_means = any(isinstance(node, TargetMeanNode) for node in resolved.features)
+        if decisions is None or len(own) > 1 or looks_back or has_means:
             raise
     if decisions is None:
         return tables, None
@@ -172,14 +168,9 @@ def _decision_span(database: Database, resolved: Resolved, rows: Table) -> tuple
     spelled = {name.lower(): name for name in rows.types}
     try:
         own = parse(time.text, spelled)
-        tick = (
-            Scalars(database.types)
-            .typed(own, rows.types, lambda name: f"decisions.{identifier(name)}", resolved.zone)
-            .sql
-        )
-        ((first, last),) = database.rows(
-            f"SELECT min(epoch_us({tick})), max(epoch_us({tick})) FROM {rows.sql} AS decisions"
-        )
+        tick = Scalars(database.types).typed(own, rows.types, lambda n: f"decisions.{identifier(n)}", resolved.zone).sql
+        query = f"SELECT min(epoch_us({tick})), max(epoch_us({tick})) FROM {rows.sql} AS decisions"
+        ((first, last),) = database.rows(query)
         return _EPOCH + timedelta(microseconds=first), _EPOCH + timedelta(microseconds=last)
     except duckdb.DataError, duckdb.ProgrammingError, TypeCheckError, KeyError, TypeError, OverflowError:
         return None  # validation will say what is wrong with the time

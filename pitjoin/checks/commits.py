@@ -38,10 +38,8 @@ def late_commits(inspection: Inspection) -> Found:
                 f"version {commit.version}, committed at {commit.committed_at:%F %T} UTC, added a row of {event:%F %T}"
             )
             help = f'set history=True to use the commit times, or declare lag="{rounded(span.longest + delay)}"'
-            yield (
-                inspection.binding.resolved.declarations[source],
-                Fault(Code.LATE_ARRIVALS, says, help, severity="warning"),
-            )
+            fault = Fault(Code.LATE_ARRIVALS, says, help, severity="warning")
+            yield inspection.binding.resolved.declarations[source], fault
 
 
 def altered_rows(inspection: Inspection) -> Found:

@@ -67,6 +67,7 @@ class Arrivals:
     p99: timedelta
     worst: timedelta
     late_share: float
+    """The fraction that arrived later than declared."""
     sampled: bool
     """Whether the table was large enough for these to come from a sample."""
 

@@ -84,11 +84,8 @@ def _last_outcome(inspection: Inspection, table: TimedSource) -> Iterator[tuple[
         last = _last(inspection, f"{LAST_DECISION} WHERE {identifier(name)} IS NOT NULL", "t", name)
         if last is not None and reach:
             help = "outcomes that the data does not reach count as none: set `observed_until` to where it really ends"
-            yield (
-                last + inspection.binding.ticks.span(reach.shortest),
-                "the end of the last outcome that counts as observed",
-                help,
-            )
+            ends = last + inspection.binding.ticks.span(reach.shortest)
+            yield ends, "the end of the last outcome that counts as observed", help
 
 
 def _last(inspection: Inspection, query: str, *columns: str) -> int | None:
@@ -178,7 +175,10 @@ def _arrivals(
     pieces = [piece for piece in answers if piece[0]]
     if not (sample := sorted(wait for piece in pieces for wait in piece[3] or ())):
         return None
-    waited = (*(sample[ceil(share * len(sample)) - 1] for share in (0.5, 0.99)), max(piece[2] for piece in pieces))
+    waited = (
+        *(sample[ceil(fraction * len(sample)) - 1] for fraction in (0.5, 0.99)),
+        max(piece[2] for piece in pieces),
+    )
     median, p99, worst = (max(wait // ticks.span(MICROSECOND) * MICROSECOND, ZERO) for wait in waited)
     late_share = sum(piece[1] for piece in pieces) / sum(piece[0] for piece in pieces)
     return Arrivals(table.name, declared, median, p99, worst, late_share, sampled=every > 1)

@@ -8,7 +8,7 @@ import typer
 
 import pitjoin as pj
 from pitjoin.commands.loading import locate, opened
-from pitjoin.commands.options import JsonOption, ReadOption, SpecArgument, table
+from pitjoin.commands.options import JsonOption, MemoryOption, ReadOption, SpecArgument, ThreadsOption, table
 from pitjoin.commands.output import finish, progress
 from pitjoin.engines.spark.session import own_session
 from pitjoin.findings import unusable
@@ -25,8 +25,8 @@ def build(
     read: ReadOption = None,
     at: Annotated[str | None, typer.Option(metavar="TIME", help="Decide every row at this ISO time, or `now`.")] = None,
     engine: Annotated[Literal["auto", "sql", "sweep", "spark"], typer.Option(help="All give the same table.")] = "auto",
-    memory_limit: Annotated[str | None, typer.Option(metavar="SIZE", help="Such as 2GB.")] = None,
-    threads: Annotated[int | None, typer.Option(min=1, metavar="N", help="By default, one for each core.")] = None,
+    memory_limit: MemoryOption = None,
+    threads: ThreadsOption = None,
     master: Annotated[
         str | None, typer.Option(metavar="URL", help="Run on this Spark master, or Spark Connect server (sc://).")
     ] = None,

@@ -1,7 +1,7 @@
 """`pitjoin diff`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -10,10 +10,8 @@ from pitjoin.commands.loading import locate, opened
 from pitjoin.commands.options import HtmlOption, JsonOption
 from pitjoin.commands.output import finish, progress
 from pitjoin.findings import unusable
-
-if TYPE_CHECKING:
-    from pitjoin.builds.built import Built
-    from pitjoin.specs.feature_set import FeatureSet
+lazy from pitjoin.builds.built import Built
+lazy from pitjoin.specs.feature_set import FeatureSet
 
 
 def diff(

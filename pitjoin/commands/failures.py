@@ -7,15 +7,11 @@ import sysconfig
 from dataclasses import replace
 from pathlib import Path
 from traceback import walk_tb
-from typing import TYPE_CHECKING
 
 lazy from pydantic import ValidationError
+lazy from pydantic_core import ErrorDetails
 
 from pitjoin.findings import Code, Finding, PitjoinError, nearest
-
-if TYPE_CHECKING:
-    from pydantic_core import ErrorDetails
-
 
 SIGNALS: list[int] = []
 """Each request to stop that this process has had."""
@@ -96,27 +92,22 @@ def _distinct(errors: list[ErrorDetails]) -> list[ErrorDetails]:
 
 
 def _invalid(model: str, details: ErrorDetails) -> Finding:
-    field = _field(details)
-    if details["type"] == "missing":
-        return Finding(Code.UNUSABLE_INPUT, f"{model} needs `{field}`", "")
-    if details["type"] == "extra_forbidden":
-        known = getattr(getattr(sys.modules["pitjoin"], model, None), "model_fields", ())
-        return Finding(
-            Code.UNUSABLE_INPUT,
-            f"{model} has no field `{field}`",
-            nearest(field, known) if known and "." not in field else "",
-        )
-    if details["type"] in ("union_tag_not_found", "union_tag_invalid", "model_attributes_type"):
-        kinds = _KINDS.get(field.partition(".")[0].partition("[")[0].removesuffix("s"), _KINDS["feature"])
-        return Finding(
-            Code.UNUSABLE_INPUT,
-            f"{model} `{field}` must be {kinds}",
-            "" if details["type"] == "model_attributes_type" else "in JSON, its `kind` says which",
-        )
-    if details["type"] == "model_type":
-        kind = details["ctx"]["class_name"]
-        return Finding(
-            Code.UNUSABLE_INPUT, f"{model} `{field}` must be a `{kind}`", f"pass the result of pj.{kind}(...)"
-        )
-    message = details["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    return Finding(Code.UNUSABLE_INPUT, f"{model} `{field}`: {message}" if field else f"{model}: {message}", "")
+    field, help = _field(details), ""
+    match details["type"]:
+        case "missing":
+            message = f"{model} needs `{field}`"
+        case "extra_forbidden":
+            known = getattr(getattr(sys.modules["pitjoin"], model, None), "model_fields", ())
+            message = f"{model} has no field `{field}`"
+            help = nearest(field, known) if known and "." not in field else ""
+        case "union_tag_not_found" | "union_tag_invalid" | "model_attributes_type":
+            kinds = _KINDS.get(field.partition(".")[0].partition("[")[0].removesuffix("s"), _KINDS["feature"])
+            message = f"{model} `{field}` must be {kinds}"
+            help = "" if details["type"] == "model_attributes_type" else "in JSON, its `kind` says which"
+        case "model_type":
+            kind = details["ctx"]["class_name"]
+            message, help = f"{model} `{field}` must be a `{kind}`", f"pass the result of pj.{kind}(...)"
+        case _:
+            problem = details["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+            message = f"{model} `{field}`: {problem}" if field else f"{model}: {problem}"
+    return Finding(Code.UNUSABLE_INPUT, message, help)

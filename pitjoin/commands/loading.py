@@ -7,15 +7,13 @@ from collections.abc import Iterator
 from contextlib import chdir, contextmanager, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pitjoin as pj
 from pitjoin.commands.failures import as_findings
 from pitjoin.findings import PitjoinError, nearest, unusable
 lazy from pitjoin.specs.base import Place
-
-if TYPE_CHECKING:
-    from pitjoin.specs.feature_set import FeatureSet
+lazy from pitjoin.specs.feature_set import FeatureSet
 
 
 def locate(target: str) -> tuple[Path, str]:
@@ -33,11 +31,7 @@ def opened(target: str) -> Iterator[FeatureSet]:
     """The spec that `target` names. The block runs in its folder, and what it prints goes to stderr."""
     path, name = locate(target)
     with beside(path):
-        yield feature_sets(path, name)[0]
-
-
-def feature_sets(path: Path, name: str, *, every: bool = False) -> list[FeatureSet]:
-    return sets_among(declared(path), path, name, every=every)
+        yield sets_among(declared(path), path, name)[0]
 
 
 def declared(path: Path) -> dict[str, Any]:

@@ -3,15 +3,13 @@
 import ast
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import pitjoin as pj
 from pitjoin.findings import unusable
-
-if TYPE_CHECKING:
-    from pitjoin.specs.data import Data
+lazy from pitjoin.specs.data import Data
 
 
 def _page_path(path: Path | None) -> Path | None:
@@ -29,6 +27,10 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print the result, or t
 HtmlOption = Annotated[
     Path | None, typer.Option(metavar="FILE", callback=_page_path, help="Also write the report as one HTML page.")
 ]
+TableArgument = Annotated[str, typer.Argument(metavar="TABLE", help="Any training table.")]
+KnownAtOption = Annotated[str | None, typer.Option(metavar="COLUMN", help="When each label became known.")]
+MemoryOption = Annotated[str | None, typer.Option(metavar="SIZE", help="Such as 2GB.")]
+ThreadsOption = Annotated[int | None, typer.Option(min=1, metavar="N", help="By default, one for each core.")]
 ReadOption = Annotated[
     list[str] | None,
     typer.Option(

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn, TextIO
+from typing import NoReturn, TextIO
 
 import typer
 lazy from rich.console import Console
@@ -17,11 +17,9 @@ lazy from rich.text import Text
 
 from pitjoin.findings import Code, Finding
 lazy from pitjoin.reports.blocks import Findings
+lazy from pitjoin.reports.report import Report
 lazy from pitjoin.reports.text import as_text
 lazy from pitjoin.reports.values import jsonable, printable, shown
-
-if TYPE_CHECKING:
-    from pitjoin.reports.report import Report
 
 PATIENCE = 2.0
 """Seconds of work before progress shows."""
@@ -87,7 +85,7 @@ def annotate(findings: Sequence[Finding], stream: TextIO) -> None:
         file = finding.file and Path(os.path.relpath(finding.file, os.environ.get("GITHUB_WORKSPACE"))).as_posix()
         fields = {"file": file, "line": finding.line, "title": finding.code}
         place = ",".join(f"{name}=" + escaped(value, "%\n:,") for name, value in fields.items() if value)
-        message = finding.message + f"\nhelp: {finding.help}" * bool(finding.help)
+        message = f"{finding.message}\nhelp: {finding.help}" if finding.help else finding.message
         print(f"::{finding.severity} {place}::" + escaped(message, "%\n"), file=stream)
 
 

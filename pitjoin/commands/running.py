@@ -79,6 +79,6 @@ def _as_typed(finding: Finding, argument: str, scoped: bool) -> Finding:
         return replace(finding, message=pj.Data(data=url[0]).without_secrets(finding.message))
     advised = re.search(rf"\b({'|'.join(pj.Data.model_fields)})=", finding.help)
     if advised and Path(argument).suffix and Path(argument).name in finding.message and "--read" not in finding.help:
-        option = f"{argument}:" * scoped + advised[0]
+        option = f"{argument}:{advised[0]}" if scoped else advised[0]
         return replace(finding, help=f'{finding.help}; here, as --read "{option}..."')
     return finding

@@ -6,17 +6,17 @@ import typer
 
 import pitjoin as pj
 from pitjoin.commands import options
-from pitjoin.commands.options import HtmlOption, JsonOption, ReadOption
+from pitjoin.commands.options import HtmlOption, JsonOption, KnownAtOption, ReadOption, TableArgument
 from pitjoin.commands.output import finish, progress
 
 
 def screen(
-    table: Annotated[str, typer.Argument(metavar="TABLE", help="Any training table.")],
+    table: TableArgument,
     label: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Not needed if pitjoin built the table with one label.")
     ] = None,
     time: Annotated[str | None, typer.Option(metavar="COLUMN", help="Adds time-ordered validation.")] = None,
-    known_at: Annotated[str | None, typer.Option(metavar="COLUMN", help="When each label became known.")] = None,
+    known_at: KnownAtOption = None,
     group: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Adds validation on unseen entities.")
     ] = None,

@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 from pitjoin.commands import options
-from pitjoin.commands.options import HtmlOption, JsonOption, ReadOption
+from pitjoin.commands.options import HtmlOption, JsonOption, KnownAtOption, ReadOption, TableArgument
 from pitjoin.commands.output import finish, progress
 lazy from pitjoin.audits.evaluation.folds import TimeFolds
 
 
 def split(
-    table: Annotated[str, typer.Argument(metavar="TABLE", help="Any training table.")],
+    table: TableArgument,
     train: Annotated[Path, typer.Option(metavar="FILE", help="The Parquet file for the earlier rows.")],
     test: Annotated[Path, typer.Option(metavar="FILE", help="The Parquet file for the later rows.")],
     test_size: Annotated[float, typer.Option(metavar="FRACTION", help="Of the labelled rows.")] = 0.2,
@@ -23,7 +23,7 @@ def split(
     time: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Not needed for a table that pitjoin built.")
     ] = None,
-    known_at: Annotated[str | None, typer.Option(metavar="COLUMN", help="When each label became known.")] = None,
+    known_at: KnownAtOption = None,
     known_after: Annotated[str | None, typer.Option(metavar="SPAN", help="Or how long each label takes.")] = None,
     timezone: Annotated[
         str | None, typer.Option(metavar="ZONE", help="Of days and months; by default the decision source's.")

@@ -7,7 +7,7 @@ import typer
 
 import pitjoin as pj
 from pitjoin.commands.loading import opened
-from pitjoin.commands.options import JsonOption, SpecArgument
+from pitjoin.commands.options import JsonOption, MemoryOption, SpecArgument, ThreadsOption
 from pitjoin.commands.output import finish, progress
 
 
@@ -15,8 +15,8 @@ def update(
     spec: SpecArgument,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="The folder that holds the table.")],
     engine: Annotated[Literal["auto", "sql", "sweep"], typer.Option(help="All give the same table.")] = "auto",
-    memory_limit: Annotated[str | None, typer.Option(metavar="SIZE", help="Such as 2GB.")] = None,
-    threads: Annotated[int | None, typer.Option(min=1, metavar="N", help="By default, one for each core.")] = None,
+    memory_limit: MemoryOption = None,
+    threads: ThreadsOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Keep a table current, computing only what has changed.

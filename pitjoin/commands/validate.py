@@ -1,19 +1,17 @@
 """`pitjoin validate`"""
 
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import pitjoin as pj
-from pitjoin.commands.loading import beside, feature_sets, locate
+from pitjoin.commands.loading import beside, declared, locate, sets_among
 from pitjoin.commands.options import HtmlOption, JsonOption
 from pitjoin.commands.output import annotate, finish, progress
 from pitjoin.findings import PitjoinError
+lazy from pitjoin.builds.validation import Validation
 lazy from pitjoin.reports.combined import Combined, Refused
-
-if TYPE_CHECKING:
-    from pitjoin.builds.validation import Validation
 
 
 def validate(
@@ -44,6 +42,6 @@ def _validated(target: str, every: bool, data: bool) -> list[Validation | Refuse
     try:
         path, name = locate(target)
         with beside(path):
-            return [pj.validate(spec, data=data) for spec in feature_sets(path, name, every=every)]
+            return [pj.validate(spec, data=data) for spec in sets_among(declared(path), path, name, every=every)]
     except PitjoinError as error:
         return [Refused(target, error.findings)]

@@ -25,7 +25,7 @@ def alone(table: pa.Table, feature: str) -> float:
 
 def differences(comparison: pj.Comparison) -> list[Grid | Figures]:
     rows = len(comparison.as_of)
-    shares = [
+    leaking = [
         (name, percent(leak.careful.share), percent(leak.naive_rows / rows)) for name, leak in comparison.leaks.items()
     ]
     header = ("Rows that read the future", "careful-looking query", "whole-table group-by")
@@ -41,7 +41,7 @@ def differences(comparison: pj.Comparison) -> list[Grid | Figures]:
             alone(comparison.as_of, "aircraft_late_rate"),
         ),
     }
-    return [Grid("", header, shares), Figures("One column alone", "AUC", scores)]
+    return [Grid("", header, leaking), Figures("One column alone", "AUC", scores)]
 
 
 def run() -> Story:

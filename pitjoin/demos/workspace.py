@@ -13,7 +13,7 @@ from pitjoin.storage.output.writing import replacing
 def lay_out(files: Mapping[str, bytes]) -> Path:
     """Puts the files in the current folder, or in a new one if any of their names is taken by something else."""
     folders = chain([Path()], _numbered(Path("pitjoin-demo")))
-    folder = next(folder for folder in folders if _has_room(folder, files))
+    folder = next(folder for folder in folders if _can_hold(folder, files))
     folder.mkdir(exist_ok=True)
     for name, content in files.items():
         if not (folder / name).exists():
@@ -41,7 +41,7 @@ def _numbered(path: Path) -> Iterator[Path]:
     yield from (path.with_stem(f"{path.stem}-{number}") for number in count(2))
 
 
-def _has_room(folder: Path, files: Mapping[str, bytes]) -> bool:
+def _can_hold(folder: Path, files: Mapping[str, bytes]) -> bool:
     def holds(path: Path, content: bytes) -> bool:
         return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
 

@@ -176,7 +176,7 @@ class Binding:
     def was_text(self, table: ResolvedTable, key: Expression | None) -> bool:
         """Whether a key is a copy of one that came from text, and so only looks like a number."""
         if table.relation == SCHEDULE:
-            table = self.resolved.table(self.resolved.spec.decisions.source)
+            table = self.resolved.decision_source
         return any(name.lower() in self.untyped.get(source, ()) for source, name in origins(table, key))
 
     def _copied_from(self, table: ResolvedTable, term: Term) -> tuple[ResolvedTable, Expression | None]:

@@ -50,7 +50,7 @@ def bind(
     faults: Faults, schemas: Mapping[TimedSource, Schema], describe: Describe, position: str
 ) -> tuple[Binding, Faults]:
     """`describe` types a query over constants, so that binding reads no data."""
-    checker = _Checker(faults, schemas, describe, position)
+    checker = _TypeChecker(faults, schemas, describe, position)
     checker.check_all()
     return checker.binding, checker.faults
 
@@ -63,7 +63,7 @@ def moment_faults(ticks: Ticks, when: date | str, table: ResolvedTable, what: st
         yield Fault(Code.MIXED_TIME_ZONES, says, "write it as the data does, or give the source a `timezone`")
 
 
-class _Checker:
+class _TypeChecker:
     def __init__(
         self, faults: Faults, schemas: Mapping[TimedSource, Schema], describe: Describe, position: str
     ) -> None:

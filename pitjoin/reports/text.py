@@ -35,8 +35,8 @@ def _paragraphs(findings: Iterable[Finding]) -> Iterator[str]:
     """One missing lag rejects every feature that reads its source, so those findings share a paragraph."""
     groups: dict[object, list[Finding]] = {}
     for index, finding in enumerate(findings):
-        shares = finding.code == Code.MISSING_LAG and finding.line and not finding.samples
-        groups.setdefault((finding.file, finding.help) if shares else index, []).append(finding)
+        is_grouped = finding.code == Code.MISSING_LAG and finding.line and not finding.samples
+        groups.setdefault((finding.file, finding.help) if is_grouped else index, []).append(finding)
     for first, *others in groups.values():
         also = [f"  also, at line {other.line}: {other.message}" for other in others]
         yield "\n".join([str(first), *also])

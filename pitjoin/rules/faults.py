@@ -6,7 +6,7 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Any, Literal
 
-from pitjoin.findings import Code, Finding
+from pitjoin.findings import Code, Finding, PitjoinError, errors
 from pitjoin.rules.nodes import KeepNode, LookupNode, Node, TableNode, TargetMeanNode
 from pitjoin.rules.resolution import Resolved
 from pitjoin.specs.durations import ZERO
@@ -66,6 +66,11 @@ class Faults:
         distinct = {(finding.code, finding.message, finding.line): finding for finding in found}
         return sorted(distinct.values(), key=lambda finding: finding.severity)
 
+    def refuse(self, found: Iterable[tuple[Node, Fault]]) -> None:
+        """Raises if, with these, there is any error."""
+        if refusals := errors(self.plus(found).findings()):
+            raise PitjoinError(refusals)
+
     def rejected(self) -> set[Node]:
         return {node for node, faults in self._inherited.items() if any(f.severity == "error" for f in faults)}
 
@@ -73,8 +78,8 @@ class Faults:
     def broken(self) -> frozenset[Node]:
         """The nodes that cannot be computed at all."""
         resolved = self.resolved
-        errors = ((node, fault) for node, fault in self.found if fault.severity == "error")
-        broken = {node for node, fault in errors if fault.code not in LEAKS or isinstance(node, TableNode)}
+        failing = ((node, fault) for node, fault in self.found if fault.severity == "error")
+        broken = {node for node, fault in failing if fault.code not in LEAKS or isinstance(node, TableNode)}
         if not broken:
             return frozenset()
         tables = {node.table for node in broken if isinstance(node, TableNode)}

@@ -1,14 +1,11 @@
 """Made tables, with the tables under them resolved."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from pitjoin.rules.timing import Path, ResolvedTable, TimedSource
 from pitjoin.specs.expressions import Expression
 from pitjoin.specs.made import Enrich, Rollup, Union, per_decision
-
-if TYPE_CHECKING:
-    from pitjoin.rules.nodes import GroupNode, Node
+lazy from pitjoin.rules.nodes import GroupNode, Node
 
 
 class MadeTable(ResolvedTable):
@@ -52,7 +49,7 @@ class MadeTable(ResolvedTable):
 
     def holders(self, column: str) -> list[tuple[ResolvedTable, str]]:
         """The inputs that a column is passed on from, each with its own spelling. Without data, that may be any."""
-        having = [table for table in self.passed_on if table.schema is not None and column.lower() in _lower(table)]
+        having = [table for table in self.passed_on if column.lower() in map(str.lower, table.schema or ())]
         unsure = [table for table in self.passed_on if table.schema is None]
         return [(table, table.spelled(column)) for table in (*having, *unsure)]
 
@@ -61,10 +58,6 @@ def _own_columns(spec: Enrich | Rollup | Union) -> list[str]:
     if isinstance(spec, Enrich):
         return [name for feature in spec.features for name in feature.names]
     return [*spec.by, *spec.columns] if isinstance(spec, Rollup) else [spec.tag] if spec.tag else []
-
-
-def _lower(table: ResolvedTable) -> set[str]:
-    return {name.lower() for name in table.schema or ()}
 
 
 def _through(name: str, ways: Iterable[Mapping[TimedSource, Path]]) -> dict[TimedSource, Path]:

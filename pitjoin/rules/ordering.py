@@ -22,7 +22,7 @@ def misordered(resolved: Resolved, ranked: Mapping[TimedSource, Collection[str]]
             provider = table.providers.get(name)
             return provider in gives if provider else any(holds(*holder) for holder in table.holders(name))
         if table.relation == SCHEDULE:
-            return holds(resolved.table(resolved.spec.decisions.source), name)
+            return holds(resolved.decision_source, name)
         return isinstance(table, TimedSource) and name.lower() in map(str.lower, ranked.get(table, ()))
 
     def is_read(node: Node, name: str) -> bool:

@@ -51,7 +51,9 @@ class Resolved:
         """Sources first, and each made table after those that it is made from."""
         self.sources = [table for table in self.tables if isinstance(table, TimedSource)]
         self.made = [table for table in self.tables if isinstance(table, MadeTable)]
-        self.zone = self.table(decisions.source).zone
+        self.decision_source = self.table(decisions.source)
+        """The table that the spec takes its decisions from. For a schedule, that holds the entities."""
+        self.zone = self.decision_source.zone
         self.row = self._decision_row()
         """The decision table."""
         names = {name.lower(): name for feature in spec.features for name in feature.names}
@@ -179,8 +181,7 @@ class Resolved:
         return all(map(self.has_clock, label.inputs)) if label.inputs else clocked
 
     def _decision_row(self) -> ResolvedTable:
-        decisions = self.spec.decisions
-        table = self.table(decisions.source)
+        decisions, table = self.spec.decisions, self.decision_source
         if not decisions.schedule:
             return table
         columns = columns_of(*map(table.parse, decisions.keep))
@@ -193,7 +194,7 @@ class Resolved:
         decisions = self.spec.decisions
         if not decisions.schedule:
             return None
-        table, active = self.table(decisions.source), decisions.schedule.active
+        table, active = self.decision_source, decisions.schedule.active
         return EntitiesNode(
             name="Decisions.every",
             place=decisions.place,

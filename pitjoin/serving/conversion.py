@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from datetime import date
 from typing import Any
 
@@ -12,7 +11,7 @@ from pitjoin.builds.opening import hints
 from pitjoin.builds.scoring.options import scoring_options
 from pitjoin.builds.scoring.rows import ScoredRows
 from pitjoin.engines.local import LocalRunner
-from pitjoin.findings import Code, Finding, PitjoinError, errors, unusable
+from pitjoin.findings import Code, Finding, PitjoinError
 from pitjoin.planning.decisions.rows import Selection
 from pitjoin.planning.plan import SCORED
 from pitjoin.planning.templates import aliased
@@ -42,7 +41,7 @@ class Reader:
         self._job, self._lock = job, threading.Lock()
         self._database: Database | None = None
         self._opened = self._rows = 0
-        self._asked = next(iter(job.resolved.table(job.spec.decisions.source).bases))
+        self._asked = next(iter(job.resolved.decision_source.bases))
         self._hints = {source: hints(job.resolved, source, scored=source is self._asked) for source in job.tables}
 
     def iso_clocks(self, source: TimedSource | None = None) -> Collection[str]:
@@ -60,8 +59,7 @@ class Reader:
         with self._open(data, self._asked, "the request") as (runner, table):
             rows = ScoredRows.of(table, job.binding)
             selection = Selection(SCORED, frozenset(rows.names), at)
-            if refusals := errors(job.faults.plus(rows.faults(runner, job.nodes, selection)).findings()):
-                raise PitjoinError(refusals)
+            job.faults.refuse(rows.faults(runner, job.nodes, selection))
             query = rows.query(job.nodes, selection)
             return selection.columns, RequestSpine.of(runner.database.arrow(query), runner.database.types(query))
 
@@ -109,9 +107,5 @@ class Reader:
 def _mistyped(rows: PushedRows, name: str) -> Finding:
     given, trained = Typed("", rows.table.types[rows.names[name]]), Typed("", rows.trained[name])
     message = f"`{rows.source.name}` has `{name}` as {trained.type}, but the pushed rows have {given.type}"
-    finding = unusable(message, "convert the column; pitjoin does so only where nothing is lost").findings[0]
-    return (
-        replace(finding, code=Code.MIXED_TIME_ZONES)
-        if {given.family, trained.family} == {"naive", "zoned"}
-        else finding
-    )
+    code = Code.MIXED_TIME_ZONES if {given.family, trained.family} == {"naive", "zoned"} else Code.UNUSABLE_INPUT
+    return Finding(code, message, "convert the column; pitjoin does so only where nothing is lost")

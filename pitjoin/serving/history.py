@@ -10,10 +10,8 @@ import pyarrow as pa
 from pitjoin.checks.evidence import Inspection
 from pitjoin.checks.keys import unfit_float_keys
 from pitjoin.checks.results import ambiguous_tie
-from pitjoin.findings import PitjoinError, errors
 from pitjoin.planning.plan import Plan
 from pitjoin.planning.steps import Program
-from pitjoin.rules.faults import Found
 from pitjoin.rules.timing import TimedSource
 from pitjoin.serving import sources
 from pitjoin.serving.dependencies import Dependencies
@@ -89,7 +87,9 @@ class History:
         for name, spine in self.held.runner.prepare(steps).items():
             if stage := self._plan.relations.stages.get(name):
                 inspection = replace(self._inspection, stage=stage, spine=spine)
-                self._refuse(pair for check in (unfit_float_keys, ambiguous_tie) for pair in check(inspection))
+                self.held.job.faults.refuse(
+                    pair for check in (unfit_float_keys, ambiguous_tie) for pair in check(inspection)
+                )
         self._current.update(step.name for step in steps)
 
     def forget_relations(self) -> None:
@@ -99,10 +99,6 @@ class History:
     @property
     def _inspection(self) -> Inspection:
         return Inspection(self._plan, self._plan.stage, self.held.runner, self._no_decisions, self.held.job.tables)
-
-    def _refuse(self, found: Found) -> None:
-        if refusals := errors(self.held.job.faults.plus(found).findings()):
-            raise PitjoinError(refusals)
 
     def _reading(self, changed: Iterable[TimedSource]) -> list[int]:
         """The lookups whose facts come from any of these sources."""
@@ -138,7 +134,7 @@ class History:
         self.make(lookup.source for lookup in lookups)
         measured = [(self._measures[each], each) for each in lookups if each in self._measures]
         stage = replace(self._plan.stage, lookups=measured, unfit_keys={})
-        self._refuse(unfit_float_keys(replace(self._inspection, stage=stage)))
+        self.held.job.faults.refuse(unfit_float_keys(replace(self._inspection, stage=stage)))
 
     def _indexed(self, numbers: Collection[int]) -> dict[int, FactIndex]:
         """A made table's own lookups may be for earlier times than the decision's."""

@@ -41,7 +41,7 @@ class Retention:
         # A `TargetMean` goes through every earlier decision, and a request's own row is looked up at its event.
         past = resolved.lineage([*means, *(mean.label for mean in means)])
         tables = [node.source for node in past if isinstance(node, LookupNode)]
-        tables += [resolved.table(resolved.spec.decisions.source)] if means else looked_up(resolved.row)
+        tables += [resolved.decision_source] if means else looked_up(resolved.row)
         for source in (source for table in tables for source in table.sources):
             self.needs[source] = Need(ALWAYS, ALWAYS)
 
@@ -123,8 +123,10 @@ def _newest_count(node: LookupNode, source: ResolvedTable) -> int | None:
     if not isinstance(source, TimedSource) or source.record or source.ending or source.snapshot or source.commits:
         return None
     aggregate = node.aggregate
-    if node.own_event or node.extent.has_edges or node.extent.rows or not aggregate:
-        return None if node.own_event or node.extent.has_edges else node.extent.rows
+    if node.own_event or node.extent.has_edges:
+        return None
+    if node.extent.rows or not aggregate:
+        return node.extent.rows
     return int(aggregate.parameter or 1) if aggregate.takes_newest else None
 
 

@@ -19,7 +19,6 @@ from pitjoin.planning.decisions.rows import Selection
 from pitjoin.planning.plan import SCORED
 from pitjoin.planning.steps import NEVER
 from pitjoin.rules.timing import TimedSource
-from pitjoin.serving.clock import StartClock
 from pitjoin.serving.conversion import Reader
 from pitjoin.serving.history import History
 from pitjoin.serving.measuring import Undecided
@@ -27,6 +26,7 @@ from pitjoin.serving.plain_values import NeedsReader, plain_rows, spellings
 from pitjoin.serving.requests import RequestPlan
 from pitjoin.serving.sources import HeldSources
 from pitjoin.serving.spine import RequestSpine, typed_rows
+from pitjoin.serving.times import TimeConverter
 from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.storage.runtime.database import Database, reason
 
@@ -64,8 +64,8 @@ class Scorer:
             with started(spec, memory_limit=memory_limit, threads=threads, whole=True) as opened:
                 self._scratch.run(macros_for(opened.spec))
                 run = _validated(opened, since)
-                self._clock = StartClock(run.job, self._scratch)
-                start = self._clock.tick(self._clock.moment(since, now))
+                self._times = TimeConverter(run.job, self._scratch)
+                start = self._times.tick(self._times.moment(since, now))
                 held = HeldSources(run, database, start)
                 database.warnings += opened.database.warnings
             self._job = held.job
@@ -77,7 +77,7 @@ class Scorer:
     @property
     def since(self) -> datetime:
         """The earliest time that it can answer for."""
-        return self._clock.time(self._history.since)
+        return self._times.time(self._history.since)
 
     @property
     def findings(self) -> list[Finding]:
@@ -99,7 +99,7 @@ class Scorer:
         if not isinstance(rows, list | tuple) or not all(isinstance(row, Mapping) for row in rows):
             raise unusable(f"{request!r:.60} is not a request", "give a dict of the row's columns, or a list of them")
         with self._running("the request"):
-            when = None if at is None else self._clock.moment(at)
+            when = None if at is None else self._times.moment(at)
             alike: dict[tuple[object, ...], list[int]] = {}
             for place, row in enumerate(rows):
                 alike.setdefault(tuple(row), []).append(place)
@@ -131,7 +131,7 @@ class Scorer:
         """Moves the start to a later time, and drops the rows that no decision from then on can see."""
         with self._running("the sources"), self._database():
             with self._history.lock:
-                self._history.since = max(self._history.since, self._clock.tick(self._clock.moment(since)))
+                self._history.since = max(self._history.since, self._times.tick(self._times.moment(since)))
             self._history.trim(self._history.held.read)
 
     def close(self) -> None:
@@ -183,7 +183,7 @@ class Scorer:
         try:
             with self._lock if plan.needs_database else nullcontext(), self._history.lock:
                 self._check_open()
-                spine = plan.decide(requests, self._clock.tick(at) if at else None)
+                spine = plan.decide(requests, self._times.tick(at) if at else None)
                 if self._check_time(min(spine.columns["t"])) <= self._history.checks.needed_until:
                     raise Undecided
                 plan.finish(spine)
@@ -216,7 +216,7 @@ class Scorer:
 
     def _check_time(self, tick: int) -> int:
         if tick < self._history.since:
-            message = f"the decision at {self._clock.time(tick)} is before this scorer's start, {self.since}"
+            message = f"the decision at {self._times.time(tick)} is before this scorer's start, {self.since}"
             raise unusable(message, "make a scorer with an earlier `since`, or use `build`")
         self._earliest_asked = min(self._earliest_asked, tick)
         return tick
@@ -255,7 +255,7 @@ class Scorer:
         """Requests that run behind the clock, as from a queue, hold the start back."""
         with self._history.lock:
             if self._follows_clock:
-                recent = self._clock.tick(self._clock.moment("now") - GRACE)
+                recent = self._times.tick(self._times.moment("now") - GRACE)
                 self._history.since = max(self._history.since, min(recent, self._earliest_asked))
             self._earliest_asked = NEVER
 

@@ -123,10 +123,8 @@ class HeldSources:
                 deletes = source.deleted if not unknown and name not in versions else None
                 condition = f"{self.job.binding.condition(source, deletes)} IS NOT TRUE" if deletes else "true"
                 help = nearest(name, unknown) if unknown else "give it, as None where a row has no value"
-                yield (
-                    condition,
-                    Finding(Code.UNKNOWN_COLUMN, f"the rows pushed to `{source.name}` have no `{name}`", help),
-                )
+                message = f"the rows pushed to `{source.name}` have no `{name}`"
+                yield condition, Finding(Code.UNKNOWN_COLUMN, message, help)
 
     def _unusable_times(self, source: TimedSource) -> Iterator[tuple[str, Finding]]:
         availability, subject = Availability(self.job.binding, source), f"a row pushed to `{source.name}`"

@@ -107,9 +107,10 @@ class Data(Spec):
 
     def __eq__(self, other: object) -> bool:
         """A table in memory is equal only to itself."""
-        if not isinstance(other, Data) or not (isinstance(self.data, str) and isinstance(other.data, str)):
-            return isinstance(other, Data) and self.data is other.data and super().__eq__(other)
-        return super().__eq__(other)
+        if not isinstance(other, Data):
+            return False
+        are_paths = isinstance(self.data, str) and isinstance(other.data, str)
+        return (are_paths or self.data is other.data) and super().__eq__(other)
 
     __hash__ = Spec.__hash__
 
@@ -178,3 +179,8 @@ class Data(Spec):
         place = re.sub(r"^postgres(ql)?(\+\w+)?://([^/:]*)(:5432)?", r"postgresql://\3", self.shown)
         options = frozenset(option for option in _OPTION.findall(self.data) if option[0] in _LOCATING)
         return place.rstrip("/"), options, table
+
+
+def as_data(data: Any) -> Data:
+    """A `Data` as it is, or anything that its `data` takes, with the default options."""
+    return data if isinstance(data, Data) else Data(data=data)

@@ -89,19 +89,19 @@ class Changes:
         return sorted({*self.decisions.days, *(self.before.decisions.days if self.before else ())})
 
     @cached_property
-    def doubtful(self) -> set[TimedSource]:
+    def inconclusive(self) -> set[TimedSource]:
         """The sources of which only a part is open, where that part does not settle their types or their checks."""
-        doubtful = {*self._todays_states}
+        inconclusive = {*self._todays_states}
         recorded = self.before.midnight_clocks if self.before else []
         for name, (source, verdict, _) in self._clocks.items():
             if verdict == "undecided" or (verdict == "midnight" and name not in recorded):
-                doubtful.add(source)
+                inconclusive.add(source)
         for source, survey in self.surveys.items():
             table, before = self.job.tables[source], survey.before
             is_alike = before and (before.shape, before.columns) == (survey.shape, list(table.columns))
             if are_too_few(table.rows) or not is_alike or self.redefined:
-                doubtful.add(source)
-        return {source for source in doubtful if self.surveys[source].is_partial}
+                inconclusive.add(source)
+        return {source for source in inconclusive if self.surveys[source].is_partial}
 
     @property
     def midnight_clocks(self) -> list[str]:
@@ -131,11 +131,14 @@ class Changes:
     @cached_property
     def redefined(self) -> set[Node]:
         """The nodes that are new or mean something else, and all that build on them."""
-        resolved, before = self.job.resolved, self.before.definitions if self.before else {}
-        own = {
-            n: frozenset([0]) for n in resolved.own_nodes if before.get(node_key(n)) != self.definitions[node_key(n)]
-        }
-        return set(with_dependents(resolved, own, [0], dropping=False))
+        own = dict.fromkeys(self._changed_nodes, frozenset([0]))
+        return set(with_dependents(self.job.resolved, own, [0], dropping=False))
+
+    @cached_property
+    def _changed_nodes(self) -> set[Node]:
+        """Those whose own definition is not the one that was recorded."""
+        before = self.before.definitions if self.before else {}
+        return {n for n in self.job.resolved.own_nodes if before.get(node_key(n)) != self.definitions[node_key(n)]}
 
     def _in_folder(self, stored: StoredFolder) -> Iterator[ChangeCause]:
         time, state = self.job.resolved.time, stored.state
@@ -147,9 +150,7 @@ class Changes:
         resolved, every = self.job.resolved, frozenset(self.days)
         shown = {column["name"] for column in self.stored.manifest["columns"]} if self.stored else set()
         written = {node for node, _ in self.plan.written.values()}.difference(resolved.choosing)
-        changed = {
-            n for n in resolved.own_nodes if before.definitions.get(node_key(n)) != self.definitions[node_key(n)]
-        }
+        changed = self._changed_nodes
         new = {node for node in changed if node_key(node) not in before.definitions}
         newly_shown = {node for node in written if node.name not in shown}
         yield ChangeCause("new in the spec", dict.fromkeys(new | newly_shown, every))

@@ -41,8 +41,7 @@ def definition(resolved: Resolved, node: Node) -> str:
 def rows_definition(resolved: Resolved) -> list[Any]:
     """What settles which decisions there are. The times of a schedule are left out: they count as its data."""
     dropping = [label.name for label in resolved.labels if label.spec.drop_unknown]
-    table = resolved.table(resolved.spec.decisions.source)
-    return [_table(table), [definition(resolved, node) for node in resolved.choosing], dropping]
+    return [_table(resolved.decision_source), [definition(resolved, node) for node in resolved.choosing], dropping]
 
 
 def _fields(node: Node) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Opens as few files as will do, and falls back on all of them, and then on a rebuild, wherever there is doubt."""
+"""Opens as few files as will do, and falls back on all of them, and then on a rebuild, if those cannot settle it."""
 
 import os
 import shutil
@@ -156,8 +156,8 @@ class _Refresh:
 
 
 def _unopened_to_compare(changes: Changes) -> dict[object, set[str]]:
-    """The files that share a day with one that changed, or all of a source whose open files leave a doubt."""
-    return _unopened(changes, lambda s: set(s.listing or ()) if s.source in changes.doubtful else s.files_touched)
+    """The files that share a day with one that changed, or all of a source whose open files are inconclusive."""
+    return _unopened(changes, lambda s: set(s.listing or ()) if s.source in changes.inconclusive else s.files_touched)
 
 
 def _unopened_to_compute(changes: Changes) -> dict[object, set[str]]:

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from pitjoin.findings import PitjoinError, unusable
 from pitjoin.specs.feature_set import FeatureSet, checked
@@ -13,11 +13,9 @@ from pitjoin.storage.output.manifest import recorded_warnings
 from pitjoin.updating.folder import StoredFolder, locked_workspace, read_stored
 from pitjoin.updating.report import Update
 from pitjoin.updating.state import Inputs
+lazy from pitjoin.engines.protocol import Progress
 lazy from pitjoin.storage.output.writing import write_failure
 lazy from pitjoin.updating.refresh import Options, refresh
-
-if TYPE_CHECKING:
-    from pitjoin.engines.protocol import Progress
 
 
 def update(

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from pitjoin.specs.data import Data
+from pitjoin.specs.data import Data, as_data
 from pitjoin.storage.readers.request import ScoringData, Training
 from pitjoin.storage.readers.tables import Table
 
@@ -14,7 +14,7 @@ def scoring_options(data: Any, source: Data, trained: Table | None, text: Collec
     `trained` is the source's table, if it could be opened. `text` names the columns that stay text; by default, those
     that were text in training.
     """
-    given = data if isinstance(data, Data) else Data(data=data)
+    given = as_data(data)
     options = {name: getattr(given, name) for name in Data.model_fields if name in given.model_fields_set}
     if given.identity == source.identity:
         options = {name: getattr(source, name) for name in Data.model_fields} | options
@@ -24,7 +24,7 @@ def scoring_options(data: Any, source: Data, trained: Table | None, text: Collec
 
 
 def with_text(data: Any, text: Collection[str]) -> Data:
-    given = data if isinstance(data, Data) else Data(data=data)
+    given = as_data(data)
     return given.model_copy(update={"text": (*given.text, *text)}) if isinstance(given.data, str) else given
 
 

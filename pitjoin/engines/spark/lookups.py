@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -21,9 +20,7 @@ from pitjoin.planning.steps import ALWAYS, NEVER, Lookup, Program, Projection
 from pitjoin.planning.templates import aliased
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.runtime.database import Database
-
-if TYPE_CHECKING:
-    from pitjoin.engines.spark.runner import SparkRunner
+lazy from pitjoin.engines.spark.runner import SparkRunner
 
 SAMPLE = 256
 """How many rows are sampled to plan a task's worth."""

@@ -22,11 +22,11 @@ from pitjoin.storage.output.row_groups import write_parquet
 class Result:
     def __init__(self, cluster: Cluster, spine: Relation, program: Program, folder: Path | None) -> None:
         self._cluster, self._spine, self._finish = cluster, spine, partial(_finished, program)
-        (tallies,) = ask(cluster, [(spine, partial(_write, program, folder))])
-        self.schema = tallies[0].schema
-        self.rows = sum(tally.rows for tally in tallies.values())
-        self.filled = {name: sum(tally.filled[name] for tally in tallies.values()) for name in self.schema.names}
-        if folder and not all((folder / part_name(piece)).is_file() for piece in tallies):
+        (summaries,) = ask(cluster, [(spine, partial(_write, program, folder))])
+        self.schema = summaries[0].schema
+        self.rows = sum(each.rows for each in summaries.values())
+        self.filled = {name: sum(each.filled[name] for each in summaries.values()) for name in self.schema.names}
+        if folder and not all((folder / part_name(piece)).is_file() for piece in summaries):
             raise unusable("the driver cannot see what the executors wrote", _SHARED)
 
     def outlive_the_job(self) -> None:
@@ -45,7 +45,7 @@ _SHARED = "write to a folder that every executor has under the same path, or use
 
 
 @dataclass(frozen=True)
-class _Tally:
+class _PieceSummary:
     schema: pa.Schema
     rows: int
     filled: dict[str, int]
@@ -57,7 +57,7 @@ def _finished(program: Program, spine: pa.Table) -> pa.Table:
     return table.filter(reduce(pc.and_, known)) if known else table
 
 
-def _write(program: Program, folder: Path | None, piece: Piece) -> _Tally:
+def _write(program: Program, folder: Path | None, piece: Piece) -> _PieceSummary:
     table = _finished(program, piece.tables[ROWS])
     if folder:
         attempt = folder.with_name(uuid4().hex)  # a task that dies leaves its half outside the folder
@@ -66,4 +66,6 @@ def _write(program: Program, folder: Path | None, piece: Piece) -> _Tally:
             synced(attempt).replace(folder / part_name(piece.number))
         except OSError as error:
             raise unusable(f"an executor cannot write the output: {error.strerror or error}", _SHARED) from None
-    return _Tally(table.schema, len(table), {name: len(table) - table[name].null_count for name in table.column_names})
+    return _PieceSummary(
+        table.schema, len(table), {name: len(table) - table[name].null_count for name in table.column_names}
+    )

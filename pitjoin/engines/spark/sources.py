@@ -19,7 +19,7 @@ from pitjoin.engines.spark.urls import frame_for
 from pitjoin.engines.streams import stream
 from pitjoin.findings import PitjoinError
 from pitjoin.planning.types import Typed
-from pitjoin.specs.data import Data
+from pitjoin.specs.data import Data, as_data
 from pitjoin.specs.quoting import identifier
 from pitjoin.specs.sources import Source
 from pitjoin.storage.readers.files import Files, format_by_name
@@ -56,19 +56,10 @@ class Sources:
         between: Mapping[str, Range] | None = None,
     ) -> Table:
         """As `open_table`."""
-        options = data if isinstance(data, Data) else Data(data=data)
         hints = None if wanted is None else frozenset(wanted), frozenset(keys), frozenset(clocks)
-        settings = repr([getattr(options, option) for option in Data.model_fields if option != "data"])
-        same = (
-            options.identity,
-            settings,
-            hints,
-            options.reads_history,
-            getattr(options, "timezone", None) if options.table else None,
-        )
-        if same not in self._opened:
-            database.reads_in_place = True
-            request, name = ReadRequest(database, options, name, *hints, {}), database.new_name()
+        request = ReadRequest(database, as_data(data), name, *hints, {})
+        if (same := request.key) not in self._opened:
+            database.reads_in_place, name = True, database.new_name()
             with explained():
                 frame = frame_for(self.cluster.session, request)
                 table, relation = self._read(request, name) if frame is None else self._adopt(request, frame, name)

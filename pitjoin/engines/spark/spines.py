@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -13,9 +12,7 @@ from pitjoin.engines.spark.lookups import assemble, filled_by, sort_spine, ties_
 from pitjoin.engines.spark.relations import Relation, ask, table_of
 from pitjoin.planning.steps import Lookup, Program, Projection, Publish, Step, Subprogram
 from pitjoin.specs.quoting import identifier
-
-if TYPE_CHECKING:
-    from pitjoin.engines.spark.runner import SparkRunner
+lazy from pitjoin.engines.spark.runner import SparkRunner
 
 Adding = Lookup | Projection
 """A step that adds columns."""

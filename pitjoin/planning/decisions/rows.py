@@ -154,7 +154,7 @@ class DecisionRows(ABC):
     def at(self) -> str | None:
         if self.selection.at_tick:
             return self.selection.at_tick
-        source = self.binding.resolved.table(self.binding.resolved.spec.decisions.source)
+        source = self.binding.resolved.decision_source
         return f"{self.ticks.moment(self.selection.at, source, first=True)}::BIGINT" if self.selection.at else None
 
     @property

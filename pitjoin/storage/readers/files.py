@@ -7,8 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
-from pathlib import Path, PurePath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import Any, Self
 from urllib.parse import unquote
 
@@ -118,11 +117,9 @@ def split_glob(path: Path) -> tuple[Path, str]:
 
 
 def matches_glob(parts: Sequence[str], pattern: Sequence[str]) -> bool:
-    if pattern and pattern[0] == "**":
-        return any(matches_glob(parts[skipped:], pattern[1:]) for skipped in range(len(parts) + 1))
-    if not (parts and pattern):
-        return not (parts or pattern)
-    return fnmatchcase(parts[0], pattern[0]) and matches_glob(parts[1:], pattern[1:])
+    """A last `**` also matches the folder that it is in."""
+    path, wanted = PurePosixPath(*parts), PurePosixPath(*pattern)
+    return path.full_match(wanted) or (wanted.name == "**" and path.full_match(wanted.parent))
 
 
 def is_glob(place: str) -> bool:

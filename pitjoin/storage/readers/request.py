@@ -1,7 +1,7 @@
 """What a reader is asked for, and what it hands back."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -59,6 +59,15 @@ class ReadRequest:
     def expected(self) -> frozenset[str]:
         """Every name that the caller hopes to find."""
         return (self.wanted or frozenset()) | self.keys | self.clocks | self.named
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for two requests that would give the same table."""
+        options = self.options
+        settings = repr([getattr(options, option) for option in Data.model_fields if option != "data"])
+        zone = getattr(options, "timezone", None) if options.table else None  # a view may compute with it
+        asked = self.wanted, self.keys, self.clocks, self.named, frozenset(self.between.items()), self.only_files
+        return options.data if options.is_url else options.identity, settings, options.reads_history, zone, asked
 
     def wants(self, column: str) -> bool:
         return self.wanted is None or column.lower() in self.expected

@@ -14,7 +14,7 @@ import pyarrow as pa
 from pitjoin.findings import nearest
 from pitjoin.planning.templates import aliased
 from pitjoin.planning.types import Typed
-from pitjoin.specs.data import Data
+from pitjoin.specs.data import as_data
 from pitjoin.specs.quoting import identifier
 from pitjoin.specs.sources import Source
 from pitjoin.storage.readers.files import FORMATS, Files, fingerprint, format_by_name, format_of, is_glob
@@ -28,6 +28,8 @@ from pitjoin.storage.stores.registry import S3, SERVERS, imported, log_errors, l
 from pitjoin.storage.text.clocks import ClockCheck
 from pitjoin.storage.text.inference import TypeInference
 from pitjoin.storage.text.loading import load_typed
+lazy from pitjoin.storage.stores.history import read_log
+lazy from pitjoin.storage.stores.s3 import copy_files
 
 
 @dataclass(frozen=True)
@@ -99,14 +101,10 @@ def open_table(
     A header such as `Event Time` takes its name from any hint, or from `named`, which does nothing else.
     With `only_files`, a folder is read in part, and `FILE_NUMBER` can be among the `wanted` columns.
     """
-    options = data if isinstance(data, Data) else Data(data=data)
+    options = as_data(data)
     hints = None if wanted is None else frozenset(wanted), frozenset(keys), frozenset(clocks)
     request = ReadRequest(database, options, name, *hints, between or {}, frozenset(map(str.lower, named)), only_files)
-    settings = repr([getattr(options, option) for option in Data.model_fields if option != "data"])
-    zone = getattr(options, "timezone", None) if options.table else None  # a view may compute with it
-    asked = hints, request.named, frozenset(request.between.items()), options.reads_history, zone, only_files
-    same = options.data if options.is_url else options.identity, settings, asked
-    if same not in database.opened:
+    if (same := request.key) not in database.opened:
         with _explained(request):
             database.opened[same] = _open(request), options  # holding `options` keeps an object's id its own
     table: Table = database.opened[same][0]
@@ -134,7 +132,7 @@ def _open(request: ReadRequest) -> Table:
     if options.store in SERVERS:
         return _digested(request, _typed(request, imported(SERVERS[options.store])(request)))
     if options.store in S3:
-        copies, columns, stamps = imported("stores.s3.copy_files")(request)
+        copies, columns, stamps = copy_files(request)
         table = _read_files(request, copies, columns)
         return replace(table, standalone=None, fingerprint={**table.fingerprint, **fingerprint(stamps)})
     if options.is_url:
@@ -154,7 +152,7 @@ def _open_logged(request: ReadRequest, kind: str) -> Table:
     with log_errors(request, kind):
         log = open_log(request, kind)
         step = chosen_step(request, log)
-        raw, history_start = imported("stores.history.read_log")(request, log, step)
+        raw, history_start = read_log(request, log, step)
 
     @cache
     def recent_appends() -> Appends:
@@ -228,6 +226,7 @@ def _read_files(request: ReadRequest, files: Files, columns: Collection[str] = (
     except duckdb.InvalidInputException, duckdb.NotImplementedException:
         if format != "csv":
             raise
+        # An irregular row further down. To look for one beforehand would slow every clean file by a quarter.
         table = _typed(request, read(request, files, tidy=True))
     return replace(table, columns=tuple(dict.fromkeys((*columns, *table.columns))))
 

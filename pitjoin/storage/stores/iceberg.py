@@ -89,10 +89,8 @@ class IcebergLog:
         self._entries, self.is_whole = _main_line(self._metadata, self._snapshots)
         asked = request.options.version
         if isinstance(asked, int) and asked in self._snapshots.keys() - {entry.snapshot_id for entry in self._entries}:
-            self._entries, self.is_whole = (
-                [_entry(asked, self._snapshots[asked].timestamp_ms)],
-                False,
-            )  # a tag or branch
+            on_tag_or_branch = _entry(asked, self._snapshots[asked].timestamp_ms)
+            self._entries, self.is_whole = [on_tag_or_branch], False
         self.versions: Sequence[int] = [entry.snapshot_id for entry in self._entries]
         self._planner = ManifestGroupPlanner(self._metadata, self._io)
         self._files = lru_cache(2)(self._list_files)

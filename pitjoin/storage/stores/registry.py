@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import duckdb
 
@@ -12,9 +12,8 @@ from pitjoin.findings import PitjoinError
 from pitjoin.storage.readers.request import ReadRequest
 from pitjoin.storage.runtime.database import is_full_disk, reason
 from pitjoin.storage.stores.detection import READABLE, is_metadata_file, table_kind
-
-if TYPE_CHECKING:
-    from pitjoin.storage.stores.log import Log
+lazy from pitjoin.storage.stores.log import Log
+lazy from pitjoin.storage.stores.s3 import locate
 
 SERVERS = {
     "postgresql": "stores.postgres.read_postgres",
@@ -46,7 +45,7 @@ def log_kind(request: ReadRequest) -> str | None:
     if options.store is None:
         kind = table_kind(Path(options.data).expanduser())
     else:
-        location = imported("stores.s3.locate")(request)
+        location = locate(request)
         kind = table_kind(PurePosixPath(location.path), location.names_in)
     return kind if kind in READABLE else None
 

@@ -4,7 +4,7 @@ from datetime import UTC, date, datetime, timedelta
 
 from pitjoin.builds.job import Job
 from pitjoin.builds.scoring.rows import decision_moment
-from pitjoin.findings import PitjoinError, errors, unusable
+from pitjoin.findings import unusable
 from pitjoin.planning.typecheck import moment_faults
 from pitjoin.serving.plain_values import is_ordinary_time
 from pitjoin.specs.durations import MICROSECOND
@@ -13,10 +13,12 @@ from pitjoin.storage.runtime.database import Database
 _EPOCH = datetime(1970, 1, 1)
 
 
-class StartClock:
+class TimeConverter:
+    """Converts the `at` of a request, and a scorer's `since`."""
+
     def __init__(self, job: Job, database: Database) -> None:
         self._ticks, self._faults, self._connection = job.binding.ticks, job.faults, database.connection
-        self._source = job.resolved.table(job.spec.decisions.source)
+        self._source = job.resolved.decision_source
 
     def moment(self, at: date | str, now: datetime | None = None) -> date:
         """Raises as a build would for an `at` that is not a time, or is naive where the decisions are zoned."""
@@ -26,7 +28,7 @@ class StartClock:
         if when != when:
             raise unusable(f"{at!r:.60} is not a time", 'write it like "2024-03-01T12:00:00", or "now"')
         if faults := list(moment_faults(self._ticks, when, self._source, "an `at`")):
-            raise PitjoinError(errors(self._faults.plus((self._faults.resolved.time, f) for f in faults).findings()))
+            self._faults.refuse((self._faults.resolved.time, fault) for fault in faults)
         return when
 
     def tick(self, when: date) -> int:
