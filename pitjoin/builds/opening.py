@@ -15,7 +15,7 @@ from pitjoin.planning.scalars import Scalars, TypeCheckError
 from pitjoin.rules.extents import furthest
 from pitjoin.rules.form import expressions
 from pitjoin.rules.lineage import origins
-from pitjoin.rules.nodes import KeepNode, KeyedNode, TargetMeanNode
+from pitjoin.rules.nodes import KeepNode, KeyedNode
 from pitjoin.rules.registry import apply_rules
 from pitjoin.rules.resolution import SCHEDULE, Resolved
 from pitjoin.rules.timing import ResolvedTable, TimedSource
@@ -116,8 +116,7 @@ def _open_own(
     except PitjoinError:
         lookups = (lookup for node in resolved.own_nodes for lookup, _ in resolved.traced(node).lookups)
         looks_back = any(source in lookup.source.bases for lookup in lookups)
-        has_means = any(isinstance(node, TargetMeanNode) for node in resolved.features)
-        if decisions is None or len(own) > 1 or looks_back or has_means:
+        if decisions is None or len(own) > 1 or looks_back or resolved.means:
             raise
     if decisions is None:
         return tables, None
@@ -163,7 +162,7 @@ def _awaited_columns(resolved: Resolved, source: TimedSource) -> list[str]:
 def _decision_span(database: Database, resolved: Resolved, rows: Table) -> tuple[datetime, datetime] | None:
     """Roughly the first and last decision time. None where they are not simply read from `rows`."""
     time = resolved.time.value
-    if time is None or any(isinstance(node, TargetMeanNode) for node in resolved.features):
+    if time is None or resolved.means:
         return None
     spelled = {name.lower(): name for name in rows.types}
     try:

@@ -8,7 +8,6 @@ from pitjoin.findings import Code, PitjoinError
 from pitjoin.planning.timing.availability import known_after
 from pitjoin.planning.types import Typed
 from pitjoin.rules.faults import Fault, Found
-from pitjoin.rules.nodes import TargetMeanNode
 from pitjoin.rules.timing import Lag, TimedSource, longest
 from pitjoin.specs.durations import DAY, MICROSECOND, ZERO, rounded
 from pitjoin.specs.expressions import Expression
@@ -64,7 +63,7 @@ def altered_rows(inspection: Inspection) -> Found:
 def lost_entities_and_labels(inspection: Inspection) -> Found:
     """Besides lookups, a schedule and a `TargetMean` read a table as it stood at each decision."""
     binding, scheduled, resolved = inspection.binding, inspection.plan.scheduled, inspection.binding.resolved
-    means = [node for node in resolved.features if isinstance(node, TargetMeanNode) and node in inspection.plan.nodes]
+    means = [node for node in resolved.means if node in inspection.plan.nodes]
     for source, start in ((s, start) for s, table in inspection.tables.items() if (start := table.history_start)):
         early = f"t <= {binding.ticks.moment(start, source, first=True)}"
         says = f"reads `{source.name}`, whose history starts at {start}, after its first decision"

@@ -215,9 +215,7 @@ def _over_source(binding: Binding, table: ResolvedTable, key: Expression, source
     for name in key.columns:
         ways = [(below, named_column(own)) for below, own in table.holders(name)]
         if provider := table.providers.get(name):
-            is_plain = isinstance(provider, ComputedNode) and not (
-                provider.feature and provider.feature.default is not None
-            )
+            is_plain = isinstance(provider, ComputedNode) and provider.default is None
             ways = [(provider.table, provider.expression)] if is_plain else []
         own = next(filter(None, (_over_source(binding, *way, source) for way in ways)), None)
         if own is None or not (key.column or binding.raw(source, own).type == binding.columns[table][name]):

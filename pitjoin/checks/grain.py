@@ -21,7 +21,7 @@ from pitjoin.rules.made import MadeTable
 from pitjoin.rules.timing import TimedSource, named_column
 from pitjoin.specs.durations import DAY, MICROSECOND, Span, span
 from pitjoin.specs.expressions import Expression
-from pitjoin.storage.text.clocks import check_local_days
+from pitjoin.storage.text.clocks import check_local_days, distinct_instants
 
 GRAIN_HELP = (
     'set grain="day" on the source if a stamp means some time that day, or grain="instant" if it means midnight'
@@ -156,9 +156,8 @@ def computed_local_days(inspection: Inspection) -> Found:
     binding = inspection.binding
 
     def instants(source: TimedSource, time: Expression, rows: int | None, limit: int) -> list[int]:
-        tick = f"epoch_us(timezone('UTC', {binding.raw(source, time).sql}))"
-        first = f"FROM ({select_from(binding, source, time.columns, {'tick': tick})}) LIMIT {rows or 'ALL'}"
-        query = f"SELECT DISTINCT tick FROM ({first}) WHERE tick IS NOT NULL LIMIT {limit}"
+        relation = f"({select_from(binding, source, time.columns, {})})"
+        query = distinct_instants(binding.raw(source, time).sql, relation, rows, limit)
         return list({tick for (tick,) in inspection.runner.gather(query, source.relation)})
 
     for source, nodes in inspection.histories.items():

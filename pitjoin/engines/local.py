@@ -49,7 +49,7 @@ class LocalRunner:
         """One for them all, as each is kept until the checks are done."""
 
     def attach(self, name: str, table: Table) -> None:
-        self.database.run(f"CREATE TEMP VIEW {identifier(name)} AS FROM {table.sql}")
+        self.database.run(f"CREATE OR REPLACE TEMP VIEW {identifier(name)} AS FROM {table.sql}")
         if table.by_column:
             self._by_column[name] = table.by_column
 

@@ -164,8 +164,7 @@ class Binding:
         return self.value(node.table, node.value).type if node.value else "DOUBLE"
 
     def defaulted(self, node: Node, value: Typed) -> Typed:
-        default = node.feature.default if node.feature and not node.indicator else None
-        if default is None:
+        if (default := node.default) is None:
             return value
         value = value.in_seconds()
         if (constant := value.constant(default)) is None:

@@ -91,7 +91,7 @@ class _TypeChecker:
         if not self._failed.intersection([first, resolved.time]):
             own = set(resolved.own_nodes).difference(resolved.choosing)
             self._attempt((node for node in resolved.ordered if node in own), self._check_node)
-            self._attempt((node for node in resolved.features if isinstance(node, TargetMeanNode)), self._check_mean)
+            self._attempt(resolved.means, self._check_mean)
 
     def _attempt[N: Node](self, nodes: Iterable[N], check: Callable[[N], Iterable[Fault] | None]) -> None:
         """A check raises where a node cannot be computed, and gives any other faults."""

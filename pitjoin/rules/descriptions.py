@@ -128,8 +128,7 @@ def _window(node: KeyedNode) -> str:
 
 
 def define(node: Node, resolved: Resolved) -> str:
-    sentence = _sentence(node, resolved)
-    default = node.feature.default if node.feature and not node.indicator else None
+    sentence, default = _sentence(node, resolved), node.default
     return sentence[0].upper() + sentence[1:] + ("." if default is None else f"; {default!r} in place of NULL.")
 
 
@@ -172,16 +171,16 @@ def _measure(node: LookupNode, value: str) -> str:
     if aggregate is None:
         return f"{value} over the rows"
     if node.indicator:
-        return f"whether there was a {aggregate.english} {value}"
+        return f"whether there was a {aggregate.in_words} {value}"
     if aggregate.takes == "time":
-        return f"the {aggregate.english} {f'row with a {value}' if node.value else 'row'}"
+        return f"the {aggregate.in_words} {f'row with a {value}' if node.value else 'row'}"
     if not aggregate.needs_value:
-        return f"the {aggregate.english} of {f'rows with a {value}' if node.value else 'rows'}"
+        return f"the {aggregate.in_words} of {f'rows with a {value}' if node.value else 'rows'}"
     joint = " of" if aggregate.gives in ("total", "float") else ""
     detail = (
         f" (half-life {node.half_life})" if node.half_life else f" (by `{node.weight.text}`)" if node.weight else ""
     )
-    return f"the {aggregate.english}{joint} {value}{detail}"
+    return f"the {aggregate.in_words}{joint} {value}{detail}"
 
 
 def _matching(node: KeyedNode) -> str:

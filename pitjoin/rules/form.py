@@ -11,7 +11,6 @@ from pitjoin.rules.nodes import (
     LookupNode,
     Node,
     TableNode,
-    TargetMeanNode,
     TimeNode,
 )
 from pitjoin.rules.resolution import SCHEDULE, Resolved
@@ -123,8 +122,8 @@ def cycle(resolved: Resolved) -> Found:
         names = tuple(below.name for below in (*path, step))
         says = "is built on itself" if step is node else "builds on features that are built on each other"
         yield node, Fault(Code.CYCLE, says, "break the loop: one of these must not read the next", names[1:])
-    for node in resolved.features:
-        if isinstance(node, TargetMeanNode) and node in resolved.lineage([node.label]):
+    for node in resolved.means:
+        if node in resolved.lineage([node.label]):
             says = f"averages the label `{node.label.name}`, which is built on it"
             yield node, Fault(Code.CYCLE, says, "key the label on something else", (node.label.name, node.name))
 

@@ -36,10 +36,9 @@ def _inputs(resolved: Resolved) -> Iterator[tuple[Node, Read]]:
 
 def _averaged(resolved: Resolved) -> Iterator[tuple[TargetMeanNode, Node, Read]]:
     """A `TargetMean` reads, from earlier rows, all that its label reads."""
-    for mean in (node for node in resolved.features if isinstance(node, TargetMeanNode)):
-        yield from (
-            (mean, label, read) for label in resolved.label_lineage(mean.label) for read in resolved.reads(label)
-        )
+    for mean in resolved.means:
+        for label in resolved.label_lineage(mean.label):
+            yield from ((mean, label, read) for read in resolved.reads(label))
 
 
 def _histories(resolved: Resolved, node: Node) -> Iterator[tuple[LookupNode, TimedSource, Path]]:
@@ -163,8 +162,8 @@ def _may_be_elsewhere(resolved: Resolved, node: Node, read: Read) -> bool:
 
 
 def untimed_label(resolved: Resolved) -> Found:
-    for node in resolved.features:
-        if isinstance(node, TargetMeanNode) and not resolved.has_clock(node.label):
+    for node in resolved.means:
+        if not resolved.has_clock(node.label):
             help = "give the label `known_after`, or give the columns that it reads a `Written` clock"
             yield node, Fault(Code.MISSING_LAG, "averages earlier labels, but nothing says when a label is known", help)
 

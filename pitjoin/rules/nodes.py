@@ -94,6 +94,11 @@ class Node:
         return self.own_lag or Span()
 
     @property
+    def default(self) -> Scalar | None:
+        """What fills its NULLs."""
+        return self.feature.default if self.feature and not self.indicator else None
+
+    @property
     def needs(self) -> tuple[str, ...]:
         """The names of the features that it builds on."""
         return ()

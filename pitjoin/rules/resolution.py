@@ -69,6 +69,7 @@ class Resolved:
         """The nodes that say which decisions there are, and when."""
         self.labels = self._labels()
         self.features = [node for feature in spec.features for node in self._feature_nodes(feature)]
+        self.means = [node for node in self.features if isinstance(node, TargetMeanNode)]
         self.declarations = {t: TableNode(name=t.name, place=t.spec.place, row=row, declares=t) for t in self.tables}
         self.by_name = {node.name: node for node in reversed(self.features)}
         self.own_nodes = [*self.choosing, *self.keeps, *self.features, *self.labels]

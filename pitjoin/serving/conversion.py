@@ -88,8 +88,9 @@ class Reader:
             try:
                 table = open_table(database, options, name, **vars(self._hints[source]))
                 self._rows += table.rows
-                database.run(f"CREATE OR REPLACE TEMP VIEW {identifier(ScoredRows.relation)} AS FROM {table.sql}")
-                yield LocalRunner(database, "sql", lambda stage: None), table
+                runner = LocalRunner(database, "sql", lambda stage: None)
+                runner.attach(ScoredRows.relation, table)
+                yield runner, table
                 table.check_unchanged()
             finally:
                 database.opened.clear()  # the caller may fill the same list or file again

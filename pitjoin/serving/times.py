@@ -4,7 +4,6 @@ from datetime import UTC, date, datetime, timedelta
 
 from pitjoin.builds.job import Job
 from pitjoin.builds.scoring.rows import decision_moment
-from pitjoin.findings import unusable
 from pitjoin.planning.typecheck import moment_faults
 from pitjoin.serving.plain_values import is_ordinary_time
 from pitjoin.specs.durations import MICROSECOND
@@ -25,8 +24,6 @@ class TimeConverter:
         if now and isinstance(at, str) and at == "now":
             return now.replace(tzinfo=UTC if self._ticks.zoned else None)
         when = decision_moment(at, zoned=self._ticks.zoned)
-        if when != when:
-            raise unusable(f"{at!r:.60} is not a time", 'write it like "2024-03-01T12:00:00", or "now"')
         if faults := list(moment_faults(self._ticks, when, self._source, "an `at`")):
             self._faults.refuse((self._faults.resolved.time, fault) for fault in faults)
         return when

@@ -13,7 +13,7 @@ KernelName = (
 @dataclass(frozen=True)
 class Aggregate:
     name: str
-    english: str
+    in_words: str
     sql: str
     """The definition, over one decision's visible facts. `planning/queries/aggregation.py` fills its holes.
 
@@ -61,8 +61,8 @@ class Aggregate:
 
 
 def _since(which: str, function: Literal["min", "max"]) -> Aggregate:
-    name, english, sql = f"since_{which}", f"seconds since the {which}", f"{function}($value) $only"
-    return Aggregate(name, english, sql, function, "time", needs_value=False, needs_event=True, looks_back=True)
+    name, in_words, sql = f"since_{which}", f"seconds since the {which}", f"{function}($value) $only"
+    return Aggregate(name, in_words, sql, function, "time", needs_value=False, needs_event=True, looks_back=True)
 
 
 def _decayed(name: KernelName, plain: str, sql: str) -> Aggregate:
@@ -111,7 +111,7 @@ AGGREGATES = {
     )
 }
 LATEST = replace(
-    AGGREGATES["last"], name="latest", english="latest", sql="arg_max_null($value, $order) $only", skips_null=False
+    AGGREGATES["last"], name="latest", in_words="latest", sql="arg_max_null($value, $order) $only", skips_null=False
 )
 """What a `Latest` feature computes: unlike `last`, it does not skip a NULL."""
 LONGEST_LIST = 1000
@@ -136,7 +136,7 @@ def nth(n: int) -> Aggregate:
     # The middle one of three equal facts is the same both ways, so look at the first of its equals.
     newest = "(arg_max({'value': $value, 'at': row($sequence)}, $order, $parameter) $only)"
     tie_sql = f"list_filter({newest}, lambda entry: entry.at = {newest}[$parameter].at)[1].value"
-    later = replace(LATEST, name=f"nth{n}", english=f"latest but {n - 1}", sql=sql, tie_sql=tie_sql, parameter=n)
+    later = replace(LATEST, name=f"nth{n}", in_words=f"latest but {n - 1}", sql=sql, tie_sql=tie_sql, parameter=n)
     return LATEST if n == 1 else later
 
 
@@ -147,7 +147,7 @@ def named(name: str) -> Aggregate | None:
     """
     if (match := re.fullmatch(r"p([0-9]{1,3}(?:\.[0-9]{1,6})?)", name)) and float(match[1]) <= 100:
         return replace(
-            AGGREGATES["median"], name=name, english=f"percentile {match[1]}", parameter=float(match[1]) / 100
+            AGGREGATES["median"], name=name, in_words=f"percentile {match[1]}", parameter=float(match[1]) / 100
         )
     if (match := re.fullmatch(r"last([1-9][0-9]{0,3})", name)) and int(match[1]) <= LONGEST_LIST:
         sql = "arg_max($value, $order, $parameter) $only"

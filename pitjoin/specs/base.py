@@ -65,7 +65,7 @@ def moment(when: object) -> date:
             time = date.fromisoformat(when) if len(when) <= len("2024-03-01") else datetime.fromisoformat(when)
         if isinstance(time, datetime) and time.tzinfo:
             time.astimezone(UTC)  # overflows past the year 9999
-        if isinstance(time, date):
+        if isinstance(time, date) and time == time:  # pandas' NaT is a datetime too
             return time
     raise ValueError(f'{when!r:.60} is not a time: write one like "2024-03-01" or "2024-03-01T12:00:00"')
 

@@ -166,8 +166,7 @@ class Changes:
                 stale = moves.setdefault(f"`observed_until` moved from {old} to {now}", {})
                 waiting = every.intersection(before.unobserved.get(label.name, ()))
                 stale[label] = waiting if _is_later(moment(now), moment(old)) else every
-                means = (n for n in resolved.features if isinstance(n, TargetMeanNode))
-                averaging = (mean for mean in means if label in resolved.label_lineage(mean.label))
+                averaging = (mean for mean in resolved.means if label in resolved.label_lineage(mean.label))
                 stale |= dict.fromkeys(averaging, self._within([(day_number(moment(old)) - 1, FOREVER)]))
         return (ChangeCause(says, stale, "spec") for says, stale in moves.items())
 

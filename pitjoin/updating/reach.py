@@ -73,9 +73,7 @@ def _days(resolved: Resolved, span: Span | None) -> int:
 
 def readable_in_part(resolved: Resolved, source: TimedSource) -> bool:
     """Whether the rows outside `days_read` matter neither to a value nor to a check."""
-    if any(isinstance(node, TargetMeanNode) for node in resolved.features):
-        return False
-    if any(source in table.sources for table in resolved.made):
+    if resolved.means or any(source in table.sources for table in resolved.made):
         return False
     if source is resolved.row and any(other.spec.is_remote for other in resolved.sources):
         return False  # a server is asked only for the rows that the open decisions can see

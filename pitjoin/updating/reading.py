@@ -6,7 +6,6 @@ from typing import Any
 
 from pitjoin.engines.local import Engine, LocalRunner
 from pitjoin.engines.protocol import Progress
-from pitjoin.specs.quoting import identifier
 from pitjoin.specs.sources import Source
 from pitjoin.storage.readers.files import FILE_NUMBER
 from pitjoin.storage.readers.listings import Listing
@@ -36,9 +35,6 @@ class PartialRunner(LocalRunner):
         table = open_table(database, source, name, **hints, only_files=self.chosen[source.identity])
         types = {column: type for column, type in table.types.items() if column != FILE_NUMBER}
         return replace(table, types=types, columns=tuple(name for name in table.columns if name != FILE_NUMBER))
-
-    def attach(self, name: str, table: Table) -> None:
-        self.database.run(f"CREATE OR REPLACE TEMP VIEW {identifier(name)} AS FROM {table.sql}")
 
 
 def are_too_few(rows: int) -> bool:

@@ -165,3 +165,10 @@ def test_a_few_rows_to_score_see_the_corrections_that_moved_a_record_off_their_k
         features=[pj.Window(name="x", source=source, by="k", value="v", aggregate="sum", window="all")],
     )
     assert pj.build(spec, decisions=rows).to_arrow()["x"].to_pylist() == [1, 110]
+
+
+def test_a_missing_time_is_refused_as_a_moment():
+    with pytest.raises(ValueError, match="NaT is not a time"):
+        pj.Label(name="late", value="late", observed_until=pd.NaT)
+    with pytest.raises(pj.PitjoinError, match="NaT is not a time"):
+        pj.build(spec_over([datetime(2024, 11, 4)]), at=pd.NaT)

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pitjoin.specs.base import moment
 from pitjoin.storage.readers.request import ReadRequest
 from pitjoin.storage.stores.pushdown import TimeRange
 
@@ -75,8 +76,9 @@ def chosen_step(request: ReadRequest, log: Log) -> int:
     if isinstance(asked, int):
         step = max((step for step in steps if log.versions[step] == asked), default=-1)
     else:
-        moment = asked if isinstance(asked, datetime) else datetime.combine(asked, time.max)  # type: ignore[arg-type]
-        step = bisect_right(steps, moment.replace(tzinfo=moment.tzinfo or UTC), key=log.committed_at) - 1
+        when = moment(asked)
+        last = when if isinstance(when, datetime) else datetime.combine(when, time.max)
+        step = bisect_right(steps, last.replace(tzinfo=last.tzinfo or UTC), key=log.committed_at) - 1
     if step < 0:
         which = asked if isinstance(asked, int) else f"at {asked}"
         oldest, newest = (f"{log.versions[end]} ({log.committed_at(steps[end]):%F %T} UTC)" for end in (0, -1))

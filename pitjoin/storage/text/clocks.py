@@ -55,9 +55,7 @@ class ClockCheck:
             return
 
         def instants(rows: int | None, limit: int) -> list[int]:
-            tick = f"epoch_us(timezone('UTC', {identifier(column)}))"
-            first = f"SELECT {tick} AS tick FROM {self.sql} LIMIT {rows or 'ALL'}"
-            query = f"SELECT DISTINCT tick FROM ({first}) WHERE tick IS NOT NULL LIMIT {limit}"
+            query = distinct_instants(identifier(column), self.sql, rows, limit)
             return [tick for (tick,) in self.request.database.rows(query)]
 
         zone = self.raw.zones.get(column.lower())
@@ -86,6 +84,12 @@ class ClockCheck:
         days = source.grain == "day" or (midnights and len(instants(None, 2)) > 1 and not first("NOT", _AT_MIDNIGHT))
         if days and (value := first("", _WITH_OFFSET)):
             raise _local_days(source, f"{located(self.request, self.raw, inference, value)} is a local time")
+
+
+def distinct_instants(time: str, relation: str, rows: int | None, limit: int) -> str:
+    """The query behind `Instants`, for the zoned SQL `time`."""
+    first = f"SELECT epoch_us(timezone('UTC', {time})) AS tick FROM {relation} LIMIT {rows or 'ALL'}"
+    return f"SELECT DISTINCT tick FROM ({first}) WHERE tick IS NOT NULL LIMIT {limit}"
 
 
 def check_local_days(source: Source, place: str, zone: str | None, instants: Instants) -> None:
