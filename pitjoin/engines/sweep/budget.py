@@ -18,7 +18,7 @@ class Costs:
 
     @staticmethod
     def of(lookup: Lookup) -> Costs:
-        """A part keeps the forms of each column to its end, but works on one frame at a time."""
+        """A part keeps the forms of each column to its end, but works on one frame, and folds one column, at a time."""
         measures = lookup.measures
         forms = {(each.value, KERNELS[each.aggregate.kernel].fact_bytes) for each in measures if each.aggregate.kernel}
         narrowed = any(each.where or each.bounds.columns for each in measures)
@@ -27,7 +27,7 @@ class Costs:
         folds = max(Counter((bounds, where) for bounds, where, _ in values).values(), default=0)
         return Costs(
             fact=36 + (24 if narrowed else 0) + ranked + sum(size for _, size in forms),
-            decision=(330 if folds else 60) + 88 * folds + 32 * max(map(list_length, measures)),
+            decision=(420 if folds else 60) + 8 * folds + 32 * max(map(list_length, measures)),
         )
 
     def part[N: (int, Array)](self, decisions: N, facts: N, fact_bytes: N) -> N:

@@ -1,6 +1,6 @@
 """Moves the positions in a Parquet footer, which is written in Thrift's compact protocol.
 
-Thrift's own reader is five times slower. A wide table has a footer entry for each column of each of its many row groups,
+Thrift's own reader is five times slower. A wide table has an entry for each column of each of its many row groups,
 and would spend longer there than on its values.
 """
 

@@ -16,6 +16,8 @@ from pitjoin.planning.steps import NEVER, Measure
 
 LIMB_BITS = 16
 """Sums of this many bits stay exact in a float for any number of facts that fits in memory."""
+_ABSENT = np.empty(0)
+"""Stands for a field that a narrower kind of fold does not have."""
 
 
 class Moments(NamedTuple):
@@ -26,11 +28,11 @@ class Moments(NamedTuple):
     lost: Array
     least: Array
     most: Array
-    pivot: Array
-    s1: Array
-    s2: Array
-    s3: Array
-    s4: Array
+    pivot: Array = _ABSENT
+    s1: Array = _ABSENT
+    s2: Array = _ABSENT
+    s3: Array = _ABSENT
+    s4: Array = _ABSENT
 
     def smallest(self) -> Array:
         return self.least
@@ -73,8 +75,8 @@ def _compensated(sums: Array) -> Array:
     return totals
 
 
-def moment(formula: Callable[[Moments], Array], frame: Frame, measure: Measure) -> pa.Array:
-    return floats(formula(Moments(*_so_far(frame, measure, folding.MOMENTS))))
+def moment(formula: Callable[[Moments], Array], kind: int, frame: Frame, measure: Measure) -> pa.Array:
+    return floats(formula(Moments(*_so_far(frame, measure, kind))))
 
 
 def decayed_mean(frame: Frame, measure: Measure) -> pa.Array:
@@ -100,7 +102,7 @@ def extreme(field: Callable[[Moments], Array], frame: Frame, measure: Measure) -
     values = part.values(name)
     direct = pa.types.is_floating(values.type) or values.magnitude < EXACT
     ranks = partial(part.once, ("ranks", name), lambda: np.where(values.ranks < 0, np.nan, values.ranks))
-    folded = Moments(*_kept(frame, name, values.unscaled if direct else ranks(), folding.MOMENTS))
+    folded = Moments(*_kept(frame, name, values.unscaled if direct else ranks(), folding.EXTREMES))
     found, seen = field(folded), folded.n > 0
     if pa.types.is_floating(values.type):
         return to_arrow(found, seen).cast(values.type)
@@ -172,9 +174,9 @@ def _so_far(frame: Frame, measure: Measure, kind: int) -> Array:
 
 def _kept(frame: Frame, name: str, numbers: Array, kind: int, half_life: float = 0.0) -> Array:
     """`numbers` must live as long as the frame, which remembers the fold by their identity."""
-    if kind == folding.SUMS and frame.known((id(numbers), folding.MOMENTS, 0.0)):
-        kind = folding.MOMENTS
-    folded = frame.once((id(numbers), kind, half_life), lambda: _fold(frame, numbers, kind, half_life))
+    folds = frame.of_column(name)
+    kind = next((wider for wider in range(kind, folding.DECAY) if folds.known((id(numbers), wider, 0.0))), kind)
+    folded = folds.once((id(numbers), kind, half_life), lambda: _fold(frame, numbers, kind, half_life))
     frame.counts(name, found=folded[0])
     return folded
 

@@ -26,6 +26,11 @@ class Frame(Memo):
         super().__init__()
         self.part, self._runs, self.tie_break = part, runs, tie_break
         self.decisions = len(part.t)
+        self._column = Memo()
+
+    def of_column(self, value: str) -> Memo:
+        """For results that are kept only until another column is measured."""
+        return self._column.latest(value, Memo)
 
     def skipping(self, value: str | None) -> str | None:
         """`value`, if some of its facts are NULL. Columns with no NULLs can then share their results."""
@@ -45,7 +50,7 @@ class Frame(Memo):
     def counts(self, value: str | None = None, found: Array | None = None) -> Array:
         """How many facts each decision takes. A fold that has `found` that on its way passes it in, for later."""
         key = ("counts", self.skipping(value))
-        return self.once(key, lambda: self.runs(value).counts(self.decisions) if found is None else found)
+        return self.once(key, lambda: self.runs(value).counts(self.decisions) if found is None else found.copy())
 
     def newest(self, most: int | None) -> Frame:
         """Each decision's newest facts, or all of them."""

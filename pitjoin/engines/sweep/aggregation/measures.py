@@ -12,6 +12,7 @@ from pitjoin.engines.sweep.aggregation import folds, picks, tallies
 from pitjoin.engines.sweep.aggregation.frames import Frame
 from pitjoin.engines.sweep.aggregation.part import Part
 from pitjoin.engines.sweep.arrays import Array, to_arrow
+from pitjoin.engines.sweep.kernels import folding
 from pitjoin.engines.sweep.values import Values
 from pitjoin.planning.steps import Bounds, Measure
 from pitjoin.specs.aggregates import KernelName
@@ -29,10 +30,10 @@ class Kernel(NamedTuple):
 
 
 KERNELS: dict[KernelName | None, Kernel] = {
-    "kurtosis": Kernel(partial(folds.moment, folds.Moments.kurtosis), "fold", 16),
-    "skew": Kernel(partial(folds.moment, folds.Moments.skew), "fold", 16),
-    "std": Kernel(partial(folds.moment, folds.Moments.deviation), "fold", 16),
-    "var": Kernel(partial(folds.moment, folds.Moments.variance), "fold", 16),
+    "kurtosis": Kernel(partial(folds.moment, folds.Moments.kurtosis, folding.MOMENTS), "fold", 16),
+    "skew": Kernel(partial(folds.moment, folds.Moments.skew, folding.MOMENTS), "fold", 16),
+    "std": Kernel(partial(folds.moment, folds.Moments.deviation, folding.SPREAD), "fold", 16),
+    "var": Kernel(partial(folds.moment, folds.Moments.variance, folding.SPREAD), "fold", 16),
     "min": Kernel(partial(folds.extreme, folds.Moments.smallest), "least", 16),
     "max": Kernel(partial(folds.extreme, folds.Moments.largest), "most", 16),
     "mean": Kernel(folds.mean, "fold", 16),
@@ -51,7 +52,7 @@ KERNELS: dict[KernelName | None, Kernel] = {
     "oldest": Kernel(partial(picks.pick, picks.oldest), "prune", 0),
     "newest": Kernel(partial(picks.pick, picks.newest), "prune", 0),
 }
-"""In the order in which they run: a fold that does more comes before those that can use its result."""
+"""In the order in which they run on a column: a fold that does more comes before those that can use its result."""
 _TURNS = {name: turn for turn, name in enumerate(KERNELS)}
 
 
@@ -65,7 +66,7 @@ def measure_all(part: Part, measures: Iterable[Measure]) -> Results:
 def framed(part: Part, measures: Iterable[Measure]) -> Iterator[tuple[Frame, Measure]]:
     """Each measure with the facts that it takes, before any limit on their number. One frame is made at a time."""
     groups: dict[Bounds, dict[str | None, list[Measure]]] = {}
-    for measure in sorted(measures, key=lambda measure: _TURNS[measure.aggregate.kernel]):
+    for measure in sorted(measures, key=lambda measure: (measure.value or "", _TURNS[measure.aggregate.kernel])):
         edges = replace(measure.bounds, rows=None) if measure.bounds.rows else measure.bounds
         groups.setdefault(edges, {}).setdefault(measure.where, []).append(measure)
     for bounds, filters in groups.items():

@@ -13,7 +13,7 @@ type State = tuple[float, float, float, float, float, float, float, float, float
 """The number of facts, and then, by the kind of fold:
 
 - SUMS: their total, and what rounding has taken from it.
-- MOMENTS: the other fields of `Moments`.
+- EXTREMES, SPREAD and MOMENTS: the same, and ever more of the other fields of `Moments`.
 - DECAY: the time of the newest; and the weighted total and the weight, with the newest weighing 1.
 - TREND: the time and value of one; and the sums of x, y, x * x and x * y, which are times and values less those.
 
@@ -23,7 +23,7 @@ type Facts = tuple[int, Ints, Ints, Floats, Longs]
 """How many; and the low, high, number and event time of each."""
 type Fold = tuple[int, float]
 """The kind, and the half-life."""
-SUMS, MOMENTS, DECAY, TREND = range(4)
+SUMS, EXTREMES, SPREAD, MOMENTS, DECAY, TREND = range(6)
 LOW_BITS = 2**32 - 1
 EMPTY: State = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 
@@ -31,7 +31,7 @@ EMPTY: State = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 @helper
 def fields(kind: int) -> int:
     """How many fields of a state it uses."""
-    return 3 if kind == SUMS else 10 if kind == MOMENTS else 5 if kind == DECAY else 8
+    return 3 if kind == SUMS else 10 if kind == MOMENTS else 5 if (kind == EXTREMES) | (kind == DECAY) else 8
 
 
 @kernel
@@ -97,7 +97,7 @@ def _merge(a: State, b: State, how: Fold) -> State:
         return b
     if b[0] == 0:
         return a
-    if how[0] == MOMENTS:
+    if how[0] <= MOMENTS:
         return _merge_moments(a, b)
     return _merge_decayed(a, b, how[1]) if how[0] == DECAY else _merge_trends(a, b)
 
@@ -106,7 +106,7 @@ def _merge(a: State, b: State, how: Fold) -> State:
 def _with_fact(a: State, x: float, event: Longs, fact: int, how: Fold) -> State:
     if how[0] == SUMS:
         return (*_summed(a, 1.0, x, 0.0), 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
-    if how[0] != MOMENTS:
+    if how[0] > MOMENTS:
         high, low = float(event[fact] & ~LOW_BITS), float(event[fact] & LOW_BITS)
         return _merge(a, (1.0, high, low, x, 1.0 if how[0] == DECAY else 0.0, 0.0, 0.0, 0.0, 0.0, 0.0), how)
     if a[0] == 0:
@@ -124,7 +124,7 @@ def _load(s: Floats, at: int, step: int, how: Fold) -> State:
     if s[at] == 0:
         return EMPTY
     first = (s[at], s[at + step], s[at + 2 * step], s[at + 3 * step], s[at + 4 * step])
-    if how[0] == DECAY:
+    if fields(how[0]) == len(first):
         return (*first, 0.0, 0.0, 0.0, 0.0, 0.0)
     last = (s[at + 8 * step], s[at + 9 * step]) if how[0] == MOMENTS else (0.0, 0.0)
     return (*first, s[at + 5 * step], s[at + 6 * step], s[at + 7 * step], *last)
@@ -234,15 +234,17 @@ def fold(
     """Fills `result`, field by field, for `n` decisions. It skips NaN.
 
     `states` is space for `n` tails, each from its decision to the end of its block; `n` heads, each from the start of
-    its block to its decision; and a tree of `2 * n` nodes. The two commonest kinds are compiled apart, as constants.
+    its block to its decision; and a tree of `2 * n` nodes. The commonest kinds are compiled apart, as constants.
     """
     runs = (facts, low, high, numbers, event)
     if kind == SUMS:
         _fold((SUMS, 0.0), runs, n, block_ends, states, result)
-    elif kind == MOMENTS:
-        _fold((MOMENTS, 0.0), runs, n, block_ends, states, result)
+    elif kind == EXTREMES:
+        _fold((EXTREMES, 0.0), runs, n, block_ends, states, result)
+    elif kind == SPREAD:
+        _fold((SPREAD, 0.0), runs, n, block_ends, states, result)
     else:
-        _fold((DECAY if kind == DECAY else TREND, half_life), runs, n, block_ends, states, result)
+        _fold((max(kind, MOMENTS), half_life), runs, n, block_ends, states, result)
 
 
 @kernel
