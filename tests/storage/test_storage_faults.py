@@ -178,7 +178,7 @@ def test_defaults_follow_what_duckdb_finds_in_the_container(monkeypatch):
     monkeypatch.setattr(duckdb, "connect", lambda config: connect(config=found | config))
     with Database() as database:
         assert (database.memory_limit, database.threads) == (500 * 2**20, 1)
-        assert database.value("SELECT current_setting('memory_limit')") == "166.6 MiB"
+        assert database.value("SELECT current_setting('memory_limit')") == "154.6 MiB"
 
 
 @pytest.mark.parametrize("output", ["out/train", "out/new"])

@@ -1,8 +1,9 @@
 """DuckDB and SQLite files. Both are only read."""
 
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,9 @@ import pyarrow as pa
 
 from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.readers.files import Files, sql_paths
+from pitjoin.storage.readers.frames import from_relation
 from pitjoin.storage.readers.request import RawTable, ReadRequest
+from pitjoin.storage.runtime.batches import BATCH_BYTES, load_batches
 from pitjoin.storage.stores.pushdown import time_filter
 
 _SQLITE_TYPES = {
@@ -99,16 +102,8 @@ def _copy_duckdb(request: ReadRequest, connection: duckdb.DuckDBPyConnection) ->
     """A view's casts between zoned and naive times use the source's zone, and never the machine's."""
     connection.execute(f"SET SESSION TimeZone = {literal(getattr(request.options, 'timezone', None) or 'UTC')}")
     schema, table, _ = _pick_duckdb_table(request, lambda sql: connection.execute(sql).fetchall(), "current_database()")
-    rows = connection.sql(f"FROM {identifier(schema)}.{identifier(table)}")
-    times = [
-        name for name, type in zip(rows.columns, rows.types, strict=True) if type.id.startswith(("date", "timestamp"))
-    ]
-    chosen = rows.select(", ".join(map(identifier, request.choose(rows.columns, times))))
-    sql = request.database.load_stream(chosen.to_arrow_reader())
-    types = zip(chosen.columns, chosen.types, strict=True)
-    if enums := [f"{identifier(name)}::{type} AS {identifier(name)}" for name, type in types if type.id == "enum"]:
-        sql = f"(SELECT * REPLACE ({', '.join(enums)}) FROM {sql})"  # Arrow did not keep their order
-    return RawTable(sql, rows.columns, fingerprint={"table": f"{schema}.{table}"})
+    rows = from_relation(request, connection.sql(f"FROM {identifier(schema)}.{identifier(table)}"))
+    return replace(rows, fingerprint={"table": f"{schema}.{table}"})
 
 
 def read_sqlite(request: ReadRequest, files: Files) -> RawTable:
@@ -129,7 +124,9 @@ def _open_sqlite(path: Path) -> Iterator[sqlite3.Connection]:
         yield connection
 
 
-def read_sqlite_table(request: ReadRequest, cursor: Any, fetch: Callable[[str, pa.Schema], pa.Table]) -> RawTable:
+def read_sqlite_table(
+    request: ReadRequest, cursor: Any, fetch: Callable[[str, pa.Schema], Iterable[pa.RecordBatch]]
+) -> RawTable:
     """SQLite types values, not columns: a column that mixes numbers and text is typed as in a CSV file."""
     listed = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
     table = request.pick_table([name for (name,) in cursor.execute(listed).fetchall()])
@@ -146,14 +143,14 @@ def read_sqlite_table(request: ReadRequest, cursor: Any, fetch: Callable[[str, p
     query = f"SELECT {', '.join(columns)} FROM {identifier(table)} NOT INDEXED"
     schema = pa.schema([(name, type or pa.string()) for name, type in types.items()])
     where = time_filter(request, [name for name in strings if not request.time_format(name)], also=_NOT_ISO)
-    rows = fetch(query + where, schema)
-    if where and not len(rows):  # one row, out of range as it is, shows which text columns hold times
-        rows = fetch(f"{query} LIMIT 1", schema)
-    for position, name in enumerate(chosen):
-        if declared[name].upper().startswith("BOOL") and types[name] == pa.int64():
-            rows = rows.set_column(position, name, rows[name].cast(pa.bool_()))
+    flags = [name for name in chosen if declared[name].upper().startswith("BOOL") and types[name] == pa.int64()]
+    loaded = pa.schema(field.with_type(pa.bool_()) if field.name in flags else field for field in schema)
+    sql = load_batches(request.database, loaded, fetch(query + where, schema))
+    if where and not request.database.rows(f"SELECT 1 FROM {sql} LIMIT 1"):
+        # One row, out of range as it is, shows which text columns hold times.
+        sql = load_batches(request.database, loaded, fetch(f"{query} LIMIT 1", schema))
     return RawTable(
-        request.database.register(request.database.new_name(), rows),
+        sql,
         list(declared),
         text=[name for name, type in types.items() if type is None],
         strings=strings,
@@ -161,8 +158,8 @@ def read_sqlite_table(request: ReadRequest, cursor: Any, fetch: Callable[[str, p
     )
 
 
-def _fetch(connection: sqlite3.Connection, query: str, schema: pa.Schema) -> pa.Table:
-    cursor, batches = connection.execute(query), []
-    while rows := cursor.fetchmany(100_000):
-        batches.append(pa.record_batch(list(zip(*rows, strict=True)), schema=schema))
-    return pa.Table.from_batches(batches, schema)
+def _fetch(connection: sqlite3.Connection, query: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    cursor, count = connection.execute(query), 16
+    while rows := cursor.fetchmany(count):
+        yield (batch := pa.record_batch(list(zip(*rows, strict=True)), schema=schema))
+        count = min(2 * count, 2048, count * BATCH_BYTES // (batch.nbytes + 1) + 1)

@@ -1,29 +1,40 @@
 """JSON Lines and Arrow IPC files."""
 
 import json
+import mmap
 import re
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.readers.files import Files
-from pitjoin.storage.readers.frames import choose_fields, from_arrow
+from pitjoin.storage.readers.frames import check_not_periods, choose_fields, from_batches
 from pitjoin.storage.readers.partitions import partition_values, scan, text_list
 from pitjoin.storage.readers.request import RawTable, ReadRequest
+from pitjoin.storage.runtime.batches import pieces, plain
 
 _LONG_INTEGER = r"([:,\[]\s*-?)[0-9]{19,38}\b"
+_LARGE_BATCH = 2**25
+"""To leave columns out of a file's batch, Arrow copies the rest. Past this size, they are left in."""
 
 
 def read_json(request: ReadRequest, files: Files) -> RawTable:
     """Scalars are read as text and typed as in a CSV file, except that a string is never a number."""
     objects = scan("read_json_objects", files.paths, ", format = 'auto'", {})
     shortened = f"regexp_replace(json, '{_LONG_INTEGER}', '\\11', 'g')"  # or DuckDB would take them for floats
+    rows = f"SELECT json, regexp_matches(json, '[0-9]{{19}}') AS is_long, row_number() OVER () AS place FROM {objects}"
+    examples = (  # one row of each shape, since all that are merged must be in memory
+        "SELECT any_value(json) AS json, bool_or(is_long) AS is_long, min(place) AS place "
+        f"FROM (SELECT * REPLACE (if(is_long, {shortened}, json)::JSON AS json) FROM ({rows})) "
+        "GROUP BY json_structure(json)"
+    )
     [(shapes, has_long_numbers)] = request.database.rows(
-        f"SELECT json_group_structure(if(is_long, {shortened}, json)::JSON), bool_or(is_long) "
-        f"FROM (SELECT json, regexp_matches(json, '[0-9]{{19}}') AS is_long FROM {objects})"
+        f"SELECT json_structure(to_json(list(json ORDER BY place)))->0, bool_or(is_long) FROM ({examples})"
     )
     integer = '"DECIMAL(38,0)"' if has_long_numbers else '"BIGINT"'  # DuckDB's choice is unsigned, and 3 - 5 would fail
     structure = json.loads(re.sub(r'(?<=[:\[])"(UBIGINT|BIGINT|HUGEINT)"', integer, shapes or "null"))
@@ -49,27 +60,65 @@ def read_json(request: ReadRequest, files: Files) -> RawTable:
 
 
 def read_arrow(request: ReadRequest, files: Files) -> RawTable:
-    tables, columns = {}, []
+    schemas, columns = {}, []
     for path in files.paths:
-        with request.reading(files.shown(path)), pa.OSFile(str(path)) as file:
-            open_ipc = pa.ipc.open_file if file.read(6) == b"ARROW1" else pa.ipc.open_stream
-            file.seek(0)
-            schema = open_ipc(file).schema
-            file.seek(0)
-            fields = [schema.get_field_index(name) for name in choose_fields(request, schema)]
-            tables[path] = open_ipc(file, options=pa.ipc.IpcReadOptions(included_fields=fields)).read_all()
+        with request.reading(files.shown(path), ValueError):
+            schema = _open_ipc(_mapped(path)).schema
+        schemas[path] = pa.schema(map(schema.field, choose_fields(request, schema)))
         columns += schema.names
-    return stacked(request, files, tables, columns)
+    return stacked(request, files, schemas, columns, lambda path: _ipc_batches(request, files, path, schemas[path]))
 
 
-def stacked(request: ReadRequest, files: Files, tables: Mapping[Path, pa.Table], columns: Sequence[str]) -> RawTable:
-    """One table from an Arrow table for each file, with the folders' columns. `columns` names all, read or not."""
+def _mapped(path: Path) -> mmap.mmap:
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _open_ipc(file: mmap.mmap, fields: Sequence[int] = ()) -> Any:
+    open_ipc = pa.ipc.open_file if file[:6] == b"ARROW1" else pa.ipc.open_stream
+    return open_ipc(pa.py_buffer(file), options=pa.ipc.IpcReadOptions(included_fields=list(fields)))
+
+
+def _ipc_batches(request: ReadRequest, files: Files, path: Path, chosen: pa.Schema) -> Iterator[pa.RecordBatch]:
+    """A file may be one batch. So it is mapped, and its pages are given back as they are read."""
+    with request.reading(files.shown(path)):
+        file = _mapped(path)
+        reader = _open_ipc(file)
+        is_file = isinstance(reader, pa.ipc.RecordBatchFileReader)
+        if not is_file or len(file) < reader.num_record_batches * _LARGE_BATCH:
+            reader = _open_ipc(file, list(map(reader.schema.get_field_index, chosen.names)))
+        for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
+            buffers = (buffer for column in batch.columns for buffer in column.buffers())
+            unpacked = sum(buffer.size for buffer in buffers if buffer and buffer.is_mutable)
+            help = "write it in smaller batches, as write_feather does"
+            request.check_fits(f"one compressed batch of {files.shown(path)}", unpacked, help)
+            for piece in pieces(batch.select(chosen.names)):
+                yield pa.concat_batches([piece])  # a copy, which the file cannot change
+                if sys.platform != "win32":
+                    file.madvise(mmap.MADV_DONTNEED)
+
+
+def stacked(
+    request: ReadRequest,
+    files: Files,
+    schemas: Mapping[Path, pa.Schema],
+    columns: Sequence[str],
+    batches: Callable[[Path], Iterable[pa.RecordBatch]],
+) -> RawTable:
+    """One table from each file's batches, with the folders' columns. `columns` names all, read or not."""
     folders = partition_values(files, columns)
-    parts = []
-    for path, table in tables.items():
-        request.check_complete(files.shown(path), table.column_names, columns)
-        for name, values in folders.items():
-            table = table.append_column(name, pa.repeat(pa.scalar(values[path], pa.string()), table.num_rows))
-        parts.append(table)
-    whole = pa.concat_tables(parts, promote_options="permissive")
-    return replace(from_arrow(request, whole, list(dict.fromkeys([*columns, *folders]))), text=folders)
+    for path, schema in schemas.items():
+        request.check_complete(files.shown(path), schema.names, columns)
+        check_not_periods(request, schema)
+
+    def labelled() -> Iterator[pa.RecordBatch]:
+        for path in files.paths:
+            for batch in batches(path):
+                for name, values in folders.items():
+                    batch = batch.append_column(name, pa.repeat(pa.scalar(values[path], pa.string()), len(batch)))
+                yield batch
+
+    added = pa.schema((name, pa.string()) for name in folders)
+    whole = pa.unify_schemas([*map(plain, schemas.values()), added], promote_options="permissive")
+    chosen = pa.schema(map(whole.field, choose_fields(request, whole)))
+    return replace(from_batches(request, chosen, labelled(), list(dict.fromkeys([*columns, *folders]))), text=folders)

@@ -2,9 +2,8 @@
 
 import sys
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime
 from numbers import Real
 from typing import Any
@@ -12,7 +11,9 @@ from typing import Any
 import pyarrow as pa
 
 from pitjoin.findings import PitjoinError
+from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.request import RawTable, ReadRequest
+from pitjoin.storage.runtime.batches import BATCH_ROWS, load_batches, plain
 from pitjoin.storage.runtime.database import reason
 from pitjoin.storage.stores.detection import check_local_files
 
@@ -29,11 +30,15 @@ def read_frame(request: ReadRequest) -> RawTable:
     if _is(data, "pyarrow.dataset", "Dataset"):
         if _is(getattr(data, "filesystem", None), "pyarrow.fs", "LocalFileSystem"):
             check_local_files(request, data.files)
-        return from_arrow(request, data.to_table(choose_fields(request, data.schema)), data.schema.names)
+        chosen = choose_fields(request, data.schema)
+        scanner = data.scanner(
+            chosen, use_threads=False, batch_size=BATCH_ROWS, batch_readahead=0, fragment_readahead=0
+        )
+        return from_batches(request, scanner.projected_schema, scanner.to_batches(), data.schema.names)
     if isinstance(data, pa.Table | pa.RecordBatch):
         return from_arrow(request, pa.table(data))
     if _is(data, "duckdb", "DuckDBPyRelation"):
-        return _from_relation(request, pa.table(data))
+        return from_relation(request, data)
     if isinstance(data, Mapping) and isinstance(data.get("in_memory"), str):
         raise request.refusal("this table was in memory when the spec was saved", "set its `data` to a file or table")
     if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
@@ -50,12 +55,29 @@ def read_frame(request: ReadRequest) -> RawTable:
 
 
 def from_arrow(request: ReadRequest, table: pa.Table, columns: Sequence[str] | None = None) -> RawTable:
-    """`columns` names them all, where `table` holds only those that were chosen."""
+    """`columns` names them all, where `table` holds only those that were chosen. It is copied only to be converted."""
     check_not_periods(request, table.schema)
-    plain = pa.table({name: _plain(table[name]) for name in choose_fields(request, table.schema)})
-    sql = request.database.register(request.database.new_name(), plain)
-    ranked = [name for name in plain.column_names if is_ranked(table[name])]
-    return RawTable(sql, columns or table.column_names, zones=zones_of(plain.schema), ranked=ranked)
+    chosen, columns = table.select(choose_fields(request, table.schema)), columns or table.column_names
+    if (schema := plain(chosen.schema)).types != chosen.schema.types:
+        return from_batches(request, chosen.schema, chosen.to_batches(), columns)
+    sql = request.database.register(request.database.new_name(), pa.table(chosen.columns, schema=schema))
+    return RawTable(sql, columns, zones=zones_of(schema))
+
+
+def from_batches(
+    request: ReadRequest, schema: pa.Schema, batches: Iterable[pa.RecordBatch], columns: Sequence[str]
+) -> RawTable:
+    """`schema` has the chosen columns, and `columns` names them all."""
+    check_not_periods(request, schema)
+    ranked: set[str] = set()
+
+    def watched() -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            ranked.update(name for name in batch.schema.names if is_ranked(pa.chunked_array([batch[name]])))
+            yield batch
+
+    sql = load_batches(request.database, plain(schema), watched())
+    return RawTable(sql, columns, zones=zones_of(plain(schema)), ranked=ranked)
 
 
 def check_not_periods(request: ReadRequest, fields: Iterable[pa.Field]) -> None:
@@ -79,11 +101,9 @@ def zones_of(fields: Iterable[pa.Field]) -> dict[str, str]:
 
 def is_ranked(column: pa.ChunkedArray) -> bool:
     """Whether it holds ordered categories that sort in another way by value, as `low` and `high` do."""
-    return bool(getattr(column.type, "ordered", False)) and _is_unsorted(column)
-
-
-def _is_unsorted(categories: pa.ChunkedArray) -> bool:
-    orders = (chunk.dictionary.to_pylist() for chunk in categories.chunks)
+    if not getattr(column.type, "ordered", False):
+        return False
+    orders = (chunk.dictionary.to_pylist() for chunk in column.chunks)
     with suppress(TypeError):
         return any(order != sorted(order) for order in orders)
     return True
@@ -94,24 +114,21 @@ def choose_fields(request: ReadRequest, schema: pa.Schema) -> list[str]:
     return request.choose(schema.names, times)
 
 
-def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The same values in a type that DuckDB can filter, and that sorts by value."""
-    wider = {pa.float16(): pa.float32(), pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-    if pa.types.is_dictionary(column.type):  # Arrow cannot decode views, in which Polars saves its categories
-        values = wider.get(column.type.value_type, column.type.value_type)
-        return column.cast(pa.dictionary(column.type.index_type, values)).cast(values)
-    return column.cast(wider[column.type]) if column.type in wider else column
-
-
 def _is(data: object, module: str, kind: str) -> bool:
     """A library that is not imported made no table."""
     return module in sys.modules and isinstance(data, getattr(sys.modules[module], kind))
 
 
-def _from_relation(request: ReadRequest, table: pa.Table) -> RawTable:
+def from_relation(request: ReadRequest, relation: Any) -> RawTable:
     """DuckDB's Arrow names the machine's zone, not the data's, and does not say that an enum is ordered."""
-    enums = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
-    return replace(from_arrow(request, table), zones={}, ranked=[name for name in enums if _is_unsorted(table[name])])
+    types = dict(zip(relation.columns, relation.types, strict=True))
+    chosen = request.choose(
+        relation.columns, [n for n, type in types.items() if type.id.startswith(("date", "timestamp"))]
+    )
+    with relation.select(", ".join(map(identifier, chosen))).to_arrow_reader(BATCH_ROWS) as reader:
+        sql = load_batches(request.database, plain(reader.schema), reader)
+    enums = [f"{identifier(name)}::{types[name]} AS {identifier(name)}" for name in chosen if types[name].id == "enum"]
+    return RawTable(f"(SELECT * REPLACE ({', '.join(enums)}) FROM {sql})" if enums else sql, relation.columns)
 
 
 def _from_columns(request: ReadRequest, data: Mapping[Any, Any]) -> RawTable:
@@ -145,7 +162,11 @@ def _from_polars(request: ReadRequest, frame: Any) -> RawTable:
         narrow = frame.lazy().select(chosen).cast({polars.Int128: polars.Decimal(38, 0)}).collect()
     except polars.exceptions.PolarsError as error:
         raise request.refusal(f"Polars could not give the table: {reason(error)}") from None
-    return from_arrow(request, narrow.to_arrow(), schema.names())
+    if polars.String not in narrow.dtypes:
+        return from_arrow(request, narrow.to_arrow(), schema.names())
+    parts = (part.to_arrow() for part in narrow.iter_slices(BATCH_ROWS))  # Arrow spells out the text that rows share
+    batches = (batch for part in parts for batch in part.to_batches())
+    return from_batches(request, narrow.clear().to_arrow().schema, batches, schema.names())
 
 
 def to_array(request: ReadRequest, column: str, values: Any) -> pa.Array:

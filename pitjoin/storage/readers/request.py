@@ -137,6 +137,12 @@ class ReadRequest:
         if lacking := (self.keys | self.clocks) & {name.lower() for name in every} - {name.lower() for name in own}:
             raise self.refusal(f"{file} has no column `{min(lacking)}`", "add it, or leave the file out with a glob")
 
+    def check_fits(self, what: str, size: int, help: str) -> None:
+        """Something that cannot be read in parts may take half of the memory limit."""
+        if 2 * size > self.database.memory_limit:
+            problem = f"{what} is read whole, and takes about {size / 1e6:,.0f} MB: more than half of the memory limit"
+            raise self.refusal(problem, f'{help}, or set `memory_limit` to "{size // 500_000 + 1}MB"')
+
     def bounds(self, column: str) -> dict[str, datetime]:
         """What the column must be `>=` and `<=`, with a margin for any zone and for a date's whole day."""
         bounds: dict[str, datetime] = {}

@@ -28,9 +28,12 @@ _HIDDEN_IN_ODS = {
     "may hold a formula with no saved value": (rb":table-cell(?![^>]*value-type=)[^>]*:formula=", _CALCULATE),
 }
 """Why a cell of an .ods file may only seem blank, with the XML that shows it. The reader does not say where."""
+_BYTES_PER_XML, _BYTES_PER_BINARY, _BLANK_BYTES = 6, 16, 44
+"""The memory that reading takes: for each unzipped byte of a workbook, and for each cell that a sheet spans."""
 
 
 def read_excel(request: ReadRequest, files: Files) -> RawTable:
+    request.check_fits(request.options.shown, sum(map(_memory_needed, files.paths)), "save it as CSV or Parquet")
     mark = request.options.decimal or request.training.decimal or "."
     marks = DecimalMarks(",." if mark == "," and not request.options.decimal else mark, mark)
     sheets = {path: _Sheet(request, files, path) for path in files.paths}
@@ -53,11 +56,23 @@ def read_excel(request: ReadRequest, files: Files) -> RawTable:
         name: [beside_cells(format, timed=datetime in kinds[name]) for format in request.time_formats(name)]
         for name in dated
     }
-    raw = stacked(request, files, tables, [name for sheet in sheets.values() for name in sheet.positions])
+    every = [name for sheet in sheets.values() for name in sheet.positions]
+    schemas = {path: table.schema for path, table in tables.items()}
+    raw = stacked(request, files, schemas, every, lambda path: tables[path].to_batches())
     described = {"table": sheets[files.paths[0]].name}
     return replace(
         raw, text=raw.columns, marks=marks, time_formats=formats, widened_dates=widened, fingerprint=described
     )
+
+
+def _memory_needed(path: Path) -> int:
+    """Pictures and the caches of pivot tables are never read."""
+    try:
+        with ZipFile(path) as archive:
+            parts = [part for part in archive.infolist() if re.search("sheets/|Strings|^content", part.filename)]
+    except BadZipFile:
+        return path.stat().st_size * _BYTES_PER_BINARY
+    return sum(p.file_size * (_BYTES_PER_BINARY if p.filename.endswith(".bin") else _BYTES_PER_XML) for p in parts)
 
 
 class _Sheet:
@@ -65,11 +80,10 @@ class _Sheet:
 
     def __init__(self, request: ReadRequest, files: Files, path: Path) -> None:
         self.request, self.path, self.file = request, path, files.shown(path)
-        self.xml: SheetXml | None = None
+        self._xmls: dict[str, SheetXml] = {}
         with request.reading(self.file, CalamineError):
             self.name, self.rows, self.merged = self._load()
-        with suppress(BadZipFile, KeyError):  # a workbook of another kind
-            self.xml = SheetXml(path, self.name)
+        self.xml = self._xmls.get(self.name)
         skip = request.options.skip
         top = [[_cell_text(cell, ".") for cell in row] for row in self.rows[skip:][: headers.TOP_ROWS]]
         header = headers.header_row(top, request.expected) if skip is None else 0
@@ -89,13 +103,22 @@ class _Sheet:
     def _load(self) -> tuple[str, Sequence[Sequence[object]], Sequence[tuple[Cell, Cell]]]:
         request, has_merges = self.request, self.path.suffix.lower() != ".ods"
         with CalamineWorkbook.from_path(self.path) as workbook:
-            sheet = cache(partial(workbook.get_sheet_by_name, load_merged_cells=has_merges))
+            sheet = cache(partial(self._load_sheet, workbook, has_merges))
             names = [name for name in workbook.sheet_names if request.options.table or sheet(name).height]
             if len(names) > 1 and not request.options.table:
                 names = [name for name in names if _has_expected_names(request, sheet(name))] or names
             name = request.pick_table(names, "sheet")
             rows = sheet(name).to_python(skip_empty_area=False, preserve_errors=True)
             return name, rows, sheet(name).merged_cell_ranges if has_merges else []
+
+    def _load_sheet(self, workbook: CalamineWorkbook, has_merges: bool, name: str) -> Any:
+        """The reader fills in every blank up to the last row and column with a value."""
+        with suppress(BadZipFile, KeyError):  # a workbook of another kind
+            self._xmls[name] = SheetXml(self.path, name)
+            rows, columns = self._xmls[name].corner
+            what = f"the sheet `{name}` of {self.file}, which spans {rows:,} rows and {columns:,} columns,"
+            self.request.check_fits(what, rows * columns * _BLANK_BYTES, "delete any stray cell far from the table")
+        return workbook.get_sheet_by_name(name, load_merged_cells=has_merges)
 
     def column(self, name: str) -> list[object]:
         at = self.positions[name]

@@ -50,6 +50,15 @@ class SheetXml:
         numbers = {str(number) for number, is_date in enumerate(dated) if is_date}
         return {place for place, cell in (self._cells() if numbers else ()) if cell.get("s") in numbers}
 
+    @property
+    def corner(self) -> tuple[int, int]:
+        """How many rows and columns its values span. Cells that do not say where they are have no gaps to count."""
+        columns, row = {b""}, b"0"
+        for cell in re.finditer(rb'[<:]c r="([A-Z]+)([0-9]+)"[^>]*(?<!/)>(?!</)', self._sheet):
+            columns.add(cell[1])
+            row = cell[2]
+        return int(row), max(_column_number(letters.decode()) for letters in columns)
+
     def _cells(self) -> Iterator[tuple[Cell, ElementTree.Element]]:
         """A row or cell that does not say where it is follows the one before."""
         row = 0
@@ -57,7 +66,10 @@ class SheetXml:
             if element.tag.endswith("}row"):
                 row, column = int(element.get("r", row + 1)), 0
                 for cell in element:
-                    letters = reversed(cell.get("r", "").rstrip("0123456789"))
-                    column = sum((ord(letter) - 64) * 26**at for at, letter in enumerate(letters)) or column + 1
+                    column = _column_number(cell.get("r", "").rstrip("0123456789")) or column + 1
                     yield (row - 1, column - 1), cell
                 element.clear()
+
+
+def _column_number(letters: str) -> int:
+    return sum((ord(letter) - 64) * int(26**at) for at, letter in enumerate(reversed(letters)))

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from pitjoin.findings import Finding, PitjoinError, unusable
 from pitjoin.specs.quoting import identifier, literal
-from pitjoin.storage.runtime.limits import default_memory, memory_bytes, thread_count
+from pitjoin.storage.runtime.limits import LEAST_MEMORY, default_memory, memory_bytes, thread_count
 from pitjoin.storage.runtime.scratch import scratch_folder
 
 SETTINGS: dict[str, bool | int | str] = {
@@ -56,11 +56,12 @@ class Database:
                 raise unusable(f"cannot make a temporary folder: {error.strerror}", _ELSEWHERE) from None
             self.connection = cleanup.enter_context(self._connect(threads))
             self.memory_limit = default_memory(self.connection) if memory_limit is None else memory_bytes(memory_limit)
-            """Bytes for the whole job. DuckDB keeps to a third of it, and spills to `folder`."""
+            """Bytes for the whole job. DuckDB keeps to a third of it at most, and spills to `folder`."""
             self.threads = thread_count(threads, self.connection)
             self._worker = cleanup.enter_context(ThreadPoolExecutor(1))
+            own = min(self.memory_limit // 3, (self.memory_limit - LEAST_MEMORY // 2) // 2)
             self.run(
-                f"{SET_UP}{_TUNING} SET threads = {self.threads}; SET memory_limit = '{self.memory_limit // 3}B';"
+                f"{SET_UP}{_TUNING} SET threads = {self.threads}; SET memory_limit = '{own}B';"
                 f"SET max_streaming_buffer_size = '{min(self.memory_limit // 50, _AHEAD)}B'"
             )
             self._cleanup = cleanup.pop_all()

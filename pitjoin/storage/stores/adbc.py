@@ -1,8 +1,9 @@
 """A table behind any ADBC connection. Only its needed columns and times are asked for."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ from pitjoin.storage.stores.pushdown import time_columns, time_filter
 
 _BACKTICKS = re.compile(r"bigquery|databricks|spark|hive|mysql|mariadb", re.IGNORECASE)
 """The vendors that take a name in double quotes for a string."""
+_SQLITE_EXAMPLES = {pa.float64(): "0.5", pa.string(): "''", pa.binary(): "x''"}
 
 
 def read_adbc(request: ReadRequest) -> RawTable:
@@ -65,12 +67,12 @@ def _find_table(request: ReadRequest) -> Sequence[str]:
 
 
 def _read_sqlite(request: ReadRequest, cursor: Any) -> RawTable:
-    """The driver types a column from its first batch, so there is only one."""
-    cursor.adbc_statement.set_options(**{"adbc.sqlite.query.batch_rows": str(2**30)})
+    """The driver types a column from its first batch, so a row of examples goes first."""
 
-    def fetch(query: str, schema: pa.Schema) -> pa.Table:
-        columns = cursor.execute(query).fetch_arrow_table().columns
-        blank = (pa.nulls(len(c)) if f.type == pa.null() else c for c, f in zip(columns, schema, strict=True))
-        return pa.table(list(blank), schema=schema)
+    def fetch(query: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        examples = ", ".join(_SQLITE_EXAMPLES.get(type, "0") for type in schema.types)
+        batches = cursor.execute(f"SELECT {examples} UNION ALL SELECT * FROM ({query})").fetch_record_batch()
+        for batch in chain([batches.read_next_batch().slice(1)], batches):
+            yield batch.rename_columns(schema.names).select([f.name for f in schema if f.type != pa.null()])
 
     return read_sqlite_table(request, cursor, fetch)

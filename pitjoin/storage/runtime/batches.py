@@ -1,0 +1,57 @@
+"""Arrow rows that come a batch at a time, copied to DuckDB, which spills them. They are never all in memory."""
+
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+
+from pitjoin.specs.quoting import identifier
+from pitjoin.storage.runtime.database import Database
+
+BATCH_BYTES, BATCH_ROWS = 2**22, 2**14
+_WIDER = {pa.float16(): pa.float32(), pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+
+
+def load_batches(database: Database, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> str:
+    """Gives what goes after FROM. `schema` is of `plain` types, and a batch may lack some of its columns."""
+    name, table, held_bytes = database.new_name(), None, 0
+    held: list[pa.RecordBatch] = []
+
+    def register() -> str:
+        return database.register(name, pa.Table.from_batches(held, schema))
+
+    for piece in (piece for batch in batches for piece in pieces(batch)):
+        if held_bytes >= BATCH_BYTES:
+            table = table or database.load(f"FROM {register()} LIMIT 0")
+            database.run(f"INSERT INTO {table} FROM {register()}")
+            held, held_bytes = [], 0
+        columns = (piece[each] if each in piece.schema.names else pa.nulls(len(piece)) for each in schema.names)
+        held.append(pa.RecordBatch.from_arrays(list(map(_decoded, columns)), schema=schema))
+        held_bytes += held[-1].nbytes
+    if not table:
+        return register()
+    database.run(f"INSERT INTO {table} FROM {register()}")
+    database.connection.unregister(name)
+    blank = ", ".join(f"NULL AS {identifier(field.name)}" for field in schema if pa.types.is_null(field.type))
+    return f"(SELECT * REPLACE ({blank}) FROM {table})" if blank else table
+
+
+def pieces(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """Slices that take about `BATCH_BYTES` once their categories are spelled out."""
+    categories = [column.dictionary for column in batch.columns if pa.types.is_dictionary(column.type)]
+    width = batch.nbytes / max(len(batch), 1) + sum(each.nbytes / max(len(each), 1) for each in categories)
+    rows = min(int(BATCH_BYTES / max(width, 1)) + 1, BATCH_ROWS)
+    return (batch.slice(start, rows) for start in range(0, len(batch), rows))
+
+
+def plain(schema: pa.Schema) -> pa.Schema:
+    """The same columns in types that DuckDB can filter, and that sort by value."""
+    values = (type.value_type if pa.types.is_dictionary(type) else type for type in schema.types)
+    return pa.schema((name, _WIDER.get(type, type)) for name, type in zip(schema.names, values, strict=True))
+
+
+def _decoded(column: pa.Array) -> pa.Array:
+    """Arrow cannot decode views, in which Polars saves its categories."""
+    if not pa.types.is_dictionary(column.type):
+        return column
+    values = column.dictionary
+    return values.cast(_WIDER.get(values.type, values.type)).take(column.indices)

@@ -1,0 +1,108 @@
+"""What is copied to DuckDB in batches is the same as what is held whole, and what cannot be batched is refused."""
+
+import json
+import sqlite3
+from contextlib import closing
+from datetime import datetime
+
+import adbc_driver_sqlite.dbapi
+import duckdb
+import openpyxl
+import polars as pl
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pytest
+
+from pitjoin import Data, PitjoinError
+from pitjoin.storage.readers.tables import open_table, read_table
+from pitjoin.storage.runtime import batches
+from pitjoin.storage.runtime.database import Database
+
+ROWS = 1500
+EVENTS = pa.table(
+    {
+        "id": range(ROWS),
+        "note": [None] * (ROWS - 2) + ["late", "text"],
+        "amount": [None] * (ROWS - 1) + [1.5],
+        "nothing": pa.nulls(ROWS),
+    }
+)
+
+
+def ipc(path, table, **options):
+    with pa.ipc.new_file(path, table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
+        writer.write_table(table)
+    return path
+
+
+def sqlite(folder):
+    with closing(sqlite3.connect(folder / "e.sqlite")) as connection, connection:
+        connection.execute("CREATE TABLE e (id, note, amount, [nothing])")
+        connection.executemany("INSERT INTO e VALUES (?, ?, ?, ?)", (list(row.values()) for row in EVENTS.to_pylist()))
+    return folder / "e.sqlite"
+
+
+def refusal(data, memory_limit):
+    with Database() as database, pytest.raises(PitjoinError) as raised:
+        database.memory_limit = memory_limit
+        open_table(database, data, "e")
+    return str(raised.value)
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr(batches, "BATCH_BYTES", 8000)
+
+
+SOURCES = {
+    "arrow": lambda folder: ipc(folder / "e.arrow", EVENTS),
+    "sqlite": sqlite,
+    "categories": lambda _: EVENTS.set_column(1, "note", EVENTS["note"].dictionary_encode()),
+    "polars": lambda _: pl.from_arrow(EVENTS),
+    "dataset": lambda _: ds.dataset(EVENTS),
+    "relation": lambda _: duckdb.connect().from_arrow(EVENTS),
+}
+
+
+@pytest.mark.parametrize("kind", SOURCES)
+def test_batches_keep_every_row_in_order_and_its_type(tmp_path, kind):
+    assert read_table(SOURCES[kind](tmp_path), "e") == read_table(EVENTS, "e")
+
+
+def test_sqlite_connection_types_a_column_whose_first_batch_is_blank(tmp_path):
+    with adbc_driver_sqlite.dbapi.connect(sqlite(tmp_path)) as connection:
+        assert read_table(Data(data=connection, table="e"), "e") == read_table(EVENTS, "e")
+
+
+def test_arrow_files_take_the_widest_type_and_may_lack_a_column(tmp_path):
+    ipc(tmp_path / "a.arrow", pa.table({"n": range(ROWS)}))
+    ipc(tmp_path / "b.arrow", pa.table({"note": ["x"], "n": [0.5]}))
+    assert read_table(tmp_path, "e").to_pylist()[-2:] == [{"n": ROWS - 1, "note": None}, {"n": 0.5, "note": "x"}]
+
+
+def test_only_a_compressed_batch_must_fit_in_memory(tmp_path):
+    assert "one compressed batch" in refusal(ipc(tmp_path / "packed.arrow", EVENTS, compression="lz4"), 10_000)
+    with Database() as database:
+        database.memory_limit = 10_000
+        assert open_table(database, ipc(tmp_path / "plain.arrow", EVENTS), "e").rows == ROWS
+
+
+@pytest.mark.slow
+def test_json_larger_than_duckdb_may_hold_is_read(tmp_path):
+    (tmp_path / "e.jsonl").write_text((json.dumps({"id": 1, "note": "x" * 500}) + "\n") * 150_000 + '{"late": 2}')
+    with Database("400MB", threads=1) as database:
+        table = open_table(database, tmp_path / "e.jsonl", "e", wanted=["id"])
+    assert (table.rows, table.columns) == (150_001, ("id", "note", "late"))
+
+
+def test_workbook_that_cannot_fit_is_refused_before_it_is_read(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["id", "t"])
+    book.active.append([1, datetime(2024, 1, 1)])
+    book.active["XFD1048576"].number_format = "0.00"
+    book.save(tmp_path / "e.xlsx")
+    assert len(read_table(tmp_path / "e.xlsx", "e")) == 1
+    assert "save it as CSV or Parquet" in refusal(tmp_path / "e.xlsx", 1000)
+    book.active["XFD1048576"] = "stray"
+    book.save(tmp_path / "e.xlsx")
+    assert "spans 1,048,576 rows and 16,384 columns" in refusal(tmp_path / "e.xlsx", 10**10)
