@@ -1,6 +1,7 @@
 """A private DuckDB connection, set up so that nothing about the machine changes a result."""
 
 import errno
+import os
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -166,10 +167,11 @@ def reason(error: BaseException) -> str:
 
 
 def is_full_disk(error: BaseException) -> bool:
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    """DuckDB's errors have no `errno`, only the system's own words for it."""
+    codes = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+    if isinstance(error, OSError) and error.errno in codes:
         return True
-    signs = ("No space left on device", "Disk quota exceeded", "File too large")
-    return isinstance(error, OSError | duckdb.Error) and any(sign in str(error) for sign in signs)
+    return isinstance(error, OSError | duckdb.Error) and any(os.strerror(code) in str(error) for code in codes)
 
 
 def no_temporary_space() -> PitjoinError:
