@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-TEST_STRIDE, CASE_STRIDE = 4, 13
+TEST_STRIDE, CASE_STRIDE = 5, 13
 """The second is prime, so that the cases of a quick run take turns on the engines."""
 
 
