@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from pitjoin.scaffold import names
 from pitjoin.scaffold.code import PythonCode, call, keys, listing, literal
@@ -39,8 +40,8 @@ class FeatureDraft:
     def amounts(self, source: SourceDraft) -> list[str]:
         """Of events, a flag is left out too: it is often an outcome that was written later."""
         table = source.table
-        numbers = [name for name in self._usable(source, table.amounts) if not table.sample[name].isin((0, 1)).all()]
-        return numbers[:MOST_AMOUNTS]
+        numbers = (name for name in self._usable(source, table.amounts) if not table.sample[name].isin((0, 1)).all())
+        return list(islice(numbers, MOST_AMOUNTS))
 
     def attributes(self, source: SourceDraft) -> list[str]:
         table = source.table

@@ -47,9 +47,12 @@ class Profile:
 
     def subject(self, column: str) -> str:
         """What a key names, less a prefix that every column has, as in `o_custkey`."""
+        return names.subject(self.name, " ".join(names.words(column)[1:]) if self._is_prefixed else column)
+
+    @cached_property
+    def _is_prefixed(self) -> bool:
         first_words = {word for name in self.families for word in names.words(name)[:1]}
-        is_prefixed = len(self.families) > 2 and len(first_words) == 1 and len(min(first_words)) <= 3
-        return names.subject(self.name, " ".join(names.words(column)[1:]) if is_prefixed else column)
+        return len(self.families) > 2 and len(first_words) == 1 and len(min(first_words)) <= 3
 
     @cached_property
     def own_key(self) -> str | None:
