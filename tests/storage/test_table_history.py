@@ -6,6 +6,7 @@ from datetime import date, timedelta
 import pyarrow as pa
 import pytest
 from lakes import DeltaLake, History, IcebergLake, day, rows
+from pyiceberg.manifest import ManifestFile
 
 from pitjoin import Data, PitjoinError
 from pitjoin.specs.data import COMMITTED_AT, REMOVED_AT
@@ -103,6 +104,18 @@ def test_rows_marked_as_deleted_leave_then_and_each_file_is_read_once(lake, monk
     monkeypatch.setattr(kind, "batches", lambda *given: read.extend(given[-1]) or batches(*given))
     assert history(lake.data) == ([(10, 1, 4), (20, 1, 2), (30, 1, None), (40, 3, None)], None)
     assert len(read) == 2
+
+
+def test_iceberg_manifests_are_read_once_and_a_rollback_restores_deleted_rows(tmp_path, monkeypatch):
+    lake, read, fetch = IcebergLake(tmp_path), [], ManifestFile.fetch_manifest_entry
+    lake.write(day(1), rows((1, 0, 10), (2, 0, 20)))
+    lake.mark_deleted(day(2), [0])
+    earlier = lake.version
+    lake.mark_deleted(day(3), [1])
+    lake.restore(day(4), earlier)
+    monkeypatch.setattr(ManifestFile, "fetch_manifest_entry", lambda own, io: read.append(own) or fetch(own, io))
+    assert history(lake.data) == ([(10, 1, 2), (20, 1, 3), (20, 4, None)], None)
+    assert len(read) == 3
 
 
 def test_rows_marked_as_deleted_are_found_past_the_first_batch(lake):

@@ -2,25 +2,32 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cache, cached_property, lru_cache, partial
+from itertools import chain
 from pathlib import PurePosixPath
 from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.conversions import from_bytes
 from pyiceberg.expressions import AlwaysTrue
-from pyiceberg.io.pyarrow import ArrowScan, _read_deletes, schema_to_pyarrow
+from pyiceberg.io import FileIO
+from pyiceberg.io.pyarrow import ArrowScan, schema_to_pyarrow
 from pyiceberg.manifest import DataFile as ListedFile
-from pyiceberg.manifest import ManifestContent, ManifestFile
+from pyiceberg.manifest import DataFileContent, FileFormat, ManifestContent, ManifestFile
 from pyiceberg.schema import Schema
-from pyiceberg.table import FileScanTask, ManifestGroupPlanner, StaticTable, Table
+from pyiceberg.table import FileScanTask, StaticTable, Table
+from pyiceberg.table.delete_file_index import DeleteFileIndex
+from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
 from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.puffin import PuffinFile
 from pyiceberg.table.snapshots import Operation, Snapshot, SnapshotLogEntry
 from pyiceberg.types import NestedField, PrimitiveType
+lazy from pyarrow import orc
 
 from pitjoin.storage.readers.request import ReadRequest
 from pitjoin.storage.runtime.threads import each
@@ -92,10 +99,12 @@ class IcebergLog:
             on_tag_or_branch = _entry(asked, self._snapshots[asked].timestamp_ms)
             self._entries, self.is_whole = [on_tag_or_branch], False
         self.versions: Sequence[int] = [entry.snapshot_id for entry in self._entries]
-        self._planner = ManifestGroupPlanner(self._metadata, self._io)
         self._files = lru_cache(2)(self._list_files)
-        self._in_manifest = cache(lambda manifest: self._plan([manifest]))
+        self._in_manifest = cache(lambda manifest: manifest.fetch_manifest_entry(self._io))
         self._deletes = cache(partial(_read_deletes, self._io))
+        self._planned: dict[ManifestFile, dict[str, DataFile]] = {}
+        self._applied: set[ManifestFile] = set()
+        """Of the snapshot that was listed last: its files by manifest, and the manifests of their deletes."""
 
     def committed_at(self, step: int) -> datetime:
         return from_millis(self._entries[step].timestamp_ms)
@@ -120,23 +129,49 @@ class IcebergLog:
         return self._files(step)
 
     def _list_files(self, step: int) -> dict[str, DataFile]:
+        """Snapshots share most of their manifests, so each is read once, and each delete is matched to a file once."""
         snapshot = self._snapshots.get(self.versions[step])
         manifests = snapshot.manifests(self._io) if snapshot else []
-        if any(manifest.content == ManifestContent.DELETES for manifest in manifests):
-            return self._plan(manifests)
-        files: dict[str, DataFile] = {}
-        for manifest in manifests:  # snapshots share most of these, so each is read once
-            files |= self._in_manifest(manifest)
+        data = [manifest for manifest in manifests if manifest.content == ManifestContent.DATA]
+        oldest = min((manifest.min_sequence_number or 0 for manifest in data), default=0)
+        deletes = {
+            manifest for manifest in set(manifests).difference(data) if (manifest.sequence_number or 0) >= oldest
+        }
+        known = self._planned if self._applied <= deletes else {}
+        every, added = self._index(deletes), self._index(deletes - self._applied)
+        self._planned = {
+            manifest: self._with_deletes(manifest, known.get(manifest), added if manifest in known else every)
+            for manifest in data
+        }
+        self._applied = deletes
+        return {path: file for files in self._planned.values() for path, file in files.items()}
+
+    def _index(self, manifests: Iterable[ManifestFile]) -> DeleteFileIndex:
+        index = DeleteFileIndex()
+        for entry in chain.from_iterable(map(self._in_manifest, manifests)):
+            if entry.data_file.content == DataFileContent.EQUALITY_DELETES:
+                raise ValueError("it has equality deletes, which pyiceberg cannot apply")
+            index.add_delete_file(entry, entry.data_file.partition)
+        return index
+
+    def _with_deletes(
+        self, manifest: ManifestFile, known: dict[str, DataFile] | None, more: DeleteFileIndex
+    ) -> dict[str, DataFile]:
+        """The manifest's files, with `more` deletes than they are `known` to have."""
+        if known is not None and more.is_empty():
+            return known
+        files = dict(known or {})
+        for entry in self._in_manifest(manifest):
+            listed, before = entry.data_file, files.get(entry.data_file.file_path)
+            deletes = frozenset(more.for_data_file(entry.sequence_number or 0, listed, listed.partition))
+            if deletes or not before:
+                files[listed.file_path] = self._file(listed, deletes.union(before.entry[1] if before else ()))
         return files
 
-    def _plan(self, manifests: Sequence[ManifestFile]) -> dict[str, DataFile]:
-        return {task.file.file_path: self._file(task) for task in self._planner.plan_files(manifests)}
-
-    def _file(self, task: FileScanTask) -> DataFile:
-        path, deletes = task.file.file_path, frozenset(task.delete_files)
-        times = {field.name: _time_range(task.file, field) for field in self._time_fields}
-        deleted = cache(partial(self._deleted, path, deletes)) if deletes else None
-        return DataFile(path, times, (task.file, deletes), deleted)
+    def _file(self, listed: ListedFile, deletes: frozenset[ListedFile]) -> DataFile:
+        times = {field.name: _time_range(listed, field) for field in self._time_fields}
+        deleted = cache(partial(self._deleted, listed.file_path, deletes)) if deletes else None
+        return DataFile(listed.file_path, times, (listed, deletes), deleted)
 
     def _deleted(self, path: str, deletes: frozenset[ListedFile]) -> Positions:
         found = (self._deletes(file).get(path) for file in deletes)
@@ -171,6 +206,17 @@ class IcebergLog:
         threads = self._request.database.threads
         for batches in each(read, files, threads, threads):
             yield from batches
+
+
+def _read_deletes(io: FileIO, file: ListedFile) -> dict[str, Any]:
+    """The deleted positions, by the path of their data file."""
+    with io.new_input(file.file_path).open() as stream:
+        if file.file_format == FileFormat.PUFFIN:
+            vectors = deletion_vectors_from_puffin_file(PuffinFile(stream.read()))
+            return {vector.referenced_data_file: vector.to_vector() for vector in vectors}
+        read = orc.read_table if file.file_format == FileFormat.ORC else pq.read_table
+        rows = read(stream, columns=["file_path", "pos"]).group_by("file_path").aggregate([("pos", "list")])
+    return {path.as_py(): positions.values for path, positions in zip(rows["file_path"], rows["pos_list"], strict=True)}
 
 
 def _time_range(file: ListedFile, field: NestedField) -> TimeRange | None:
