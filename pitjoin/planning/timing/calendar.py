@@ -83,8 +83,10 @@ class Calendar:
         if (fixed := self.fixed(period)) is not None:
             return f"({start} + {number} * {fixed})"
         wall = wall or in_zone("wall_time", self.zone, f"({start} // {self.ticks.span(MICROSECOND)})")
-        if period.business_days:
-            wall = self._from_business(f"{self._to_business(wall)} + {number} * {period.business_days * _DAY}")
+        if period.business_days:  # the time of day is set aside, as a start on a closed day would lose it
+            day = _start_of("day", wall)
+            moved = self._from_business(f"{self._to_business(day)} + {number} * {period.business_days * _DAY}")
+            wall = f"{moved} + ({wall} - {day})"
         else:
             wall = f"{_plus_months(wall, f'{number} * {period.months}')} + {number} * {period.days * _DAY}"
         first, earlier = (in_zone(reading, self.zone, "x") for reading in ("first_reading", "earlier_reading"))
