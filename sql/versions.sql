@@ -6,13 +6,14 @@ WITH revised AS MATERIALIZED (
 distinct_versions AS (
     SELECT DISTINCT ON ($identity) * FROM timed SEMI JOIN revised USING ($record)
 )
-SELECT *, never() AS replaced, false AS tied_versions FROM timed
+SELECT *, never() AS replaced, false AS tied_versions, false AS revises FROM timed
 -- Not an ANTI JOIN, which DuckDB may turn round, and so hash every row of the source.
 WHERE EXISTS (FROM revised WHERE $same_record) IS FALSE
 UNION ALL
 SELECT
     *,
     coalesce(min(available_at) OVER (newest_first RANGE UNBOUNDED PRECEDING EXCLUDE GROUP), never()) AS replaced,
-    count(*) OVER (newest_first RANGE CURRENT ROW) > 1 AS tied_versions
+    count(*) OVER (newest_first RANGE CURRENT ROW) > 1 AS tied_versions,
+    available_at > min(available_at) OVER (PARTITION BY $record) AS revises
 FROM distinct_versions
 WINDOW newest_first AS (PARTITION BY $record ORDER BY $newest_first)

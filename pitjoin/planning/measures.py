@@ -119,6 +119,8 @@ class Measures:
             self._count_tied_versions(states)
         measures = tuple(self._measures.values())
         lookup = Lookup(self.name, states.relation, "", self.keys, measures, at=self.anchor.at)
+        if facts.node.has_edges_by_part and any(each.aggregate.kernel == "trend" for each in measures):
+            lookup = replace(lookup, exact_event=self._value(f"{states.event} + {states.extras.get('inclusive', 0)}"))
         stamp = self._stamp()
         values = {name: sql for sql, name in self._values.items()} | ({"stamp": stamp} if stamp else {})
         if states.numbered and isinstance(facts.table, TimedSource):

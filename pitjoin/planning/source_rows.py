@@ -156,6 +156,7 @@ class SourceRows:
             "tied_versions": self.versioned and "tied_versions",
             "identity": self.viewpoint.identified and "identity",
             "position": self.viewpoint.identified and sort_key(["position"]),
+            "revises": self.viewpoint.identified and "versions" in states.steps and "revises",
         }
         return {name: sql for name, sql in extras.items() if isinstance(sql, str)}
 

@@ -60,7 +60,10 @@ class States:
     visible_until: str = NEVER
     conditions: tuple[str, ...] = ()
     extras: Mapping[str, str] = field(default_factory=dict)
-    """Any of `arrival`, `tie`, `tied_versions`, `identity`, `position` and, in a `Union`, `inclusive`."""
+    """Any of `arrival`, `tie`, `tied_versions`, `identity`, `position`, `revises` and, in a `Union`, `inclusive`.
+
+    `revises` is true where a decision on the row may be older than its first state, which then changes its labels.
+    """
     delay: int | None = None
     """The wait from `event` to `visible_from`, where that is all there is to the interval."""
     finite: str | None = None

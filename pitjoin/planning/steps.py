@@ -117,6 +117,8 @@ class Lookup:
     """The spine column that is this lookup's `t`, never NULL. An outcome, say, is looked up when it is due."""
     static: bool = False
     """Whether every fact is visible to every decision with its key, and no measure has an edge: a plain join."""
+    exact_event: str = "event"
+    """The column that a trend takes for the facts' time, where `event` has been moved a tick to suit the edges."""
     ticks_per_day: int = 86_400 * 10**6
     copies: tuple[tuple[str, str], ...] = ()
     """Each column of the facts that is just a column of the source, with NaN as NULL, and its name there."""

@@ -174,11 +174,10 @@ def incomplete_history(resolved: Resolved) -> Found:
 
 
 def unlike_edges(resolved: Resolved) -> Found:
-    """An inclusive part gets its own edges by counting a tick sooner. That moves both edges, and would tilt a trend."""
+    """An inclusive part gets its own edges by counting a tick sooner. That moves both edges, but these keep one."""
     for node in (node for node in resolved.nodes if isinstance(node, LookupNode) and node.has_edges_by_part):
         extent = node.extent
-        keeps_far_edge = extent.to_date or (extent.is_max_age and extent.length is not None)
-        if keeps_far_edge or (node.aggregate and node.aggregate.measures_gaps):
-            what = "an `offset` beside `max_age` or a window to date" if keeps_far_edge else "a `trend` over a window"
+        if extent.to_date or (extent.is_max_age and extent.length is not None):
+            what = "an `offset` beside `max_age` or a window to date"
             says = f"has {what}, but only some parts of `{node.source.name}` are inclusive"
             yield node, Fault(Code.INVALID_EXPRESSION, says, "give the parts the same `inclusive`, or read each apart")

@@ -40,8 +40,6 @@ class Aggregate:
     """Whether the result shrinks as time passes, even though the facts stay the same."""
     needs_event: bool = False
     """Whether it computes with event times, so that a table without them cannot have it."""
-    measures_gaps: bool = False
-    """Whether it rests on the exact time between facts."""
     looks_back: bool = False
     """Whether it measures age at the decision, so that it cannot be an outcome."""
     tie_sql: str | None = None
@@ -72,7 +70,7 @@ def _decayed(name: KernelName, plain: str, sql: str) -> Aggregate:
 # Weights count from the newest fact, so that a mean of very old facts does not underflow to 0 / 0.
 _WEIGHT = "pow(0.5, ($newest::HUGEINT - event) / $half_life)"
 _DECAYED_SUM = "coalesce(sum($number * pow(0.5, ($origin::HUGEINT - event) / $half_life)) $only, 0)"
-_TREND = "regr_slope($centered, (event::HUGEINT - $newest) / $day) $only"
+_TREND = "regr_slope($centered, ($time::HUGEINT - $newest) / $day) $only"
 # A sum of floats is rounded to 36 bits, so that the order in which it was added up does not break a tie.
 _ROUNDED = "coalesce(not_nan($total * 131073e0 - ($total * 131073e0 - $total)), $total)"
 _HEAVIEST_FIRST = f"-{_ROUNDED}, CASE WHEN typeof($total) <> 'DOUBLE' THEN -$total END"
@@ -107,7 +105,7 @@ AGGREGATES = {
         _since("last", "max"),
         replace(_decayed("decayed_sum", "sum", _DECAYED_SUM), scales_with_age=True),
         _decayed("decayed_mean", "mean", f"sum($number * {_WEIGHT}) $only / sum({_WEIGHT}) $only"),
-        Aggregate("trend", "daily trend", _TREND, "trend", needs_event=True, measures_gaps=True),
+        Aggregate("trend", "daily trend", _TREND, "trend", needs_event=True),
     )
 }
 LATEST = replace(

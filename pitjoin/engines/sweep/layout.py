@@ -28,6 +28,7 @@ class Layout:
         clocks = ["event"] if lookup.delay is not None else ["event", "visible_from"]
         clocks += ["visible_until"] if lookup.delay is None and lookup.expires else []
         clocks += lookup.order if any(measure.may_tie for measure in measures) else []
+        clocks.append(lookup.exact_event)
         computed = [name for each in measures if _computes(each) for name in (each.value, each.weight) if name]
         selected = {each.value: fixed_width(types[each.value]) for each in measures if each.value and _selects(each)}
         picked = {name: width for name, width in selected.items() if name not in computed}

@@ -10,11 +10,10 @@ from pitjoin.planning.made.relations import Relations
 from pitjoin.planning.scalars import Render
 from pitjoin.planning.states import States, Viewpoint
 from pitjoin.planning.steps import Input, View
-from pitjoin.planning.templates import aliased, fill
+from pitjoin.planning.templates import aliased, combined, fill
 from pitjoin.planning.timing.availability import Availability
 from pitjoin.planning.timing.readings import AS_OF, Reading
 from pitjoin.planning.timing.ticks import ALWAYS, NEVER
-from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import ColumnNode, LabelNode, Node
 from pitjoin.rules.timing import columns_of
 from pitjoin.specs.durations import Span
@@ -51,7 +50,9 @@ class MadeDecisions(DecisionRows):
     def label_due(self, label: LabelNode) -> list[str]:
         ticks = list(self.label_clocks(label).values())
         if label.spec.known_after is None:
-            return ticks if self.binding.resolved.has_clock(label) else []
+            # A column that is written at its row's event has no tick of its own.
+            due = f"coalesce(nullif({combined('greatest', ticks, ALWAYS)}, {ALWAYS}), event)"
+            return [due] if self.binding.resolved.has_clock(label) and label.columns else []
         return [] if self.history else [f"nullif({tick}, {NEVER})" for tick in ticks]
 
     @cached_property
@@ -89,7 +90,8 @@ class MadeDecisions(DecisionRows):
         return self._relations.states(self.table, viewpoint, list(columns))
 
     def _stored(self, states: States, more: dict[str, str]) -> Input:
-        always = {"began": states.began, "tied_versions": "false", "replaced": states.visible_until}
+        always = {"began": states.began, "tied_versions": "false", "revises": "false"}
+        always |= {"replaced": states.visible_until}
         query = states.query({**always, **states.fields, **more})
         return Input(
             self._relations.add(View(self._relations.name(self.table, "states"), query, (states.input,))), ("identity",)
@@ -115,18 +117,8 @@ class MadeDecisions(DecisionRows):
         return View(name, f"FROM (\n{query}\n)", tuple(inputs), materialized=True, order=("position",))
 
     def _labelled(self, relation: str) -> str:
-        states = [self.label_state(label, column) for label in self.labels]
-        # A group can start with a row from after its decision, so its first state is a change too.
-        grouped = isinstance(self.table, MadeTable) and self.table.grouped
-        changes = {
-            f"changes_{i}": f"{state} IS DISTINCT FROM lag({state}, 1, {'NULL' if grouped else state}) OVER in_order"
-            for i, state in enumerate(states)
-        }
-        last_end = f"max(replaced) FILTER (is_last AND replaced < {NEVER}) OVER whole_row"
-        relabelled = {
-            f"relabelled_{i}": f"greatest(max(visible_from) FILTER (changes_{i}) OVER whole_row, {last_end})"
-            for i in range(len(states))
-        }
+        changes = {f"changed_{i}": _changed_at(self.label_state(each, column)) for i, each in enumerate(self.labels)}
+        relabelled = {f"relabelled_{i}": f"max({name}) OVER whole_row" for i, name in enumerate(changes)}
         labelled = {f"latest.{name}": f"labels.{column(name)}" for name in self._latest.values}
         labelled |= {f"latest_clock.{name}": f"labels.{identifier(f'clock.{name}')}" for name in self._latest.clocks}
         return fill(
@@ -138,3 +130,12 @@ class MadeDecisions(DecisionRows):
             deleted="false" if self.history else f"labels.replaced < {NEVER}",
             labelled_by="true" if self.history else "is_last",
         )
+
+
+def _changed_at(label: str) -> str:
+    """When a label last changed, as a state began or ended. In a gap between states the row is gone, and it is NULL."""
+    before = f"CASE WHEN lag(replaced) OVER in_order = visible_from THEN lag({label}) OVER in_order END"
+    return f"""CASE
+    WHEN ({label}) IS NOT NULL AND replaced < lead(visible_from, 1, {NEVER}) OVER in_order THEN replaced
+    WHEN ({label}) IS DISTINCT FROM {before} AND (revises OR row_number() OVER in_order > 1) THEN visible_from
+END"""

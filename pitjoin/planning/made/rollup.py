@@ -50,7 +50,7 @@ def rolled_up(relations: Relations, table: MadeTable, viewpoint: Viewpoint) -> S
     has_tie = table.ties and all(name in values for name in columns_of(*table.ties))
     extras = {"tie": str(binding.rank(table, table.ties, states.value_as_of))} if has_tie else {}
     if viewpoint.identified:
-        extras |= {"identity": sort_key(keys or ["0"]), "position": sort_key([began, *keys])}
+        extras |= {"identity": sort_key(keys or ["0"]), "position": sort_key([began, *keys]), "revises": "true"}
     states = replace(states, conditions=(f"{event} IS NOT NULL",), extras=extras)
     return _whole_groups(states, facts) if viewpoint.reading.today and not viewpoint.reading.future else states
 

@@ -123,6 +123,7 @@ class Aggregation:
             "sequence": lambda: ", ".join(self.lookup.order).replace("tie", "tie IS NOT NULL, tie"),
             "parameter": lambda: literal(aggregate.parameter or 0),
             "half_life": lambda: str(measure.half_life),
+            "time": lambda: self.lookup.exact_event,
             "day": lambda: str(self.lookup.ticks_per_day),
             "origin": lambda: measure.bounds.end or "t",
             "newest": lambda: summary("newest", "max(event)"),

@@ -184,7 +184,8 @@ def _kept(frame: Frame, name: str, numbers: Array, kind: int, half_life: float =
 def _fold(frame: Frame, numbers: Array, kind: int, half_life: float = 0.0) -> Array:
     """One row for each field of the state, one column for each decision."""
     runs, decisions, fields = frame.runs(), frame.decisions, folding.fields(kind)
-    event = runs.of(frame.part.event) if kind in (folding.DECAY, folding.TREND) else frame.part.event
+    event = frame.part.exact_event if kind == folding.TREND else frame.part.event
+    event = runs.of(event) if kind in (folding.DECAY, folding.TREND) else event
     states, result = np.empty(4 * decisions * fields), np.empty(decisions * fields)
     facts = (len(runs.low), runs.low, runs.high, runs.of(numbers), event)
     folding.fold(kind, half_life, *facts, decisions, frame.once("blocks", lambda: _blocks(frame)), states, result)

@@ -79,6 +79,10 @@ class Part(Memo):
         return runs
 
     @cached_property
+    def exact_event(self) -> Array:
+        return self.event if self.lookup.exact_event == "event" else view(self._column(self.lookup.exact_event))
+
+    @cached_property
     def order(self) -> Order:
         places, rivals = self.sorting.close()
         if len(places) == 0:
