@@ -172,3 +172,10 @@ def test_a_missing_time_is_refused_as_a_moment():
         pj.Label(name="late", value="late", observed_until=pd.NaT)
     with pytest.raises(pj.PitjoinError, match="NaT is not a time"):
         pj.build(spec_over([datetime(2024, 11, 4)]), at=pd.NaT)
+
+
+@pytest.mark.parametrize("when", ["9999-12-31T23:00:00-05:00", "0001-01-01T01:00:00+05:00"])
+def test_a_time_that_overflows_in_utc_is_refused_as_a_moment(when):
+    for given in (when, datetime.fromisoformat(when)):
+        with pytest.raises(ValueError, match="is not a time"):
+            pj.Label(name="late", value="late", observed_until=given)

@@ -72,7 +72,7 @@ class Ticks:
             day = time.sql if time.family == "date" else f"{wall_time(time, table)}::DATE"
             return self.of(Typed(f"({day} + 1)", "DATE"), table)
         tick, second = self.of(time, table), self.span(SECOND)
-        return f"later({let(tick, lambda x: f'{x} - remainder({x}, {second})')}, {second})"
+        return let(tick, lambda x: f"later({x}, {second} - coalesce(remainder({x}, {second}), 0))")
 
     def moment(self, when: date, table: ResolvedTable, *, first: bool) -> str:
         """A time from the spec, in the zone of `table` unless it has its own."""
@@ -103,7 +103,7 @@ class Ticks:
             return move(tick)
 
         def moved(x: str) -> str:
-            micros, rest = f"(({x} - remainder({x}, 1000)) // 1000)", f"remainder({x}, 1000)"
+            micros, rest = f"({x} // 1000 - ({x} % 1000 < 0)::BIGINT)", f"remainder({x}, 1000)"
             result = self.from_micros(move(micros))
             if whole or not pauses:
                 return result if whole else f"later({result}, {rest})"
