@@ -3,7 +3,9 @@
 import math
 import random
 from datetime import date, datetime, timedelta
+from decimal import Decimal
 from functools import partial
+from itertools import batched
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -90,7 +92,7 @@ LATE_COLUMN = {"columns": {"double": pj.Written(lag="5h")}, "with_row": ["user",
 @pytest.mark.parametrize("timing", [{}, {"record_id": "id", "arrival_time": "loaded"}, LATE_COLUMN])
 def test_every_type_is_what_sql_gives(tmp_path, fetched, timing):
     check_against_sql(spec_over(saved(events(), tmp_path), latest_of_each, **timing))
-    assert {"float", "Small", "flag", "day", "text", "a.b", "category"} <= set(fetched)
+    assert {"float", "Small", "flag", "day", "text", "a.b"} <= set(fetched)
 
 
 def test_filters_and_aggregates_that_skip_nulls_find_their_rows(tmp_path, fetched):
@@ -137,6 +139,7 @@ def test_a_tie_is_found_among_values_that_are_still_in_the_files(tmp_path, fetch
         pa.array(["x"] * ROWS, pa.string_view()),
         pa.array([date(2020, 1, 1)] * ROWS, pa.date64()),
         pa.nulls(ROWS),
+        pa.array([Decimal(row * 7919) / 1000 + Decimal("0.1234567") for row in range(ROWS)], pa.decimal256(60, 30)),
         pa.ExtensionArray.from_storage(pa.bool8(), pa.array([2] * ROWS, pa.int8())),
     ],
     ids=lambda values: str(values.type),
@@ -147,9 +150,60 @@ def test_a_type_that_only_arrow_has_is_read_as_duckdb_reads_it(tmp_path, values)
     )
 
 
-def test_a_column_named_like_duckdbs_row_number_keeps_its_values(tmp_path):
-    table = events().append_column("File_Row_Number", pa.array([0] * ROWS))
-    check_against_sql(spec_over(saved(table, tmp_path), latest_of_each))
+def latest_text(name):
+    return lambda source: [pj.Latest(name="picked", source=source, by="user", value=name)]
+
+
+@pytest.mark.parametrize("name", ["File_Row_Number", "pitjoin.file_row", "pitjoin.file"])
+def test_a_column_named_like_one_that_numbers_the_rows_changes_nothing(tmp_path, name):
+    pq.write_table(events().append_column(name, pa.array([0] * ROWS)), tmp_path / "events.parquet")
+    check_against_sql(spec_over(tmp_path, latest_text("text")))
+
+
+@pytest.mark.parametrize("place", ["{top}/elsewhere/../data [old]", "/{top}/data [old]", "{top}/link/../../data [old]"])
+def test_a_roundabout_path_with_brackets_finds_each_rows_file(tmp_path, place):
+    def features(source):
+        return [pj.Latest(name=f"last_{name}", source=source, by="user", value=name) for name in ("text", "part")]
+
+    (tmp_path / "elsewhere/below").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "elsewhere/below")
+    (folder := tmp_path / "data [old]").mkdir()
+    expected = pj.build(spec_over(saved(events(), folder), features), engine="sql").to_arrow()
+    found = pj.build(spec_over(place.format(top=tmp_path), features), engine="sweep").to_arrow()
+    assert set(found["last_part"].to_pylist()) == {None, 0, 1, 2}
+    assert found.to_pylist() == expected.to_pylist()
+
+
+@pytest.mark.parametrize(("files", "group_rows", "empty_files"), [(1, 2, 0), (1, ROWS, 100), (120, 2, 0)])
+def test_more_categories_than_one_byte_can_number_are_read(tmp_path, files, group_rows, empty_files):
+    """pandas gives each frame's categories the narrowest codes that will do."""
+    table, names = events().select(["user", "at"]), [f"name {row}" for row in range(ROWS)]
+    chunks = [
+        pa.DictionaryArray.from_arrays(pa.array([0, 1], pa.int8()), [*two, *(f"{two[0]}{n}" for n in "xy")])
+        for two in batched(names, 2, strict=True)
+    ]
+    for number in range(files + empty_files):
+        rows = table.append_column("name", pa.chunked_array(chunks)).slice(
+            min(number * ROWS // files, ROWS), ROWS // files
+        )
+        pq.write_table(rows, tmp_path / f"{number}.parquet", row_group_size=group_rows)
+    expected = pj.build(spec_over(table.append_column("name", [names]), latest_text("name")), engine="sql")
+    found = pj.build(spec_over(tmp_path, latest_text("name")), engine="sweep")
+    assert found.to_arrow()["picked"].equals(expected.to_arrow()["picked"])
+
+
+def test_a_file_that_grows_meanwhile_is_refused_before_a_row_is_fetched(tmp_path, monkeypatch, fetched):
+    def grown(self, columns):
+        assert columns.starts == [0, 10]
+        pq.write_table(events(), tmp_path / "events.parquet")
+        start(self, columns)
+
+    pq.write_table(events().slice(0, 10), tmp_path / "events.parquet")
+    start = ColumnReader.__init__
+    monkeypatch.setattr(ColumnReader, "__init__", grown)
+    with pytest.raises(pj.PitjoinError, match="changed while it was being read"):
+        pj.build(spec_over(tmp_path, latest_text("text")), engine="sweep")
+    assert not fetched
 
 
 def test_a_damaged_column_is_refused_with_the_name_of_its_file(tmp_path):

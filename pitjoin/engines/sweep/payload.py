@@ -105,6 +105,8 @@ class Payload:
         if files := self._layout.files:
             groups = np.searchsorted(files.starts, view(facts[FILE_ROW]), side="right") - 1
             self._groups.update(np.flatnonzero(np.bincount(groups)).tolist())
+            if len(files.groups) in self._groups:  # a row past the last
+                raise files.request.changed()
         self._rows += len(facts)
         return self._rows - len(facts)
 

@@ -55,7 +55,7 @@ class Files:
     @classmethod
     def find(cls, place: str, *, any_extension: bool = False) -> Self:
         """A path that exists is taken as it is, whatever characters it has."""
-        path = Path(place).expanduser().absolute()
+        path = _direct(Path(place).expanduser().absolute())
         if path.is_file():
             return cls(path.parent, (path,), os.path.dirname(place))  # noqa: PTH120
         root, pattern = split_glob(path)
@@ -102,6 +102,12 @@ class Files:
             if (first := seen.setdefault(real := path.resolve(), path)) != path and real.is_relative_to(root):
                 return first, path
         return None
+
+
+def _direct(path: Path) -> Path:
+    """With no `..` or leading `//`. DuckDB drops those from a path that has a `[`, and then reports another name."""
+    start = next((each for each in (path, *path.parents) if each.name == ".." and each.is_dir()), Path(path.anchor))
+    return start.resolve() / path.relative_to(start)
 
 
 def fingerprint(stamps: Sequence[tuple[str, int, int]]) -> dict[str, Any]:

@@ -18,9 +18,9 @@ from pitjoin.planning.types import Typed
 from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.readers.files import Files
 from pitjoin.storage.readers.frames import check_not_periods, is_ranked, zones_of
-from pitjoin.storage.readers.parquet_columns import ParquetColumns
+from pitjoin.storage.readers.parquet_columns import PLAIN_TYPES, ParquetColumns
 from pitjoin.storage.readers.parquet_files import MANY_FILES, open_files, stacked_rows, united
-from pitjoin.storage.readers.partitions import partition_values, scan, typed_list
+from pitjoin.storage.readers.partitions import FILE_NAME, partition_values, scan, typed_list
 from pitjoin.storage.readers.request import RawTable, ReadRequest
 
 _WRITES_LOCAL_TIMES = r"(?i)impala|fastparquet|duckdb"
@@ -38,6 +38,8 @@ class _Schema:
     fields: pa.Schema
     """The types that pandas, Polars or Arrow saved, which say more than Parquet's; empty for other writers."""
     converted: Mapping[str, str]
+    plain: Sequence[str]
+    """The columns that Arrow reads just as DuckDB does."""
 
     def type_of(self, column: str) -> str | None:
         return next((type for name, type in self.types.items() if name.lower() == column.lower()), None)
@@ -75,9 +77,9 @@ def read_parquet(request: ReadRequest, files: Files) -> RawTable:
 def _by_column(
     request: ReadRequest, files: Files, schemas: Sequence[_Schema], sizes: Sequence[int], added: Mapping[str, str]
 ) -> ParquetColumns | None:
-    """None if there are too many footers to keep, no rows, or a column with DuckDB's name for row numbers."""
-    names = {name.lower(): name for name in schemas[0].types if name not in schemas[0].converted}
-    is_taken = "file_row_number" in map(str.lower, (*schemas[0].types, *added))
+    """None if there are too many footers to keep, no rows, or a column with a name that numbering the rows needs."""
+    names = {name.lower(): name for name in schemas[0].plain}
+    is_taken = not {"file_row_number", FILE_ROW, FILE_NAME}.isdisjoint(map(str.lower, (*schemas[0].types, *added)))
     if len(sizes) >= MANY_FILES or not any(sizes) or is_taken:
         return None
     firsts = {FILE_ROW: f"{list(accumulate(sizes, initial=0))}::BIGINT[]"}
@@ -118,9 +120,10 @@ def _schema(request: ReadRequest, path: Path, footer: pq.FileMetaData, known: di
     saved, converted = _saved_schema(footer), conversions(footer)
     key = repr(footer.schema).partition("\n")[2], saved, *converted.values()  # its first line is an address
     if key not in known:
-        names = footer.schema.to_arrow_schema().names
-        request.check_distinct(names, names)
-        schema = _Schema(path, {}, saved, {name: sql for name, sql in converted.items() if name in names})
+        fields = footer.schema.to_arrow_schema()
+        request.check_distinct(names := fields.names, names)
+        plain = [field.name for field in fields if field.type in PLAIN_TYPES and field.name not in converted]
+        schema = _Schema(path, {}, saved, {name: sql for name, sql in converted.items() if name in names}, plain)
         known[key] = replace(schema, types=request.database.types(f"FROM {_rows([path], [schema], {})}"))
     return known[key]
 

@@ -29,6 +29,8 @@ ARROW_TYPES = {
     "VARCHAR": pa.string(),
 }
 """The types whose values are the same whether Arrow or DuckDB reads them, each as DuckDB would hand it over."""
+PLAIN_TYPES = (*ARROW_TYPES.values(), pa.large_string(), pa.string_view())
+"""As a file's Arrow schema gives them. Arrow rounds a wide decimal otherwise, and can overflow a category's codes."""
 _BUFFER_BYTES = 2**20
 
 

@@ -45,10 +45,15 @@ def open_files(request: ReadRequest, files: Files) -> Iterator[Opened]:
                 if schema is None or file.metadata.schema != schema:  # pyarrow 21 crashes on comparing with None
                     schema, chosen = file.metadata.schema, choose_fields(request, file.schema_arrow)
                 footers[path] = file.metadata
-                tables.append(file.read(chosen, use_threads=False))
-            budget -= tables[-1].get_total_buffer_size()
+                try:
+                    tables.append(file.read(chosen, use_threads=False))
+                    budget -= tables[-1].get_total_buffer_size()
+                except pa.ArrowInvalid:  # as for more categories than their codes can number, which DuckDB can read
+                    budget = 0
         rows = united(tables) if budget > 0 else None
-        return footers, rows if rows is None else rows.combine_chunks()
+        with suppress(pa.ArrowInvalid):  # the same, over all of these files
+            rows = rows if rows is None else rows.combine_chunks()
+        return footers, rows
 
     tasks = [paths[first : first + _FILES_PER_TASK] for first in range(0, len(paths), _FILES_PER_TASK)]
     return each(open_some, tasks, min(database.threads, len(tasks), 4), ahead=8)

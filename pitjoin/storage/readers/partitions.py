@@ -10,7 +10,7 @@ from pitjoin.storage.text.formats import DecimalMarks
 from pitjoin.storage.text.inference import TypeInference
 from pitjoin.storage.text.loading import load_typed
 
-_FILE = "pitjoin.file"
+FILE_NAME = "pitjoin.file"
 
 
 def partition_values(files: Files, stored: Collection[str]) -> dict[str, dict[Path, str | None]]:
@@ -26,9 +26,9 @@ def scan(function: str, paths: Sequence[Path], options: str, added: Mapping[str,
     call = f"{function}({sql_paths(paths)}, hive_partitioning = false{options}"
     if not added:
         return f"{call})"
-    position = f"list_position([{', '.join(literal(str(path)) for path in paths)}], {identifier(_FILE)})"
+    position = f"list_position([{', '.join(literal(str(path)) for path in paths)}], {identifier(FILE_NAME)})"
     columns = ", ".join(f"({values})[{position}] AS {identifier(name)}" for name, values in added.items())
-    return f"(SELECT * EXCLUDE ({identifier(_FILE)}), {columns} FROM {call}, filename = {literal(_FILE)}))"
+    return f"(SELECT * EXCLUDE ({identifier(FILE_NAME)}), {columns} FROM {call}, filename = {literal(FILE_NAME)}))"
 
 
 def text_list(values: Sequence[str | None]) -> str:
