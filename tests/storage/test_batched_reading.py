@@ -52,6 +52,7 @@ def refusal(data, memory_limit):
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     monkeypatch.setattr(batches, "BATCH_BYTES", 8000)
+    monkeypatch.setattr(batches, "HELD_FRACTION", 0)
 
 
 SOURCES = {

@@ -8,6 +8,8 @@ from pitjoin.specs.quoting import identifier
 from pitjoin.storage.runtime.database import Database
 
 BATCH_BYTES, BATCH_ROWS = 2**22, 2**14
+HELD_FRACTION = 0.01
+"""Of the memory limit: how much is copied at a time. A smaller table is left in Arrow."""
 _WIDER = {pa.float16(): pa.float32(), pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
@@ -20,8 +22,10 @@ def load_batches(database: Database, schema: pa.Schema, batches: Iterable[pa.Rec
         return database.register(name, pa.Table.from_batches(held, schema))
 
     for piece in (piece for batch in batches for piece in pieces(batch)):
-        if held_bytes >= BATCH_BYTES:
-            table = table or database.load(f"FROM {register()} LIMIT 0")
+        if held_bytes > database.memory_limit * HELD_FRACTION:
+            if not table:
+                database.run("SET checkpoint_threshold = '1000TB'")  # or DuckDB compresses the table again and again
+                table = database.load(f"FROM {register()} LIMIT 0")
             database.run(f"INSERT INTO {table} FROM {register()}")
             held, held_bytes = [], 0
         columns = (piece[each] if each in piece.schema.names else pa.nulls(len(piece)) for each in schema.names)
