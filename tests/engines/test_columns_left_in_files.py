@@ -192,6 +192,21 @@ def test_more_categories_than_one_byte_can_number_are_read(tmp_path, files, grou
     assert found.to_arrow()["picked"].equals(expected.to_arrow()["picked"])
 
 
+def test_long_text_is_fetched_a_few_values_at_a_time(tmp_path, monkeypatch):
+    def measured(*arguments):
+        for batch in read(*arguments):
+            sizes.append(batch.nbytes)
+            yield batch
+
+    texts = pa.array([f"{row}{'x' * 100_000}" for row in range(ROWS)])
+    pq.write_table(events().append_column("a.note", texts), tmp_path / "events.parquet")
+    sizes, read = [], ColumnReader.read
+    monkeypatch.setattr(ColumnReader, "read", measured)
+    built = pj.build(spec_over(tmp_path, latest_text('"a.note"')), engine="sweep", memory_limit="400MB")
+    assert set(built.to_arrow()["picked"].drop_null().to_pylist()) < set(texts.to_pylist())
+    assert sum(sizes) > 24_000_000 and max(sizes) < 4_000_000
+
+
 def test_a_file_that_grows_meanwhile_is_refused_before_a_row_is_fetched(tmp_path, monkeypatch, fetched):
     def grown(self, columns):
         assert columns.starts == [0, 10]

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+import weakref
 from contextlib import nullcontext
 from datetime import datetime, timedelta
 
@@ -19,6 +20,7 @@ from pitjoin.engines.columns import Columns
 from pitjoin.engines.spill import SpillStore
 from pitjoin.engines.streams import stream
 from pitjoin.engines.sweep import matching, scheduling, sweeper
+from pitjoin.engines.sweep.aggregation import folds
 from pitjoin.storage.runtime.database import Database
 
 HOUR = 3_600_000_000
@@ -147,6 +149,26 @@ def test_a_window_too_large_for_memory_is_swept_in_portions(cramp, monkeypatch):
     monkeypatch.setattr(scheduling.Part, "__init__", watched)
     assert_same(cramp(spec, 400_000, engine="sweep"), pj.build(spec, engine="sql").to_arrow())
     assert max(held) < 2000
+
+
+@pytest.mark.parametrize(("aggregate", "option"), [("decayed_mean", "half_life"), ("std", "rows")])
+def test_few_folds_are_held_however_many_half_lives_or_row_limits_there_are(monkeypatch, aggregate, option):
+    def features(orders):
+        shared = {"source": orders, "by": "user", "aggregate": aggregate, "window": "all"}
+        return [
+            pj.Window(name=f"f{n}", value="amount", **shared, **{option: n if option == "rows" else f"{n}d"})
+            for n in range(2, 12)
+        ]
+
+    def watched(*arguments):
+        made.append(weakref.ref((folded := real(*arguments)).base))
+        held.append(sum(each() is not None for each in made))
+        return folded
+
+    spec, made, held, real = shop(features, events=300), [], [], folds._fold
+    monkeypatch.setattr(folds, "_fold", watched)
+    assert_same(pj.build(spec, engine="sweep", threads=1).to_arrow(), pj.build(spec, engine="sql").to_arrow())
+    assert len(made) == 10 and max(held) <= 2
 
 
 def test_a_window_that_must_be_held_whole_is_refused_if_it_cannot_be(cramp):

@@ -124,13 +124,15 @@ class Payload:
         assert self._reader
         stored, kind = self._layout.in_files[name]
         column, rows = PayloadColumn(store, self._most_bytes), max(self._most_bytes // 8, 1)
-        at_once = rows if pa.types.is_primitive(kind) else UNBOUNDED_ROWS
         numbered = enumerate(self._reader.columns.groups)
         for (is_used, _), own in groupby(numbered, key=lambda pair: (pair[0] in self._groups, pair[1].path)):
             groups = [group for _, group in own]
             if not is_used:
                 column.skip(sum(group.rows for group in groups), kind)
                 continue
+            at_once = rows
+            if not pa.types.is_primitive(kind):
+                at_once = min(self._most_bytes // self._reader.columns.width(groups, stored) + 1, UNBOUNDED_ROWS)
             for table in grouped(self._reader.read(groups, stored, kind, at_once), rows, self._most_bytes):
                 column.add(without_nan(whole(table[0])))
         return column

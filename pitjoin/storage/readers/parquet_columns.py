@@ -71,6 +71,18 @@ class ParquetColumns:
         """The first row of each group, and then the number of rows."""
         return list(accumulate((group.rows for group in self.groups), initial=0))
 
+    def width(self, groups: Sequence[RowGroup], name: str) -> int:
+        """About the bytes that a value of a column takes, in whichever of these groups has the longest."""
+        leaf = self._leaves[self.names[name.lower()]]
+        chunks = (self.footers[group.path].row_group(group.number).column(leaf) for group in groups)
+        return max(int(chunk.total_uncompressed_size // max(chunk.num_values, 1)) for chunk in chunks) + 1
+
+    @cached_property
+    def _leaves(self) -> Mapping[str, int]:
+        """The place of each column that is not nested among a row group's chunks."""
+        leaves = enumerate(self.footers[self.files.paths[0]].schema)
+        return {leaf.name: place for place, leaf in leaves if leaf.name == leaf.path}
+
 
 class ColumnReader:
     """Keeps files open for the next column, since opening a wide file takes as long as reading one of its columns.

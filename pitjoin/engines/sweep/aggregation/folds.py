@@ -174,7 +174,7 @@ def _so_far(frame: Frame, measure: Measure, kind: int) -> Array:
 
 def _kept(frame: Frame, name: str, numbers: Array, kind: int, half_life: float = 0.0) -> Array:
     """`numbers` must live as long as the frame, which remembers the fold by their identity."""
-    folds = frame.of_column(name)
+    folds = frame.folds(name, half_life)
     kind = next((wider for wider in range(kind, folding.DECAY) if folds.known((id(numbers), wider, 0.0))), kind)
     folded = folds.once((id(numbers), kind, half_life), lambda: _fold(frame, numbers, kind, half_life))
     frame.counts(name, found=folded[0])

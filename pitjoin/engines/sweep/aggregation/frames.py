@@ -26,11 +26,12 @@ class Frame(Memo):
         super().__init__()
         self.part, self._runs, self.tie_break = part, runs, tie_break
         self.decisions = len(part.t)
-        self._column = Memo()
+        self._folds = Memo()
+        self._newest: dict[int, Frame] = {}
 
-    def of_column(self, value: str) -> Memo:
-        """For results that are kept only until another column is measured."""
-        return self._column.latest(value, Memo)
+    def folds(self, value: str, half_life: float) -> Memo:
+        """For results that are kept only until another column or half-life is measured."""
+        return self._folds.latest((value, half_life), Memo)
 
     def skipping(self, value: str | None) -> str | None:
         """`value`, if some of its facts are NULL. Columns with no NULLs can then share their results."""
@@ -53,12 +54,13 @@ class Frame(Memo):
         return self.once(key, lambda: self.runs(value).counts(self.decisions) if found is None else found.copy())
 
     def newest(self, most: int | None) -> Frame:
-        """Each decision's newest facts, or all of them."""
+        """Each decision's newest facts, or all of them. Two such frames are kept, as the nth newest fact needs."""
         if most is None:
             return self
-        return self.once(
-            ("newest", most), lambda: Frame(self.part, self.ordered().newest(most, self.decisions), self.tie_break)
-        )
+        if most not in self._newest:
+            self._newest = dict(sorted(self._newest.items())[-1:])
+            self._newest[most] = Frame(self.part, self.ordered().newest(most, self.decisions), self.tie_break)
+        return self._newest[most]
 
     def both_ways(self, columns: tuple[str, ...]) -> tuple[Frame, Frame] | None:
         """With equal facts in rising order of `columns`, and in falling order; None if they never differ in those."""

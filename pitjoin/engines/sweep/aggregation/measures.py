@@ -66,7 +66,7 @@ def measure_all(part: Part, measures: Iterable[Measure]) -> Results:
 def framed(part: Part, measures: Iterable[Measure]) -> Iterator[tuple[Frame, Measure]]:
     """Each measure with the facts that it takes, before any limit on their number. One frame is made at a time."""
     groups: dict[Bounds, dict[str | None, list[Measure]]] = {}
-    for measure in sorted(measures, key=lambda measure: (measure.value or "", _TURNS[measure.aggregate.kernel])):
+    for measure in sorted(measures, key=_turn):
         edges = replace(measure.bounds, rows=None) if measure.bounds.rows else measure.bounds
         groups.setdefault(edges, {}).setdefault(measure.where, []).append(measure)
     for bounds, filters in groups.items():
@@ -74,6 +74,12 @@ def framed(part: Part, measures: Iterable[Measure]) -> Iterator[tuple[Frame, Mea
         for where, own in filters.items():
             frame = Frame(part, runs.where(part.mask(where)) if where else runs)
             yield from ((frame, measure) for measure in own)
+
+
+def _turn(measure: Measure) -> tuple[int, int, str, int, int]:
+    """Measures that can share a result run one after another, since a frame keeps few."""
+    newest = measure.bounds.rows or 0, picks.place(measure)
+    return *newest, measure.value or "", measure.half_life or 0, _TURNS[measure.aggregate.kernel]
 
 
 def tie_columns(measure: Measure) -> tuple[str, ...]:
