@@ -153,7 +153,7 @@ def main(options, scratch, warm):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commands", nargs="*", help="by default, all")
-    parser.add_argument("--events", type=int, default=3_000_000)
+    parser.add_argument("--events", type=int, default=2_000_000)
     parser.add_argument("--format", choices=["parquet", "csv"], default="parquet")
     parser.add_argument("--columns", type=int, default=0, help="add the latest values of this many more columns")
     parser.add_argument("--history", action="store_true", help="make 5%% of events late, and correct 5%%")
