@@ -23,6 +23,7 @@ from pitjoin.storage.runtime.threads import each
 MANY_FILES = 100
 _SMALL_BYTES = 1_000_000
 _FILES_PER_TASK = 50
+_BATCH_ROWS = 2**11
 Opened = tuple[dict[Path, pq.FileMetaData], pa.Table | None]
 """The footers of some files, and their rows if those were read."""
 
@@ -45,18 +46,27 @@ def open_files(request: ReadRequest, files: Files) -> Iterator[Opened]:
                 if schema is None or file.metadata.schema != schema:  # pyarrow 21 crashes on comparing with None
                     schema, chosen = file.metadata.schema, choose_fields(request, file.schema_arrow)
                 footers[path] = file.metadata
-                try:
-                    tables.append(file.read(chosen, use_threads=False))
-                    budget -= tables[-1].get_total_buffer_size()
-                except pa.ArrowInvalid:  # as for more categories than their codes can number, which DuckDB can read
-                    budget = 0
-        rows = united(tables) if budget > 0 else None
-        with suppress(pa.ArrowInvalid):  # the same, over all of these files
+                tables.append(table := _rows_within(budget, file, chosen))
+            budget = 0 if table is None else budget - table.get_total_buffer_size()
+        rows = united(tables) if len(tables) == len(some) else None  # not by `budget`, which other threads change
+        with suppress(pa.ArrowInvalid):  # the files have more categories than their codes can number
             rows = rows if rows is None else rows.combine_chunks()
         return footers, rows
 
     tasks = [paths[first : first + _FILES_PER_TASK] for first in range(0, len(paths), _FILES_PER_TASK)]
     return each(open_some, tasks, min(database.threads, len(tasks), 4), ahead=8)
+
+
+def _rows_within(most_bytes: int, file: pq.ParquetFile, columns: Sequence[str]) -> pa.Table | None:
+    """None if they take more, as a small file's repeated text can; or if only DuckDB can read them."""
+    batches = []
+    with suppress(pa.ArrowInvalid):
+        for batch in file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
+            if (most_bytes := most_bytes - batch.get_total_buffer_size()) < 0:
+                return None
+            batches.append(batch)
+        return pa.Table.from_batches(batches) if batches else file.read(columns, use_threads=False)
+    return None
 
 
 def united(tables: Sequence[pa.Table | None]) -> pa.Table | None:

@@ -1,0 +1,26 @@
+"""Many small Parquet files are read with their footers, but only while their rows fit in memory."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pitjoin.storage.readers.parquet_files import MANY_FILES
+from pitjoin.storage.readers.tables import open_table
+from pitjoin.storage.runtime.database import Database
+
+
+def test_a_small_file_of_repeated_text_is_not_unpacked_whole(tmp_path, monkeypatch):
+    def watched(self, *arguments, **options):
+        for batch in batches(self, *arguments, **options):
+            sizes.append(batch.nbytes)
+            yield batch
+
+    notes = pa.DictionaryArray.from_arrays([0] * 50_000, ["x" * 4000])
+    for number in range(MANY_FILES):
+        pq.write_table(pa.table({"note": ["short"]}), tmp_path / f"a{number}.parquet", store_schema=False)
+    pq.write_table(pa.table({"note": notes}), tmp_path / "b.parquet", store_schema=False)
+    sizes, batches = [], pq.ParquetFile.iter_batches
+    monkeypatch.setattr(pq.ParquetFile, "iter_batches", watched)
+    with Database(memory_limit="400MB") as database:
+        table = open_table(database, tmp_path, "notes")
+        assert database.value(f"SELECT count(*) FROM {table.sql}") == 50_000 + MANY_FILES
+    assert 40e6 < sum(sizes) < 50e6
