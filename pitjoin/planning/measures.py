@@ -141,6 +141,7 @@ class Measures:
             else None
             if unbounded
             else (lookup.reach or 0) + (self.ahead or 0) + 1,
+            own_time=None if self.anchor.at == "t" else "t",
             pushdown_bounds=self._pushdown_bounds(lookup.reach) if stamp else None,
             static=(states.event, states.delay) == (ALWAYS, 0) and all(m.bounds == Bounds() for m in measures),
             ticks_per_day=ticks.span(DAY),

@@ -115,6 +115,8 @@ class Lookup:
     pushdown_bounds: PushdownBounds | None = None
     at: str = "t"
     """The spine column that is this lookup's `t`, never NULL. An outcome, say, is looked up when it is due."""
+    own_time: str | None = None
+    """Beside another `at`, the spine column with the decision's own tick, in whose order it and edges seldom fall."""
     static: bool = False
     """Whether every fact is visible to every decision with its key, and no measure has an edge: a plain join."""
     exact_event: str = "event"
@@ -134,7 +136,7 @@ class Lookup:
     def reads(self) -> tuple[str, ...]:
         """The spine columns that it needs."""
         edges = (name for measure in self.measures for name in measure.bounds.columns)
-        return tuple(dict.fromkeys((self.at, *self.keys, *edges)))
+        return tuple(dict.fromkeys((self.at, *self.keys, *edges, *filter(None, [self.own_time]))))
 
     @property
     def is_grouping(self) -> bool:

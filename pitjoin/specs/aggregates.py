@@ -119,7 +119,10 @@ MAD = Aggregate("mad", "median absolute deviation", "mad($number) $only", "mad",
 
 
 def discrete_quantile(fraction: str) -> Aggregate:
-    """The least value with at least this fraction of them at or below it. The fraction is a decimal, and exact."""
+    """The least value with at least this fraction of them at or below it. The fraction is a decimal, and exact.
+
+    A negative one counts down from the greatest value.
+    """
     name, sql = "quantile_disc", f"quantile_disc($value, {fraction}) $only"
     return Aggregate(name, f"quantile {fraction}", sql, "quantile_disc", "any", "value", parameter=float(fraction))
 

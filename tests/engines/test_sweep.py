@@ -241,9 +241,9 @@ def in_view(lookup, facts, decision, each):
 
 
 def sweep(database, lookup, decisions):
-    """The lookup is made at another tick than `t`, which it must not read."""
+    """The lookup is made at another tick than `t`, which may do no more than put the decisions in order."""
     database.register("decisions", decisions)
-    query = "SELECT 0::BIGINT AS t, t AS due, * EXCLUDE (t) FROM decisions"
+    query = "SELECT (hash(t) % 5)::BIGINT AS t, t AS due, * EXCLUDE (t) FROM decisions"
     program = Program("decisions", query, (replace(lookup, at="due"),))
     spine = LocalRunner(database, "sweep", lambda stage: None).run(program)
     names = [name for each in lookup.measures for name in (each.name, each.tied) if name in spine.names]
@@ -295,6 +295,7 @@ def test_every_aggregate_matches_a_plain_loop(database, monkeypatch, kind):
         if seed % 4 == 1:  # with nothing computed on them, values of any type are left in the payload
             lookup = replace(lookup, measures=picks_and_counts(lookup))
         database.register("facts", facts)
+        lookup = replace(lookup, own_time=None if seed % 3 else "t")
         result = sweep(database, lookup, decisions)
         check(lookup, facts, decisions, result)
         nulls = ", ".join(f"NULL::{each.type}" for each in lookup.measures)
@@ -394,6 +395,7 @@ def test_a_sweep_with_almost_no_memory_matches_a_plain_loop(database, monkeypatc
         if seed % 2:
             lookup = replace(lookup, measures=tuple(filter(portions.strategy, lookup.measures)))
         database.register("facts", facts)
+        lookup = replace(lookup, own_time=None if seed % 3 else "t")
         check(lookup, facts, decisions, sweep(database, lookup, decisions))
     assert used == {"_merged", "_pruned"}
 

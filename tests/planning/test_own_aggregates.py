@@ -1,6 +1,7 @@
 """A user's aggregate expression, by whichever route it runs, against DuckDB on each decision's own rows."""
 
 from datetime import datetime, timedelta
+from decimal import Decimal
 from random import Random
 
 import duckdb
@@ -9,6 +10,7 @@ import pytest
 
 import pitjoin as pj
 from pitjoin.engines import local
+from pitjoin.engines.sweep.aggregation.part import Part
 from pitjoin.findings import errors
 from pitjoin.planning.queries import plans
 
@@ -16,6 +18,8 @@ START = datetime(2024, 2, 20)
 SWEPT = {
     **{call: call for call in ("entropy(s)", "entropy(v * n)", "mad(v)", "mad(n)", "mad(1 / (n - 1))")},
     **{call: call for call in ("quantile_disc(s, 0.3)", "quantile(v, 1)", "quantile_disc(t, 0)")},
+    **{call: call for call in ("median(n)", "median(s)", "median(t)", "median(v::FLOAT)", "median(1 / n)")},
+    **{call: call for call in ("median((v / 7)::DECIMAL(9, 2))", "median((-v / 7)::DECIMAL(38, 2)) * 2")},
     "first(v)": "first(v ORDER BY t, seen)",
     "last(n + 1 ORDER BY s DESC NULLS FIRST)": "last(n + 1 ORDER BY s DESC NULLS FIRST, t, seen)",
     "arg_max(v * n, n % 3)": "arg_max(v * n, n % 3 ORDER BY t, seen)",
@@ -111,6 +115,30 @@ def test_a_discrete_quantile_is_not_moved_by_rounding():
     rows = pa.table({"id": range(100), "k": [0] * 100, "t": [START] * 100, "seen": [START] * 100, "n": range(1, 101)})
     spec = spec_of(rows, asked_at(1), ["quantile_disc(n, 0.07)", "quantile_disc(n, 0.071)"], window="all")
     assert pj.build(spec, engine="sweep").to_arrow().select(["f0", "f1"]).to_pylist() == [{"f0": 7, "f1": 8}]
+
+
+def test_the_median_of_decimals_is_duckdbs_own_and_stays_a_decimal():
+    prices = pa.array([Decimal(price) for price in ("0.01", "0.02", "0.05", "9.99")])
+    rows = pa.table({"id": range(4), "k": [0] * 4, "t": [START] * 4, "seen": [START] * 4, "n": prices})
+    built = pj.build(spec_of(rows, asked_at(1), ["median(n)"], window="all"), engine="sweep")
+    assert built.to_arrow()["f0"].to_pylist() == [Decimal("0.03")]
+
+
+@pytest.mark.parametrize(("batch", "inclusive"), [(None, True), ("month", False)])
+def test_decisions_that_fall_due_out_of_order_cut_each_fact_into_few_runs(batch, inclusive, monkeypatch):
+    """A month after any of the last four days of January is 28 February."""
+    draw, made, runs = Random(1), [], Part.runs
+    monkeypatch.setattr(Part, "runs", lambda *given: made.append(runs(*given)) or made[-1])
+    times = [datetime(2023, 1, 28) + timedelta(seconds=second) for second in draw.sample(range(4 * 86_400), 400)]
+    rows = pj.Source(name="rows", data={"t": times}, event_time="t", lag="0s", inclusive=inclusive, batch=batch)
+    later = pj.Outcome(
+        name="later", source=rows, by=[], aggregate="count", window="1mo", settles="2d", observed_until="2024-01-01"
+    )
+    decisions = pj.Decisions(source=rows, horizon="60d")
+    spec = pj.FeatureSet(name="x", decisions=decisions, allowed_sources=["rows"], features=[], label=later)
+    counts = pj.build(spec, engine="sweep").to_arrow()["later"].to_pylist()
+    assert counts == [sum(other > t if inclusive else other >= t for other in times) for t in times]
+    assert 0 < sum(len(each.low) for each in made) <= 8 * len(times)
 
 
 def test_a_tie_at_the_last_of_so_many_rows_is_not_left_to_the_files_order():

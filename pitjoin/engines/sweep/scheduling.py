@@ -20,7 +20,7 @@ from pitjoin.engines.spill import Stored
 from pitjoin.engines.sweep.aggregation.measures import Results, measure_all
 from pitjoin.engines.sweep.aggregation.part import Part
 from pitjoin.engines.sweep.aggregation.portions import Strategy, strategy
-from pitjoin.engines.sweep.aggregation.runs import seek
+from pitjoin.engines.sweep.aggregation.runs import later, seek
 from pitjoin.engines.sweep.arrays import Array, view
 from pitjoin.engines.sweep.buckets import Buckets, groups_within
 from pitjoin.engines.sweep.budget import Costs
@@ -28,7 +28,7 @@ from pitjoin.engines.sweep.gathering import gathered
 from pitjoin.engines.sweep.sorting import cut_every
 from pitjoin.engines.sweep.timeline import SortedDecisions, Timeline
 from pitjoin.findings import unusable
-from pitjoin.planning.steps import ALWAYS, NEVER, Lookup, Measure
+from pitjoin.planning.steps import NEVER, Lookup, Measure
 
 PART_ROWS = 2**17
 """Facts plus decisions. A part is larger if one bucket is, or to spread the fixed cost of many measures."""
@@ -194,14 +194,9 @@ def _seen_by(decisions: SortedDecisions, lookup: Lookup, facts: pa.Table) -> pa.
 def lifetimes(lookup: Lookup, facts: pa.Table) -> tuple[Array, Array]:
     """The first and last tick at which each fact may count toward some measure."""
     event = view(facts["event"])
-
-    def later(span: int) -> Array:
-        ticks: Array = event.clip(ALWAYS - min(span, 0), NEVER - max(span, 0))
-        return ticks + span
-
-    latest = np.full(len(event), NEVER) if lookup.reach is None else later(lookup.reach)
+    latest = np.full(len(event), NEVER) if lookup.reach is None else later(event, lookup.reach)
     if lookup.delay is not None:
-        return later(lookup.delay), latest
+        return later(event, lookup.delay), latest
     return view(facts["visible_from"]), np.minimum(
         latest, view(facts["visible_until"]) - 1
     ) if lookup.expires else latest

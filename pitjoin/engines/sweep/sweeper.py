@@ -44,6 +44,7 @@ class Sweeper:
         passes = min((rows * SORTING_BYTES + 2 * size) // (self._budget * 4 // 5) + 1, rows)
         most_bytes = min(self._budget * 2 // 5, MOST_ARRAY_BYTES)
         edge_names = {name for measure in lookup.measures for name in measure.bounds.columns}
+        edge_names.update(filter(None, [lookup.own_time]))
         pieces: Pieces = {}
         done = 0
         for decisions in self.spine.chunks(lookup.reads, -(-rows // passes), most_bytes):

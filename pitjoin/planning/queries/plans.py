@@ -37,8 +37,7 @@ def lookup_query(lookup: Lookup, decisions: str, facts: str, *, ties: bool, few:
     for measure in lookup.measures:
         plan = _plan(lookup, measure) or (_Plan(_join) if few else _any_history(lookup, measure))
         plans.setdefault(plan, []).append(measure)
-    clock = next((name for name, sql in columns.items() if sql == identifier("t")), "t")
-    queries = [plan.write(_Query(plan, lookup, own, decisions, facts, ties, clock)) for plan, own in plans.items()]
+    queries = [plan.write(_Query(plan, lookup, own, decisions, facts, ties)) for plan, own in plans.items()]
     if len(queries) == 1:
         return queries[0]
     parts = {f"measures_{number}": query for number, query in enumerate(queries)}
@@ -53,6 +52,7 @@ def key_names(lookup: Lookup) -> list[str]:
 def standardized(lookup: Lookup) -> tuple[Lookup, dict[str, str]]:
     """The same lookup over decisions with the columns `t`, `key_0`... and `edge_0`..., and the SQL for each."""
     names = dict.fromkeys(name for measure in lookup.measures for name in measure.bounds.columns)
+    names |= dict.fromkeys(filter(None, [lookup.own_time]))
     edges: dict[str | None, str] = {name: f"edge_{number}" for number, name in enumerate(names)}
     measures = tuple(
         replace(each, bounds=replace(each.bounds, start=edges.get(each.bounds.start), end=edges.get(each.bounds.end)))
@@ -60,7 +60,8 @@ def standardized(lookup: Lookup) -> tuple[Lookup, dict[str, str]]:
     )
     keys = key_names(lookup)
     columns = zip(("t", *keys, *edges.values()), (lookup.at, *lookup.keys, *names), strict=True)
-    return replace(lookup, at="t", keys=tuple(keys), measures=measures), {new: identifier(old) for new, old in columns}
+    standard = replace(lookup, at="t", own_time=edges.get(lookup.own_time), keys=tuple(keys), measures=measures)
+    return standard, {new: identifier(old) for new, old in columns}
 
 
 @dataclass(frozen=True)
@@ -121,8 +122,6 @@ class _Query:
     decisions: str
     facts: str
     ties: bool
-    clock: str
-    """The column of the decisions that rises with their own time, even if they are looked up at another."""
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -198,7 +197,7 @@ def _blocks(query: _Query, facts: str, contents: str, affordable: str = "true") 
     return fill(
         "blocks",
         decisions=query.decisions,
-        order=", ".join(dict.fromkeys([*query.keys, query.clock, *rising])),
+        order=", ".join(dict.fromkeys([*query.keys, query.lookup.own_time or "t", *rising])),
         begins=" OR ".join(begins),
         extents=", ".join(extents),
         facts=facts,

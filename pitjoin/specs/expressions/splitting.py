@@ -9,15 +9,18 @@ from pitjoin.specs.expressions.model import ONLY, ORDER, Call, Expression, Split
 from pitjoin.specs.expressions.syntax import Node, arguments, function_name, to_sql
 
 _DUCKDB = {
-    **{name: name + "({})" for name in ("count", "sum", "min", "max", "median", "kurtosis", "mode", "mad", "entropy")},
+    **{name: name + "({})" for name in ("count", "sum", "min", "max", "kurtosis", "mode", "mad", "entropy")},
     "mean": "avg({})",
     "std": "stddev_samp({})",
     "var": "var_samp({})",
     "skew": "skewness({})",
     "count_distinct": "count(DISTINCT {})",
+    "lower": "quantile_disc({}, 0.5)",
+    "upper": "quantile_disc({}, -0.5)",
 }
 """Each named aggregate as DuckDB calls it."""
 _NAMED = AGGREGATES | {"mad": MAD, "entropy": ENTROPY}
+_NAMED |= {"lower": discrete_quantile("0.5"), "upper": discrete_quantile("-0.5")}
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,8 @@ _FORMULAS = {
         "sem": _Formula(f"sqrt({_POPULATION} / {{count}})"),
         "skewness": _Formula("{skew}"),
         "kurtosis": _Formula("{kurtosis}"),
-        "median": _Formula("{median}"),
+        # From the middle two, DuckDB then rounds a decimal, a time or a text just as it would from them all.
+        "median": _Formula("list_median([{lower}, {upper}])"),
         "mode": _Formula("{mode}"),
         "mad": _Formula("{mad}"),
         "entropy": _Formula("{entropy}"),

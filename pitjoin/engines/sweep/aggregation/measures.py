@@ -12,6 +12,7 @@ from pitjoin.engines.sweep.aggregation import folds, picks, tallies
 from pitjoin.engines.sweep.aggregation.frames import Frame
 from pitjoin.engines.sweep.aggregation.part import Part
 from pitjoin.engines.sweep.arrays import Array, to_arrow
+from pitjoin.engines.sweep.gathering import gather
 from pitjoin.engines.sweep.kernels import folding
 from pitjoin.engines.sweep.values import Values
 from pitjoin.planning.steps import Bounds, Measure
@@ -60,7 +61,8 @@ def measure_all(part: Part, measures: Iterable[Measure]) -> Results:
     for frame, measure in framed(part, measures):
         with np.errstate(all="ignore"):
             columns = _measured(frame, measure)
-        yield from columns.items()
+        for name, column in columns.items():
+            yield name, column if part.places is None else gather(column, part.places)
 
 
 def framed(part: Part, measures: Iterable[Measure]) -> Iterator[tuple[Frame, Measure]]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from pitjoin.engines.sweep.aggregation.runs import Edge, Runs, seek
+from pitjoin.engines.sweep.aggregation.runs import Edge, Runs, later, seek
 from pitjoin.engines.sweep.arrays import Array, view, whole, widened
 from pitjoin.engines.sweep.gathering import gather
 from pitjoin.engines.sweep.layout import Layout
@@ -37,6 +37,10 @@ class Part(Memo):
         super().__init__()
         self.layout, self.lookup, self.payload, self.edges, self.facts = layout, layout.lookup, payload, edges, facts
         self.starts, self.t = decisions.starts, decisions.t
+        self.places: Array | None = None
+        """Where each of `decisions` is in `t`, if they had to be put in another order."""
+        if (own_time := edges.get(self.lookup.own_time or "")) is not None:
+            self._put_in_order(own_time)
         self.sorting = Sorting(view(facts["code"], np.int32) - decisions.first_code, view(facts["event"]))
         self.codes, self.event = self.sorting.keys, self.sorting.ticks
         self.earlier_folds: dict[Hashable, Array] | None = None
@@ -70,7 +74,9 @@ class Part(Memo):
     def runs(self, bounds: Bounds) -> Runs:
         """The decisions that see each fact within the edges of `bounds`."""
         runs = self._visible
-        if bounds.reach is not None and not bounds.start:
+        if bounds.reach is not None and not bounds.start and self.places is not None:
+            runs = self._times.narrow(runs, self.codes, later(self.event, bounds.reach), is_start=True)
+        elif bounds.reach is not None and not bounds.start:
             too_old = self._first_from(self.event, min(bounds.reach + 1, NEVER))
             runs = runs._replace(high=np.minimum(too_old, runs.high, out=too_old))
         for name, is_start in ((bounds.start, True), (bounds.end, False)):
@@ -98,8 +104,30 @@ class Part(Memo):
         column, order = widened(self.facts[name]), self.sorting.rough
         return whole(column) if order is None else gather(column, order)
 
+    def _put_in_order(self, own_time: Array) -> None:
+        """Decisions from the last days of a long month can all be due on one day. In that order, edges would zigzag."""
+        if np.isin(np.flatnonzero(own_time[1:] < own_time[:-1]) + 1, self.starts).all():
+            return
+        order = order_by([np.arange(len(self.starts) - 1).repeat(np.diff(self.starts)), own_time])
+        self.t, self.edges = self.t[order], {name: ticks[order] for name, ticks in self.edges.items()}
+        self.places = order.argsort()
+
+    @cached_property
+    def _times(self) -> Edge:
+        return Edge(self.starts, self.t)
+
+    def _visible_at_any_times(self) -> Runs:
+        delay, runs = self.lookup.delay, Runs(self.starts.take(self.codes), self._key_ends())
+        first = view(self._column("visible_from")) if delay is None else later(self.event, delay)
+        runs = self._times.narrow(runs, self.codes, first - 1, is_start=False)
+        if delay is None and self.lookup.expires:
+            return self._times.narrow(runs, self.codes, view(self._column("visible_until")) - 1, is_start=True)
+        return runs
+
     @cached_property
     def _visible(self) -> Runs:
+        if self.places is not None:
+            return self._visible_at_any_times()
         if self.lookup.delay is not None:
             return Runs(self._first_from(self.event, self.lookup.delay), self._key_ends())
         low = self._first_from(view(self._column("visible_from")))

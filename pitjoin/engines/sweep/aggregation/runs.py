@@ -7,6 +7,7 @@ import numpy as np
 from pitjoin.engines.sweep.arrays import Array
 from pitjoin.engines.sweep.kernels import runs as kernels
 from pitjoin.engines.sweep.kernels import tallying
+from pitjoin.planning.steps import ALWAYS, NEVER
 
 Changes = tuple[int, Array, Array, Array, Array]
 """How many decisions; the items that come into view, and where each decision's end; the same for those that leave."""
@@ -128,6 +129,12 @@ def seek(starts: Array, t: Array, codes: Array, ticks: Array, offset: int = 0) -
     found = np.empty(len(ticks), np.int32)
     kernels.seek(starts, t, len(ticks), codes, ticks, offset, found)
     return found
+
+
+def later(ticks: Array, span: int) -> Array:
+    """`ticks + span`, which stops at ALWAYS and NEVER."""
+    within: Array = ticks.clip(ALWAYS - min(span, 0), NEVER - max(span, 0))
+    return within + span
 
 
 def tally(ranks: int) -> tuple[int, Array, Array]:

@@ -134,7 +134,7 @@ def quantile_disc(
     counts: Ints,
     result: Ints,
 ) -> None:
-    """The least rank with `parts / WHOLE` of the values at or below it; -1 for none."""
+    """The least rank with `parts / WHOLE` of the values at or below it, counting down if negative; -1 for none."""
     added, removed = 0, 0
     for decision in range(decisions):
         for place in range(added, came[decision]):
@@ -142,7 +142,8 @@ def quantile_disc(
         for place in range(removed, left[decision]):
             _tally(depth, levels, counts, leaving[place], -1)
         added, removed = came[decision], left[decision]
-        before = max((added - removed) * parts - 1, 0) // WHOLE
+        passed = max((added - removed) * abs(parts) - 1, 0) // WHOLE
+        before = passed if parts >= 0 else added - removed - 1 - passed
         result[decision] = _select(depth, levels, counts, before) if added > removed else -1
 
 
