@@ -1,11 +1,14 @@
 """How the memory limit is divided. DuckDB keeps to a third of it."""
 
 import re
+import sys
 
 from pitjoin.planning.steps import Lookup, Measure, Program, Projection
 
 LIBRARIES = 200 * 10**6
 """About what Python and its libraries take."""
+PANDAS = 100 * 10**6
+"""What pandas adds to that, at most. Arrow loads it to convert Python's own values, such as those from SQLite."""
 SPINE_FRACTION = 0.12
 SWEEP_FRACTION = 0.66
 MOST_CHUNK_ROWS = 2**20
@@ -18,7 +21,8 @@ _WIDE = re.compile(r"DECIMAL\([0-9, ]*\)|U?HUGEINT|INTERVAL")
 
 def allowance(memory_limit: int, fraction: float) -> int:
     """That fraction of the bytes that are left for data."""
-    return max(int(max(memory_limit - LIBRARIES, memory_limit // 4) * fraction), 1)
+    libraries = LIBRARIES + PANDAS if "pandas" in sys.modules else LIBRARIES
+    return max(int(max(memory_limit - libraries, memory_limit // 4) * fraction), 1)
 
 
 def fixed_width(kind: str) -> int | None:
