@@ -105,7 +105,7 @@ class Payload:
         if files := self._layout.files:
             groups = np.searchsorted(files.starts, view(facts[FILE_ROW]), side="right") - 1
             self._groups.update(np.flatnonzero(np.bincount(groups)).tolist())
-            if len(files.groups) in self._groups:  # a row past the last
+            if len(files.groups) in self._groups or facts[FILE_ROW].null_count:  # a row past the last, or of no file
                 raise files.request.changed()
         self._rows += len(facts)
         return self._rows - len(facts)

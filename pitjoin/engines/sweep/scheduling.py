@@ -197,6 +197,6 @@ def lifetimes(lookup: Lookup, facts: pa.Table) -> tuple[Array, Array]:
     latest = np.full(len(event), NEVER) if lookup.reach is None else later(event, lookup.reach)
     if lookup.delay is not None:
         return later(event, lookup.delay), latest
-    return view(facts["visible_from"]), np.minimum(
-        latest, view(facts["visible_until"]) - 1
-    ) if lookup.expires else latest
+    if lookup.expires:
+        latest = np.minimum(latest, view(facts["visible_until"]) - 1)
+    return view(facts["visible_from"]), latest
