@@ -121,6 +121,12 @@ def test_a_file_with_no_row_group_gives_nulls(tmp_path):
     check_against_sql(spec_over(tmp_path, latest_of_each))
 
 
+def test_a_glob_whose_files_duckdb_would_rename_is_refused(tmp_path):
+    (folder := tmp_path / "data[1]").mkdir()
+    with pytest.raises(pj.PitjoinError, match=r"has `\.\.` after a wildcard"):
+        pj.build(spec_over(saved(events(), folder) / "*0/../part=1/*.parquet", latest_of_each))
+
+
 def test_a_tie_is_found_among_values_that_are_still_in_the_files(tmp_path, fetched):
     table = events()
     spec = spec_over(saved(pa.concat_tables([table, table]), tmp_path), latest_of_each)

@@ -169,6 +169,8 @@ def _open_local(request: ReadRequest) -> Table:
     files = Files.find(place, any_extension=any_extension)
     if not files.paths:
         raise _not_found(request, path)
+    if any(".." in each.parts and is_glob(str(each)) for each in files.paths):  # DuckDB would give it another name
+        raise request.refusal(f"{request.options.shown} has `..` after a wildcard", "write the glob without it")
     tables = [str(path) for path in files.paths if format_by_name(path) in ("parquet", None)]
     check_local_files(request, tables)
     stamps = files.stamps()
