@@ -2,18 +2,22 @@
 WITH records AS (
     SELECT *, min(row) OVER (PARTITION BY $record, CASE WHEN NOT ($identified) THEN row END) AS record FROM timed
 ),
-versions AS (
+ranked AS (
     SELECT
         *,
         row_number() OVER in_order AS version,
         $deletes AS deletes,
         version = count(*) OVER (PARTITION BY record) AS is_last,
-        $changes,
-        coalesce(min(available_at) OVER (in_order ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING), never()) AS replaced,
+        coalesce(min(available_at) OVER higher, never()) AS replaced,
+        coalesce(min(arrival) OVER higher <= coalesce(arrival, never()), false) AS outranked,
         count(DISTINCT ($contents)) OVER (PARTITION BY record, $order) > 1 AS tied
     FROM records
-    WINDOW in_order AS (PARTITION BY record ORDER BY $oldest_first, row)
+    WINDOW
+        in_order AS (PARTITION BY record ORDER BY $oldest_first, row),
+        higher AS (in_order ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING)
 ),
+-- A version that was outranked by the time that it arrived never counted, and so changed no label.
+versions AS (SELECT *, $changes FROM ranked WINDOW in_order AS (PARTITION BY record, outranked ORDER BY version)),
 labels AS (
     SELECT
         $relabelled,

@@ -271,7 +271,8 @@ def test_a_users_aggregate_gives_the_same_over_a_frame_as_over_a_join(database, 
     sql = own.sql(lambda name: {ONLY: "$counts", ORDER: "row($sequence, v, w)"}.get(name, name))
     kind = "VARCHAR" if "concat" in text else "DOUBLE"
     each = Measure("own", Aggregate("custom", text, sql, None, "any", "value"), None, kind, Bounds(12))
-    _, facts, decisions = draw(5)
+    drawn, facts, decisions = draw(5)
+    assert drawn.delay == 1, "a frame needs facts that come in order"
     database.register("facts", pa.Table.from_pylist(facts))
     database.register("decisions", pa.Table.from_pylist(decisions))
     lookups = (Lookup("lookup", "facts", "", ("b",), (each,), delay=delay, at="due") for delay in (1, None))

@@ -158,4 +158,4 @@ def test_only_an_aggregate_that_needs_too_many_rows_is_refused():
     (finding,) = errors(refusal.value.findings)
     assert f"`string_agg` would go through {count * (count + 1) // 2:,} rows" in finding.message
     assert "`last10`" in finding.help
-    assert finding.help.endswith("other types")
+    assert finding.help.endswith("a cast to DOUBLE")

@@ -151,7 +151,8 @@ class SourceDecisions(DecisionRows):
             for i, state in enumerate(states)
         }
         relabelled = {
-            f"relabelled_{i}": f"max(arrival) FILTER (changes_{i}) OVER whole_record" for i in range(len(states))
+            f"relabelled_{i}": f"max(arrival) FILTER (changes_{i} AND NOT outranked) OVER whole_record"
+            for i in range(len(states))
         }
         labelled = {f"latest.{name}": f"labels.{column(name)}" for name in self.columns}
         return fill(

@@ -21,7 +21,7 @@ _NEEDS_GROUP = re.compile(r"\$(newest|total|origin)|ORDER BY|\b(entropy|histogra
 """What a window frame cannot give, or gives only by going through each frame afresh."""
 _INSTEAD = (
     "narrow it with `rows`, `where` or a shorter window; or use `last10` for a list, `top10` or `per` for the "
-    "commonest values, `quantile_cont` for a quantile, and a cast to DOUBLE for the `median` or `mad` of other types"
+    "commonest values, and for a quantile or `mad`, `quantile_cont` or `mad` of a cast to DOUBLE"
 )
 
 
