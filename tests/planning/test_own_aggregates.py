@@ -28,6 +28,7 @@ SWEPT = {
 """Each with SQL that spells out the order of the rows."""
 IN_BLOCKS = {
     **{call: call for call in ("covar_pop(v, n) / count(DISTINCT s)", "sum(DISTINCT n) + count(*)", "max(n, 2)")},
+    **{call: call for call in ("histogram(s)", "histogram(v) FILTER (n > 2)", "histogram(n % 2)[1] / count(*)")},
     "any_value(s ORDER BY n)": "any_value(s ORDER BY n, t, seen)",
     "list(DISTINCT s) FILTER (n > 1)": "list(DISTINCT s ORDER BY s) FILTER (n > 1)",
     "string_agg(s) || mode(s)": "string_agg(s ORDER BY t, seen) || mode(s ORDER BY s)",
@@ -157,5 +158,8 @@ def test_only_an_aggregate_that_needs_too_many_rows_is_refused():
         pj.build(spec)
     (finding,) = errors(refusal.value.findings)
     assert f"`string_agg` would go through {count * (count + 1) // 2:,} rows" in finding.message
+    assert "`f0`" in finding.message
+    histograms = pj.build(spec_of(rows, asked_at(1), ["histogram(n)"], rollup=True)).to_arrow()["f0"]
+    assert histograms.to_pylist() == [[(1, count // 2), (2, count // 2)]]
     assert "`last10`" in finding.help
     assert finding.help.endswith("a cast to DOUBLE")

@@ -46,6 +46,11 @@ class Layer:
         columns = aliased({name: sql for sql, name in self.names.items()}, "*")
         return subquery(f"SELECT {indented(columns, '    ')}\nFROM {relation}") if self.names else relation
 
+    def grouped(self, relation: str, group: str) -> str:
+        """A query in which the columns are aggregates."""
+        columns = aliased({name: sql for sql, name in self.names.items()}, group)
+        return f"SELECT {columns}\nFROM {relation}\nGROUP BY {group}"
+
 
 def subquery(query: str) -> str:
     return f"(\n    {indented(query, '    ')}\n)"

@@ -29,10 +29,17 @@ class AggregateCall(NamedTuple):
     @property
     def is_mergeable(self) -> bool:
         """Whether its state is of fixed size, and does not rest on the order of the rows."""
-        function, arguments = self.function, self.arguments
-        is_plain = not arguments.startswith("DISTINCT ") and len(_split(arguments, " ORDER BY ")) == 1
-        takes = 2 if _OF_PAIRS.fullmatch(function) else 1 if function in _MERGEABLE else None
-        return is_plain and len(_split(arguments, ", ")) == takes
+        return self._takes(2) if _OF_PAIRS.fullmatch(self.function) else self.function in _MERGEABLE and self._takes(1)
+
+    @property
+    def is_histogram(self) -> bool:
+        """Whether it counts each value. That can be merged too, at a cost that grows with the distinct values."""
+        return self.function == "histogram" and self._takes(1)
+
+    def _takes(self, count: int) -> bool:
+        """Whether it has so many arguments, with no DISTINCT or ORDER BY."""
+        is_plain = not self.arguments.startswith("DISTINCT ") and len(_split(self.arguments, " ORDER BY ")) == 1
+        return is_plain and len(_split(self.arguments, ", ")) == count
 
 
 def framed(sql: str, frame: str) -> str:
@@ -68,7 +75,7 @@ def is_mergeable(sql: str) -> bool:
     >>> [is_mergeable(f"{call} FILTER (WHERE z)") for call in ("corr(x, y)", "max(x, 3)", "sum(DISTINCT x)")]
     [True, False, False]
     """
-    return all(call.is_mergeable for call in calls_in(sql))
+    return all(call.is_mergeable or call.is_histogram for call in calls_in(sql))
 
 
 def is_of_sets(sql: str) -> bool:
@@ -80,16 +87,17 @@ def is_of_sets(sql: str) -> bool:
     return "$sequence" not in sql and all(call.arguments.startswith("DISTINCT ") for call in calls_in(sql))
 
 
-def merged(sql: str, column_of: Callable[[str], str]) -> str:
-    """Makes each call merge the states of parts of its rows. `column_of` names the column that holds such a state.
+def merged(sql: str, state_of: Callable[[str], str], histogram_of: Callable[[str], str]) -> str:
+    """Makes each call merge parts of its rows. Given a call on one part, each function names what merges them all.
 
-    >>> merged("1 - corr(x, y) FILTER (WHERE z)", lambda state: "part")
-    '1 - finalize(combine_aggr(part))'
+    >>> merged("1 - corr(x, y) FILTER (WHERE z)", lambda call: "state", str)
+    '1 - finalize(state)'
     """
 
     def merging(name: str, arguments: str, only: str) -> str:
-        result = f"finalize(combine_aggr({column_of(f'{name}({arguments}){only} EXPORT_STATE')}))"
-        return f"coalesce({result}, 0)" if name.strip('"').lower() in _COUNTS else result
+        call, function = f"{name}({arguments}){only}", name.strip('"').lower()
+        result = histogram_of(call) if function == "histogram" else f"finalize({state_of(f'{call} EXPORT_STATE')})"
+        return f"coalesce({result}, 0)" if function in _COUNTS else result
 
     return _rewritten(sql, merging)
 

@@ -7,7 +7,6 @@ measures, without work that grows as decisions times facts.
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 from pitjoin.planning.queries.aggregation import Aggregation, Layer, moved, subquery, within
 from pitjoin.planning.queries.frames import calls_in, is_mergeable, is_of_sets, merged, without_sorting
@@ -216,11 +215,24 @@ def _in_blocks(query: _Query) -> Aggregation:
 
 
 def _merged_from_blocks(query: _Query) -> str:
-    states, columns = Layer(), _in_blocks(query).columns
-    measures = {name: merged(without_sorting(sql), partial(states.add, "state")) for name, sql in columns.items()}
-    exported = aliased({name: sql for sql, name in states.names.items()}, "level, block")
-    parts = _blocks(query, query.facts, f"SELECT {exported}\nFROM blocks\nGROUP BY level, block")
-    return f"SELECT {aliased(measures, 'row')}\nFROM {subquery(parts)}\nGROUP BY row"
+    of_blocks, of_rows, histograms, sizes = Layer(), Layer(), Layer(), []
+
+    def state_of(call: str) -> str:
+        return of_rows.add("merged", f"combine_aggr({of_blocks.add('state', call)})")
+
+    def histogram_of(call: str) -> str:
+        part = of_blocks.add("part", call)
+        sizes.append(f"cardinality({part})::BIGINT")
+        entries = of_rows.add("entries", f"flatten(list(map_entries({part})))")
+        return histograms.add("histogram", fill("histogram", entries=entries))
+
+    columns = _in_blocks(query).columns
+    measures = {name: merged(without_sorting(sql), state_of, histogram_of) for name, sql in columns.items()}
+    pairs = sizes and f"sum(greatest({', '.join(sizes)}) << level) FROM contents"
+    contents = of_blocks.grouped("blocks", "level, block")
+    parts = _blocks(query, query.facts, contents, _affordable(query, pairs) if pairs else "true")
+    rows = histograms.over(subquery(of_rows.grouped(subquery(parts), "row")))
+    return f"SELECT {aliased(measures, 'row')}\nFROM {rows}"
 
 
 def _newest_in_blocks(query: _Query) -> str:
