@@ -184,13 +184,18 @@ class IcebergLake:
         """Adds a delete file for these rows of the first file, as Spark would; pyiceberg writes none."""
         [first] = self.table.scan(snapshot_id=self.table.history()[0].snapshot_id).plan_files()
         path = self.folder / f"deletes-{len(self.stamps)}.parquet"
-        pq.write_table(pa.table({"file_path": [first.file.file_path] * len(positions), "pos": positions}), path)
+        own = pa.table({"file_path": [first.file.file_path] * len(positions), "pos": positions})
+        marks = [own, pa.table({"file_path": ["another file"], "pos": [2]})]
+        marks = [each.set_column(0, "file_path", each["file_path"].dictionary_encode()) for each in marks]
+        with pq.ParquetWriter(path, marks[0].schema) as writer:
+            for row_group in marks:
+                writer.write_table(row_group)
         deletes = DataFile.from_args(
             content=content,
             file_path=path.as_uri(),
             file_format=FileFormat.PARQUET,
             partition=Record(),
-            record_count=len(positions),
+            record_count=len(positions) + 1,
             file_size_in_bytes=path.stat().st_size,
         )
         deletes.spec_id = 0

@@ -215,7 +215,8 @@ def _read_deletes(io: FileIO, file: ListedFile) -> dict[str, Any]:
             vectors = deletion_vectors_from_puffin_file(PuffinFile(stream.read()))
             return {vector.referenced_data_file: vector.to_vector() for vector in vectors}
         read = orc.read_table if file.file_format == FileFormat.ORC else pq.read_table
-        rows = read(stream, columns=["file_path", "pos"]).group_by("file_path").aggregate([("pos", "list")])
+        deleted = read(stream, columns=["file_path", "pos"]).unify_dictionaries()
+    rows = deleted.group_by("file_path").aggregate([("pos", "list")])
     return {path.as_py(): positions.values for path, positions in zip(rows["file_path"], rows["pos_list"], strict=True)}
 
 
