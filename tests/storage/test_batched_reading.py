@@ -81,6 +81,18 @@ def test_arrow_files_take_the_widest_type_and_may_lack_a_column(tmp_path):
     assert read_table(tmp_path, "e").to_pylist()[-2:] == [{"n": ROWS - 1, "note": None}, {"n": 0.5, "note": "x"}]
 
 
+def test_arrow_file_may_lack_a_column_of_any_type(tmp_path):
+    ipc(tmp_path / "a.arrow", pa.table({"n": [1]}))
+    ipc(tmp_path / "b.arrow", pa.table({"n": [2], "tags": pa.array([[7]], pa.list_view(pa.int64()))}))
+    assert read_table(tmp_path, "e")["tags"].to_pylist() == [None, [7]]
+
+
+def test_json_array_of_mixed_items_keeps_them_beside_an_empty_object(tmp_path):
+    (tmp_path / "e.jsonl").write_text('{"a": [{ }]}\n{"a": [1, "{}"]}\n{"a": [{"b": 1}]}')
+    found = [list(map(json.loads, items)) for items in read_table(tmp_path / "e.jsonl", "e")["a"].to_pylist()]
+    assert found == [[{}], [1, "{}"], [{"b": 1}]]
+
+
 def test_only_a_compressed_batch_must_fit_in_memory(tmp_path):
     assert "one compressed batch" in refusal(ipc(tmp_path / "packed.arrow", EVENTS, compression="lz4"), 10_000)
     with Database() as database:

@@ -19,6 +19,7 @@ from pitjoin.storage.readers.request import RawTable, ReadRequest
 from pitjoin.storage.runtime.batches import pieces, plain
 
 _LONG_INTEGER = r"([:,\[]\s*-?)[0-9]{19,38}\b"
+_EMPTY = r"\{\s*\}"
 _LARGE_BATCH = 2**25
 """To leave columns out of a file's batch, Arrow copies the rest. Past this size, they are left in."""
 
@@ -31,7 +32,8 @@ def read_json(request: ReadRequest, files: Files) -> RawTable:
     examples = (  # one row of each shape, since all that are merged must be in memory
         "SELECT any_value(json) AS json, bool_or(is_long) AS is_long, min(place) AS place "
         f"FROM (SELECT * REPLACE (if(is_long, {shortened}, json)::JSON AS json) FROM ({rows})) "
-        "GROUP BY json_structure(json)"
+        "GROUP BY json_structure(json), "  # which calls both `{}` and a mixed array's items "JSON", so:
+        f"if(regexp_matches(json, '{_EMPTY}'), json_structure(regexp_replace(json, '{_EMPTY}', '[]', 'g')), NULL)"
     )
     [(shapes, has_long_numbers)] = request.database.rows(
         f"SELECT json_structure(to_json(list(json ORDER BY place)))->0, bool_or(is_long) FROM ({examples})"

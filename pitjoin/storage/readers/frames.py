@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any
 
 import pyarrow as pa
+lazy import pyarrow.compute as pc
 
 from pitjoin.findings import PitjoinError
 from pitjoin.specs.quoting import identifier
@@ -103,9 +104,10 @@ def is_ranked(column: pa.ChunkedArray) -> bool:
     """Whether it holds ordered categories that sort in another way by value, as `low` and `high` do."""
     if not getattr(column.type, "ordered", False):
         return False
-    orders = (chunk.dictionary.to_pylist() for chunk in column.chunks)
-    with suppress(TypeError):
-        return any(order != sorted(order) for order in orders)
+    [type] = plain(pa.schema([("values", column.type)])).types
+    orders = (chunk.dictionary.cast(type) for chunk in column.chunks)
+    with suppress(pa.ArrowNotImplementedError):
+        return any(pc.greater(order[:-1], order[1:]).true_count for order in orders)
     return True
 
 

@@ -28,7 +28,7 @@ def load_batches(database: Database, schema: pa.Schema, batches: Iterable[pa.Rec
                 table = database.load(f"FROM {register()} LIMIT 0")
             database.run(f"INSERT INTO {table} FROM {register()}")
             held, held_bytes = [], 0
-        columns = (piece[each] if each in piece.schema.names else pa.nulls(len(piece)) for each in schema.names)
+        columns = (piece[f.name] if f.name in piece.schema.names else pa.nulls(len(piece), f.type) for f in schema)
         held.append(pa.RecordBatch.from_arrays(list(map(_decoded, columns)), schema=schema))
         held_bytes += held[-1].nbytes
     if not table:
@@ -41,6 +41,7 @@ def load_batches(database: Database, schema: pa.Schema, batches: Iterable[pa.Rec
 
 def pieces(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """Slices that take about `BATCH_BYTES` once their categories are spelled out."""
+    batch = pa.record_batch(list(map(_decodable, batch.columns)), batch.schema.names) if batch.columns else batch
     categories = [column.dictionary for column in batch.columns if pa.types.is_dictionary(column.type)]
     width = batch.nbytes / max(len(batch), 1) + sum(each.nbytes / max(len(each), 1) for each in categories)
     rows = min(int(BATCH_BYTES / max(width, 1)) + 1, BATCH_ROWS)
@@ -54,8 +55,11 @@ def plain(schema: pa.Schema) -> pa.Schema:
 
 
 def _decoded(column: pa.Array) -> pa.Array:
-    """Arrow cannot decode views, in which Polars saves its categories."""
-    if not pa.types.is_dictionary(column.type):
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def _decodable(column: pa.Array) -> pa.Array:
+    """Arrow cannot decode views, in which Polars saves its categories. All of a batch's slices share them."""
+    if not (pa.types.is_dictionary(type := column.type) and type.value_type in _WIDER):
         return column
-    values = column.dictionary
-    return values.cast(_WIDER.get(values.type, values.type)).take(column.indices)
+    return column.cast(pa.dictionary(type.index_type, _WIDER[type.value_type], type.ordered))
