@@ -116,6 +116,8 @@ def _failure(job: Job, nodes: Sequence[Node]) -> str | None:
     try:
         job.runner.run(job.plan(nodes).program)
     except _FAILS_ON_DATA as error:
+        if reason(error).startswith("Failed to read file"):  # a damaged page, which is no expression's fault
+            raise
         return reason(error)
     return None
 

@@ -6,15 +6,17 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import pitjoin as pj
 from pitjoin import PitjoinError
 from pitjoin.storage.output.writing import replacing
-from pitjoin.storage.readers.tables import open_table
+from pitjoin.storage.readers.tables import open_table, read_table
 from pitjoin.storage.runtime.database import Database
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and locks")
@@ -196,3 +198,26 @@ def test_csv_larger_than_an_odd_memory_limit_is_loaded_whole(tmp_path, monkeypat
         table = open_table(database, tmp_path / "a.csv", "a")
     assert table.rows == 300_000
     assert table.standalone, "DuckDB should have read the file as it stands"
+
+
+@pytest.mark.parametrize("filling", [b"\xff", b"\0"])
+def test_damaged_parquet_page_is_an_error_that_names_its_source_and_file(here, filling):
+    pq.write_table(pa.table({"v": range(100)}), "events/b.parquet")
+    start = pq.read_metadata("events/b.parquet").row_group(0).column(0).data_page_offset
+    with Path("events/b.parquet").open("r+b") as file:
+        file.seek(start)
+        file.write(filling * 20)
+    with pytest.raises(PitjoinError, match=r"`payments`: cannot read events.b\.parquet"):
+        read_table("events", "payments")
+
+
+def test_parquet_page_that_cannot_be_unpacked_is_not_blamed_on_a_feature(here):
+    pq.write_table(pa.table({"t": pa.array(range(1000), pa.timestamp("s")), "v": range(1000)}), "b.parquet")
+    with Path("b.parquet").open("r+b") as file:
+        file.seek(pq.read_metadata("b.parquet").row_group(0).column(1).data_page_offset - 900)
+        file.write(b"\xff" * 40)
+    events = pj.Source(name="events", data="b.parquet", event_time="t", lag="0s")
+    total = pj.Window(name="total", source=events, by=[], value="v * 2", aggregate="sum", window="1d")
+    decisions = pj.Decisions(source=events, horizon="1d")
+    with pytest.raises(PitjoinError, match=r"unusable-input.*b\.parquet"):
+        pj.build(pj.FeatureSet(name="x", decisions=decisions, allowed_sources=["events"], features=[total]))

@@ -3,6 +3,7 @@
 import json
 import re
 from base64 import b64decode
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -47,6 +48,7 @@ class _Schema:
 
 def read_parquet(request: ReadRequest, files: Files) -> RawTable:
     of_file, sizes, rows = _open(request, files)
+    request.database.page_checks.append(partial(_check_pages, request, files))
     schemas = list({schema.path: schema for schema in of_file}.values())
     stored = {name.lower(): name for schema in schemas for name in schema.types}
     for schema in schemas:
@@ -72,6 +74,14 @@ def read_parquet(request: ReadRequest, files: Files) -> RawTable:
         zones=zones_of(field for schema in schemas for field in schema.fields),
         ranked={name for schema in schemas for name in _ranked(request, schema)},
     )
+
+
+def _check_pages(request: ReadRequest, files: Files) -> None:
+    """A copy of a remote file has gone by now."""
+    for path in filter(Path.exists, files.paths):
+        reading = partial(request.reading, files.shown(path))
+        with reading(pa.ArrowException), reading(OSError), pq.ParquetFile(path, pre_buffer=False) as file:
+            deque(file.iter_batches(columns=list(filter(request.wants, file.schema_arrow.names))), maxlen=0)
 
 
 def _by_column(

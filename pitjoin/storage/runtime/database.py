@@ -44,6 +44,8 @@ class Database:
         self.opened: dict[object, Any] = {}
         """What has been read already, for when several sources share their data."""
         self.watches: list[Callable[[], None]] = []
+        self.page_checks: list[Callable[[], None]] = []
+        """Each raises if a file is damaged. They are slow, so they wait for an error that names no cause."""
         self.warnings: list[Finding] = []
         """About the tables that were opened. They also join an error of DuckDB's, which they often explain."""
         self._numbers = count()
@@ -92,6 +94,9 @@ class Database:
             raise unusable(f"ran out of memory: {reason(error)}", "raise `memory_limit`, or lower `threads`") from None
         if error and is_full_disk(error):
             raise no_temporary_space() from None
+        if type(error) is duckdb.Error:  # as for a Parquet page whose header is damaged
+            for check in self.page_checks:
+                check()
         if isinstance(error, duckdb.Error):
             raise PitjoinError([*unusable(reason(error)).findings, *self.warnings]) from error
 
