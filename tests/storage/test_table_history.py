@@ -62,7 +62,7 @@ def test_version_that_the_log_lacks_is_refused_with_those_it_has(lake, version):
         values(lake.data, version=version)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")  # pydantic's, for a value that it cannot write as declared
 @pytest.mark.parametrize("version", [3, date(2024, 3, 1), day(1.5)])
 def test_version_survives_being_saved(version):
     assert Data.model_validate(Data(data="events", version=version).model_dump()).version == version
