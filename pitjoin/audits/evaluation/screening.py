@@ -18,11 +18,13 @@ from pitjoin.audits.tables.roles import FinishedTable, entities
 from pitjoin.audits.tables.times import RowTimes
 from pitjoin.findings import unusable
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.runtime.threads import each
 
 MAX_LABELS = 5_000_000
 COLUMN_ROWS_PER_MODEL_ROW = 5
 CLUSTER_ROWS = 50
 MAX_REFITS = 5
+ROWS_PER_THREAD = 25_000
 
 
 def screen(
@@ -48,8 +50,9 @@ def screen(
         for_columns, for_models, entity = _samples(finished, roles, estimator)
     scorer, rows = UnivariateScorer(for_columns.target), matrix(for_columns.table, roles.features)
     categories = [is_category(for_columns.table[name].type) for name in roles.features]
-    scale = Scale(scorer.target.chance, scorer.floor(rows, categories))
-    alone = [_alone(scorer, values, category) for values, category in zip(rows.T, categories, strict=True)]
+    threads = min(database.threads, len(rows) // ROWS_PER_THREAD + 1)
+    scale = Scale(scorer.target.chance, scorer.floor(rows, categories, threads))
+    alone = list(each(lambda column: _alone(scorer, *column), zip(rows.T, categories, strict=True), threads))
     models = CrossValidation(
         matrix(for_models.table, roles.features), categories, for_models.target, estimator, for_models.is_partial
     )

@@ -7,6 +7,7 @@ import numpy as np
 
 from pitjoin.audits.evaluation.targets import FOLDS, Target
 from pitjoin.audits.tables.encoding import Floats, Rows
+from pitjoin.storage.runtime.threads import each
 
 SHUFFLES = 200
 SMOOTHING = 5
@@ -37,7 +38,7 @@ class UnivariateScorer:
             groupings.append(np.where(blank, bins, ranks * bins // len(ranks)).astype(np.intp))
         return float(np.mean([max(self._candidate_scores(orders, groupings, outcome)) for outcome in self.outcomes]))
 
-    def floor(self, rows: Floats, categories: list[bool]) -> float:
+    def floor(self, rows: Floats, categories: list[bool], threads: int = 1) -> float:
         """The best score among shuffled copies of the columns: at least one copy of each.
 
         Row numbers count as a column too, since they and the ids are held to the same floor.
@@ -45,7 +46,8 @@ class UnivariateScorer:
         random = np.random.default_rng(0)
         every = [*zip(rows.T, categories, strict=True), (np.arange(len(rows), dtype=float), False)]
         columns = islice(cycle(every), max(SHUFFLES, len(every)))
-        return max(self.score(random.permutation(values), category) for values, category in columns)
+        shuffled = ((random.permutation(values), category) for values, category in columns)
+        return max(each(lambda column: self.score(*column), shuffled, threads, ahead=2 * threads))
 
     def _candidate_scores(self, orders: list[Floats], groupings: list[Rows], outcome: Floats) -> Iterator[float]:
         chance = self.target.chance
