@@ -43,15 +43,14 @@ class LocalRunner:
         self.database, self.engine, self.progress = database, engine, progress
         self.used: set[str] = set()
         """The engines that ran a lookup."""
-        self._by_column: dict[str, ParquetColumns] = {}
+        self._by_column: dict[str, ParquetColumns | None] = {}
         self._created: dict[str, str] = {}
         self._subprogram_store = SpillStore(database, allowance(database.memory_limit, SPINE_FRACTION / 2))
         """One for them all, as each is kept until the checks are done."""
 
     def attach(self, name: str, table: Table) -> None:
         self.database.run(f"CREATE OR REPLACE TEMP VIEW {identifier(name)} AS FROM {table.sql}")
-        if table.by_column:
-            self._by_column[name] = table.by_column
+        self._by_column[name] = table.by_column
 
     def by_column(self, lookup: Lookup) -> ParquetColumns | None:
         """The files from which the lookup's `copies` can be read; its `numbered_facts` can then be run."""

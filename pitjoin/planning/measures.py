@@ -123,8 +123,8 @@ class Measures:
             lookup = replace(lookup, exact_event=self._value(f"{states.event} + {states.extras.get('inclusive', 0)}"))
         stamp = self._stamp()
         values = {name: sql for sql, name in self._values.items()} | ({"stamp": stamp} if stamp else {})
-        if states.numbered and isinstance(facts.table, TimedSource):
-            copies = tuple((self._values[sql], name) for name in states.values if (sql := column(name)) in self._values)
+        copies = tuple((self._values[sql], name) for name in states.values if (sql := column(name)) in self._values)
+        if copies and states.numbered and isinstance(facts.table, TimedSource):
             numbered = replace(states, steps={**states.steps, "timed": states.numbered})
             query = facts.query(values | {FILE_ROW: identifier(FILE_ROW)}, self._common, numbered)
             lookup = replace(lookup, copies=copies, numbered_facts=query)

@@ -50,6 +50,12 @@ def _tally(depth: int, levels: Longs, counts: Ints, rank: int, change: int) -> N
 
 
 @helper
+def _tally_each(depth: int, levels: Longs, counts: Ints, ranks: Ints, first: int, end: int, change: int) -> None:
+    for place in range(first, end):
+        _tally(depth, levels, counts, ranks[place], change)
+
+
+@helper
 def _select(depth: int, levels: Longs, counts: Ints, place: int) -> int:
     """The rank of the value that has `place` others before it."""
     node = 0
@@ -82,10 +88,8 @@ def quantile(
     """`ladder` is the value of each rank. `counts` starts as zeros, and `levels` says where each level begins in it."""
     added, removed = 0, 0
     for decision in range(decisions):
-        for place in range(added, came[decision]):
-            _tally(depth, levels, counts, coming[place], 1)
-        for place in range(removed, left[decision]):
-            _tally(depth, levels, counts, leaving[place], -1)
+        _tally_each(depth, levels, counts, coming, added, came[decision], 1)
+        _tally_each(depth, levels, counts, leaving, removed, left[decision], -1)
         added, removed = came[decision], left[decision]
         if added == removed:
             result[decision] = math.nan
@@ -137,10 +141,8 @@ def quantile_disc(
     """The least rank with `parts / WHOLE` of the values at or below it, counting down if negative; -1 for none."""
     added, removed = 0, 0
     for decision in range(decisions):
-        for place in range(added, came[decision]):
-            _tally(depth, levels, counts, coming[place], 1)
-        for place in range(removed, left[decision]):
-            _tally(depth, levels, counts, leaving[place], -1)
+        _tally_each(depth, levels, counts, coming, added, came[decision], 1)
+        _tally_each(depth, levels, counts, leaving, removed, left[decision], -1)
         added, removed = came[decision], left[decision]
         passed = max((added - removed) * abs(parts) - 1, 0) // WHOLE
         before = passed if parts >= 0 else added - removed - 1 - passed
