@@ -28,8 +28,8 @@ from pitjoin.rules.registry import apply_rules
 from pitjoin.rules.resolution import Resolved
 from pitjoin.rules.timing import TimedSource
 from pitjoin.specs.feature_set import FeatureSet, checked
-from pitjoin.storage.readers.tables import Table
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.tables import Table
 
 FEW_ROWS = 10_000
 

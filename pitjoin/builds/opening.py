@@ -23,8 +23,8 @@ from pitjoin.specs.durations import ZERO
 from pitjoin.specs.expressions import Expression, parse
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.request import Range
-from pitjoin.storage.readers.tables import Table
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.tables import Table
 
 _EPOCH = datetime(1970, 1, 1)
 

@@ -27,7 +27,7 @@ from pitjoin.rules.timing import ResolvedTable, TimedSource, columns_of, named_c
 from pitjoin.specs.expressions import Expression
 from pitjoin.specs.expressions.model import placeholder
 from pitjoin.specs.quoting import identifier, literal
-from pitjoin.storage.readers.tables import Table
+from pitjoin.storage.tables import Table
 
 SAMPLES = 3
 

@@ -13,7 +13,7 @@ from pitjoin.planning.plan import Plan
 from pitjoin.rules.faults import Fault, Found
 from pitjoin.rules.nodes import Node
 from pitjoin.rules.timing import TimedSource
-from pitjoin.storage.readers.tables import Table
+from pitjoin.storage.tables import Table
 
 Check = Callable[[Inspection], Found]
 

@@ -20,9 +20,9 @@ from pitjoin.planning.steps import Lookup, Program, Projection, Publish, Step, S
 from pitjoin.planning.templates import aliased, fill
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.parquet_columns import ParquetColumns
-from pitjoin.storage.readers.tables import Table, open_table
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.runtime.threads import BackgroundTask
+from pitjoin.storage.tables import Table, open_table
 lazy from pitjoin.engines.sweep import Sweeper
 
 Engine = Literal["auto", "sql", "sweep"]

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from pitjoin.planning.steps import Program, Relation, Step
-from pitjoin.storage.readers.tables import Table
+from pitjoin.storage.tables import Table
 
 Progress = Callable[[str], None]
 Rows = list[tuple[Any, ...]]

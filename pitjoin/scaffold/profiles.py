@@ -16,8 +16,8 @@ from pitjoin.scaffold import names
 from pitjoin.scaffold.names import ends_with, has
 from pitjoin.specs.data import Data
 from pitjoin.specs.quoting import identifier
-from pitjoin.storage.readers.tables import Table, open_table
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.tables import Table, open_table
 
 SAMPLE = 200_000
 MOST_CATEGORIES = 50

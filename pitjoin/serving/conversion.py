@@ -21,8 +21,8 @@ from pitjoin.serving.plain_values import NeedsReader, plain_rows, spellings
 from pitjoin.serving.sources import Pushed
 from pitjoin.serving.spine import RequestSpine
 from pitjoin.specs.quoting import identifier
-from pitjoin.storage.readers.tables import Table, open_table
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.tables import Table, open_table
 
 MOST_OPENED, MOST_ROWS = 200, 100_000
 """A database keeps all that is opened in it, so after this much it is replaced."""

@@ -23,8 +23,8 @@ from pitjoin.rules.timing import TimedSource, columns_of
 from pitjoin.serving.retention import Retention
 from pitjoin.serving.spine import typed_rows
 from pitjoin.specs.quoting import identifier
-from pitjoin.storage.readers.tables import Table
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.tables import Table
 
 FEWEST_TO_TRIM = 20_000
 """A smaller source is held whole."""

@@ -9,8 +9,8 @@ from pitjoin.engines.protocol import Progress
 from pitjoin.specs.sources import Source
 from pitjoin.storage.readers.files import FILE_NUMBER
 from pitjoin.storage.readers.listings import Listing
-from pitjoin.storage.readers.tables import Table, open_table
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.tables import Table, open_table
 from pitjoin.updating.state import InputFile, Interval, RecordedInput
 
 Chosen = Mapping[object, frozenset[str]]

@@ -7,8 +7,8 @@ from statistics import median
 import duckdb
 
 from pitjoin.specs.quoting import literal
-from pitjoin.storage.readers.tables import open_table
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.tables import open_table
 
 EVENTS = """
 SELECT hash(i) % 200_000 AS id, TIMESTAMP '2024-01-01' + to_seconds(i) AS t, hash(i, 1) % 100_000 / 100 AS amount,

@@ -107,7 +107,7 @@ def test_picks_entropy_and_order_statistics_run_on_the_sweep_alone(edges, where,
 @pytest.mark.slow
 @pytest.mark.parametrize(("edges", "where"), EDGES)
 def test_other_calls_need_no_join_on_keys_under_any_edges(edges, where, monkeypatch):
-    monkeypatch.delattr(plans, "_join")
+    monkeypatch.delattr(plans, "plain_join")
     check(IN_BLOCKS, edges, where)
 
 

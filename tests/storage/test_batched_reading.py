@@ -14,9 +14,9 @@ import pyarrow.dataset as ds
 import pytest
 
 from pitjoin import Data, PitjoinError
-from pitjoin.storage.readers.tables import open_table, read_table
 from pitjoin.storage.runtime import batches
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.tables import open_table, read_table
 
 ROWS = 1500
 EVENTS = pa.table(

@@ -10,8 +10,8 @@ import duckdb
 import pytest
 
 from pitjoin import Data, PitjoinError, Source
-from pitjoin.storage.readers.tables import open_table, read_table
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.tables import open_table, read_table
 
 FEBRUARY = {"t": (datetime(2024, 2, 1), datetime(2024, 2, 2))}
 SHOP = """

@@ -19,8 +19,8 @@ from pyiceberg.types import StringType
 from pyiceberg.utils.config import Config
 
 from pitjoin import Data, PitjoinError
-from pitjoin.storage.readers.tables import open_table, read_table
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.tables import open_table, read_table
 
 pytestmark = pytest.mark.slow
 ROWS = rows((1, 0, 10), (2, 40, 20))

@@ -4,8 +4,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pitjoin.storage.readers.parquet_files import MANY_FILES
-from pitjoin.storage.readers.tables import open_table
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.tables import open_table
 
 
 def test_a_small_file_of_repeated_text_is_not_unpacked_whole(tmp_path, monkeypatch):

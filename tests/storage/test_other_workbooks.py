@@ -7,7 +7,7 @@ from zipfile import ZipFile
 import pytest
 
 import pitjoin as pj
-from pitjoin.storage.readers.tables import read_table
+from pitjoin.storage.tables import read_table
 
 JANUARY_15 = 45306
 """Of 2024, counted from 1900. From 1904 it is 1,462 less."""

@@ -16,8 +16,8 @@ import pytest
 import pitjoin as pj
 from pitjoin import PitjoinError
 from pitjoin.storage.output.writing import replacing
-from pitjoin.storage.readers.tables import open_table, read_table
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.tables import open_table, read_table
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and locks")
 WRITER = """

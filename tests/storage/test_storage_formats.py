@@ -20,8 +20,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from pitjoin import Data, PitjoinError
-from pitjoin.storage.readers.tables import open_table, read_table
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.tables import open_table, read_table
 
 EVENTS = pa.table(
     {
@@ -437,7 +437,7 @@ def test_reading_files_does_not_import_pandas(tmp_path):
     (tmp_path / "a.csv").write_text("id,t\n1,2024-01-01\n")
     write_json(tmp_path / "a.jsonl")
     script = (
-        "import sys; from pitjoin.storage.readers.tables import read_table\n"
+        "import sys; from pitjoin.storage.tables import read_table\n"
         "for name in ('parquet', 'a.csv', 'a.jsonl'): read_table(name, 'a')\n"
         "print('pandas' in sys.modules)"
     )

@@ -23,8 +23,8 @@ from pyiceberg.catalog.sql import SqlCatalog
 
 import pitjoin as pj
 from pitjoin import Data, PitjoinError, Source
-from pitjoin.storage.readers.tables import open_table, read_table
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.tables import open_table, read_table
 
 pytestmark = pytest.mark.slow
 SECRET = "tops3cret"

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 from pitjoin import Data, PitjoinError
-from pitjoin.storage.readers.tables import open_table, read_table
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.tables import open_table, read_table
 from pitjoin.storage.text.loading import SAMPLE_ROWS
 
 CLEAN = "id,t,amount,note\n1,2024-03-01 09:30:00,1234.5,a b\n2,2024-03-14 18:00:00,,c\n3,2024-03-15 00:00:00,-0.25,d\n"

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import pitjoin as pj
-from pitjoin.storage.readers.tables import read_table
+from pitjoin.storage.tables import read_table
 
 NOON = datetime(2024, 1, 20, 12)
 ASKED = pd.DataFrame({"k": ["a"], "t": [NOON]})

@@ -10,10 +10,10 @@ from pyiceberg.manifest import ManifestFile
 
 from pitjoin import Data, PitjoinError
 from pitjoin.specs.data import COMMITTED_AT, REMOVED_AT
-from pitjoin.storage.readers.tables import open_table, read_table
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.stores.delta import DeltaLog
 from pitjoin.storage.stores.iceberg import IcebergLog
+from pitjoin.storage.tables import open_table, read_table
 
 pytestmark = pytest.mark.slow
 

@@ -20,7 +20,7 @@ from pitjoin.planning.types import Typed
 from pitjoin.rules.nodes import DECISION_TIME
 from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.specs.quoting import identifier
-from pitjoin.storage.readers.tables import open_table
+from pitjoin.storage.tables import open_table
 from pitjoin.storage.text.headers import joined
 
 _POSITION = "\0row"

@@ -26,8 +26,8 @@ from pitjoin.rules.resolution import Resolved
 from pitjoin.specs.data import Data
 from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.storage.readers.files import format_by_name
-from pitjoin.storage.readers.tables import Table
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.tables import Table
 
 
 class ServedLog:

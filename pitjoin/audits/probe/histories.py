@@ -21,7 +21,7 @@ from pitjoin.rules.nodes import GroupNode, LabelNode, LookupNode
 from pitjoin.rules.resolution import Resolved
 from pitjoin.rules.timing import TimedSource, columns_of
 from pitjoin.specs.expressions import Expression
-from pitjoin.storage.readers.tables import open_table
+from pitjoin.storage.tables import open_table
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from pitjoin.planning.types import Typed
 from pitjoin.specs.data import Data
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.output.manifest import read_manifest
-from pitjoin.storage.readers.tables import Table, open_table
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.tables import Table, open_table
 
 BATCH_CELLS = 8_000_000
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pitjoin.specs.data import Data, as_data
 from pitjoin.storage.readers.request import ScoringData, Training
-from pitjoin.storage.readers.tables import Table
+from pitjoin.storage.tables import Table
 
 
 def scoring_options(data: Any, source: Data, trained: Table | None, text: Collection[str] | None = None) -> Data:

@@ -19,7 +19,7 @@ from pitjoin.rules.nodes import Node, TimeNode
 from pitjoin.rules.timing import TimedSource, columns_of
 from pitjoin.specs.base import moment
 from pitjoin.specs.quoting import identifier, literal
-from pitjoin.storage.readers.tables import Table
+from pitjoin.storage.tables import Table
 
 
 def decision_moment(at: date | str, *, zoned: bool) -> date:

@@ -17,7 +17,7 @@ from pitjoin.storage.readers.files import Files, sql_paths
 from pitjoin.storage.readers.parquet import conversions
 from pitjoin.storage.readers.partitions import partition_values, scan, typed_list
 from pitjoin.storage.readers.request import ReadRequest
-from pitjoin.storage.readers.tables import Table
+from pitjoin.storage.tables import Table
 
 _ROW = "file_row_number"
 

@@ -14,8 +14,8 @@ from pitjoin.engines.spark.tasks import Sizes
 from pitjoin.engines.spark.views import make_view
 from pitjoin.planning.steps import Program, Subprogram, View
 from pitjoin.specs.quoting import identifier
-from pitjoin.storage.readers.tables import Table
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.tables import Table
 
 
 class _UnansweredError(Exception):

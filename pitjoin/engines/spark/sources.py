@@ -24,8 +24,8 @@ from pitjoin.specs.quoting import identifier
 from pitjoin.specs.sources import Source
 from pitjoin.storage.readers.files import Files, format_by_name
 from pitjoin.storage.readers.request import Range, ReadRequest
-from pitjoin.storage.readers.tables import Table, open_table
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.tables import Table, open_table
 from pitjoin.storage.text.clocks import check_local_days
 
 MOST_SENT = 2**30

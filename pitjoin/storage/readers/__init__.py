@@ -1,1 +1,1 @@
-"""One reader for each kind of source. `tables.py` chooses among them."""
+"""One reader for each kind of source. `storage/tables/` chooses among them."""

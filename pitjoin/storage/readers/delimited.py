@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby, islice, zip_longest
 from pathlib import Path
 
@@ -41,6 +42,9 @@ def read_delimited(request: ReadRequest, files: Files, *, tidy: bool = False) ->
     """DuckDB reads the files in place if their first lines are regular, and otherwise a tidy copy that Python makes.
 
     `tidy` asks for that copy anyway. Python takes more forms than DuckDB, and says where a fault is.
+
+    DuckDB's strict mode is also the test of the other lines, since a pass to look for an irregular one would slow every
+    clean file by a quarter. Its lenient mode, and Arrow's reader, take the rows after an unclosed quote for one field.
     """
     layouts = {}
     samples: list[Sequence[str]] = []
@@ -84,6 +88,7 @@ def read_delimited(request: ReadRequest, files: Files, *, tidy: bool = False) ->
         slow=True,
         by_file=lambda: ((files.shown(path), f"({select([path])})") for path in files.paths),
         fingerprint={"delimiter": delimiter, "decimal": marks.possible},
+        rewritten=None if tidy else partial(read_delimited, request, files, tidy=True),
     )
 
 

@@ -205,5 +205,7 @@ class RawTable:
     widened_dates: Mapping[str, str] = field(default_factory=dict)
     """By lower-case column: a clause that says where it held dates, which `sql` gives as timestamps."""
     by_column: ParquetColumns | None = None
+    rewritten: Callable[[], RawTable] | None = None
+    """The same table by a slower way, for when DuckDB refuses a row of `sql`."""
     zones: Mapping[str, str] = field(default_factory=dict)
     """By lower-case column: the zone that its type names, which DuckDB does not keep."""
