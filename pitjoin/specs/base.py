@@ -40,6 +40,12 @@ class Spec(BaseModel):
     )
     _place: Place = PrivateAttr(default_factory=_caller)
 
+    @classmethod
+    def model_rebuild(cls, **options: Any) -> bool | None:
+        """Pydantic would look up the names in our annotations among the local variables of whoever makes a spec."""
+        options["_types_namespace"] = {}
+        return super().model_rebuild(**options)
+
     @property
     def place(self) -> Place:
         return self._place
