@@ -1,10 +1,14 @@
 """Findings, and the one exception that carries them."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import StrEnum
 from typing import Any, Literal
+
+# Control characters (but for the new line), marks that reorder text, and what neither UTF-8 nor XML can hold.
+_UNPRINTABLE = re.compile("[\0-\t\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 class Code(StrEnum):
@@ -82,7 +86,7 @@ class Finding:
         lines += ["  row: " + ", ".join(f"{name}={value}" for name, value in row.items()) for row in self.samples]
         if self.help:
             lines.append(f"  help: {self.help}")
-        return "\n".join(lines)
+        return printable("\n".join(lines))
 
 
 class PitjoinError(Exception):
@@ -99,6 +103,20 @@ class PitjoinError(Exception):
 def unusable(message: str, help: str = "") -> PitjoinError:
     """The error for input that cannot be used at all, as against a spec that is read and rejected."""
     return PitjoinError([Finding(Code.UNUSABLE_INPUT, message, help)])
+
+
+def reason(error: BaseException) -> str:
+    """The first line of a library's message, which is the part that does not quote our own SQL."""
+    return printable(str(error).strip().partition("\n")[0].split(" Error: ", 1)[-1][:400]) or type(error).__name__
+
+
+def printable(text: str) -> str:
+    r"""Spells out each character that a terminal would act on.
+
+    >>> print(printable("\x1b[31mred"))
+    \x1b[31mred
+    """
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def errors(findings: Iterable[Finding]) -> list[Finding]:

@@ -8,16 +8,19 @@ import duckdb
 import pyarrow as pa
 
 from pitjoin.builds.job import Job
+from pitjoin.builds.opening import hints
+from pitjoin.builds.scoring.rows import ScoredRows
 from pitjoin.checks.evidence import Arrivals
 from pitjoin.checks.registry import apply_checks
 from pitjoin.engines.protocol import Spine
-from pitjoin.findings import Code, PitjoinError, errors, unusable
+from pitjoin.findings import Code, PitjoinError, errors, reason, unusable
 from pitjoin.planning.decisions.schedules import Scheduled
 from pitjoin.planning.made.relations import Relations
 from pitjoin.planning.plan import Plan
+from pitjoin.planning.queries.blocks import FEWER_PAIRS
 from pitjoin.rules.faults import LEAKS, Fault
 from pitjoin.rules.nodes import Node
-from pitjoin.storage.runtime.database import reason
+from pitjoin.specs.quoting import identifier
 
 _FAILS_ON_DATA = (duckdb.DataError, duckdb.InvalidInputException, duckdb.BinderException, duckdb.NotSupportedError)
 _GUARD = "guard the expression with TRY(...) or CASE; for a sum too large for BIGINT, cast to DECIMAL(38,0)"
@@ -62,6 +65,7 @@ def attempt(job: Job) -> tuple[Job, Run | None]:
             found, arrivals = apply_checks(plan, job.runner, spine, job.tables, job.faults.rejected())
         except _FAILS_ON_DATA:
             job.database.check_unchanged()
+            _check_readable(job)
             if (blamed := _blame(job)).faults is job.faults:
                 raise
             job = blamed
@@ -84,6 +88,17 @@ def _check_schedule_size(job: Job) -> None:
     if size > most:
         help = "lengthen the period, give it `active`, or build it a stretch at a time"
         raise unusable(f"the schedule has about {size:,} rows, and the most is {most:,}", help)
+
+
+def _check_readable(job: Job) -> None:
+    """Reads the tables with no expression. If that fails, as on a damaged page, no part of the spec is to blame."""
+    reads = [(source.relation, table, hints(job.resolved, source)) for source, table in job.tables.items()]
+    if scored := job.opened.scored:
+        own, *_ = job.resolved.decision_source.bases
+        reads.append((ScoredRows.relation, scored, hints(job.resolved, own, scored=True)))
+    for relation, table, used in reads:
+        if columns := [identifier(name) for name in table.types if name.lower() in used.wanted]:
+            job.runner.gather(f"SELECT max(hash({', '.join(columns)})) FROM {identifier(relation)}", relation)
 
 
 def _blame(job: Job) -> Job:
@@ -116,13 +131,11 @@ def _failure(job: Job, nodes: Sequence[Node]) -> str | None:
     try:
         job.runner.run(job.plan(nodes).program)
     except _FAILS_ON_DATA as error:
-        if reason(error).startswith("Failed to read file"):  # a damaged page, which is no expression's fault
-            raise
         return reason(error)
     return None
 
 
 def _blamed(job: Job, nodes: Sequence[Node], error: str) -> Job:
-    problem, _, help = error.partition("; help: ")
-    fault = Fault(Code.INVALID_EXPRESSION, f"fails on the data: {problem}", help or _GUARD)
+    problem = error.removesuffix(f"; {FEWER_PAIRS}")
+    fault = Fault(Code.INVALID_EXPRESSION, f"fails on the data: {problem}", _GUARD if problem == error else FEWER_PAIRS)
     return replace(job, faults=job.faults.plus((node, fault) for node in nodes))

@@ -15,11 +15,11 @@ lazy from rich.console import Console
 lazy from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 lazy from rich.text import Text
 
-from pitjoin.findings import Code, Finding
+from pitjoin.findings import Code, Finding, printable
 lazy from pitjoin.reports.blocks import Findings
 lazy from pitjoin.reports.report import Report
 lazy from pitjoin.reports.text import as_text
-lazy from pitjoin.reports.values import jsonable, printable, shown
+lazy from pitjoin.reports.values import jsonable, shown
 
 PATIENCE = 2.0
 """Seconds of work before progress shows."""

@@ -6,7 +6,7 @@ import sys
 import pitjoin as pj
 from pitjoin.commands.loading import opened
 from pitjoin.commands.options import JsonOption, SpecArgument
-lazy from pitjoin.reports.values import printable
+from pitjoin.findings import printable
 
 
 def sql(spec: SpecArgument, as_json: JsonOption = False) -> None:

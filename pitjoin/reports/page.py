@@ -7,8 +7,9 @@ from itertools import groupby
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from pitjoin import __version__
+from pitjoin.findings import printable
 from pitjoin.reports.blocks import Block, Chart, Grid
-from pitjoin.reports.values import is_figure, located, printable, shown
+from pitjoin.reports.values import is_figure, located, shown
 lazy from pitjoin.reports.charts import as_svg
 
 MOST_SCATTERS = 12

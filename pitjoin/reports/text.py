@@ -8,9 +8,9 @@ lazy from rich.console import Console
 lazy from rich.table import Table
 lazy from rich.text import Text
 
-from pitjoin.findings import Code, Finding
+from pitjoin.findings import Code, Finding, printable
 from pitjoin.reports.blocks import Block, Findings, Grid, Heading, Paragraph
-from pitjoin.reports.values import is_figure, located, printable, shown
+from pitjoin.reports.values import is_figure, located, shown
 
 UNBOUNDED = 1_000_000
 

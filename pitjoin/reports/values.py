@@ -13,20 +13,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from pitjoin.findings import Finding
+from pitjoin.findings import Finding, printable
 from pitjoin.specs.durations import spell
-
-# Control characters (but for the new line), marks that reorder text, and what neither UTF-8 nor XML can hold.
-_UNPRINTABLE = re.compile("[\0-\t\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-
-
-def printable(text: str) -> str:
-    r"""Spells out each character that a terminal would act on.
-
-    >>> print(printable("\x1b[31mred"))
-    \x1b[31mred
-    """
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def shown(value: object) -> str:

@@ -14,7 +14,7 @@ import duckdb
 from pitjoin.builds.execution import Run, execute
 from pitjoin.builds.job import Job, decided_at, macros_for, started
 from pitjoin.builds.scoring.rows import ScoredRows
-from pitjoin.findings import Code, Finding, PitjoinError, nearest, unusable
+from pitjoin.findings import Code, Finding, PitjoinError, nearest, reason, unusable
 from pitjoin.planning.decisions.rows import Selection
 from pitjoin.planning.plan import SCORED
 from pitjoin.planning.steps import NEVER
@@ -28,7 +28,7 @@ from pitjoin.serving.sources import HeldSources
 from pitjoin.serving.spine import RequestSpine, typed_rows
 from pitjoin.serving.times import TimeConverter
 from pitjoin.specs.feature_set import FeatureSet
-from pitjoin.storage.runtime.database import Database, reason
+from pitjoin.storage.runtime.database import Database
 
 Features = dict[str, Any]
 GRACE = timedelta(minutes=1)

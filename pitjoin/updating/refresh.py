@@ -17,7 +17,7 @@ from pitjoin.rules.resolution import Resolved
 from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.storage.output.folders import check_apart
 from pitjoin.storage.readers.files import fingerprint
-from pitjoin.storage.runtime.database import Database, is_full_disk
+from pitjoin.storage.runtime.database import Database
 from pitjoin.updating.batches import batches_for, files_needed
 from pitjoin.updating.changes import Changes, Rebuild
 from pitjoin.updating.computing import Computation
@@ -178,4 +178,4 @@ def _is_about_data(error: Exception) -> bool:
     """As against the folder, or the machine."""
     if isinstance(error, PitjoinError):
         return any(finding.code != Code.UNUSABLE_INPUT for finding in errors(error.findings))
-    return not (is_full_disk(error) or isinstance(error, duckdb.OutOfMemoryException | duckdb.InterruptException))
+    return not isinstance(error, duckdb.IOException | duckdb.OutOfMemoryException | duckdb.InterruptException)

@@ -19,6 +19,7 @@ def test_what_is_listed_is_in_duckdb_and_of_the_kind_that_it_is_listed_as():
     functions = DUCKDB.sql(query).fetchall()
     aggregates = {name for name, kind, _ in functions if kind == "aggregate"}
     assert LISTED - {name for name, _, _ in functions} == set()
+    assert {name for name, kind, _ in functions if kind == "macro"} & catalog.SCALARS == catalog.SCALAR_MACROS
     assert aggregates & LISTED == catalog.ORDER_FREE_AGGREGATES | catalog.ORDERED_AGGREGATES
     assert {name for name, kind, stability in functions if (kind, stability) == ("scalar", "VOLATILE")} & LISTED == {
         "error"

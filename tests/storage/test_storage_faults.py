@@ -2,10 +2,12 @@
 
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 
 import duckdb
@@ -207,17 +209,40 @@ def test_damaged_parquet_page_is_an_error_that_names_its_source_and_file(here, f
     with Path("events/b.parquet").open("r+b") as file:
         file.seek(start)
         file.write(filling * 20)
-    with pytest.raises(PitjoinError, match=r"`payments`: cannot read events.b\.parquet"):
+    with pytest.raises(PitjoinError, match=r"`payments`: cannot read events.b\.parquet") as refusal:
         read_table("events", "payments")
+    assert refusal.value.findings[0].message.isprintable()
 
 
-def test_parquet_page_that_cannot_be_unpacked_is_not_blamed_on_a_feature(here):
+@pytest.mark.parametrize("scored", [False, True])
+def test_parquet_page_that_cannot_be_unpacked_is_not_blamed_on_a_feature(here, scored):
     pq.write_table(pa.table({"t": pa.array(range(1000), pa.timestamp("s")), "v": range(1000)}), "b.parquet")
+    shutil.copy("b.parquet", "whole.parquet")
     with Path("b.parquet").open("r+b") as file:
         file.seek(pq.read_metadata("b.parquet").row_group(0).column(1).data_page_offset - 900)
         file.write(b"\xff" * 40)
-    events = pj.Source(name="events", data="b.parquet", event_time="t", lag="0s")
+    events = pj.Source(name="events", data="whole.parquet" if scored else "b.parquet", event_time="t", lag="0s")
     total = pj.Window(name="total", source=events, by=[], value="v * 2", aggregate="sum", window="1d")
+    features = [total, pj.Column(name="twice", value="v * 2")]
     decisions = pj.Decisions(source=events, horizon="1d")
+    spec = pj.FeatureSet(name="x", decisions=decisions, allowed_sources=["events"], features=features)
     with pytest.raises(PitjoinError, match=r"unusable-input.*b\.parquet"):
-        pj.build(pj.FeatureSet(name="x", decisions=decisions, allowed_sources=["events"], features=[total]))
+        pj.build(spec, decisions="b.parquet" if scored else None)
+
+
+def test_a_traceback_spells_out_the_control_characters_of_a_refusal():
+    with pytest.raises(PitjoinError, match=r"no file matches \\x1b\[2J"):
+        read_table("\x1b[2J.csv", "events")
+
+
+@posix
+def test_duckdb_that_cannot_spill_is_not_blamed_on_the_file_that_it_loads(here):
+    resource = pytest.importorskip("resource")
+    (here / "a.csv").write_text("v\n" + f"{'x' * 1000}\n" * 30_000)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(PitjoinError, match=r"(?s)input\]: Could not write.*TMPDIR"), ExitStack() as stack:
+        database = stack.enter_context(Database("400MB", threads=1))
+        database.run("SET memory_limit = '40MB'")
+        stack.callback(resource.setrlimit, resource.RLIMIT_FSIZE, limits)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+        open_table(database, "a.csv", "events")

@@ -16,8 +16,8 @@ lazy import polars as pl
 
 from pitjoin.audits.probe.outside import Outside, watching
 from pitjoin.audits.tables.differences import Places
-from pitjoin.findings import PitjoinError, nearest, unusable
-from pitjoin.storage.runtime.database import Database, reason
+from pitjoin.findings import PitjoinError, nearest, reason, unusable
+from pitjoin.storage.runtime.database import Database
 
 FeatureCode = str | Callable[..., Any]
 Frames = Literal["pandas", "polars", "lazy"]

@@ -10,10 +10,11 @@ from pitjoin.specs.quoting import literal
 
 MOST_PAIRS, MOST_PER_DECISION = 100_000_000, 1_000
 """An aggregate that must go through each decision's facts afresh is refused where it would pass both."""
-_INSTEAD = (
+FEWER_PAIRS = (
     "narrow it with `rows`, `where` or a shorter window; or use `last10` for a list, `top10` or `per` for the "
     "commonest values, and for a quantile or `mad`, `quantile_cont` or `mad` of a cast to DOUBLE"
 )
+"""The advice that ends that refusal. SQL can raise nothing but text, and the printed SQL needs it too."""
 
 
 def _blocks(query: Query, facts: str, contents: str, affordable: str = "true") -> str:
@@ -106,5 +107,5 @@ def _affordable(query: Query, pairs: str) -> str:
     calls = (call for measure in query.measures for call in calls_in(without_sorting(measure.aggregate.sql)))
     names = ", ".join(dict.fromkeys(f"`{call.function}`" for call in calls if not call.is_mergeable))
     limit = f"the most is {MOST_PAIRS:,}, or {MOST_PER_DECISION:,} a decision if that is more"
-    message = f"{names} would go through {{:,}} rows, as it starts afresh for each decision; {limit}; help: {_INSTEAD}"
+    message = f"{names} would go through {{:,}} rows, as it starts afresh for each decision; {limit}; {FEWER_PAIRS}"
     return fill("affordable", pairs=pairs, most=MOST_PAIRS, each=MOST_PER_DECISION, message=literal(message))

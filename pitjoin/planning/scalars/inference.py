@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping
 
 import duckdb
 
+from pitjoin.findings import reason
 from pitjoin.planning.scalars.errors import CONVERT, TypeCheckError, mixed_zones
 from pitjoin.planning.scalars.rewriting import may_change, rewritten
 from pitjoin.planning.templates import aliased
 from pitjoin.planning.types import Typed
 from pitjoin.specs.expressions import ONLY, ORDER, Expression
 from pitjoin.specs.expressions.model import placeholder
+from pitjoin.specs.expressions.syntax import ask
 
 Render = Callable[[str], str]
 """From the name of a column in an expression to the SQL that reads it."""
@@ -77,14 +79,23 @@ class Scalars:
         columns = aliased({name: f"NULL::{type}" for name, type in types.items()}) or "1"
         key = f"{_CONSTANT_OPERAND.sub(_kind_of_constant, sql)} FROM {columns}"
         if key not in self._bound:
+            query = f"SELECT {sql} AS x FROM (SELECT {columns})"
             try:
-                self._bound[key] = self._describe(f"SELECT {sql} AS x FROM (SELECT {columns})")["x"]
+                self._bound[key] = self._describe(query)["x"]
             except duckdb.Error as error:
-                why = str(error).splitlines()[0].split("Error: ", 1)[-1]
-                if "without an explicit time zone" in why:
+                if _binds_if_zones_are_guessed(query):
                     raise mixed_zones(text) from None
-                raise TypeCheckError(f"cannot compute `{text}`: {why}", CONVERT) from None
+                raise TypeCheckError(f"cannot compute `{text}`: {reason(error)}", CONVERT) from None
         return self._bound[key]
+
+
+def _binds_if_zones_are_guessed(query: str) -> bool:
+    """The parser's connection keeps DuckDB's default, which casts between naive and zoned times."""
+    try:
+        ask(f"DESCRIBE {query}")
+    except duckdb.Error:
+        return False
+    return True
 
 
 def _widened(expression: Expression, types: Mapping[str, str], render: Render) -> str:

@@ -1,12 +1,16 @@
 """Which calls an expression may make: those whose result depends on their arguments alone."""
 
-import re
+import json
 from copy import deepcopy
 from functools import cache
 
-lazy import duckdb
-
-from pitjoin.specs.expressions.catalog import AGGREGATE_MACROS, ORDER_FREE_AGGREGATES, ORDERED_AGGREGATES, SCALARS
+from pitjoin.specs.expressions.catalog import (
+    AGGREGATE_MACROS,
+    ORDER_FREE_AGGREGATES,
+    ORDERED_AGGREGATES,
+    SCALAR_MACROS,
+    SCALARS,
+)
 from pitjoin.specs.expressions.syntax import (
     Node,
     arguments,
@@ -59,12 +63,13 @@ def objection(call: Node) -> str | None:
 
 @cache
 def _takes(name: str, count: int) -> bool:
-    """False only if it is certain that no form of the function takes so many arguments."""
-    try:
-        ask(f"DESCRIBE SELECT {identifier(name)}({', '.join(['NULL'] * count)})")
-    except duckdb.Error as error:
-        return not re.search("No function matches|does not support the supplied arguments", str(error))
-    return True
+    """False only if it is certain that no form of the function takes so many arguments. NULLs can also be ambiguous."""
+    query = f"SELECT {identifier(name)}({', '.join(['NULL'] * count)})"
+    ((plan,),) = ask(f"SELECT json_serialize_plan({literal(query)})")
+    outcome = json.loads(plan)
+    if name in SCALAR_MACROS:
+        return not outcome["error"]
+    return bool(outcome.get("error_subtype") != "NO_MATCHING_FUNCTION")
 
 
 @cache

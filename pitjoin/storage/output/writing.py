@@ -6,11 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import duckdb
-
-from pitjoin.findings import PitjoinError, unusable
+from pitjoin.findings import PitjoinError, reason, unusable
 from pitjoin.storage.readers.files import format_by_name, is_visible, matches_glob, split_glob
-from pitjoin.storage.runtime.database import is_full_disk, no_temporary_space, reason
+from pitjoin.storage.runtime.database import is_full_disk, no_temporary_space
 from pitjoin.storage.runtime.scratch import scratch_folder
 
 
@@ -42,13 +40,12 @@ def staging(path: str | os.PathLike[str], check: Callable[[Path], None]) -> Iter
             raise write_failure(path, error) from None
         try:
             yield temporary, target
-        except (OSError, duckdb.Error) as error:
-            is_named = temporary.parent.name in str(error)
-            if is_full_disk(error) and not is_named and _can_grow(temporary):
+        except OSError as error:
+            if error.filename and temporary.parent.name not in Path(error.filename).parts:  # not about the output
+                raise
+            if is_full_disk(error) and not error.filename and _can_grow(temporary):
                 raise no_temporary_space() from None
-            if is_named or (isinstance(error, OSError) and not error.filename):
-                raise write_failure(path, error) from None
-            raise
+            raise write_failure(path, error) from None
 
 
 def synced(path: Path) -> Path:
@@ -94,12 +91,12 @@ def would_be_read(target: Path, place: Path) -> bool:
     return is_visible(inside) and any(matches_glob(path.parts, Path(pattern).parts) for path in (inside, *folders))
 
 
-def write_failure(path: str | os.PathLike[str], error: Exception) -> PitjoinError:
+def write_failure(path: str | os.PathLike[str], error: OSError) -> PitjoinError:
     if is_full_disk(error):
         return unusable(f"cannot write {path}: there is no space left", "free some, or write elsewhere")
     if isinstance(error, FileNotFoundError | NotADirectoryError) and not Path(path).parent.is_dir():
         return unusable(f"cannot write {path}: there is no folder {Path(path).parent}", "make it first")
-    return unusable(f"cannot write {path}: {getattr(error, 'strerror', None) or reason(error)}", "write elsewhere")
+    return unusable(f"cannot write {path}: {error.strerror or reason(error)}", "write elsewhere")
 
 
 def check_parquet_name(path: str | os.PathLike[str]) -> None:

@@ -11,11 +11,10 @@ from typing import Any
 import pyarrow as pa
 lazy import pyarrow.compute as pc
 
-from pitjoin.findings import PitjoinError
+from pitjoin.findings import PitjoinError, reason
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.request import RawTable, ReadRequest
 from pitjoin.storage.runtime.batches import BATCH_ROWS, load_batches, plain
-from pitjoin.storage.runtime.database import reason
 from pitjoin.storage.stores.detection import check_local_files
 
 _STREAMS: dict[int, tuple[object, pa.Table | None]] = {}

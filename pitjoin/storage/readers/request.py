@@ -11,9 +11,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from pitjoin.findings import PitjoinError, unusable
+from pitjoin.findings import PitjoinError, reason, unusable
 from pitjoin.specs.data import Data
-from pitjoin.storage.runtime.database import Database, reason
+from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.text.formats import TIMES, DecimalMarks, TextFormat, stated
 lazy from pitjoin.storage.readers.parquet_columns import ParquetColumns
 

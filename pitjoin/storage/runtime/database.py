@@ -1,7 +1,6 @@
 """A private DuckDB connection, set up so that nothing about the machine changes a result."""
 
 import errno
-import os
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -13,7 +12,7 @@ from typing import Any, Self
 import duckdb
 import pyarrow as pa
 
-from pitjoin.findings import Finding, PitjoinError, unusable
+from pitjoin.findings import Finding, PitjoinError, reason, unusable
 from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.runtime.limits import LEAST_MEMORY, default_memory, memory_bytes, thread_count
 from pitjoin.storage.runtime.scratch import scratch_folder
@@ -84,6 +83,7 @@ class Database:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        may_be_full = self.may_have_failed_to_spill(error)
         self._cleanup.close()
         self.opened.clear()
         if _is_interrupt(error):
@@ -98,7 +98,12 @@ class Database:
             for check in self.page_checks:
                 check()
         if isinstance(error, duckdb.Error):
-            raise PitjoinError([*unusable(reason(error)).findings, *self.warnings]) from error
+            help = f"if the disk is full, {_ELSEWHERE}" if may_be_full else ""
+            raise PitjoinError([*unusable(reason(error), help).findings, *self.warnings]) from error
+
+    def may_have_failed_to_spill(self, error: BaseException | None) -> bool:
+        """DuckDB's errors have no `errno`, and it frees its files as it fails, so the disk may no longer be full."""
+        return isinstance(error, duckdb.IOException) and (self.folder / "spill").exists()
 
     def check_unchanged(self) -> None:
         """Raises if any table that was opened here has changed since."""
@@ -166,17 +171,8 @@ class Database:
         return self.load(f"FROM {self.register(self.new_name(), stream)}")
 
 
-def reason(error: BaseException) -> str:
-    """The first line of a library's message, which is the part that does not quote our own SQL."""
-    return str(error).strip().partition("\n")[0].split(" Error: ", 1)[-1][:400] or type(error).__name__
-
-
 def is_full_disk(error: BaseException) -> bool:
-    """DuckDB's errors have no `errno`, only the system's own words for it."""
-    codes = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
-    if isinstance(error, OSError) and error.errno in codes:
-        return True
-    return isinstance(error, OSError | duckdb.Error) and any(os.strerror(code) in str(error) for code in codes)
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def no_temporary_space() -> PitjoinError:
@@ -184,7 +180,7 @@ def no_temporary_space() -> PitjoinError:
 
 
 def _is_interrupt(error: BaseException | None) -> bool:
-    """Where `connection` is used directly, DuckDB reports Ctrl-C as a failed query."""
+    """Where `connection` is used directly, DuckDB reports Ctrl-C as a bare error that only its text tells apart."""
     return isinstance(error, duckdb.InterruptException) or (
         isinstance(error, RuntimeError) and str(error) == "Query interrupted"
     )

@@ -8,10 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from pitjoin.findings import reason
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.databases import read_sqlite_table
 from pitjoin.storage.readers.request import RawTable, ReadRequest
-from pitjoin.storage.runtime.database import reason
 from pitjoin.storage.stores.postgres import read_postgres_connection, transaction_status
 from pitjoin.storage.stores.pushdown import time_columns, time_filter
 

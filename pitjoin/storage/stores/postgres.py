@@ -8,10 +8,10 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+from pitjoin.findings import reason
 from pitjoin.planning.templates import aliased, fill
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.request import RawTable, ReadRequest
-from pitjoin.storage.runtime.database import reason
 from pitjoin.storage.stores.pushdown import time_filter
 
 _TIMES = ("date", "timestamp without time zone", "timestamp with time zone")

@@ -8,9 +8,9 @@ from typing import Any
 
 import duckdb
 
-from pitjoin.findings import PitjoinError
+from pitjoin.findings import PitjoinError, reason
 from pitjoin.storage.readers.request import ReadRequest
-from pitjoin.storage.runtime.database import is_full_disk, reason
+from pitjoin.storage.runtime.database import is_full_disk
 from pitjoin.storage.stores.detection import READABLE, is_metadata_file, table_kind
 lazy from pitjoin.storage.stores.log import Log
 lazy from pitjoin.storage.stores.s3 import locate

@@ -9,10 +9,10 @@ from urllib.parse import parse_qsl, quote, unquote
 import pyarrow as pa
 import pyarrow.fs as fs
 
+from pitjoin.findings import reason
 from pitjoin.specs.data import split_query
 from pitjoin.storage.readers.files import Files, format_by_name, is_glob, is_visible, matches_glob, tables_among
 from pitjoin.storage.readers.request import ReadRequest
-from pitjoin.storage.runtime.database import reason
 from pitjoin.storage.runtime.threads import each
 from pitjoin.storage.stores.detection import check_plain_files
 from pitjoin.storage.stores.parquet_copy import copy_parquet
@@ -37,6 +37,7 @@ class Location:
         try:
             return [file.base_name for file in self.system.get_file_info(fs.FileSelector(folder.as_posix(), True))]
         except OSError as error:
+            # Arrow gives S3's code for a failure only as text. Any other, such as SLOW_DOWN, could hide a table's log.
             if isinstance(error, NotADirectoryError) or "ACCESS_DENIED" in str(error):
                 return []
             raise

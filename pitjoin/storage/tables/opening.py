@@ -10,11 +10,12 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from pitjoin.findings import reason
 from pitjoin.specs.data import as_data
 from pitjoin.storage.readers.files import fingerprint
 from pitjoin.storage.readers.frames import read_frame
 from pitjoin.storage.readers.request import Range, ReadRequest
-from pitjoin.storage.runtime.database import Database, is_full_disk, reason
+from pitjoin.storage.runtime.database import Database, is_full_disk
 from pitjoin.storage.stores.log import Appends, appends, chosen_step
 from pitjoin.storage.stores.registry import S3, SERVERS, imported, log_errors, log_kind, open_log
 from pitjoin.storage.tables.columns import typed_table
@@ -112,7 +113,8 @@ def _explained(request: ReadRequest) -> Iterator[None]:
     try:
         yield
     except (duckdb.Error, pa.ArrowException, OSError) as error:
-        if is_full_disk(error) or isinstance(error, duckdb.OutOfMemoryException):
+        is_out_of_space = is_full_disk(error) or request.database.may_have_failed_to_spill(error)
+        if is_out_of_space or isinstance(error, duckdb.OutOfMemoryException):
             raise
         options = request.options
         cause = options.without_secrets(reason(error))
