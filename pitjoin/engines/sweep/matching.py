@@ -4,8 +4,8 @@ DuckDB's join does this for keys of any type. Against many keys it is slower tha
 through a small hash table instead.
 """
 
-from collections.abc import Callable, Generator, Mapping
-from dataclasses import dataclass
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pitjoin.engines.streams import facts_in_view, stream
-from pitjoin.engines.sweep.arrays import to_arrow, truths, view, whole
+from pitjoin.engines.sweep.arrays import Array, truths, view, whole
 from pitjoin.engines.sweep.gathering import gather
 from pitjoin.engines.sweep.index import Index
 from pitjoin.engines.sweep.layout import Layout
@@ -32,8 +32,23 @@ PLAIN = {*INTEGERS, "VARCHAR", "DATE", "UUID"}
 @dataclass(frozen=True)
 class Matched:
     tables: Generator[pa.Table]
-    codes: Callable[[pa.Table], pa.Array]
-    """The code of each fact in one of `tables`; -1 where no decision has its key."""
+    index: Index | None = None
+    """Finds a likely code from the first column of each table. Without it, that column is the code."""
+    keys: Mapping[str, pa.Array] = field(default_factory=dict)
+    """The keys by their codes, in the columns in which a fact must still be compared with them."""
+
+    def likely_codes(self, facts: pa.Table) -> Array:
+        """-1 where no decision has a fact's key."""
+        if self.index is None:
+            return view(facts.column(0), np.int32).copy()
+        return self.index.find(view(facts.column(0)))
+
+    def confirm(self, facts: pa.Table, codes: Array) -> None:
+        """Sets to -1 each code that was found for another key with the same hash."""
+        for name, keys in self.keys.items():
+            rows = np.flatnonzero(codes >= 0)
+            same = pc.equal(gather(keys, codes.take(rows)), gather(facts[name], rows))
+            codes[rows[~truths(same)]] = -1
 
 
 def matched(database: Database, layout: Layout, timeline: Timeline) -> Matched:
@@ -50,24 +65,15 @@ def matched(database: Database, layout: Layout, timeline: Timeline) -> Matched:
         if (index := timeline.indexes[word]).count == timeline.keys.num_rows:  # or else two keys have one hash
             compared = [] if exact else list(types)
             query = f"SELECT {', '.join([f'{word} AS word', columns, *compared])} FROM {facts}"
-            return Matched(stream(database, query, rows), partial(_codes, index, timeline.keys.select(compared)))
+            return Matched(stream(database, query, rows), index, {key: whole(timeline.keys[key]) for key in compared})
     matches = " AND ".join(f"facts.{key} = keys.{key}::{kind}" for key, kind in types.items()) or "true"
     query = f"SELECT keys.code, {columns} FROM {facts} JOIN {keys()} AS keys ON {matches}"
-    return Matched(_joined_as_written(database, query, rows), lambda table: whole(table.column(0)))
+    return Matched(_joined_as_written(database, query, rows))
 
 
 def typed(types: Mapping[str, str]) -> str:
     """The keys in their own types, which a trip through Arrow can change."""
     return ", ".join(f"{key}::{kind}" for key, kind in types.items()) or "0"
-
-
-def _codes(index: Index, keys: pa.Table, facts: pa.Table) -> pa.Array:
-    """A fact has a code only if its first column finds one, and it also equals that key in the columns of `keys`."""
-    codes = index.find(view(facts.column(0)))
-    for name in keys.column_names:
-        same = pc.equal(gather(keys[name], codes), whole(facts[name]))
-        codes = np.where(truths(same), codes, -1)
-    return to_arrow(codes)
 
 
 def _joined_as_written(database: Database, query: str, rows: int) -> Generator[pa.Table]:

@@ -20,7 +20,7 @@ from pitjoin.engines.sweep.gathering import compacted, gather_stored
 from pitjoin.engines.sweep.layout import Layout
 from pitjoin.engines.sweep.matching import matched
 from pitjoin.engines.sweep.payload import Chosen, Payload, PayloadColumn
-from pitjoin.engines.sweep.scheduling import Scheduler, Task
+from pitjoin.engines.sweep.scheduling import Scheduler, Task, lifetimes
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.runtime.threads import each
@@ -66,15 +66,21 @@ class Sweep:
         return columns | self._values(chosen, output)
 
     def _read(self) -> Buckets:
-        facts = matched(self._database, self._layout, self._timeline)
+        layout, timeline = self._layout, self._timeline
+        facts = matched(self._database, layout, timeline)
 
         def partitioned(numbered: tuple[pa.Table, int]) -> Batch:
-            return Batch.of(self._timeline, {"code": facts.codes(numbered[0])} | self._layout.narrowed(*numbered))
+            columns, codes = layout.narrowed(*numbered), facts.likely_codes(numbered[0])
+            if timeline.is_sparse and not layout.lookup.static:
+                carried = pa.Table.from_arrays(list(columns.values()), list(columns))
+                timeline.drop_unseen(codes, *lifetimes(layout.lookup, carried))
+            facts.confirm(numbered[0], codes)
+            return Batch.of(timeline, {"code": to_arrow(codes)} | columns)
 
         threads, numbered = min(self._threads, READERS), ((table, self._payload.add(table)) for table in facts.tables)
         with closing(facts.tables):
             batches = each(partitioned, numbered, threads, ahead=2 * threads)
-            return Buckets(self._database, batches, len(self._timeline.buckets) - 1, self._budget * 3 // 10)
+            return Buckets(self._database, batches, len(timeline.buckets) - 1, self._budget * 3 // 10)
 
     def _measured(self, edges: Mapping[str, Array]) -> Pieces:
         """In the order of the timeline."""

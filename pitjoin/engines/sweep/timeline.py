@@ -1,7 +1,7 @@
 """The decisions, sorted by key and then by time."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from pitjoin.engines.sweep.arrays import Array, to_arrow, view, whole
 from pitjoin.engines.sweep.index import Index
+from pitjoin.engines.sweep.kernels import partitioning
 from pitjoin.engines.sweep.sorting import by_group, cut_every, in_order, looked_up
 from pitjoin.engines.sweep.values import Values
 from pitjoin.storage.runtime.threads import each
@@ -86,7 +87,7 @@ class Timeline:
     @property
     def size(self) -> int:
         """In bytes, with an index of its keys."""
-        return int(self.t.nbytes + self.places.nbytes + self.keys.nbytes + 40 * len(self.starts))
+        return int(self.t.nbytes + self.places.nbytes + self.keys.nbytes + 48 * len(self.starts))
 
     def between(self, first: int, end: int) -> SortedDecisions:
         low, high = self.starts.searchsorted(np.array([first, end - 1], np.int32), side="right") - 1
@@ -97,6 +98,23 @@ class Timeline:
         result = np.empty_like(self.t)
         result[self.places] = view(ticks)
         return result
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether most keys have long stretches with no decision, so that `drop_unseen` is worth its time."""
+        return len(self.t) < partitioning.PERIODS // 2 * len(self.starts)
+
+    def drop_unseen(self, codes: Array, earliest: Array, latest: Array) -> None:
+        """Sets to -1 the codes of most of the facts whose key has no decision between those ticks, and of no others."""
+        partitioning.drop_unseen(len(codes), codes, earliest, latest, *self._periods)
+
+    @cached_property
+    def _periods(self) -> tuple[float, float, Array]:
+        """Where the first period starts, the periods in a tick, and for each key those in which it has decisions."""
+        origin, scale = float(self.span[0]), partitioning.PERIODS / (self.span[1] - self.span[0] + 1)
+        periods = np.zeros(len(self.starts) - 1, np.int64)
+        partitioning.mark_periods(len(periods), self.starts, self.t, origin, scale, periods)
+        return origin, scale, periods
 
     def by_bucket(self, codes: Array) -> tuple[Array, Array]:
         """As `by_group`, but without the rows whose code is -1, which go to a spare bucket at the end."""

@@ -134,7 +134,8 @@ def seek(starts: Array, t: Array, codes: Array, ticks: Array, offset: int = 0) -
 def later(ticks: Array, span: int) -> Array:
     """`ticks + span`, which stops at ALWAYS and NEVER."""
     within: Array = ticks.clip(ALWAYS - min(span, 0), NEVER - max(span, 0))
-    return within + span
+    within += span
+    return within
 
 
 def tally(ranks: int) -> tuple[int, Array, Array]:

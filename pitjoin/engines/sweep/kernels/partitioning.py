@@ -2,6 +2,9 @@
 
 from pitjoin.engines.sweep.kernels.compiling import Bytes, Ints, Longs, helper, kernel
 
+PERIODS = 64
+"""The decisions' time span is cut into as many periods as a word has bits."""
+
 
 @helper
 def _slot(word: int, multiplier: int, bits: int) -> int:
@@ -43,6 +46,30 @@ def find(
         while codes[fact] >= 0 and words[codes[fact]] != wanted[fact]:
             slot = (slot + 1) & ((1 << bits) - 1)
             codes[fact] = table[slot] if multiplier & 1 else -1
+
+
+@helper
+def _period(tick: int, origin: float, scale: float) -> int:
+    """Rounding never puts a later tick in an earlier period, and nothing else is asked of it."""
+    return int(min(max((tick - origin) * scale, 0.0), PERIODS - 1.0))
+
+
+@kernel
+def mark_periods(keys: int, starts: Ints, t: Longs, origin: float, scale: float, periods: Longs) -> None:
+    """For each key, sets a bit for each period in which it has a decision."""
+    for code in range(keys):
+        for decision in range(starts[code], starts[code + 1]):
+            periods[code] |= 1 << _period(t[decision], origin, scale)
+
+
+@kernel
+def drop_unseen(
+    facts: int, codes: Ints, earliest: Longs, latest: Longs, origin: float, scale: float, periods: Longs
+) -> None:
+    """Sets to -1 the code of each fact whose key has no decision in the periods from `earliest` to `latest`."""
+    for fact in range(facts):
+        during = (-1 << _period(earliest[fact], origin, scale)) & ~(-2 << _period(latest[fact], origin, scale))
+        codes[fact] |= -((periods[max(codes[fact], 0)] & during) == 0)
 
 
 @kernel
