@@ -149,7 +149,8 @@ class Inspection:
         return found
 
     def any_decision(self, condition: str, columns: Sequence[str]) -> bool:
-        return bool(self.spine.gather(f"SELECT 1 FROM {SPINE} WHERE {condition} LIMIT 1", columns))
+        query = f"SELECT 1 FROM {SPINE} WHERE {condition} LIMIT 1"
+        return bool(self.spine.gather(query, columns, glance=True) or self.spine.gather(query, columns))
 
     def found_any(self, measures: Collection[Measure]) -> bool:
         """Whether one of these is anything but NULL or 0 for some decision. The first few usually settle that."""

@@ -1,7 +1,7 @@
 """Checks on what a run computed."""
 
 from pitjoin.checks.evidence import Evidence, Inspection, is_filled
-from pitjoin.engines.protocol import SPINE
+from pitjoin.engines.protocol import GLANCE, SPINE
 from pitjoin.findings import Code
 from pitjoin.planning.binding import spine_column
 from pitjoin.planning.decisions.labels import averaged_labels, known_column
@@ -17,8 +17,6 @@ from pitjoin.rules.nodes import LabelBase, LookupNode, Node, OutcomeNode, Target
 from pitjoin.rules.timing import TimedSource
 from pitjoin.specs.durations import span
 from pitjoin.specs.quoting import identifier
-
-GLANCE = 2_048
 
 
 def ambiguous_tie(inspection: Inspection) -> Found:
@@ -75,7 +73,7 @@ def _never_filled(inspection: Inspection, types: dict[str, str]) -> set[str]:
     for rows in (f"(FROM {SPINE} LIMIT {GLANCE})", SPINE) if inspection.spine.rows > GLANCE else (SPINE,):
         if types:
             tests = ", ".join(f"bool_or({is_filled(name, type)})" for name, type in types.items())
-            answers = inspection.spine.gather(f"SELECT {tests} FROM {rows}", list(types))
+            answers = inspection.spine.gather(f"SELECT {tests} FROM {rows}", list(types), glance=rows != SPINE)
             types = {name: type for i, (name, type) in enumerate(types.items()) if not any(row[i] for row in answers)}
     return set(types)
 

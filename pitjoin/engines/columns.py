@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 import pyarrow as pa
 
+from pitjoin.engines.memory import MOST_BATCH_BYTES
 from pitjoin.engines.spill import SpillStore, Stored
 
 
@@ -18,10 +19,17 @@ class StoredColumn:
         self.starts = list(accumulate((piece.rows for piece in self.pieces), initial=0))
         self.rows, self.size = self.starts[-1], sum(piece.size for piece in self.pieces)
 
+    @property
+    def is_deferred(self) -> bool:
+        return any(piece.fetch for piece in self.pieces)
+
     def slice(self, first: int, end: int) -> pa.ChunkedArray:
         low = min(bisect_right(self.starts, first), len(self.pieces)) - 1
-        pieces = self.pieces[low : max(bisect_left(self.starts, end), low + 1)]
-        values = pa.concat_tables(piece.read() for piece in pieces)[0].slice(first - self.starts[low], end - first)
+        pieces, tables = self.pieces[low : max(bisect_left(self.starts, end), low + 1)], []
+        for piece, start in zip(pieces, self.starts[low : low + len(pieces)], strict=True):
+            a, b = max(first - start, 0), min(end - start, piece.rows)
+            tables.append(piece.fetch(a, b) if piece.fetch else piece.read().slice(a, b - a))
+        values = pa.concat_tables(tables)[0]
         if any(piece.mapped for piece in pieces) and first < end:  # the system maps megabytes around each page
             return pa.chunked_array([pa.concat_arrays(values.chunks)])
         return values
@@ -50,10 +58,17 @@ class Columns:
         return sum(self.columns[name].size for name in names)
 
     def in_memory(self, names: Sequence[str]) -> pa.Table | None:
-        """These columns as one table, with nothing copied; None if any part of them is on disk."""
+        """These columns as one table, which shares their memory; None if any part of them is on disk."""
+        for name in (name for name in names if self.columns[name].is_deferred):
+            self.add(self.chunks([name], self.rows, MOST_BATCH_BYTES))
         columns = {name: self.columns[name] for name in names}
         on_disk = any(piece.mapped for column in columns.values() for piece in column.pieces)
         return None if on_disk else pa.Table.from_arrays([c.slice(0, c.rows) for c in columns.values()], list(columns))
+
+    def head(self, names: Sequence[str], most_rows: int, most_bytes: int) -> pa.Table:
+        """The first rows of these columns."""
+        rows = min(self.rows, most_rows, self.rows * most_bytes // (self.size(names) + 1) + 1)
+        return pa.Table.from_arrays([self.columns[name].slice(0, rows) for name in names], list(names))
 
     def chunks(self, names: Sequence[str], most_rows: int, most_bytes: int) -> Iterator[pa.Table]:
         """These columns, in one table or more of about so many rows and bytes at most."""

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from pitjoin.engines.columns import Columns
 from pitjoin.engines.memory import SPINE_FRACTION, allowance, chunk_bytes, chunk_rows
-from pitjoin.engines.protocol import SPINE, Progress, Rows
+from pitjoin.engines.protocol import GLANCE, SPINE, Progress, Rows
 from pitjoin.engines.spill import SpillStore
 from pitjoin.engines.streams import facts_in_view, stream
 from pitjoin.planning.queries import lookup_query
@@ -32,6 +32,8 @@ SMALL_PAIRS = 500_000
 FEW_MEASURES = 60
 """DuckDB's cost grows with the square of the number of filtered aggregates in one query."""
 TOTALS, FEW_TOTALS = ("count", "sum", "mean", "min", "max"), 6
+FETCHED_BYTES = 2**25
+"""For each thread, how much of the deferred columns is handed out at once, so that the same memory serves again."""
 
 
 class LocalRunner:
@@ -127,11 +129,17 @@ class LocalSpine:
         else:
             self._look_up(step)
 
-    def gather(self, query: str, columns: Sequence[str]) -> Rows:
+    def gather(self, query: str, columns: Sequence[str], *, glance: bool = False) -> Rows:
+        if glance:
+            self.database.register(SPINE, self._columns.head(list(dict.fromkeys(columns)), GLANCE, self._chunk[1]))
+            return self.database.rows(query)
         return [row for _ in self._each_chunk(columns) for row in self.database.rows(query)]
 
     def parts(self, columns: Sequence[str]) -> Iterator[pa.Table]:
-        return self._columns.chunks(columns, *self._chunk)
+        rows, size = self._chunk
+        if any(self._columns.columns[name].is_deferred for name in columns):
+            size = min(size, FETCHED_BYTES * self.database.threads)
+        return self._columns.chunks(columns, rows, size)
 
     def publish(self, relation: str, columns: Sequence[str]) -> None:
         """Makes these columns a relation of DuckDB's. It reads them where they lie, unless some are on disk."""
@@ -150,7 +158,7 @@ class LocalSpine:
 
     def _each_chunk(self, columns: Sequence[str]) -> Iterator[None]:
         """Makes each chunk in turn the relation `spine`."""
-        for chunk in self.parts(list(dict.fromkeys(columns))):
+        for chunk in self._columns.chunks(list(dict.fromkeys(columns)), *self._chunk):
             self.database.register(SPINE, chunk)
             yield
 

@@ -11,6 +11,7 @@ from pitjoin.storage.tables import Table
 Progress = Callable[[str], None]
 Rows = list[tuple[Any, ...]]
 SPINE = "spine"
+GLANCE = 2_048
 LAST_DECISION = f"SELECT max(t) FROM {SPINE}"
 """Every build gathers this, so an engine may ask it ahead of time."""
 
@@ -31,8 +32,11 @@ class Spine(Protocol):
     def apply(self, step: Step) -> None:
         """Adds the step's columns."""
 
-    def gather(self, query: str, columns: Sequence[str]) -> Rows:
-        """Runs a query over `columns` of each piece of the relation `spine`, and joins the answers end to end."""
+    def gather(self, query: str, columns: Sequence[str], *, glance: bool = False) -> Rows:
+        """Runs a query over `columns` of each piece of the relation `spine`, and joins the answers end to end.
+
+        With `glance`, an engine may run it over just the first rows, up to `GLANCE` of them.
+        """
 
     def parts(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         """These columns, in order, in one piece or more."""

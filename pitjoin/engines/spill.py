@@ -21,6 +21,8 @@ class Stored(NamedTuple):
     read: Callable[[], pa.Table]
     mapped: bool = False
     """Whether `read` maps a file, so that only the rows that are then used take up memory."""
+    fetch: Callable[[int, int], pa.Table] | None = None
+    """Set if it is *deferred*: its values are worked out whenever they are read. This gives just some of its rows."""
 
 
 class SpillStore:
@@ -42,6 +44,10 @@ class SpillStore:
             if self._file is None or self._file.size > FILE_BYTES:
                 self._file = _SpillFile(self._database)
             return Stored(table.num_rows, size, partial(self._file.read, self._file.append(table)), mapped=True)
+
+    def keep(self, piece: Stored) -> Stored:
+        """Takes over a piece of another store's."""
+        return piece if piece.mapped or not piece.size else self.put(piece.read())
 
 
 class _SpillFile:

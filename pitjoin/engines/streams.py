@@ -1,6 +1,6 @@
 """Reading a query's rows as they come, so that they are never all in memory."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Container, Generator, Iterable, Iterator
 from functools import partial
 
 import duckdb
@@ -14,6 +14,7 @@ from pitjoin.storage.runtime.database import Database
 FIXED_ROWS = 2**14
 UNBOUNDED_ROWS = 2**10
 """How many rows DuckDB is asked for at a time: where their width is known, and where it is not."""
+SHORT_TEXT = 128
 
 
 def facts_in_view(lookup: Lookup, earliest: int, latest: int) -> str:
@@ -21,16 +22,18 @@ def facts_in_view(lookup: Lookup, earliest: int, latest: int) -> str:
     return f"(FROM (\n{lookup.facts}\n) WHERE {in_view(lookup, earliest, latest)})"
 
 
-def stream(database: Database, query: str, rows: int) -> Generator[pa.Table]:
+def stream(database: Database, query: str, rows: int, short: Container[str] = ()) -> Generator[pa.Table]:
     """One table or more, in order, of at most `rows` and about `batch_bytes`.
 
-    Nothing else may use `database` meanwhile.
+    The query keeps the text in its `short` columns to `SHORT_TEXT` bytes. Nothing else may use `database` meanwhile.
     """
     most_bytes = batch_bytes(database.memory_limit)
 
     def start() -> pa.RecordBatchReader:
         relation = database.connection.sql(query)
-        fixed = all(fixed_width(str(kind)) for kind in relation.types)
+        fixed = all(
+            name in short or fixed_width(str(kind)) for name, kind in zip(relation.columns, relation.types, strict=True)
+        )
         at_once = max(most_bytes // (16 * len(relation.types)), 1) if fixed else UNBOUNDED_ROWS
         return relation.to_arrow_reader(min(rows, at_once, FIXED_ROWS))
 

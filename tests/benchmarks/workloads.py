@@ -203,6 +203,13 @@ WORKLOADS = (
         ("pitjoin", "polars"),
     ),
     wide(
+        "profiles",
+        "the latest of 60 columns that seldom change",
+        replace(WIDE, events=100_000, decisions=1_500_000, columns=60),
+        [{"value": f"v{n}"} for n in range(60)],
+        ("pitjoin", "polars"),
+    ),
+    wide(
         "clocks",
         "the latest of 30 columns, each with its own `Written` lag",
         replace(WIDE, events=500_000, columns=30),

@@ -64,13 +64,13 @@ def saved(table, folder, files=3):
     return folder
 
 
-def spec_over(data, features, hours=range(0, ROWS, 7), **timing):
+def spec_over(data, features, hours=range(0, ROWS, 7), allowed=(), **timing):
     asked = pa.table({"user": [hour % 5 for hour in hours], "at": [START + timedelta(hours=hour) for hour in hours]})
     source = pj.Source(name="events", data=data, event_time="at", lag="0s", **timing)
     return pj.FeatureSet(
         name="wide",
         decisions=pj.Decisions(source=pj.Source(name="asked", data=asked, event_time="at", lag="0s"), horizon="1w"),
-        allowed_sources=["events", "asked"],
+        allowed_sources=["events", "asked", *allowed],
         features=features(source),
     )
 

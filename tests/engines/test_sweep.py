@@ -312,6 +312,31 @@ def test_a_fact_must_equal_a_key_and_not_only_share_its_hash(database, monkeypat
         assert sweep(database, lookup, pa.table({"t": [9] * len(keys), "key_0": keys}))[0].to_pylist() == counts
 
 
+@pytest.mark.parametrize("length", [2, 200])
+def test_a_key_matches_however_many_bytes_it_has(database, monkeypatch, length):
+    monkeypatch.setattr(matching, "FEW_KEYS", 0)
+    key = "é" * length
+    database.register("facts", pa.table({"key_0": [key, key + "é", "", key], "event": range(4), "v": range(4)}))
+    lookup = Lookup("lookup", "facts", "FROM facts", ("key_0",), (measure("count", "BIGINT"),), delay=1, expires=False)
+    assert sweep(database, lookup, pa.table({"t": [9] * 3, "key_0": [key, "", None]}))[0].to_pylist() == [2, 1, 0]
+
+
+@pytest.mark.parametrize("start", [0, 2**62])
+def test_facts_far_from_every_decision_of_their_key_are_not_sorted(database, monkeypatch, start):
+    """Near 2**62, a float cannot tell 1,000 ticks apart."""
+    held, real = [], scheduling.Part.__init__
+    monkeypatch.setattr(
+        scheduling.Part, "__init__", lambda part, *given: held.append(len(given[-1])) or real(part, *given)
+    )
+    events = [start + 100 * (row // 40) for row in range(40_000)]
+    database.register("facts", pa.table({"key_0": list(range(40)) * 1000, "event": events, "v": events}))
+    measures = (measure("count", "BIGINT", 500),)
+    lookup = Lookup("lookup", "facts", "FROM facts", ("key_0",), measures, delay=100, expires=False)
+    decisions = pa.table({"t": [start + 2500 * key + 500 for key in range(40)], "key_0": range(40)})
+    assert sweep(database, lookup, decisions)[0].to_pylist() == [5] * 40
+    assert sum(held) < 2000
+
+
 def over(database, values, kind, names, window=None, ticks=(100,)):
     """Aggregates of facts at ticks 0, 1, 2..., as a list of values for each name."""
     database.register("facts", pa.table({"event": range(len(values)), "v": values}))

@@ -51,7 +51,7 @@ class SparkSpine:
             if isinstance(step, Subprogram):
                 self.subprograms[step.name] = self.runner.subprograms[step.name]
 
-    def gather(self, query: str, columns: Sequence[str]) -> Rows:
+    def gather(self, query: str, columns: Sequence[str], *, glance: bool = False) -> Rows:
         return self.runner.answer(self._having(columns), query)
 
     def parts(self, columns: Sequence[str]) -> Iterator[pa.Table]:

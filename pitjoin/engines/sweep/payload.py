@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby, pairwise
 
 import numpy as np
@@ -66,17 +66,36 @@ class PayloadColumn:
         if offsets is None and self._widest * len(indices.rows) <= self._most_bytes:
             yield gather_stored(column, indices)
             return
-        starts = np.arange(len(indices.rows) + 1) if offsets is None else offsets
+        starts = chosen.starts
         for first, end in pairwise(self._cuts(indices.rows, starts)):
             values = gather_stored(column, indices.rows[starts[first] : starts[end]])
             yield values if offsets is None else lists(values, starts[first : end + 1] - starts[first])
+
+    def stretches(self, chosen: Chosen) -> Iterator[tuple[int, int, int]]:
+        """Where each piece of the `values` starts and ends, and about its bytes."""
+        rows, starts, column = chosen.indices.rows, chosen.starts, self.stored
+        if not self._widest:
+            yield 0, len(starts) - 1, len(rows) * (column.size // max(column.rows - self._skipped, 1) + 1)
+            return
+        before = self._bytes_before(rows, starts)
+        for first, end in pairwise(cut_every(self._most_bytes, before).tolist()):
+            yield first, end, int(before[end] - before[first])
+
+    def move(self, store: SpillStore) -> None:
+        """What it holds in memory counts from now on as that of `store`."""
+        self._pieces, self._widths = ([store.keep(piece) for piece in own] for own in (self._pieces, self._widths))
+        self._store = store
+
+    def _bytes_before(self, rows: Array, starts: Array) -> Array:
+        sizes = np.where(rows >= 0, view(gather_stored(StoredColumn(self._widths), rows)), 4)
+        before: Array = np.append(0, sizes.cumsum())[starts]
+        return before
 
     def _cuts(self, rows: Array, starts: Array) -> Array:
         """Indices of `starts`, which are places in `rows`, between which there are few enough bytes."""
         if self._widest * len(rows) <= self._most_bytes:
             return np.array([0, len(starts) - 1])
-        sizes = np.where(rows >= 0, view(gather_stored(StoredColumn(self._widths), rows)), 0)
-        return cut_every(self._most_bytes, np.append(0, sizes.cumsum())[starts])
+        return cut_every(self._most_bytes, self._bytes_before(rows, starts))
 
 
 class Chosen:
@@ -86,6 +105,11 @@ class Chosen:
         listed = pa.types.is_list(rows.type)
         self.indices = Indices(row_numbers(rows.flatten() if listed else rows))
         self.offsets = view(rows.offsets, np.int32) - rows.offsets[0].as_py() if listed else None
+
+    @cached_property
+    def starts(self) -> Array:
+        """Where each decision's row numbers start, with the end of the last."""
+        return np.arange(len(self.indices.rows) + 1) if self.offsets is None else self.offsets
 
 
 class Payload:
@@ -109,6 +133,12 @@ class Payload:
                 raise files.request.changed()
         self._rows += len(facts)
         return self._rows - len(facts)
+
+    @property
+    def rows(self) -> int:
+        """The most that one of its columns holds."""
+        files = self._layout.files
+        return max(self._rows, sum(files.groups[number].rows for number in self._groups) if files else 0)
 
     def column(self, name: str) -> PayloadColumn:
         with self._lock:

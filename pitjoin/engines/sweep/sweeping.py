@@ -3,23 +3,23 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import closing
-from functools import lru_cache, partial
-from itertools import chain, pairwise
+from functools import partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pitjoin.engines.columns import StoredColumn
 from pitjoin.engines.memory import MOST_ARRAY_BYTES, batch_bytes, list_length
 from pitjoin.engines.spill import SpillStore, Stored
 from pitjoin.engines.sweep.aggregation.part import Part
-from pitjoin.engines.sweep.arrays import Array, alone, to_arrow, whole
+from pitjoin.engines.sweep.arrays import Array, alone, to_arrow
 from pitjoin.engines.sweep.buckets import Batch, Buckets
+from pitjoin.engines.sweep.choices import Choices
 from pitjoin.engines.sweep.gathering import compacted, gather_stored
 from pitjoin.engines.sweep.layout import Layout
 from pitjoin.engines.sweep.matching import matched
-from pitjoin.engines.sweep.payload import Chosen, Payload, PayloadColumn
+from pitjoin.engines.sweep.payload import Payload, PayloadColumn
 from pitjoin.engines.sweep.scheduling import Scheduler, Task, lifetimes
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.storage.runtime.database import Database
@@ -28,8 +28,8 @@ from pitjoin.storage.runtime.threads import each
 READERS = 4
 """More threads than this would only wait for DuckDB."""
 GATHERED_ROWS = 2**18
-SHARED_CUTS = 8
-"""For how many stretches of decisions the chosen rows are kept ready for the next column."""
+REPEATS = 2
+"""From this many decisions for each row of the payload, the results are deferred."""
 Pieces = dict[str, dict[int, Stored]]
 """Pieces of columns, by their names and their first rows."""
 
@@ -56,7 +56,7 @@ class Sweep:
 
         def restored(name: str) -> list[Stored]:
             column = compacted(filled(results.pop(name), rows), self._column_bytes)
-            store = self._store if name in leaders else output
+            store = self._store if name in leaders and not self._defers else output
             step = max(min(self._batch_bytes // (16 * lengths.get(name, 1)), GATHERED_ROWS), 1)
             places = (self._timeline.places[first : first + step] for first in range(0, self._timeline.rows, step))
             return list(each(lambda some: store.put(alone(gather_stored(column, some))), places, threads))
@@ -64,6 +64,11 @@ class Sweep:
         columns = dict(zip(list(results), each(restored, list(results), self._threads), strict=True))
         chosen = {name: StoredColumn(columns.pop(name)) for name in leaders if name in columns}
         return columns | self._values(chosen, output)
+
+    @property
+    def _defers(self) -> bool:
+        """Whether the payload and the row numbers are kept in place of the results, which would be much larger."""
+        return self._timeline.rows >= REPEATS * self._payload.rows
 
     def _read(self) -> Buckets:
         layout, timeline = self._layout, self._timeline
@@ -103,37 +108,30 @@ class Sweep:
 
     def _values(self, chosen: Mapping[str, StoredColumn], output: SpillStore) -> dict[str, list[Stored]]:
         """The measures of the payload's columns, from the row numbers that they or their leaders chose."""
-        layout = self._layout
+        layout, choices = self._layout, Choices(self._layout.leaders, chosen)
         names: dict[str | None, list[str]] = defaultdict(list)
         for measure in layout.lookup.measures:
             names[measure.value] += [measure.name] if measure.name in layout.leaders else []
 
-        @lru_cache(SHARED_CUTS)
-        def led(leader: str, cut: tuple[int, int]) -> Chosen:
-            return Chosen(whole(chosen[leader].slice(*cut)))
-
-        def between(column: PayloadColumn, name: str, cut: tuple[int, int]) -> list[Stored]:
-            if name in chosen and name != (leader := layout.leaders[name]):
-                rows = Chosen(whole(pc.coalesce(chosen[name].slice(*cut), chosen[leader].slice(*cut))))
-            else:
-                rows = led(layout.leaders[name], cut)
-            return [output.put(alone(values)) for values in column.values(rows)]
+        def fetched(column: PayloadColumn, name: str, cut: tuple[int, int]) -> list[Stored]:
+            return [output.put(alone(values)) for values in column.values(choices.between(name, *cut))]
 
         def measured(value: str) -> dict[str, list[Stored]]:
             column = self._payload.pop(value, SpillStore(self._database, self._column_bytes // 2))
             column.compact(self._column_bytes)
-            found, threads = {}, self._threads // len(layout.payload)
-            for name in names[value]:
-                cuts = pairwise(chosen[layout.leaders[name]].starts)
-                found[name] = list(chain.from_iterable(each(partial(between, column, name), cuts, threads)))
-            return found
+            if self._defers:
+                column.move(output)
+                return {name: choices.deferred(name, column) for name in names[value]}
+            threads = self._threads // len(layout.payload)
+            pieces = (each(partial(fetched, column, name), choices.cuts(name), threads) for name in names[value])
+            return dict(zip(names[value], (list(chain.from_iterable(own)) for own in pieces), strict=True))
 
         return {name: pieces for own in each(measured, layout.payload, self._threads) for name, pieces in own.items()}
 
 
 def filled(pieces: Mapping[int, Stored], rows: int) -> StoredColumn:
     """A column of pieces by their first rows. Between them it is false if BOOLEAN, and otherwise NULL."""
-    kind, found, done = next(iter(pieces.values())).read()[0].type, [], 0
+    kind, found, done = StoredColumn(pieces.values()).slice(0, 0).type, [], 0
 
     def gap(length: int) -> Stored:
         make = partial(_false, length) if kind == pa.bool_() else partial(pa.nulls, length, kind)

@@ -5,8 +5,9 @@ end. Their pages need no change; only the positions in their footers have to mov
 """
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -32,16 +33,22 @@ def write_parquet(
     footers = []
     with path.open("wb") as file:
         file.write(MAGIC)
-        for part in parts:
-            groups = _groups(part, threads)
-            for pages, footer in each(partial(_encoded, schema), groups, min(threads, len(groups)), 2 * threads):
-                footers.append(_parsed(moved(footer, file.tell() - len(MAGIC))))
-                _send(file, pages)
+        for pages, footer in _encoded_groups(schema, parts, threads):
+            footers.append(_parsed(moved(footer, file.tell() - len(MAGIC))))
+            _send(file, pages)
         whole, ending = _parsed(_encoded(schema, [], metadata())[1]), pa.BufferOutputStream()
         for group in footers:
             whole.append_row_groups(group)
         whole.write_metadata_file(ending)
         file.write(ending.getvalue()[len(MAGIC) :])
+
+
+def _encoded_groups(schema: pa.Schema, parts: Iterable[pa.Table], threads: int) -> Iterator[tuple[pa.Buffer, bytes]]:
+    """The next part is made while the last is encoded. Little more than one is in memory, however many the threads."""
+    by_part = filter(None, map(partial(_groups, threads=threads), parts))
+    first = next(by_part, [])
+    threads, groups = min(threads, max(len(first), 2)), chain(iter(first), chain.from_iterable(by_part))
+    return each(partial(_encoded, schema), groups, threads, threads + 1)
 
 
 def _groups(part: pa.Table, threads: int) -> list[list[pa.Table]]:
