@@ -1,9 +1,14 @@
-"""The quick run, and the rule that a test which skips in CI has failed, since everything is installed there."""
+"""The quick run, DuckDB's reuse, and the rule that a test which skips in CI has failed, as all is installed there."""
 
 import os
 import signal
+from contextlib import nullcontext
+from unittest.mock import patch
 
 import pytest
+from duckdb_pool import pooled
+
+from pitjoin.storage.runtime.database import Database
 
 TEST_STRIDE, CASE_STRIDE = 5, 13
 """The second is prime, so that the cases of a quick run take turns on the engines."""
@@ -31,6 +36,13 @@ def pytest_configure():
     """A background job starts with Ctrl-C ignored, and would pass that on to every process that a test starts."""
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def reuse_duckdb(request):
+    """But not in the tests of storage, which are also about how DuckDB is started and stopped."""
+    with nullcontext() if request.path.parent.name == "storage" else patch.object(Database, "_connect", pooled):
+        yield
 
 
 def fail_if_skipped(report):
