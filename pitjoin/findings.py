@@ -123,10 +123,15 @@ def errors(findings: Iterable[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.severity == "error"]
 
 
+def listed(names: Iterable[str]) -> str:
+    """Names as a message gives them: `a`, `b`."""
+    return ", ".join(f"`{name}`" for name in names)
+
+
 def nearest(name: str, names: Iterable[str]) -> str:
     """A help line for a name that is not among `names`."""
     spelled = {known.lower(): known for known in names}
     if close := get_close_matches(name.lower(), spelled, n=1, cutoff=0.5):
         return f"did you mean `{spelled[close[0]]}`?"
-    shown = ", ".join(f"`{known}`" for known in list(spelled.values())[:12])
+    shown = listed(list(spelled.values())[:12])
     return f"choose from {shown}{', ...' if len(spelled) > 12 else ''}" if spelled else "there is nothing to read here"

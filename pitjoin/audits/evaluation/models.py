@@ -54,10 +54,8 @@ class Model:
 
 def _target_encoder(target: Target) -> TargetEncoder:
     several_classes = target.classes and len(np.unique(target.values)) > 2
-    encoder = TargetEncoder(target_type="multiclass" if several_classes else "continuous")
-    if getattr(encoder, "shuffle", None) is True:  # before scikit-learn 1.9, it takes a seed and no splitter
-        return encoder.set_params(cv=FOLDS, random_state=0)
-    return encoder.set_params(cv=KFold(FOLDS, shuffle=True, random_state=0))
+    folds = KFold(FOLDS, shuffle=True, random_state=0)
+    return TargetEncoder(target_type="multiclass" if several_classes else "continuous", cv=folds)
 
 
 def _trees(target: Target, columns: int) -> list[Any]:

@@ -16,7 +16,7 @@ from pitjoin.audits.evaluation.univariate import UnivariateScorer
 from pitjoin.audits.tables.encoding import Floats, Rows, is_category, matrix, numbers
 from pitjoin.audits.tables.roles import FinishedTable, entities
 from pitjoin.audits.tables.times import RowTimes
-from pitjoin.findings import unusable
+from pitjoin.findings import listed, unusable
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.runtime.threads import each
 
@@ -86,7 +86,7 @@ class _Roles:
     ) -> Self:
         labels, known_ats, names = table.with_role("label"), table.with_role("label_known_at"), table.table.columns
         if not label and len(labels) > 1:
-            raise unusable(f"the table has several labels: {_listed(labels)}", "choose one with `label`")
+            raise unusable(f"the table has several labels: {listed(labels)}", "choose one with `label`")
         label = table.named_or_default(label, "label")
         if label is None:
             raise unusable("the table does not say which column is its label", "name it with `label`")
@@ -177,15 +177,11 @@ def _ranked_columns(
     return columns, columns[min(suspects)].without if len(suspects) == 1 else without(list(suspects))
 
 
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(f"`{name}`" for name in names)
-
-
 def _notes(
     roles: _Roles, total: int, for_columns: _Sample, for_models: _Sample, validation: dict[str, Score | None]
 ) -> Iterator[str]:
     if roles.other_labels:
-        yield f"Left out as labels: {_listed(roles.other_labels)}."
+        yield f"Left out as labels: {listed(roles.other_labels)}."
     if for_columns.is_partial:
         yield f"Single columns were scored on a sample of {len(for_columns.table):,} rows."
     elif unscored := total - len(for_columns.table):

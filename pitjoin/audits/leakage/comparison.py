@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,10 +25,7 @@ from pitjoin.reports.timing import timing_blocks, who_writes
 from pitjoin.rules.nodes import DECISION_TIME, KeyedNode, LabelBase, LookupNode, Node
 from pitjoin.rules.resolution import Resolved
 from pitjoin.specs.feature_set import FeatureSet
-lazy from pitjoin.audits.evaluation.scores import three_scores
-
-if TYPE_CHECKING:
-    from pitjoin.audits.evaluation.scores import ThreeScores
+lazy from pitjoin.audits.evaluation.scores import ThreeScores, three_scores
 
 
 @dataclass(frozen=True)

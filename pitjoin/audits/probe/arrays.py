@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pitjoin.audits.tables.differences import Mask, Places
+from pitjoin.audits.tables.differences import Mask, Places, decoded
 
 Ticks = NDArray[np.int64]
 EARLIEST, LATEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
@@ -16,10 +16,6 @@ FEW_VALUES = 50
 def ticks(column: pa.ChunkedArray) -> Ticks:
     """A NULL time never comes."""
     return np.array(column.cast(pa.int64()).fill_null(LATEST).to_numpy(), np.int64)
-
-
-def decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
 
 
 def blanks(column: pa.ChunkedArray) -> Mask:

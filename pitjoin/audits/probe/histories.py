@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from pitjoin.audits.probe.arrays import EARLIEST, LATEST, Ticks, ranks, ticks
-from pitjoin.audits.tables.differences import Places, group_numbers
+from pitjoin.audits.tables.differences import Places, group_numbers, is_time
 from pitjoin.builds.execution import Run
 from pitjoin.builds.job import Job
 from pitjoin.planning.decisions.labels import known_column
@@ -86,8 +86,7 @@ class SourceHistory:
         return set(columns_of(*self.source.times, *self.source.clock_times(self.source.timings)))
 
     def is_time(self, column: str) -> bool:
-        type = self.table[column].type
-        return column in self.clocks or pa.types.is_timestamp(type) or pa.types.is_date(type)
+        return column in self.clocks or is_time(self.table[column].type)
 
     @property
     def is_timed(self) -> bool:

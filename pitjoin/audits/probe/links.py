@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pitjoin.audits.probe.arrays import Ticks, decoded, first_after, last_before
+from pitjoin.audits.probe.arrays import Ticks, first_after, last_before
 from pitjoin.audits.probe.histories import DecisionTable, SourceHistory
-from pitjoin.audits.tables.differences import Mask, Places, group_numbers
+from pitjoin.audits.tables.differences import Mask, Places, decoded, group_numbers
 from pitjoin.audits.tables.parsing import TEXT
 from pitjoin.rules.nodes import LookupNode
 from pitjoin.rules.resolution import Resolved

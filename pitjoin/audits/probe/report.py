@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pitjoin.findings import Code, Finding, errors
+from pitjoin.findings import Code, Finding, errors, listed
 from pitjoin.reports.blocks import Block, Findings, Grid, Paragraph
 from pitjoin.reports.report import Report
 
@@ -56,10 +56,10 @@ class Probe(Report):
             header = ["column", "through", "rows seen", "for example", "on whole sources", "without the future"]
             yield Grid("Leaks", header, [_leak(name, self.columns[name]) for name in self.changed], verbatim=True)
         if unstable := [name for name, change in self.columns.items() if change.unstable]:
-            yield Paragraph(f"Not tested, since two runs on the same data differ: {_listed(unstable)}.")
+            yield Paragraph(f"Not tested, since two runs on the same data differ: {listed(unstable)}.")
         same = [name for name, change in self.columns.items() if not (change.changed or change.unstable)]
         compared = f"{self.decisions:,} decisions were compared, in {self.runs} runs of the code."
-        yield Paragraph(f"{compared} Unchanged: {_listed(same)}." if same else compared)
+        yield Paragraph(f"{compared} Unchanged: {listed(same)}." if same else compared)
         if self.ok:
             rows = [[reach.replace("`", ""), _percent(share)] for reach, share in self.smallest_leak.items()]
             yield Grid("The smallest leak that it would catch 19 times in 20", ["one that reads", "on rows"], rows)
@@ -80,10 +80,6 @@ def _leak(name: str, change: Change) -> list[object]:
     through = ".".join(filter(None, (change.source, change.column))) or "not traced"
     row = ", ".join(f"{column}={value}" for column, value in example["row"].items())
     return [name, through, f"{change.changed:,}", row, example["whole"], example["as_of"]]
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(f"`{name}`" for name in names)
 
 
 def _percent(share: float) -> str:

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pitjoin.audits.probe.arrays import EARLIEST, FEW_VALUES, LATEST, Ticks, decoded, last_before, ranks
+from pitjoin.audits.probe.arrays import EARLIEST, FEW_VALUES, LATEST, Ticks, last_before, ranks
 from pitjoin.audits.probe.histories import DecisionTable, SourceHistory
 from pitjoin.audits.probe.links import Link
-from pitjoin.audits.tables.differences import Mask, Places, differs, floats, group_numbers, is_number
+from pitjoin.audits.tables.differences import Mask, Places, decoded, differs, floats, group_numbers, is_number
 from pitjoin.rules.timing import columns_of
 
 _RARE = 0.1

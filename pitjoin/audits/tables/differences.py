@@ -23,6 +23,23 @@ def is_number(type: pa.DataType) -> bool:
     return any(kind(type) for kind in kinds)
 
 
+def is_time(type: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(type) or pa.types.is_date(type))
+
+
+def decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """With its categories, if it has any, as plain values."""
+    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+
+
+def texts(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """As text: Python's, where Arrow has none."""
+    type = column.type
+    if pa.types.is_nested(type) or pa.types.is_interval(type) or isinstance(type, pa.BaseExtensionType):
+        return pa.chunked_array([[None if value is None else str(value) for value in column.to_pylist()]], pa.string())
+    return column.cast(pa.string())
+
+
 def floats(column: pa.ChunkedArray) -> NDArray[np.float64]:
     """With NaN for NULL."""
     return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), np.float64)
@@ -114,7 +131,7 @@ def pair(left: pa.Table, right: pa.Table, on: Sequence[str], then: Sequence[str]
 
 def _alike(a: pa.ChunkedArray, b: pa.ChunkedArray) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
     """Both in one type, which loses nothing of either unless one is a float."""
-    a, b = _plain(a), _plain(b)
+    a, b = decoded(a), decoded(b)
     a, b = parsed(a, b.type), parsed(b, a.type)
     types = (a.type, b.type)
     if a.type == b.type:
@@ -125,7 +142,7 @@ def _alike(a: pa.ChunkedArray, b: pa.ChunkedArray) -> tuple[pa.ChunkedArray, pa.
         a, b = (side.cast(pa.int8()) if pa.types.is_boolean(side.type) else side for side in (a, b))
         common = pa.decimal256(76, max(getattr(type, "scale", 0) for type in types))
         common = pa.int64() if all(map(pa.types.is_signed_integer, (a.type, b.type))) else common
-    elif all(pa.types.is_timestamp(type) or pa.types.is_date(type) for type in types):
+    elif all(map(is_time, types)):
         common = pa.timestamp("ns" if "ns" in (getattr(type, "unit", None) for type in types) else "us")
     elif all(map(pa.types.is_nested, types)):
         return a, b
@@ -133,18 +150,8 @@ def _alike(a: pa.ChunkedArray, b: pa.ChunkedArray) -> tuple[pa.ChunkedArray, pa.
         with suppress(pa.ArrowInvalid):
             if a.type in TEXT and (pa.types.is_floating(b.type) or pa.types.is_boolean(b.type)):
                 return a.cast(b.type), b
-        return _texts(a), _texts(b)
+        return texts(a), texts(b)
     return a.cast(common, safe=False), b.cast(common, safe=False)
-
-
-def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
-
-
-def _texts(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if pa.types.is_nested(column.type) or pa.types.is_interval(column.type):
-        return pa.chunked_array([[None if value is None else str(value) for value in column.to_pylist()]], pa.string())
-    return column.cast(pa.string())
 
 
 def _joined(a: pa.ChunkedArray, b: pa.ChunkedArray) -> pa.Array:

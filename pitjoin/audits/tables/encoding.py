@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pandas.util import hash_array
 
-from pitjoin.audits.tables.differences import floats, is_number
+from pitjoin.audits.tables.differences import decoded, floats, is_number, texts
 
 Floats = NDArray[np.float64]
 Rows = NDArray[np.intp]
@@ -28,9 +28,8 @@ def is_category(kind: pa.DataType) -> bool:
 
 def numbers(column: pa.ChunkedArray) -> Floats:
     """NaN for a blank or infinite value, seconds for a time, a hash for text. A list counts as its first item."""
+    column = decoded(column)
     kind = column.type
-    if pa.types.is_dictionary(kind):
-        return numbers(column.cast(kind.value_type))
     if _is_list(kind):
         filled = pc.if_else(pc.greater(pc.list_value_length(column), 0), column, None)
         return numbers(pc.list_element(filled, 0))
@@ -48,10 +47,8 @@ def numbers(column: pa.ChunkedArray) -> Floats:
 
 def hashes(column: pa.ChunkedArray) -> Floats:
     """A whole number for each distinct value, and NaN for NULL."""
-    if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
-        column = pa.chunked_array([[None if item is None else str(item) for item in column.to_pylist()]], pa.string())
-    elif pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
+    is_opaque = pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType)
+    column = texts(column) if is_opaque else decoded(column)
     levels = pc.unique(column).drop_null()
     codes = np.append((hash_array(levels.to_numpy(zero_copy_only=False)) >> np.uint64(11)).astype(float), np.nan)
     return np.asarray(codes[pc.index_in(column, levels).fill_null(len(levels)).to_numpy()])

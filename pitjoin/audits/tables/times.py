@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pitjoin.audits.tables.differences import is_time
 from pitjoin.audits.tables.encoding import Rows
 from pitjoin.findings import Code, Finding, PitjoinError, unusable
 
@@ -22,7 +23,7 @@ def instants(table: pa.Table, name: str) -> Times:
     column = table[name]
     if pa.types.is_null(column.type):
         column = column.cast(pa.timestamp("us"))
-    if not (pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)):
+    if not is_time(column.type):
         raise unusable(f"`{name}` holds {column.type}, not times", "name a column of timestamps or dates")
     return np.asarray(column.to_numpy().astype("datetime64[us]"))
 

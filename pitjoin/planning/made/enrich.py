@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from pitjoin.planning.binding import Binding, spine_column
 from pitjoin.planning.measures import Anchor
@@ -18,9 +17,7 @@ from pitjoin.rules.leaks import is_static
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import LookupNode, Node
 from pitjoin.rules.timing import Lag, columns_of
-
-if TYPE_CHECKING:
-    from pitjoin.planning.made.relations import Relations
+lazy from pitjoin.planning.made.relations import Relations
 
 
 def enriched(relations: Relations, table: MadeTable, viewpoint: Viewpoint) -> States:

@@ -1,7 +1,6 @@
 """A `Rollup`: a lookup whose decisions are the moments at which a group changes."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from pitjoin.planning.binding import column
 from pitjoin.planning.facts import Facts
@@ -17,9 +16,7 @@ from pitjoin.rules.nodes import ComputedNode, GroupNode
 from pitjoin.rules.timing import columns_of
 from pitjoin.specs.aggregates import AGGREGATES
 from pitjoin.specs.quoting import identifier
-
-if TYPE_CHECKING:
-    from pitjoin.planning.made.relations import Relations
+lazy from pitjoin.planning.made.relations import Relations
 
 
 def rolled_up(relations: Relations, table: MadeTable, viewpoint: Viewpoint) -> States:

@@ -1,7 +1,6 @@
 """A `Union`: the states of each part, one under another."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from pitjoin.planning.binding import Binding
 from pitjoin.planning.source_rows import sort_key
@@ -13,9 +12,7 @@ from pitjoin.rules.extents import Boundary
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.timing import ResolvedTable
 from pitjoin.specs.quoting import literal
-
-if TYPE_CHECKING:
-    from pitjoin.planning.made.relations import Relations
+lazy from pitjoin.planning.made.relations import Relations
 
 
 def united(relations: Relations, table: MadeTable, viewpoint: Viewpoint) -> States:

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pitjoin.findings import PitjoinError, reason, unusable
+from pitjoin.findings import PitjoinError, listed, reason, unusable
 from pitjoin.specs.data import Data
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.text.formats import TIMES, DecimalMarks, TextFormat, stated
@@ -126,10 +126,9 @@ class ReadRequest:
         if len(matches) == 1:
             return matches[0]
         problem = f"has {len(matches)} {kind}s" if matches else f"has no {kind}"
-        listed = ", ".join(f"`{name}`" for name in (matches or names)[:20])
         raise self.refusal(
             f"{self.options.shown} {problem}" + (f" called `{asked}`" if asked else ""),
-            f"give `table=` one of {listed}" if listed else "",
+            f"give `table=` one of {listed((matches or names)[:20])}" if names else "",
         )
 
     def check_complete(self, file: str, own: Iterable[str], every: Iterable[str]) -> None:
