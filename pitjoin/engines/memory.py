@@ -5,10 +5,10 @@ import sys
 
 from pitjoin.planning.steps import Lookup, Measure, Program, Projection
 
-LIBRARIES = 200 * 10**6
+LIBRARIES = 230 * 10**6
 """About what Python and its libraries take."""
-PANDAS = 100 * 10**6
-"""What pandas adds to that, at most. Arrow loads it to convert Python's own values, such as those from SQLite."""
+PANDAS = 70 * 10**6
+"""What pandas adds to that, at most. Arrow loads it to convert Python's own values, such as a workbook's."""
 SPINE_FRACTION = 0.12
 SWEEP_FRACTION = 0.66
 MOST_CHUNK_ROWS = 2**20

@@ -9,12 +9,16 @@ import pyarrow as pa
 from pitjoin.engines.memory import batch_bytes, fixed_width
 from pitjoin.planning.queries import in_view
 from pitjoin.planning.steps import Lookup
+from pitjoin.specs.quoting import identifier
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.runtime.widths import VECTOR_ROWS
 
 FIXED_ROWS = 2**14
 UNBOUNDED_ROWS = 2**10
 """How many rows DuckDB is asked for at a time: where their width is known, and where it is not."""
 SHORT_TEXT = 128
+VECTOR_FRACTION = 0.4
+"""Of the memory limit: the most text that DuckDB may hand over at once."""
 
 
 def facts_in_view(lookup: Lookup, earliest: int, latest: int) -> str:
@@ -34,9 +38,10 @@ def stream(database: Database, query: str, rows: int, short: Container[str] = ()
         fixed = all(
             name in short or fixed_width(str(kind)) for name, kind in zip(relation.columns, relation.types, strict=True)
         )
-        at_once = max(most_bytes // (16 * len(relation.types)), 1) if fixed else UNBOUNDED_ROWS
-        return relation.to_arrow_reader(min(rows, at_once, FIXED_ROWS))
+        at_once = max(most_bytes // (16 * len(relation.types) if fixed else database.widths.row), 1)
+        return relation.to_arrow_reader(min(rows, at_once, FIXED_ROWS if fixed else UNBOUNDED_ROWS))
 
+    _check_room(database, query)
     try:
         with database.waited(start) as reader:
             following = partial(next, grouped(reader, rows, most_bytes), None)
@@ -50,6 +55,22 @@ def stream(database: Database, query: str, rows: int, short: Container[str] = ()
         # Arrow passes on only the text of DuckDB's errors. Run with no reader, the query raises the error itself.
         database.run(f"EXPLAIN ANALYZE {query}")
         raise duckdb.Error(str(error)) from None
+
+
+def _check_room(database: Database, query: str) -> None:
+    """DuckDB keeps to its limit but for the copy that it hands over, in which text that repeats is spelled out."""
+    room = database.memory_limit * VECTOR_FRACTION
+    if database.widths.vector <= room:
+        return
+    sizes = (
+        f"{'strlen' if kind == 'VARCHAR' else 'octet_length'}({identifier(name)})"
+        for name, kind in database.types(query).items()
+        if kind in ("VARCHAR", "BLOB")
+    )
+    if size := " + ".join(f"coalesce({size}, 0)" for size in sizes):
+        largest = f"SELECT list_sum(max({size}, {VECTOR_ROWS})) FROM (\n{query}\n)"
+        if (database.value(largest) or 0) > room:
+            raise MemoryError(f"{VECTOR_ROWS:,} rows would take over {room / 1e6:,.0f} MB")
 
 
 def grouped(reader: Iterable[pa.RecordBatch], rows: int, most_bytes: int) -> Iterator[pa.Table]:

@@ -75,6 +75,14 @@ def test_sqlite_connection_types_a_column_whose_first_batch_is_blank(tmp_path):
         assert read_table(Data(data=connection, table="e"), "e") == read_table(EVENTS, "e")
 
 
+def test_sqlite_keeps_values_of_every_kind_beside_nulls(tmp_path):
+    rows = [(2**63 - 1, 2**53, "né\0e", b"\0\xff"), (None,) * 4, (0, -1.5, "", b"")]
+    with closing(sqlite3.connect(tmp_path / "e.sqlite")) as connection, connection:
+        connection.execute("CREATE TABLE e (whole, number, note, bytes)")
+        connection.executemany("INSERT INTO e VALUES (?, ?, ?, ?)", rows)
+    assert [tuple(row.values()) for row in read_table(tmp_path / "e.sqlite", "e").to_pylist()] == rows
+
+
 def test_arrow_files_take_the_widest_type_and_may_lack_a_column(tmp_path):
     ipc(tmp_path / "a.arrow", pa.table({"n": range(ROWS)}))
     ipc(tmp_path / "b.arrow", pa.table({"note": ["x"], "n": [0.5]}))
@@ -100,10 +108,30 @@ def test_only_a_compressed_batch_must_fit_in_memory(tmp_path):
         assert open_table(database, ipc(tmp_path / "plain.arrow", EVENTS), "e").rows == ROWS
 
 
+@pytest.mark.parametrize("writer", [pa.ipc.new_file, pa.ipc.new_stream, "polars"])
+def test_a_compressed_batch_is_judged_by_the_columns_that_are_read_before_it_is_unpacked(tmp_path, writer):
+    nested = [{"tags": ["a long enough tag"], "pair": {"a": None, "b": 1}, "kind": "tea", "nothing": None}] * 1000
+    frame = pl.DataFrame(nested).with_columns(pl.col("kind").cast(pl.Categorical), id=1)
+    frame = frame.with_columns(note=pl.Series([f"{n:5000}" for n in range(1000)]), last=2)
+    if writer == "polars":
+        frame.write_ipc(tmp_path / "e.arrow", compression="zstd")
+    else:
+        table = frame.to_arrow(compat_level=pl.CompatLevel.newest())
+        with writer(tmp_path / "e.arrow", table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as file:
+            file.write_table(table)
+    with Database() as database:
+        database.memory_limit = 1_000_000
+        assert open_table(database, tmp_path / "e.arrow", "e", wanted=["id", "last"]).rows == 1000
+        before = pa.default_memory_pool().total_bytes_allocated()
+        with pytest.raises(PitjoinError, match=r'(?s)takes about 5 MB.*"11MB"'):
+            open_table(database, tmp_path / "e.arrow", "e", wanted=["note"])
+        assert pa.default_memory_pool().total_bytes_allocated() - before < 1_000_000
+
+
 @pytest.mark.slow
 def test_json_larger_than_duckdb_may_hold_is_read(tmp_path):
     (tmp_path / "e.jsonl").write_text((json.dumps({"id": 1, "note": "x" * 500}) + "\n") * 150_000 + '{"late": 2}')
-    with Database("400MB", threads=1) as database:
+    with Database("400MB", threads=8) as database:
         table = open_table(database, tmp_path / "e.jsonl", "e", wanted=["id"])
     assert (table.rows, table.columns) == (150_001, ("id", "note", "late"))
 

@@ -1,14 +1,16 @@
 """DuckDB and SQLite files. Both are only read."""
 
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from pitjoin.specs.quoting import identifier, literal
@@ -145,10 +147,10 @@ def read_sqlite_table(
     where = time_filter(request, [name for name in strings if not request.time_format(name)], also=_NOT_ISO)
     flags = [name for name in chosen if declared[name].upper().startswith("BOOL") and types[name] == pa.int64()]
     loaded = pa.schema(field.with_type(pa.bool_()) if field.name in flags else field for field in schema)
-    sql = load_batches(request.database, loaded, fetch(query + where, schema))
+    sql = load_batches(request.database, request.name, loaded, fetch(query + where, schema))
     if where and not request.database.rows(f"SELECT 1 FROM {sql} LIMIT 1"):
         # One row, out of range as it is, shows which text columns hold times.
-        sql = load_batches(request.database, loaded, fetch(f"{query} LIMIT 1", schema))
+        sql = load_batches(request.database, request.name, loaded, fetch(f"{query} LIMIT 1", schema))
     return RawTable(
         sql,
         list(declared),
@@ -161,5 +163,23 @@ def read_sqlite_table(
 def _fetch(connection: sqlite3.Connection, query: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     cursor, count = connection.execute(query), 16
     while rows := cursor.fetchmany(count):
-        yield (batch := pa.record_batch(list(zip(*rows, strict=True)), schema=schema))
+        columns = map(_array, zip(*rows, strict=True), schema.types, strict=True)
+        yield (batch := pa.record_batch(list(columns), schema=schema))
         count = min(2 * count, 2048, count * BATCH_BYTES // (batch.nbytes + 1) + 1)
+
+
+def _array(values: Sequence[Any], type: pa.DataType) -> pa.Array:
+    """By way of buffers, since `pa.array` imports pandas, which takes a fifth of the least memory limit."""
+    if type == pa.null():
+        return pa.nulls(len(values))
+    is_number, valid = pa.types.is_primitive(type), None
+    if None in values:
+        valid = pa.py_buffer(np.packbits([value is not None for value in values], bitorder="little"))
+        blank = 0 if is_number else "" if type == pa.string() else b""
+        values = [blank if value is None else value for value in values]
+    if is_number:
+        buffers: list[Any] = [np.array(values, np.int64 if type == pa.int64() else np.float64)]
+    else:
+        items = list(map(str.encode, values)) if type == pa.string() else values
+        buffers = [np.fromiter(accumulate(map(len, items), initial=0), np.int32), b"".join(items)]
+    return pa.Array.from_buffers(type, len(values), [valid, *map(pa.py_buffer, buffers)])

@@ -3,8 +3,10 @@
 import json
 import mmap
 import re
+import struct
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,12 +18,13 @@ from pitjoin.storage.readers.files import Files
 from pitjoin.storage.readers.frames import check_not_periods, choose_fields, from_batches
 from pitjoin.storage.readers.partitions import partition_values, scan, text_list
 from pitjoin.storage.readers.request import RawTable, ReadRequest
+from pitjoin.storage.readers.sizes import unpacked_batches
 from pitjoin.storage.runtime.batches import pieces, plain
 
 _LONG_INTEGER = r"([:,\[]\s*-?)[0-9]{19,38}\b"
 _EMPTY = r"\{\s*\}"
 _LARGE_BATCH = 2**25
-"""To leave columns out of a file's batch, Arrow copies the rest. Past this size, they are left in."""
+"""To leave columns out of a file's batch, Arrow copies the rest. Past this size, they are left in unless compressed."""
 
 
 def read_json(request: ReadRequest, files: Files) -> RawTable:
@@ -87,17 +90,24 @@ def _ipc_batches(request: ReadRequest, files: Files, path: Path, chosen: pa.Sche
         file = _mapped(path)
         reader = _open_ipc(file)
         is_file = isinstance(reader, pa.ipc.RecordBatchFileReader)
-        if not is_file or len(file) < reader.num_record_batches * _LARGE_BATCH:
+        unpacked = 0
+        with suppress(struct.error):  # Arrow will say what is damaged
+            for size in unpacked_batches(pa.py_buffer(file), reader.schema, set(chosen.names)):
+                unpacked = max(unpacked, size)
+                _give_back(file)
+        help = "write it in smaller batches, as write_feather does"
+        request.check_fits(f"one compressed batch of {files.shown(path)}", unpacked, help)
+        if unpacked or not is_file or len(file) < reader.num_record_batches * _LARGE_BATCH:
             reader = _open_ipc(file, list(map(reader.schema.get_field_index, chosen.names)))
         for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
-            buffers = (buffer for column in batch.columns for buffer in column.buffers())
-            unpacked = sum(buffer.size for buffer in buffers if buffer and buffer.is_mutable)
-            help = "write it in smaller batches, as write_feather does"
-            request.check_fits(f"one compressed batch of {files.shown(path)}", unpacked, help)
             for piece in pieces(batch.select(chosen.names)):
                 yield pa.concat_batches([piece])  # a copy, which the file cannot change
-                if sys.platform != "win32":
-                    file.madvise(mmap.MADV_DONTNEED)
+                _give_back(file)
+
+
+def _give_back(file: mmap.mmap) -> None:
+    if sys.platform != "win32":
+        file.madvise(mmap.MADV_DONTNEED)
 
 
 def stacked(

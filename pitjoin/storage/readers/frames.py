@@ -14,7 +14,7 @@ lazy import pyarrow.compute as pc
 from pitjoin.findings import PitjoinError, reason
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.request import RawTable, ReadRequest
-from pitjoin.storage.runtime.batches import BATCH_ROWS, load_batches, plain
+from pitjoin.storage.runtime.batches import BATCH_ROWS, load_batches, plain, register_table
 from pitjoin.storage.stores.detection import check_local_files
 
 _STREAMS: dict[int, tuple[object, pa.Table | None]] = {}
@@ -60,7 +60,7 @@ def from_arrow(request: ReadRequest, table: pa.Table, columns: Sequence[str] | N
     chosen, columns = table.select(choose_fields(request, table.schema)), columns or table.column_names
     if (schema := plain(chosen.schema)).types != chosen.schema.types:
         return from_batches(request, chosen.schema, chosen.to_batches(), columns)
-    sql = request.database.register(request.database.new_name(), pa.table(chosen.columns, schema=schema))
+    sql = register_table(request.database, request.name, pa.table(chosen.columns, schema=schema))
     return RawTable(sql, columns, zones=zones_of(schema))
 
 
@@ -76,7 +76,7 @@ def from_batches(
             ranked.update(name for name in batch.schema.names if is_ranked(pa.chunked_array([batch[name]])))
             yield batch
 
-    sql = load_batches(request.database, plain(schema), watched())
+    sql = load_batches(request.database, request.name, plain(schema), watched())
     return RawTable(sql, columns, zones=zones_of(plain(schema)), ranked=ranked)
 
 
@@ -127,7 +127,7 @@ def from_relation(request: ReadRequest, relation: Any) -> RawTable:
         relation.columns, [n for n, type in types.items() if type.id.startswith(("date", "timestamp"))]
     )
     with relation.select(", ".join(map(identifier, chosen))).to_arrow_reader(BATCH_ROWS) as reader:
-        sql = load_batches(request.database, plain(reader.schema), reader)
+        sql = load_batches(request.database, request.name, plain(reader.schema), reader)
     enums = [f"{identifier(name)}::{types[name]} AS {identifier(name)}" for name in chosen if types[name].id == "enum"]
     return RawTable(f"(SELECT * REPLACE ({', '.join(enums)}) FROM {sql})" if enums else sql, relation.columns)
 

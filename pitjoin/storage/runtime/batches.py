@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.runtime.widths import VECTOR_ROWS
 
 BATCH_BYTES, BATCH_ROWS = 2**22, 2**14
 HELD_FRACTION = 0.01
@@ -13,9 +14,9 @@ HELD_FRACTION = 0.01
 _WIDER = {pa.float16(): pa.float32(), pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
-def load_batches(database: Database, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> str:
+def load_batches(database: Database, source: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> str:
     """Gives what goes after FROM. `schema` is of `plain` types, and a batch may lack some of its columns."""
-    name, table, held_bytes = database.new_name(), None, 0
+    name, table, held_bytes, rows = database.new_name(), None, 0, 0
     held: list[pa.RecordBatch] = []
 
     def register() -> str:
@@ -30,13 +31,24 @@ def load_batches(database: Database, schema: pa.Schema, batches: Iterable[pa.Rec
             held, held_bytes = [], 0
         columns = (piece[f.name] if f.name in piece.schema.names else pa.nulls(len(piece), f.type) for f in schema)
         held.append(pa.RecordBatch.from_arrays(list(map(_decoded, columns)), schema=schema))
-        held_bytes += held[-1].nbytes
+        size = held[-1].nbytes
+        held_bytes, rows = held_bytes + size, rows + len(piece)
+        database.note_width(source, rows, size / len(piece))
     if not table:
         return register()
     database.run(f"INSERT INTO {table} FROM {register()}")
     database.connection.unregister(name)
     blank = ", ".join(f"NULL AS {identifier(field.name)}" for field in schema if pa.types.is_null(field.type))
     return f"(SELECT * REPLACE ({blank}) FROM {table})" if blank else table
+
+
+def register_table(database: Database, source: str, table: pa.Table) -> str:
+    """Gives what goes after FROM. Nothing is copied, but wide rows are cut into batches shorter than a vector."""
+    width = table.nbytes / max(len(table), 1)
+    database.note_width(source, rows := int(BATCH_BYTES / max(width, 1)) + 1, width)
+    if rows < VECTOR_ROWS:
+        table = pa.Table.from_batches(table.to_batches(rows), table.schema)
+    return database.register(database.new_name(), table)
 
 
 def pieces(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:

@@ -14,8 +14,9 @@ import pyarrow as pa
 
 from pitjoin.findings import Finding, PitjoinError, reason, unusable
 from pitjoin.specs.quoting import identifier, literal
-from pitjoin.storage.runtime.limits import LEAST_MEMORY, default_memory, memory_bytes, thread_count
+from pitjoin.storage.runtime.limits import default_memory, duckdb_memory, memory_bytes, thread_count
 from pitjoin.storage.runtime.scratch import scratch_folder
+from pitjoin.storage.runtime.widths import Widths
 
 SETTINGS: dict[str, bool | int | str] = {
     "TimeZone": "UTC",
@@ -47,6 +48,7 @@ class Database:
         """Each raises if a file is damaged. They are slow, so they wait for an error that names no cause."""
         self.warnings: list[Finding] = []
         """About the tables that were opened. They also join an error of DuckDB's, which they often explain."""
+        self.widths = Widths()
         self._numbers = count()
         self._transactions: dict[object, Any] = {}
         self._endings = ExitStack()
@@ -61,9 +63,12 @@ class Database:
             """Bytes for the whole job. DuckDB keeps to a third of it at most, and spills to `folder`."""
             self.threads = thread_count(threads, self.connection)
             self._worker = cleanup.enter_context(ThreadPoolExecutor(1))
-            own = min(self.memory_limit // 3, (self.memory_limit - LEAST_MEMORY // 2) // 2)
+            own, own_threads = (
+                duckdb_memory(self.memory_limit),
+                min(self.threads, self.widths.threads(self.memory_limit)),
+            )
             self.run(
-                f"{SET_UP}{_TUNING} SET threads = {self.threads}; SET memory_limit = '{own}B';"
+                f"{SET_UP}{_TUNING} SET threads = {own_threads}; SET memory_limit = '{own}B';"
                 f"SET max_streaming_buffer_size = '{min(self.memory_limit // 50, _AHEAD)}B'"
             )
             self._cleanup = cleanup.pop_all()
@@ -91,7 +96,7 @@ class Database:
         if isinstance(error, duckdb.Error | PitjoinError):
             self.check_unchanged()  # a file that was rewritten under a query makes it fail in any number of ways
         if isinstance(error, duckdb.OutOfMemoryException | MemoryError):
-            raise unusable(f"ran out of memory: {reason(error)}", "raise `memory_limit`, or lower `threads`") from None
+            raise unusable(f"ran out of memory: {reason(error)}", self.widths.advice(self.memory_limit)) from None
         if error and is_full_disk(error):
             raise no_temporary_space() from None
         if type(error) is duckdb.Error:  # as for a Parquet page whose header is damaged
@@ -104,6 +109,13 @@ class Database:
     def may_have_failed_to_spill(self, error: BaseException | None) -> bool:
         """DuckDB's errors have no `errno`, and it frees its files as it fails, so the disk may no longer be full."""
         return isinstance(error, duckdb.IOException) and (self.folder / "spill").exists()
+
+    def note_width(self, source: str, rows: int, row_bytes: float, page_bytes: int = 0) -> None:
+        """As `Widths.note`. From now on, DuckDB uses no more threads than have room."""
+        before = self.widths.threads(self.memory_limit)
+        self.widths.note(source, rows, row_bytes, page_bytes)
+        if (threads := self.widths.threads(self.memory_limit)) < min(before, self.threads):
+            self.run(f"SET threads = {max(threads, 1)}")
 
     def check_unchanged(self) -> None:
         """Raises if any table that was opened here has changed since."""

@@ -36,6 +36,16 @@ def default_memory(connection: duckdb.DuckDBPyConnection) -> int:
     return max(int(limit / _DUCKDB_FRACTION / 2), LEAST_MEMORY)
 
 
+def duckdb_memory(memory_limit: int) -> int:
+    """DuckDB's share of the limit."""
+    return min(memory_limit // 3, (memory_limit - LEAST_MEMORY // 2) // 2)
+
+
+def limit_for_duckdb(share: float) -> float:
+    """The reverse of `duckdb_memory`."""
+    return max(3 * share, 2 * share + LEAST_MEMORY // 2)
+
+
 def thread_count(threads: int | None, connection: duckdb.DuckDBPyConnection | None = None) -> int:
     """By default, one for each core that this process may use, going by a connection whose threads are not set."""
     if threads is None:

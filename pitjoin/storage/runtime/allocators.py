@@ -1,0 +1,49 @@
+"""Keeps memory that has been freed from counting against the limit.
+
+Arrow's allocator and the C library's each hold on to what is freed, for each thread. That is quicker, so they are left
+to it until the process is near its limit. From then on Arrow uses the C library's, which can be told to let go.
+"""
+
+import mmap
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+
+from pitjoin.storage.runtime.limits import LEAST_MEMORY
+
+_NEAR = 0.8
+_SECONDS = 0.02
+_SIZES = Path("/proc/self/statm")
+
+
+@contextmanager
+def giving_back(memory_limit: int) -> Iterator[None]:
+    """While the block runs, on Linux. What the caller held before it does not count."""
+    if not _SIZES.exists():
+        yield
+        return
+    near, ended = max(_resident() - LEAST_MEMORY // 2, 0) + memory_limit * _NEAR, threading.Event()
+    pool = pa.default_memory_pool()
+
+    def watch() -> None:
+        while not ended.wait(_SECONDS):
+            if _resident() > near:
+                pa.set_memory_pool(pa.system_memory_pool())
+                pool.release_unused()
+                pa.system_memory_pool().release_unused()
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        watcher.join()
+        pa.set_memory_pool(pool)
+
+
+def _resident() -> int:
+    return int(_SIZES.read_bytes().split()[1]) * mmap.PAGESIZE
