@@ -1,6 +1,7 @@
 """A column of any type, in the forms that kernels can work on."""
 
-from functools import cached_property
+import os
+from functools import cache, cached_property
 
 import duckdb
 import numpy as np
@@ -115,8 +116,14 @@ class Values:
         return values if self.valid is None else np.where(self.valid, values, fill)
 
 
+@cache
+def _instance(process: int) -> duckdb.DuckDBPyConnection:
+    """Starting DuckDB takes longer than ranking a small part. A forked `process` needs one of its own."""
+    return duckdb.connect(config={"threads": 1})
+
+
 def _ranked_by_duckdb(array: pa.Array) -> Array:
     table = pa.Table.from_arrays([array, to_arrow(np.arange(len(array)))], ["value", "position"])
-    with duckdb.connect(config={"threads": 1}) as connection:
+    with _instance(os.getpid()).cursor() as connection:
         ranked = connection.from_arrow(table).select("(dense_rank() OVER (ORDER BY value) - 1)::INTEGER, position")
         return view(whole(ranked.order("position").to_arrow_table().column(0)), np.int32)
