@@ -77,7 +77,7 @@ def _check(text: str, aggregate: bool) -> Expression:
     try:
         tree = parse_select(text)
         if tree["error"] or _has_alias(tree):
-            return _not_an_expression(text, tree.get("error_message", "it has words left over"))
+            return _not_an_expression(text, tree)
         root, checker = _only_item(tree), _Checker(aggregate)
         checker.visit(root, {}, 0)
         return checker.expression(text, root)
@@ -87,9 +87,10 @@ def _check(text: str, aggregate: bool) -> Expression:
         return _refused(text, _TOO_DEEP)
 
 
-def _not_an_expression(text: str, why: str) -> Expression:
-    if "depth limit" in why:
+def _not_an_expression(text: str, tree: Node) -> Expression:
+    if tree.get("error") and "position" not in tree and len(text) > MOST_TERMS:  # no one place is at fault
         return _refused(text, f"{_TOO_DEEP}, or more than {MOST_TERMS:,} terms")
+    why = tree.get("error_message", "it has words left over")
     return Expression(text, ("", ""), (text,), unparsed=why.splitlines()[0], advice=advice.for_unparsed(text))
 
 
