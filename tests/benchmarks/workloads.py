@@ -115,19 +115,34 @@ def window(aggregate, days, value="amount", **fields):
     return {"aggregate": aggregate, "window": f"{days}d", "value": value} | fields
 
 
+VALUES = ("amount", *(f"v{number}" for number in range(8)))
+TABLES = {"raw": VALUES, "enriched": ("amount", "earlier", "price"), "daily": ("amount",), "both": VALUES}
+"""What a listed feature's `table` can be, and its columns of numbers. `contenders/features.py` makes them."""
+EDGES = ({}, {}, {}, {"offset": "7d"}, {"rows": 5}, {"window": "1mo"}, {"window": "mtd"})
+
+
+def drawn_features(rng, tables):
+    """A latest value, or three aggregates of one window."""
+    table = rng.choice(tables)
+    filters = [None, f"amount > {rng.randrange(5, 80)}", f"shop % {rng.choice([2, 10, 50])} = 1"]
+    where = rng.choice(filters[:2] if table == "daily" else filters)
+    shared = {"table": table, "value": rng.choice(TABLES[table]), "where": where}
+    if rng.random() < 0.3:
+        return [shared]
+    shared |= {"per": {"shop": [0, 1, 2, 3]}} if table != "daily" and not where and rng.random() < 0.2 else {}
+    shared |= rng.choice(EDGES)
+    days, aggregates = rng.choice([1, 7, 30, 90]), [*SIX, *SIX, "median", "count_distinct", "last"]
+    return [window(name, days, **shared) for name in dict.fromkeys(rng.sample(aggregates, 3))]
+
+
 def drawn(seed):
-    """A wide spec that mixes windows and latest values, filters, offsets and row limits."""
-    rng, features = random.Random(seed), []
-    for _ in range(rng.choice([10, 25, 50])):
-        where = rng.choice([None, f"shop % {rng.choice([2, 10, 50])} = 1", f"amount > {rng.randrange(5, 80)}"])
-        shared = {"value": rng.choice(["amount", *(f"v{number}" for number in range(8))]), "where": where}
-        if rng.random() < 0.3:
-            features.append(shared)
-            continue
-        shared |= rng.choice([{}, {}, {}, {"offset": "7d"}, {"rows": 5}])
-        days, aggregates = rng.choice([1, 7, 30, 90]), [*SIX, *SIX, "median", "count_distinct", "last"]
-        features += [window(name, days, **shared) for name in dict.fromkeys(rng.sample(aggregates, 3))]
-    shape = replace(WIDE, events=1_000_000, decisions=100_000, columns=8)
+    """A wide spec that mixes made tables, windows, latest values, filters, edges, `per` and derived columns."""
+    rng = random.Random(seed)
+    tables = ["raw", "raw", *rng.sample(list(TABLES), 2)]
+    features = [each for _ in range(rng.choice([10, 25, 50])) for each in drawn_features(rng, tables)]
+    plain = [f"f{number}" for number, each in enumerate(features) if "per" not in each]
+    features += [{"derived": "{} / (1 + {})".format(*rng.sample(plain, 2))} for _ in range(len(features) // 8)]
+    shape = replace(WIDE, events=1_000_000, decisions=100_000, columns=8, sources=2)
     return replace(
         wide("", f"{len(features)} random features", shape, features, ("pitjoin", "duckdb"), once=True),
         name=f"random/{seed}",

@@ -8,7 +8,7 @@ from pitjoin.planning.source_rows import sort_key
 from pitjoin.planning.stage import Stage
 from pitjoin.planning.states import States, Viewpoint
 from pitjoin.planning.steps import Input, Program, View
-from pitjoin.planning.templates import fill
+from pitjoin.planning.templates import all_of, fill
 from pitjoin.planning.timing.edges import Edges
 from pitjoin.planning.timing.ticks import NEVER
 from pitjoin.rules.made import MadeTable
@@ -37,9 +37,8 @@ def rolled_up(relations: Relations, table: MadeTable, viewpoint: Viewpoint) -> S
     times = {"event": rows.event, "began": rows.began}
     event, began = (measures.measure(name, AGGREGATES["min"], tick, "BIGINT").name for name, tick in times.items())
     stage.run(measures)
-    spine = fill(
-        "group_changes", changes=identifier(changes), partition=f"PARTITION BY {', '.join(keys)}" if keys else ""
-    )
+    same_group = all_of(f"{key} IS NOT DISTINCT FROM lead({key}) OVER ()" for key in keys)
+    spine = fill("group_changes", changes=identifier(changes), same_group=same_group, order=", ".join([*keys, "t"]))
     name = relations.run(table, stage, Program(changes, spine, tuple(stage.steps), record=keys or ("0",)))
     by = dict(zip((node.name for node in table.nodes if isinstance(node, ComputedNode)), keys, strict=True))
     values = {**by, **{node.name: column(node.name) for node in totals}}

@@ -8,13 +8,29 @@ import pitjoin as pj
 job = json.loads(os.environ["JOB"])
 
 
-def features(number, data):
-    name = f"s{number}"
-    source = pj.Source(name=name, data=data, event_time="at", **{"lag": "0s"} | job["clocks"])
-    if job["listed"]:
-        for fields in job["listed"]:
-            yield (pj.Window if "aggregate" in fields else pj.Latest)(source=source, by="key", **fields)
-        return
+def listed(source, other=None):
+    tables = {"raw": source}
+    if other:
+        added = [
+            pj.Latest(name="earlier", source=source, by="key", value="amount"),
+            pj.Latest(name="price", source=other, by="shop", value="amount"),
+        ]
+        days = {"key": "key", "day": '"at"::DATE'}
+        tables |= {
+            "enriched": pj.Enrich(name="enriched", source=source, features=added),
+            "daily": pj.Rollup(name="daily", source=source, by=days, columns={"amount": "round(sum(amount), 2)"}),
+            "both": pj.Union(name="both", sources=[source, other]),
+        }
+    for fields in map(dict, job["listed"]):
+        table = tables[fields.pop("table", "raw")]
+        if "derived" in fields:
+            yield pj.Derived(name=fields["name"], value=fields["derived"])
+        else:
+            yield (pj.Window if "aggregate" in fields else pj.Latest)(source=table, by="key", **fields)
+
+
+def features(source):
+    name = source.name
     if not job["aggregates"]:
         yield pj.Latest(name=name, source=source, by="key", value="amount")
     shop = [aggregate for aggregate in job["aggregates"] if aggregate in ("count_distinct", "mode", "top3")]
@@ -35,11 +51,13 @@ def features(number, data):
 def feature_set(read):
     zone = job["clocks"].get("timezone")
     requests = pj.Source(name="decisions", data=read(job["decisions"]), event_time="at", lag="0s", timezone=zone)
+    timing = {"event_time": "at", "lag": "0s"} | job["clocks"]
+    sources = [pj.Source(name=f"s{number}", data=read(path), **timing) for number, path in enumerate(job["sources"])]
     return pj.FeatureSet(
         name="benchmark",
         decisions=pj.Decisions(source=requests, horizon="1w", keep=["id"]),
-        allowed_sources=["decisions", *(f"s{number}" for number in range(len(job["sources"])))],
-        features=[feature for number, path in enumerate(job["sources"]) for feature in features(number, read(path))],
+        allowed_sources=["decisions", *(source.name for source in sources)],
+        features=list(listed(*sources)) if job["listed"] else [each for source in sources for each in features(source)],
     )
 
 

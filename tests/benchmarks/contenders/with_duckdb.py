@@ -47,29 +47,53 @@ def latest():
     return f"SELECT * EXCLUDE (key) FROM decisions {joins}"
 
 
+TABLES = {
+    "raw": "FROM source0",
+    "both": "FROM source0 UNION ALL FROM source1",
+    "enriched": """
+        SELECT e.*, lag(e.amount) OVER (PARTITION BY e.key ORDER BY e."at") AS earlier, p.amount AS price
+        FROM (SELECT key, "at", amount, shop FROM source0) e
+        ASOF LEFT JOIN source1 p ON p.shop = e.shop AND p."at" <= e."at" """,
+    "daily": """
+        SELECT key, min("at") OVER w AS "at", round(sum(amount) OVER w, 2) AS amount,
+            "at" AS since, lead("at", 1, 'infinity') OVER w AS until
+        FROM source0 e WINDOW w AS (PARTITION BY key, e."at"::DATE ORDER BY e."at")""",
+}
+"""A row of `daily` is a day's total as it stood from `since` to `until`."""
+
+
 def days_of(feature):
-    """How far back its window starts and ends."""
-    offset = int(feature.get("offset", "0d")[:-1])
-    return offset + int(feature["window"][:-1]), offset
+    """At most how far back its window starts, and how far back it ends."""
+    offset, window = int(feature.get("offset", "0d")[:-1]), feature["window"]
+    return offset + (31 if "m" in window else int(window[:-1])), offset
 
 
 def aggregated(feature, where):
     far, near = days_of(feature)
+    starts = {"1mo": 'd."at" - INTERVAL 1 MONTH', "mtd": """date_trunc('month', d."at")"""}
+    start = starts.get(feature["window"], f'd."at" - INTERVAL {far} DAY')
     recent = f'e."at" < d."at" - INTERVAL {near} DAY' if near else "true"
-    value = f"""CASE WHEN e."at" >= d."at" - INTERVAL {far} DAY AND {recent} AND {where} THEN {feature["value"]} END"""
+    taken = f'e."at" >= {start} AND {recent} AND {where}'
+    value = f"CASE WHEN {taken} THEN {feature['value']} END"
     if "rows" not in feature:
         return SQL[feature["aggregate"]].format(amount=value, shop=value)
-    newest = f'arg_max({value}, CASE WHEN {value} IS NOT NULL THEN e."at" END, {feature["rows"]})'
+    pick = "arg_max_nulls_last" if feature["value"] in ("earlier", "price") else "arg_max"
+    newest = f'{pick}({value}, CASE WHEN {taken} THEN e."at" END, {feature["rows"]})'
     name = feature["aggregate"]
-    functions = {"last": "list_first", "std": "list_stddev_samp", "mean": "list_avg", "count_distinct": "list_unique"}
+    functions = {
+        "last": "list_any_value",
+        "std": "list_stddev_samp",
+        "mean": "list_avg",
+        "count_distinct": "list_unique",
+    }
     result = f"{functions.get(name, f'list_{name}')}({newest})"
     return f"coalesce({result}, 0)" if name in ("count", "sum", "count_distinct") else result
 
 
-def listed():
+def lookups(table, features):
     """One range join for all the windows, and one ASOF JOIN for each filter of the latest values."""
-    aggregates, picks, queries = [], {}, []
-    for each in job["listed"]:
+    aggregates, picks = [], {}
+    for each in features:
         name, value, where = each["name"], each["value"], each.get("where") or "true"
         if "per" in each:
             aggregates += [f"{aggregated(each, f'shop = {shop}')} AS {name}_{shop}" for shop in each["per"]["shop"]]
@@ -78,19 +102,32 @@ def listed():
         else:
             known = f"""d."at" > e."at" + INTERVAL '{LAGS[value]}' """ if value in LAGS else "true"
             picks.setdefault(where, []).append(f"CASE WHEN {known} THEN {value} END AS {name}")
-    join = 'e.key = d.key AND e."at" < d."at"'
+    join = f'e.key = d.key AND e."{"since" if table == "daily" else "at"}" < d."at"'
     if aggregates:
-        longest = max(days_of(each)[0] for each in job["listed"] if "aggregate" in each)
-        queries.append(f"""
-            SELECT {", ".join(aggregates)} FROM decisions d LEFT JOIN source0 e
-            ON {join} AND e."at" >= d."at" - INTERVAL {longest} DAY GROUP BY id ORDER BY id""")
+        longest = max(days_of(each)[0] for each in features if "aggregate" in each)
+        stands = 'AND d."at" <= until' if table == "daily" else ""
+        yield f"""
+            SELECT {", ".join(aggregates)} FROM decisions d LEFT JOIN "{table}" e
+            ON {join} {stands} AND e."at" >= d."at" - INTERVAL {longest} DAY GROUP BY id ORDER BY id"""
     for where, columns in picks.items():
-        source = f"(FROM source0 WHERE {where})"
-        queries.append(f"SELECT {', '.join(columns)} FROM decisions d ASOF LEFT JOIN {source} e ON {join} ORDER BY id")
+        source = f'(FROM "{table}" WHERE {where})'
+        yield f"SELECT {', '.join(columns)} FROM decisions d ASOF LEFT JOIN {source} e ON {join} ORDER BY id"
+
+
+def listed():
+    by_table, derived, queries = {}, [], []
+    for each in job["listed"]:
+        if "derived" in each:
+            derived.append(f", {each['derived']} AS {each['name']}")
+        else:
+            by_table.setdefault(each.get("table", "raw"), []).append(each)
+    for table, features in by_table.items():
+        duckdb.execute(f'CREATE {"TABLE" if table in ("daily", "enriched") else "VIEW"} "{table}" AS {TABLES[table]}')
+        queries += lookups(table, features)
     for number, query in enumerate(queries):
         duckdb.execute(f"CREATE TABLE found{number} AS {query}")
     joins = " ".join(f"POSITIONAL JOIN found{number}" for number in range(len(queries)))
-    return f"SELECT * EXCLUDE (key) FROM decisions {joins}"
+    return f"SELECT * EXCLUDE (key){''.join(derived)} FROM decisions {joins}"
 
 
 duckdb.read_parquet(job["decisions"]).create("decisions")
