@@ -11,7 +11,7 @@ import duckdb
 import pyarrow as pa
 
 from pitjoin.engines.columns import Columns
-from pitjoin.engines.memory import SPINE_FRACTION, allowance, chunk_bytes, chunk_rows
+from pitjoin.engines.memory import SPINE_FRACTION, allowance, chunk_bytes, chunk_rows, fixed_width
 from pitjoin.engines.protocol import GLANCE, SPINE, Progress, Rows
 from pitjoin.engines.spill import SpillStore
 from pitjoin.engines.streams import facts_in_view, stream
@@ -22,6 +22,7 @@ from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.parquet_columns import ParquetColumns
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.runtime.threads import BackgroundTask
+from pitjoin.storage.runtime.widths import VECTOR_ROWS
 from pitjoin.storage.tables import Table, open_table
 lazy from pitjoin.engines.sweep import Sweeper
 
@@ -166,7 +167,12 @@ class LocalSpine:
         return (table.combine_chunks() for table in stream(self.database, query, self._chunk[0]))
 
     def _add(self, query: str, reads: Sequence[str]) -> None:
-        self._columns.add(self.database.arrow(query) for _ in self._each_chunk(reads))
+        def computed() -> Iterable[pa.Table]:
+            """Text and lists are streamed, since they can be far larger than what they are made from."""
+            is_bounded = self.rows <= VECTOR_ROWS or all(map(fixed_width, self.database.types(query).values()))
+            return [self.database.arrow(query)] if is_bounded else self._stream(query)
+
+        self._columns.add(table for _ in self._each_chunk(reads) for table in computed())
 
     def _join(self, lookup: Lookup) -> None:
         at = identifier(lookup.at)

@@ -151,6 +151,40 @@ def test_a_window_too_large_for_memory_is_swept_in_portions(cramp, monkeypatch):
     assert max(held) < 2000
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("clocks", [{}, {"arrival_time": "arrived"}], ids=["plain", "late"])
+def test_totals_over_all_history_measure_each_fact_once(cramp, monkeypatch, clocks):
+    def features(orders):
+        shared = {"source": orders, "by": [], "window": "all"}
+        numbers = ["count", "sum", "mean", "min", "std", "trend"]
+        return [
+            pj.Window(name="spent", value="amount", aggregate=numbers, **shared),
+            pj.Window(name="cents", value="cents", aggregate="sum", **shared),
+            pj.Window(name="code", value="item || cents", aggregate="max", **shared),
+            pj.Window(name="worn", value="amount", aggregate="decayed_sum", half_life="2d", **shared),
+        ]
+
+    def watched(part, *arguments):
+        real(part, *arguments)
+        held.append((int(part.t[0]), len(part.event)))
+
+    spec, held, real = shop(features, events=6000, decisions=190, **clocks), [], scheduling.Part.__init__
+    monkeypatch.setattr(scheduling.Part, "__init__", watched)
+    assert_same(cramp(spec, 400_000, engine="sweep"), pj.build(spec, engine="sql").to_arrow())
+    passes = 2
+    assert len(dict(held)) > passes and sum(facts for _, facts in held) <= 6000 * passes
+
+
+def test_computed_text_is_kept_in_small_pieces(monkeypatch):
+    def features(orders):
+        return [pj.Derived(name="long", value="repeat(decision_time::VARCHAR, 150)")]
+
+    sizes, real = [], SpillStore.put
+    monkeypatch.setattr(SpillStore, "put", lambda store, table: sizes.append(table.nbytes) or real(store, table))
+    pj.build(shop(features, decisions=5000), memory_limit="400MB")
+    assert sum(sizes) > 15e6 and max(sizes) < 5e6
+
+
 @pytest.mark.parametrize(("aggregate", "option"), [("decayed_mean", "half_life"), ("std", "rows")])
 def test_few_folds_are_held_however_many_half_lives_or_row_limits_there_are(monkeypatch, aggregate, option):
     def features(orders):

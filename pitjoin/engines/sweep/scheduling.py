@@ -19,7 +19,7 @@ from pitjoin.engines.memory import MOST_ARRAY_BYTES
 from pitjoin.engines.spill import Stored
 from pitjoin.engines.sweep.aggregation.measures import Results, measure_all
 from pitjoin.engines.sweep.aggregation.part import Part
-from pitjoin.engines.sweep.aggregation.portions import Strategy, strategy
+from pitjoin.engines.sweep.aggregation.portions import Strategy, Totals, is_cumulative, strategy
 from pitjoin.engines.sweep.aggregation.runs import later, seek
 from pitjoin.engines.sweep.arrays import Array, view
 from pitjoin.engines.sweep.buckets import Buckets, groups_within
@@ -34,6 +34,8 @@ PART_ROWS = 2**17
 """Facts plus decisions. A part is larger if one bucket is, or to spread the fixed cost of many measures."""
 SAMPLE = 2**13
 """About how many facts the cuts within a bucket are planned on."""
+TOTAL_BYTES = 80
+"""What is kept of one measure for one decision, from one portion to the next."""
 OVERDRAFT = 1.4
 """A task that could not run otherwise may take this multiple of the budget, as DuckDB is idle meanwhile."""
 
@@ -44,10 +46,23 @@ class Task(NamedTuple):
     first: int
     """The place of its first decision on the timeline."""
     run: Callable[[], Results]
+    """A name that comes again is for the decisions that follow."""
+
+
+class _Piece(NamedTuple):
+    """Some facts, and the ticks at which the first and the last of them appear, and the last of them counts."""
+
+    facts: Stored
+    first: int
+    last: int
+    until: int
 
 
 class SampledRuns(NamedTuple):
-    """Of the sampled facts that some decision sees: where their runs begin, and where they end. Each is sorted."""
+    """Where the sampled facts' runs begin, and where they end. Each is sorted.
+
+    An empty run counts too, since a range of decisions takes in the facts that fall between two of them.
+    """
 
     low: Array
     high: Array
@@ -88,8 +103,9 @@ class _LargeBucket:
         rows = sum(piece.rows for piece in pieces)
         self._step, self._width = rows // SAMPLE + 1, sum(piece.size for piece in pieces) // max(rows, 1) + 1
         spans = (lifetimes(scheduler.lookup, piece.read()) for piece in pieces)
-        self._pieces = [(piece, int(a.min()), int(b.max())) for piece, (a, b) in zip(pieces, spans, strict=True)]
-        """Each with the first and last tick at which any of its facts may count."""
+        self._pieces = [
+            _Piece(piece, int(a.min()), int(a.max()), int(b.max())) for piece, (a, b) in zip(pieces, spans, strict=True)
+        ]
 
     def tasks(self) -> Iterator[Task]:
         lookup, sample = self.scheduler.lookup, self._sample()
@@ -97,13 +113,16 @@ class _LargeBucket:
         together = self._busiest(lookup, self._runs(lookup, sample)) <= self.budget * 2 / 3
         for each in lookup.measures:
             alone = (each.bounds.reach, each.value, each.aggregate.kernel)
-            groups.setdefault(None if together else strategy(each) or alone, []).append(each)
+            way = self._is_running(each), strategy(each) or alone
+            groups.setdefault(None if together else way, []).append(each)
         for measures in groups.values():
             some, in_portions = replace(lookup, measures=tuple(measures)), strategy(measures[0])
             busiest = self._busiest(some, runs := self._runs(some, sample))
             most = self.budget if in_portions else int(self.budget * OVERDRAFT)
             if busiest <= most * (2 / 3 if in_portions else 0.9):
                 yield from self._whole_windows(some, runs, min(max(self.budget // 2, busiest * 3 // 2), most))
+            elif self._is_running(measures[0]):
+                yield Task(self.budget, self.first, partial(self._running, some))
             elif in_portions:
                 yield from self._in_portions(some, runs, in_portions)
             else:
@@ -133,15 +152,36 @@ class _LargeBucket:
             """Only a fact that comes or goes can change which facts are picked."""
             changes = sum(int(edges.searchsorted(end) - edges.searchsorted(first + 1)) for edges in runs) * self._step
             facts = min((end - first) * picked, picked + 2 * changes)
-            return costs.part(end - first, facts, facts * self._width) + (end - first) * 80 * len(measures)
+            return costs.part(end - first, facts, facts * self._width) + (end - first) * TOTAL_BYTES * len(measures)
 
         def run(first: int, end: int) -> Results:
-            sized = ((costs.part(0, piece.rows, piece.size), piece) for piece in self._near(first, end))
-            portions = list(groups_within(self.budget // 2, sized)) or [[]]
-            facts = (self._seen(lookup, first, end, pieces) for pieces in portions)
+            facts = self._portions(lookup, first, end, self._near(first, end))
             return measure(partial(self.scheduler.part, first, end), facts, measures)
 
         return (Task(self.budget, cut[0], partial(run, *cut)) for cut in self._ranges(size, self.budget // 2))
+
+    def _is_running(self, measure: Measure) -> bool:
+        """Whether each decision takes all the facts that the one before it did."""
+        lookup, keys = self.scheduler.lookup, len(self.scheduler.timeline.between(self.first, self.end).starts) - 1
+        facts_stay = lookup.delay is not None or not lookup.expires
+        return keys == 1 and facts_stay and not lookup.own_time and is_cumulative(measure)
+
+    def _running(self, lookup: Lookup) -> Results:
+        """As `_in_portions`, but each range of decisions measures only the facts that are new to it."""
+        totals, t = Totals(), self.scheduler.timeline.t
+        step = max(self.budget // 2 // (Costs.of(lookup).decision + TOTAL_BYTES * len(lookup.measures)), 1)
+        for first, end in pairwise([*range(self.first, self.end, step), self.end]):
+            done = int(t[first - 1]) if first > self.first else None
+            pieces = [p.facts for p in self._pieces if p.first <= t[end - 1] and (done is None or p.last > done)]
+            facts = (_new(lookup, portion, done) for portion in self._portions(lookup, first, end, pieces))
+            totals.carry_on(end - first)
+            yield from totals.add(partial(self.scheduler.part, first, end), facts, lookup.measures)
+
+    def _portions(self, lookup: Lookup, first: int, end: int, pieces: Iterable[Stored]) -> Iterator[pa.Table]:
+        """One or more, of the facts in `pieces` that these decisions see."""
+        costs = Costs.of(lookup)
+        sized = ((costs.part(0, piece.rows, piece.size), piece) for piece in pieces)
+        return (self._seen(lookup, first, end, some) for some in list(groups_within(self.budget // 2, sized)) or [[]])
 
     def _ranges(self, size: Callable[[int, int], int], allowed: int) -> Iterator[tuple[int, int]]:
         """The longest ranges of decisions whose `size` is allowed. None is empty."""
@@ -156,7 +196,7 @@ class _LargeBucket:
         nothing, seen = self.scheduler.buckets.table([]), 0
         names = [name for name in ("code", "event", "visible_from", "visible_until") if name in nothing.column_names]
         samples = [nothing.select(names)]
-        for piece, _, _ in self._pieces:
+        for piece, *_ in self._pieces:
             samples.append(gathered(piece.read().select(names), np.arange(-seen % self._step, piece.rows, self._step)))
             seen += piece.rows
         return pa.concat_tables(samples)
@@ -165,7 +205,7 @@ class _LargeBucket:
         decisions = self.scheduler.timeline.between(self.first, self.end)
         codes, (earliest, latest) = view(sample["code"], np.int32) - decisions.first_code, lifetimes(lookup, sample)
         low, high = (seek(decisions.starts, decisions.t, codes, *at) for at in ((earliest, 0), (latest, 1)))
-        return SampledRuns(*(np.sort(edges[low < high]).astype(np.int64) + self.first for edges in (low, high)))
+        return SampledRuns(*(np.sort(edges).astype(np.int64) + self.first for edges in (low, np.maximum(low, high))))
 
     def _busiest(self, lookup: Lookup, runs: SampledRuns) -> int:
         """About the bytes for the most facts that any one decision sees."""
@@ -176,7 +216,7 @@ class _LargeBucket:
     def _near(self, first: int, end: int) -> list[Stored]:
         ticks = self.scheduler.timeline.t[first:end]
         earliest, latest = int(ticks.min()), int(ticks.max())
-        return [piece for piece, low, high in self._pieces if low <= latest and earliest <= high]
+        return [piece.facts for piece in self._pieces if piece.first <= latest and earliest <= piece.until]
 
     def _seen(self, lookup: Lookup, first: int, end: int, pieces: Iterable[Stored]) -> pa.Table:
         decisions = self.scheduler.timeline.between(first, end)
@@ -189,6 +229,11 @@ def _seen_by(decisions: SortedDecisions, lookup: Lookup, facts: pa.Table) -> pa.
     not_past = (codes > 0) | ((codes == 0) & (latest >= decisions.t[0]))
     seen = not_past & ((codes < last) | ((codes == last) & (earliest <= decisions.t[-1])))
     return facts if seen.all() else gathered(facts, np.flatnonzero(seen))
+
+
+def _new(lookup: Lookup, facts: pa.Table, since: int | None) -> pa.Table:
+    """Those that appear after that tick."""
+    return facts if since is None else gathered(facts, np.flatnonzero(lifetimes(lookup, facts)[0] > since))
 
 
 def lifetimes(lookup: Lookup, facts: pa.Table) -> tuple[Array, Array]:

@@ -41,7 +41,8 @@ class Sweep:
         self._database, self._layout, self._timeline, self._budget = database, layout, timeline, budget
         self._store, self._batch_bytes = SpillStore(database, budget // 5), batch_bytes(database.memory_limit)
         self._payload = Payload(layout, self._store, self._batch_bytes)
-        self._threads = max(min(database.threads, budget // (8 * self._batch_bytes)), 1)
+        thread_bytes = max(8 * self._batch_bytes, 2 * database.widths.at_once)
+        self._threads = max(min(database.threads, budget // thread_bytes), 1)
         self._column_bytes = min(budget // 3 // self._threads, MOST_ARRAY_BYTES)
         """The largest column that a thread may hold in one piece."""
 
@@ -95,8 +96,10 @@ class Sweep:
             return Part(self._layout, self._payload, self._timeline.between(first, end), own_edges, facts)
 
         def run(task: Task) -> None:
+            places: dict[str, int] = defaultdict(lambda: task.first)
             for name, values in task.run():  # a copy, since it may be a view of much larger working memory
-                results.setdefault(name, {})[task.first] = self._store.put(alone(pa.concat_arrays([values])))
+                results.setdefault(name, {})[places[name]] = self._store.put(alone(pa.concat_arrays([values])))
+                places[name] += len(values)
 
         results: Pieces = {}
         budget, threads = self._budget // 2, self._database.threads

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby, islice, zip_longest
+from itertools import compress, groupby, islice, zip_longest
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.readers.files import Files
 from pitjoin.storage.readers.partitions import partition_values, scan, text_list
 from pitjoin.storage.readers.request import RawTable, ReadRequest
+from pitjoin.storage.runtime.widths import VECTOR_ROWS
 from pitjoin.storage.text import formats, headers
 from pitjoin.storage.text.formats import DecimalMarks
 
@@ -57,6 +58,7 @@ def read_delimited(request: ReadRequest, files: Files, *, tidy: bool = False) ->
     first = zip(layouts[files.paths[0]].names, zip_longest(*samples[:_SAMPLE_LINES], fillvalue=""), strict=False)
     times = [name for name, cells in first if re.fullmatch(formats.LIKE_A_DATE, next(filter(None, cells), ""))]
     chosen = request.choose(columns, times)
+    _note_width(request, layouts[files.paths[0]].names, samples[:_SAMPLE_LINES])
     for path, layout in layouts.items():
         request.check_distinct(layout.names, filter(request.wants, chosen))
         request.check_complete(files.shown(path), layout.names, every)
@@ -90,6 +92,13 @@ def read_delimited(request: ReadRequest, files: Files, *, tidy: bool = False) ->
         fingerprint={"delimiter": delimiter, "decimal": marks.possible},
         rewritten=None if tidy else partial(read_delimited, request, files, tidy=True),
     )
+
+
+def _note_width(request: ReadRequest, names: Sequence[str], rows: headers.Rows) -> None:
+    """A sample that is full stands for a longer table."""
+    wanted = list(map(request.wants, names))
+    width = sum(sum(map(len, compress(row, wanted))) for row in rows) / max(len(rows), 1)
+    request.database.note_width(request.name, VECTOR_ROWS if len(rows) > _SAMPLE_LINES // 2 else len(rows), width)
 
 
 def _select(

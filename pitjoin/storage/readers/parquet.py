@@ -23,7 +23,7 @@ from pitjoin.storage.readers.parquet_columns import PLAIN_TYPES, ParquetColumns
 from pitjoin.storage.readers.parquet_files import MANY_FILES, open_files, stacked_rows, united
 from pitjoin.storage.readers.partitions import FILE_NAME, partition_values, scan, typed_list
 from pitjoin.storage.readers.request import RawTable, ReadRequest
-from pitjoin.storage.readers.sizes import chunk_size
+from pitjoin.storage.readers.sizes import group_size
 
 _WRITES_LOCAL_TIMES = r"(?i)impala|fastparquet|duckdb"
 _TO_MICROSECONDS = {"s": " * 1000000", "ms": " * 1000", "us": "", "ns": " // 1000"}
@@ -131,18 +131,9 @@ def _note_widths(request: ReadRequest, path: Path, footer: pq.FileMetaData, wide
     """Looks into each row group whose rows are twice as wide as the `widest` so far, and returns the new widest."""
     for group in map(footer.row_group, range(footer.num_row_groups)):
         if (rows := group.num_rows) and group.total_byte_size / rows > 2 * widest:
-            chunks = [group.column(place) for place, leaf in enumerate(footer.schema) if _is_long(request, leaf)]
-            sizes = [chunk_size(path, chunk) for chunk in chunks]
-            total = sum(size.value * chunk.num_values for size, chunk in zip(sizes, chunks, strict=True))
-            request.database.note_width(request.name, rows, total / rows, sum(size.page for size in sizes))
+            request.database.note_width(request.name, rows, *group_size(path, footer.schema, group, request.wants))
             widest = group.total_byte_size / rows
     return widest
-
-
-def _is_long(request: ReadRequest, leaf: pq.ColumnSchema) -> bool:
-    """Whether it is read, and is text or part of a list."""
-    is_long = leaf.max_repetition_level or leaf.physical_type.endswith("BYTE_ARRAY")
-    return bool(is_long) and (request.wants(leaf.path) or request.wants(leaf.path.partition(".")[0]))
 
 
 def _schema(request: ReadRequest, path: Path, footer: pq.FileMetaData, known: dict[object, _Schema]) -> _Schema:

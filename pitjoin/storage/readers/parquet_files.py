@@ -18,6 +18,8 @@ from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.files import Files
 from pitjoin.storage.readers.frames import choose_fields, from_arrow
 from pitjoin.storage.readers.request import ReadRequest
+from pitjoin.storage.readers.sizes import group_size
+from pitjoin.storage.runtime.batches import BATCH_BYTES
 from pitjoin.storage.runtime.threads import each
 
 MANY_FILES = 100
@@ -45,8 +47,9 @@ def open_files(request: ReadRequest, files: Files) -> Iterator[Opened]:
                 file = pq.ParquetFile(pa.BufferReader(path.read_bytes()), coerce_int96_timestamp_unit="us")
                 if schema is None or file.metadata.schema != schema:  # pyarrow 21 crashes on comparing with None
                     schema, chosen = file.metadata.schema, choose_fields(request, file.schema_arrow)
+                    at_once = _batch_rows(request, path, file.metadata)
                 footers[path] = file.metadata
-                tables.append(table := _rows_within(budget, file, chosen))
+                tables.append(table := _rows_within(budget, file, chosen, at_once))
             budget = 0 if table is None else budget - table.get_total_buffer_size()
         rows = united(tables) if len(tables) == len(some) else None  # not by `budget`, which other threads change
         with suppress(pa.ArrowInvalid):  # the files have more categories than their codes can number
@@ -57,11 +60,17 @@ def open_files(request: ReadRequest, files: Files) -> Iterator[Opened]:
     return each(open_some, tasks, min(database.threads, len(tasks), 4), ahead=8)
 
 
-def _rows_within(most_bytes: int, file: pq.ParquetFile, columns: Sequence[str]) -> pa.Table | None:
+def _batch_rows(request: ReadRequest, path: Path, footer: pq.FileMetaData) -> int:
+    groups = map(footer.row_group, range(min(footer.num_row_groups, 1)))
+    width = sum(group_size(path, footer.schema, group, request.wants)[0] for group in groups)
+    return min(int(BATCH_BYTES / max(width, 1)) + 1, _BATCH_ROWS)
+
+
+def _rows_within(most_bytes: int, file: pq.ParquetFile, columns: Sequence[str], at_once: int) -> pa.Table | None:
     """None if they take more, as a small file's repeated text can; or if only DuckDB can read them."""
     batches = []
     with suppress(pa.ArrowInvalid):
-        for batch in file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
+        for batch in file.iter_batches(at_once, columns=columns, use_threads=False):
             if (most_bytes := most_bytes - batch.get_total_buffer_size()) < 0:
                 return None
             batches.append(batch)

@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -37,6 +37,19 @@ def chunk_size(path: Path, chunk: pq.ColumnChunkMetaData) -> ChunkSize:
         return ChunkSize(mean, 0, 0)
     page, packed, values = (fromZigZag(readVarint(TMemoryBuffer(number))) for number in header.groups())
     return ChunkSize(max(mean, page / max(values, 1)), page, packed + (2 * page if chunk.has_dictionary_page else page))
+
+
+def group_size(
+    path: Path, schema: pq.ParquetSchema, group: pq.RowGroupMetaData, wants: Callable[[str], bool]
+) -> tuple[float, int]:
+    """Of the wanted text and lists in a row group: the bytes of a row, and of one page of each."""
+    row, pages = 0.0, 0
+    for place, leaf in enumerate(schema):
+        is_long = leaf.max_repetition_level or leaf.physical_type.endswith("BYTE_ARRAY")
+        if is_long and (wants(leaf.path) or wants(leaf.path.partition(".")[0])):
+            size = chunk_size(path, chunk := group.column(place))
+            row, pages = row + size.value * chunk.num_values / max(group.num_rows, 1), pages + size.page
+    return row, pages
 
 
 def unpacked_batches(file: pa.Buffer, schema: pa.Schema, columns: Collection[str]) -> Iterator[int]:

@@ -15,7 +15,7 @@ from pitjoin.engines.sweep.arrays import Array
 from pitjoin.engines.sweep.gathering import gather, gather_stored, gathered
 from pitjoin.engines.sweep.payload import row_numbers
 from pitjoin.engines.sweep.values import Values
-from pitjoin.planning.steps import Measure
+from pitjoin.planning.steps import Bounds, Measure
 
 PartOf = Callable[[pa.Table], Part]
 Strategy = Callable[[PartOf, Iterable[pa.Table], Sequence[Measure]], Results]
@@ -49,15 +49,36 @@ def _candidates(frame: Frame, measure: Measure) -> Array:
 
 
 def _merged(part_of: PartOf, portions: Iterable[pa.Table], measures: Sequence[Measure]) -> Results:
-    folds: dict[Hashable, Array] = {}
-    results: dict[str, pa.Array] = {}
-    by_name = {measure.name: measure for measure in measures}
-    for portion in portions:
-        part = part_of(portion)
-        part.earlier_folds = folds
-        for name, result in measure_all(part, measures):
-            results[name] = _merge(part, by_name[name], results[name], result) if name in results else result
-    yield from results.items()
+    return Totals().add(part_of, portions, measures)
+
+
+def is_cumulative(measure: Measure) -> bool:
+    """Whether it takes every visible fact, and can be carried on from one decision's `Totals` to later ones."""
+    return measure.bounds == Bounds() and strategy(measure) is _merged
+
+
+class Totals:
+    """For each of some decisions, the measures of the portions so far."""
+
+    def __init__(self) -> None:
+        self._folds: dict[Hashable, Array] = {}
+        self._results: dict[str, pa.Array] = {}
+
+    def add(self, part_of: PartOf, portions: Iterable[pa.Table], measures: Sequence[Measure]) -> Results:
+        by_name, results = {measure.name: measure for measure in measures}, self._results
+        for portion in portions:
+            part = part_of(portion)
+            part.earlier_folds = self._folds
+            for name, result in measure_all(part, measures):
+                results[name] = _merge(part, by_name[name], results[name], result) if name in results else result
+        yield from results.items()
+
+    def carry_on(self, decisions: int) -> None:
+        """They are now for so many later decisions, which each begin with what the last one had."""
+        for key, fold in self._folds.items():
+            self._folds[key] = fold[:, -1:].repeat(decisions, axis=1)
+        for name, result in self._results.items():
+            self._results[name] = gather(result, np.full(decisions, len(result) - 1))
 
 
 def _merge(part: Part, measure: Measure, a: pa.Array, b: pa.Array) -> pa.Array:
