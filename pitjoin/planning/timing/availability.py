@@ -18,8 +18,13 @@ from pitjoin.specs.expressions import Expression
 
 
 def binding_lags(lags: Iterable[Lag]) -> list[Lag]:
-    """Without those that another is sure to outlast. A month and 30 days both stay: either can be the longer."""
-    distinct = {(lag.span, lag.batch, lag.table.zone, tuple(lag.table.holidays)): lag for lag in lags}
+    """Without those that another is sure to outlast; of equal ones, the first stays.
+
+    A month and 30 days both stay: either can be the longer.
+    """
+    distinct: dict[object, Lag] = {}
+    for lag in lags:
+        distinct.setdefault((lag.span, lag.batch, lag.table.zone, tuple(lag.table.holidays)), lag)
 
     def outlasts(ours: Lag, theirs: Lag) -> bool:
         same_calendar = (ours.table.zone, ours.table.holidays) == (theirs.table.zone, theirs.table.holidays)
