@@ -45,6 +45,10 @@ class SpillStore:
                 self._file = _SpillFile(self._database)
             return Stored(table.num_rows, size, partial(self._file.read, self._file.append(table)), mapped=True)
 
+    def has_room(self, size: int) -> bool:
+        """Whether so many more bytes would stay in memory."""
+        return size < self._free
+
     def keep(self, piece: Stored) -> Stored:
         """Takes over a piece of another store's."""
         return piece if piece.mapped or not piece.size else self.put(piece.read())

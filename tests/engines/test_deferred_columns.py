@@ -12,7 +12,8 @@ from pitjoin.builds.execution import execute
 from pitjoin.builds.job import started
 from pitjoin.engines import local, memory
 from pitjoin.engines.spill import SpillStore
-from pitjoin.engines.sweep import sweeper, sweeping
+from pitjoin.engines.sweep import payload, sweeper, sweeping
+from pitjoin.engines.sweep.choices import Choices
 
 OFTEN = [(step * 37 % (3 * ROWS)) // 3 for step in range(3 * ROWS)]
 
@@ -33,6 +34,7 @@ def test_every_type_is_what_sql_gives(tmp_path, monkeypatch, is_cramped):
     monkeypatch.setattr(local, "FETCHED_BYTES", 20_000)
     if is_cramped:
         monkeypatch.setattr(local, "SPINE_FRACTION", 1e-9)
+        monkeypatch.setattr(payload, "WIDE_BYTES", 0)
         monkeypatch.setattr(memory, "MOST_BATCH_BYTES", 3000)
         monkeypatch.setattr(sweeper, "allowance", lambda limit, fraction: 10**6)
     check_against_sql(spec_over(saved(events(), tmp_path), picks, OFTEN))
@@ -59,6 +61,14 @@ def test_the_results_are_never_stored(tmp_path, monkeypatch):
     pj.build(spec_over(notes, long_notes, OFTEN), tmp_path / "table.parquet", engine="sweep")
     assert pq.read_table(tmp_path / "table.parquet")["note"].to_pylist() == ["abcde"[h % 5] * 10_000 for h in OFTEN]
     assert sum(stored) < len(OFTEN) * 10_000 / 20
+
+
+def test_narrow_values_that_were_spilled_are_copied_at_once(monkeypatch):
+    monkeypatch.setattr(local, "SPINE_FRACTION", 1e-9)
+    monkeypatch.setattr(Choices, "deferred", None)
+    notes = pa.table({"user": range(5), "at": [START - timedelta(1)] * 5, "note": list("abcde")})
+    built = pj.build(spec_over(notes, long_notes, OFTEN), engine="sweep")
+    assert built.to_arrow()["note"].to_pylist() == ["abcde"[hour % 5] for hour in OFTEN]
 
 
 def test_parts_are_short_where_the_long_values_lie(monkeypatch):

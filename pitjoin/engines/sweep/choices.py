@@ -23,7 +23,12 @@ class Choices:
         def led(leader: str, first: int, end: int) -> Chosen:
             return Chosen(whole(columns[leader].slice(first, end)))
 
-        self._leaders, self._columns, self._led = leaders, columns, lru_cache(SHARED_CUTS)(led)
+        self._leaders, self._columns = leaders, columns
+        self._led = lru_cache(min(len(leaders) // 4, SHARED_CUTS))(led)  # so never much more than their values take
+
+    def forget(self) -> None:
+        """Frees the rows that are kept ready."""
+        self._led.cache_clear()
 
     def cuts(self, name: str) -> Iterable[tuple[int, int]]:
         return pairwise(self._columns[self._leaders[name]].starts)

@@ -19,6 +19,9 @@ from pitjoin.engines.sweep.values import Values
 from pitjoin.planning.steps import FILE_ROW
 from pitjoin.storage.readers.parquet_columns import ColumnReader
 
+WIDE_BYTES = 256
+"""From this width on, fetching a value from a spilled column costs less than writing it to disk and reading it back."""
+
 
 class PayloadColumn:
     """Stored beside the width of each of its values, so that no gather is larger than `most_bytes`."""
@@ -81,10 +84,15 @@ class PayloadColumn:
         for first, end in pairwise(cut_every(self._most_bytes, before).tolist()):
             yield first, end, int(before[end] - before[first])
 
-    def move(self, store: SpillStore) -> None:
-        """What it holds in memory counts from now on as that of `store`."""
+    def move(self, store: SpillStore) -> bool:
+        """Hands the column over to `store`, unless it would be slow to take a few rows at a time from there."""
+        column = self.stored
+        stays_in_memory = store.has_room(column.size) and not any(piece.mapped for piece in self._pieces)
+        if not stays_in_memory and column.size < WIDE_BYTES * (column.rows - self._skipped):
+            return False
         self._pieces, self._widths = ([store.keep(piece) for piece in own] for own in (self._pieces, self._widths))
         self._store = store
+        return True
 
     def _bytes_before(self, rows: Array, starts: Array) -> Array:
         sizes = np.where(rows >= 0, view(gather_stored(StoredColumn(self._widths), rows)), 4)

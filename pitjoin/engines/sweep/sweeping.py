@@ -122,14 +122,15 @@ class Sweep:
         def measured(value: str) -> dict[str, list[Stored]]:
             column = self._payload.pop(value, SpillStore(self._database, self._column_bytes // 2))
             column.compact(self._column_bytes)
-            if self._defers:
-                column.move(output)
+            if self._defers and column.move(output):
                 return {name: choices.deferred(name, column) for name in names[value]}
             threads = self._threads // len(layout.payload)
             pieces = (each(partial(fetched, column, name), choices.cuts(name), threads) for name in names[value])
             return dict(zip(names[value], (list(chain.from_iterable(own)) for own in pieces), strict=True))
 
-        return {name: pieces for own in each(measured, layout.payload, self._threads) for name, pieces in own.items()}
+        found = {name: pieces for own in each(measured, layout.payload, self._threads) for name, pieces in own.items()}
+        choices.forget()
+        return found
 
 
 def filled(pieces: Mapping[int, Stored], rows: int) -> StoredColumn:
