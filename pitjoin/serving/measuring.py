@@ -11,7 +11,7 @@ from pitjoin.engines.sweep.aggregation.measures import measure_all
 from pitjoin.engines.sweep.aggregation.part import Part
 from pitjoin.engines.sweep.arrays import to_arrow
 from pitjoin.engines.sweep.layout import Layout
-from pitjoin.engines.sweep.payload import Payload
+from pitjoin.engines.sweep.payload.table import Payload
 from pitjoin.engines.sweep.sorting import order_by
 from pitjoin.engines.sweep.timeline import SortedDecisions
 from pitjoin.planning.queries import lookup_query

@@ -12,8 +12,9 @@ from pitjoin.builds.execution import execute
 from pitjoin.builds.job import started
 from pitjoin.engines import local, memory
 from pitjoin.engines.spill import SpillStore
-from pitjoin.engines.sweep import payload, sweeper, sweeping
-from pitjoin.engines.sweep.choices import Choices
+from pitjoin.engines.sweep import sweeper, sweeping
+from pitjoin.engines.sweep.payload import column
+from pitjoin.engines.sweep.payload.choices import Choices
 
 OFTEN = [(step * 37 % (3 * ROWS)) // 3 for step in range(3 * ROWS)]
 
@@ -34,7 +35,7 @@ def test_every_type_is_what_sql_gives(tmp_path, monkeypatch, is_cramped):
     monkeypatch.setattr(local, "FETCHED_BYTES", 20_000)
     if is_cramped:
         monkeypatch.setattr(local, "SPINE_FRACTION", 1e-9)
-        monkeypatch.setattr(payload, "WIDE_BYTES", 0)
+        monkeypatch.setattr(column, "WIDE_BYTES", 0)
         monkeypatch.setattr(memory, "MOST_BATCH_BYTES", 3000)
         monkeypatch.setattr(sweeper, "allowance", lambda limit, fraction: 10**6)
     check_against_sql(spec_over(saved(events(), tmp_path), picks, OFTEN))

@@ -15,11 +15,12 @@ from pitjoin.engines.spill import SpillStore, Stored
 from pitjoin.engines.sweep.aggregation.part import Part
 from pitjoin.engines.sweep.arrays import Array, alone, to_arrow
 from pitjoin.engines.sweep.buckets import Batch, Buckets
-from pitjoin.engines.sweep.choices import Choices
 from pitjoin.engines.sweep.gathering import compacted, gather_stored
 from pitjoin.engines.sweep.layout import Layout
 from pitjoin.engines.sweep.matching import matched
-from pitjoin.engines.sweep.payload import Payload, PayloadColumn
+from pitjoin.engines.sweep.payload.choices import Choices
+from pitjoin.engines.sweep.payload.column import PayloadColumn
+from pitjoin.engines.sweep.payload.table import Payload
 from pitjoin.engines.sweep.scheduling import Scheduler, Task, lifetimes
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.storage.runtime.database import Database

@@ -12,7 +12,7 @@ from pitjoin.engines.sweep.arrays import Array, view, whole, widened
 from pitjoin.engines.sweep.gathering import gather
 from pitjoin.engines.sweep.layout import Layout
 from pitjoin.engines.sweep.memo import Memo
-from pitjoin.engines.sweep.payload import Payload
+from pitjoin.engines.sweep.payload.table import Payload
 from pitjoin.engines.sweep.sorting import Sorting, equals, looked_up, order_by
 from pitjoin.engines.sweep.timeline import SortedDecisions
 from pitjoin.engines.sweep.values import Values

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pitjoin.engines.columns import StoredColumn
 from pitjoin.engines.spill import Stored
 from pitjoin.engines.sweep.arrays import whole
-from pitjoin.engines.sweep.payload import Chosen, PayloadColumn
+from pitjoin.engines.sweep.payload.column import Chosen, PayloadColumn
 
 SHARED_CUTS = 8
 """For how many stretches of decisions the chosen rows are kept ready for the next column."""

@@ -1,0 +1,1 @@
+"""Values that stay behind while their row numbers go through the sweep."""

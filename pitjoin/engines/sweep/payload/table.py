@@ -1,0 +1,71 @@
+"""All the columns of a lookup's payload: streamed from DuckDB, or still in their files."""
+
+import threading
+from itertools import groupby
+
+import numpy as np
+import pyarrow as pa
+
+from pitjoin.engines.spill import SpillStore
+from pitjoin.engines.streams import UNBOUNDED_ROWS, grouped
+from pitjoin.engines.sweep.arrays import view, whole, without_nan
+from pitjoin.engines.sweep.layout import Layout
+from pitjoin.engines.sweep.payload.column import PayloadColumn
+from pitjoin.planning.steps import FILE_ROW
+from pitjoin.storage.readers.parquet_columns import ColumnReader
+
+
+class Payload:
+    """A column that is still in its files is read when it is needed, and only in the row groups that have facts."""
+
+    def __init__(self, layout: Layout, store: SpillStore, most_bytes: int) -> None:
+        self._layout, self._store, self._most_bytes, self._rows = layout, store, most_bytes, 0
+        self._columns = {name: PayloadColumn(store, most_bytes) for name in layout.streamed}
+        self._reader = layout.files and ColumnReader(layout.files)
+        self._groups: set[int] = set()
+        self._lock = threading.Lock()
+
+    def add(self, facts: pa.Table) -> int:
+        """Returns the number of their first row."""
+        for name, column in self._columns.items():
+            column.add(pa.concat_arrays(facts[name].chunks))  # a copy, since DuckDB frees its columns only together
+        if files := self._layout.files:
+            groups = np.searchsorted(files.starts, view(facts[FILE_ROW]), side="right") - 1
+            self._groups.update(np.flatnonzero(np.bincount(groups)).tolist())
+            if len(files.groups) in self._groups or facts[FILE_ROW].null_count:  # a row past the last, or of no file
+                raise files.request.changed()
+        self._rows += len(facts)
+        return self._rows - len(facts)
+
+    @property
+    def rows(self) -> int:
+        """The most that one of its columns holds."""
+        files = self._layout.files
+        return max(self._rows, sum(files.groups[number].rows for number in self._groups) if files else 0)
+
+    def column(self, name: str) -> PayloadColumn:
+        with self._lock:
+            if name not in self._columns:
+                self._columns[name] = self._read(name, self._store)
+        return self._columns[name]
+
+    def pop(self, name: str, store: SpillStore) -> PayloadColumn:
+        """The column, which is freed when the caller is done with it. It goes to `store` if it has yet to be read."""
+        return self._columns.pop(name, None) or self._read(name, store)
+
+    def _read(self, name: str, store: SpillStore) -> PayloadColumn:
+        assert self._reader
+        stored, kind = self._layout.in_files[name]
+        column, rows = PayloadColumn(store, self._most_bytes), max(self._most_bytes // 8, 1)
+        numbered = enumerate(self._reader.columns.groups)
+        for (is_used, _), own in groupby(numbered, key=lambda pair: (pair[0] in self._groups, pair[1].path)):
+            groups = [group for _, group in own]
+            if not is_used:
+                column.skip(sum(group.rows for group in groups), kind)
+                continue
+            at_once = rows
+            if not pa.types.is_primitive(kind):
+                at_once = min(self._most_bytes // self._reader.columns.width(groups, stored) + 1, UNBOUNDED_ROWS)
+            for table in grouped(self._reader.read(groups, stored, kind, at_once), rows, self._most_bytes):
+                column.add(without_nan(whole(table[0])))
+        return column
