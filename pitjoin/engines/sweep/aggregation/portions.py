@@ -13,7 +13,7 @@ from pitjoin.engines.sweep.aggregation.measures import KERNELS, Results, framed,
 from pitjoin.engines.sweep.aggregation.part import Part
 from pitjoin.engines.sweep.arrays import Array
 from pitjoin.engines.sweep.gathering import gather, gather_stored, gathered
-from pitjoin.engines.sweep.payload import row_numbers
+from pitjoin.engines.sweep.payload.column import row_numbers
 from pitjoin.engines.sweep.values import Values
 from pitjoin.planning.steps import Bounds, Measure
 
