@@ -1,6 +1,6 @@
 """Reading a query's rows as they come, so that they are never all in memory."""
 
-from collections.abc import Container, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from functools import partial
 
 import duckdb
@@ -13,10 +13,10 @@ from pitjoin.specs.quoting import identifier
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.runtime.widths import VECTOR_ROWS
 
-FIXED_ROWS = 2**14
+MOST_ROWS = 2**14
+"""How many rows DuckDB is asked for at a time. Each batch costs as much as a few thousand narrow rows do."""
 UNBOUNDED_ROWS = 2**10
-"""How many rows DuckDB is asked for at a time: where their width is known, and where it is not."""
-SHORT_TEXT = 128
+"""The same for text and lists, whose width is only estimated; or one for each 2 MB of the limit, if that is more."""
 VECTOR_FRACTION = 0.4
 """Of the memory limit: the most text that DuckDB may hand over at once."""
 
@@ -26,20 +26,20 @@ def facts_in_view(lookup: Lookup, earliest: int, latest: int) -> str:
     return f"(FROM (\n{lookup.facts}\n) WHERE {in_view(lookup, earliest, latest)})"
 
 
-def stream(database: Database, query: str, rows: int, short: Container[str] = ()) -> Generator[pa.Table]:
+def stream(database: Database, query: str, rows: int) -> Generator[pa.Table]:
     """One table or more, in order, of at most `rows` and about `batch_bytes`.
 
-    The query keeps the text in its `short` columns to `SHORT_TEXT` bytes. Nothing else may use `database` meanwhile.
+    Nothing else may use `database` meanwhile.
     """
     most_bytes = batch_bytes(database.memory_limit)
 
     def start() -> pa.RecordBatchReader:
         relation = database.connection.sql(query)
-        fixed = all(
-            name in short or fixed_width(str(kind)) for name, kind in zip(relation.columns, relation.types, strict=True)
-        )
-        at_once = max(most_bytes // (16 * len(relation.types) if fixed else database.widths.row), 1)
-        return relation.to_arrow_reader(min(rows, at_once, FIXED_ROWS if fixed else UNBOUNDED_ROWS))
+        if all(fixed_width(str(kind)) for kind in relation.types):
+            at_once = most_bytes // (16 * len(relation.types))
+        else:
+            at_once = min(most_bytes // database.widths.row, max(UNBOUNDED_ROWS, database.memory_limit // 2**21))
+        return relation.to_arrow_reader(max(min(rows, at_once, MOST_ROWS), 1))
 
     _check_room(database, query)
     try:

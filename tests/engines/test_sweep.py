@@ -312,15 +312,6 @@ def test_a_fact_must_equal_a_key_and_not_only_share_its_hash(database, monkeypat
         assert sweep(database, lookup, pa.table({"t": [9] * len(keys), "key_0": keys}))[0].to_pylist() == counts
 
 
-@pytest.mark.parametrize("length", [2, 200])
-def test_a_key_matches_however_many_bytes_it_has(database, monkeypatch, length):
-    monkeypatch.setattr(matching, "FEW_KEYS", 0)
-    key = "é" * length
-    database.register("facts", pa.table({"key_0": [key, key + "é", "", key], "event": range(4), "v": range(4)}))
-    lookup = Lookup("lookup", "facts", "FROM facts", ("key_0",), (measure("count", "BIGINT"),), delay=1, expires=False)
-    assert sweep(database, lookup, pa.table({"t": [9] * 3, "key_0": [key, "", None]}))[0].to_pylist() == [2, 1, 0]
-
-
 @pytest.mark.parametrize("start", [0, 2**62])
 def test_facts_far_from_every_decision_of_their_key_are_not_sorted(database, monkeypatch, start):
     """Near 2**62, a float cannot tell 1,000 ticks apart."""

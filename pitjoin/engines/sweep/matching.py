@@ -12,13 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pitjoin.engines.streams import SHORT_TEXT, facts_in_view, stream
-from pitjoin.engines.sweep.arrays import Array, truths, view, whole, widths
+from pitjoin.engines.streams import facts_in_view, stream
+from pitjoin.engines.sweep.arrays import Array, truths, view, whole
 from pitjoin.engines.sweep.gathering import gather
 from pitjoin.engines.sweep.index import Index
 from pitjoin.engines.sweep.layout import Layout
 from pitjoin.engines.sweep.timeline import Timeline
-from pitjoin.planning.templates import all_of
 from pitjoin.storage.runtime.database import Database
 
 BATCH_ROWS = 2**17
@@ -66,11 +65,7 @@ def matched(database: Database, layout: Layout, timeline: Timeline) -> Matched:
         if (index := timeline.indexes[word]).count == timeline.keys.num_rows:  # or else two keys have one hash
             compared = {} if exact else {key: whole(timeline.keys[key]) for key in types}
             query = f"SELECT {', '.join([f'{word} AS word', columns, *compared])} FROM {facts}"
-            longest = {key: int(widths(own).max()) for key, own in compared.items() if own.type == pa.string()}
-            short = {key: most for key, most in longest.items() if most <= SHORT_TEXT}
-            possible = all_of(f"strlen({key}) <= {most}" for key, most in short.items() if types[key] == "VARCHAR")
-            tables = stream(database, f"{query} WHERE {possible}", rows, short)
-            return Matched(tables, index, compared)
+            return Matched(stream(database, query, rows), index, compared)
     matches = " AND ".join(f"facts.{key} = keys.{key}::{kind}" for key, kind in types.items()) or "true"
     query = f"SELECT keys.code, {columns} FROM {facts} JOIN {keys()} AS keys ON {matches}"
     return Matched(_joined_as_written(database, query, rows))
