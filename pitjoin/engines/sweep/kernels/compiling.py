@@ -160,6 +160,7 @@ def _machine() -> llvm.TargetMachine:
     return target.create_target_machine(*_processor(), opt=3, codemodel="jitdefault", jit=True)
 
 
+@cache
 def _processor() -> tuple[str, str]:
     features = ""
     with suppress(RuntimeError):  # LLVM cannot list them on every system
