@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from importlib import import_module
+from itertools import batched
 from typing import Literal
 
 import duckdb
@@ -32,6 +33,8 @@ SMALL_PAIRS = 500_000
 """Below both, SQL is done before the sweep would have loaded."""
 FEW_MEASURES = 60
 """DuckDB's cost grows with the square of the number of filtered aggregates in one query."""
+FEW_EXPRESSIONS = 100
+"""So does its cost with the number of columns that one query computes."""
 TOTALS, FEW_TOTALS = ("count", "sum", "mean", "min", "max"), 6
 FETCHED_BYTES = 2**25
 """For each thread, how much of the deferred columns is handed out at once, so that the same memory serves again."""
@@ -126,7 +129,7 @@ class LocalSpine:
         elif isinstance(step, Publish):
             self.publish(step.name, step.columns)
         elif isinstance(step, Projection):
-            self._add(f"SELECT {aliased(step.columns)} FROM {SPINE}", step.reads)
+            self._project(step)
         else:
             self._look_up(step)
 
@@ -166,13 +169,15 @@ class LocalSpine:
     def _stream(self, query: str) -> Iterator[pa.Table]:
         return (table.combine_chunks() for table in stream(self.database, query, self._chunk[0]))
 
-    def _add(self, query: str, reads: Sequence[str]) -> None:
-        def computed() -> Iterable[pa.Table]:
+    def _project(self, step: Projection) -> None:
+        def computed(query: str) -> Iterable[pa.Table]:
             """Text and lists are streamed, since they can be far larger than what they are made from."""
             is_bounded = self.rows <= VECTOR_ROWS or all(map(fixed_width, self.database.types(query).values()))
             return [self.database.arrow(query)] if is_bounded else self._stream(query)
 
-        self._columns.add(table for _ in self._each_chunk(reads) for table in computed())
+        groups = batched(step.columns, FEW_EXPRESSIONS, strict=False)
+        queries = [f"SELECT {aliased(columns)} FROM {SPINE}" for columns in groups]
+        self._columns.add(table for _ in self._each_chunk(step.reads) for query in queries for table in computed(query))
 
     def _join(self, lookup: Lookup) -> None:
         at = identifier(lookup.at)

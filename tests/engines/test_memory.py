@@ -175,6 +175,16 @@ def test_totals_over_all_history_measure_each_fact_once(cramp, monkeypatch, cloc
     assert len(dict(held)) > passes and sum(facts for _, facts in held) <= 6000 * passes
 
 
+def test_columns_that_are_computed_in_several_queries_keep_their_rows(cramp, monkeypatch):
+    def features(orders):
+        values = ["epoch(decision_time)", "decision_time::VARCHAR", "f0 + 1", "f1 || f2", "hour(decision_time)"]
+        return [pj.Derived(name=f"f{n}", value=value) for n, value in enumerate(values)]
+
+    expected = pj.build(spec := shop(features)).to_arrow()
+    monkeypatch.setattr(local, "FEW_EXPRESSIONS", 1)
+    assert_same(cramp(spec), expected)
+
+
 def test_computed_text_is_kept_in_small_pieces(monkeypatch):
     def features(orders):
         return [pj.Derived(name="long", value="repeat(decision_time::VARCHAR, 150)")]

@@ -12,7 +12,7 @@ import pitjoin as pj
 from pitjoin.engines.memory import batch_bytes
 from pitjoin.engines.streams import stream
 from pitjoin.storage.readers.sizes import chunk_size
-from pitjoin.storage.runtime.allocators import giving_back
+from pitjoin.storage.runtime import allocators
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.tables import open_table
 
@@ -70,9 +70,10 @@ def test_a_page_too_large_to_unpack_is_refused(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the process's size from /proc")
-def test_near_the_limit_arrow_uses_the_allocator_that_lets_go():
+def test_near_the_limit_arrow_uses_the_allocator_that_lets_go(monkeypatch):
+    monkeypatch.setattr(allocators, "_SMALL_LIMIT", 0)
     usual, deadline = pa.default_memory_pool().backend_name, time.monotonic() + 30
-    with giving_back(1):
+    with allocators.giving_back(1):
         while pa.default_memory_pool().backend_name != "system":
             assert time.monotonic() < deadline
             time.sleep(0.01)

@@ -15,6 +15,8 @@ import pyarrow as pa
 from pitjoin.storage.runtime.limits import LEAST_MEMORY
 
 _NEAR = 0.8
+_SMALL_LIMIT = 10**9
+"""Under this, what Arrow's own allocator keeps from the first steps would already be too much."""
 _SECONDS = 0.02
 _SIZES = Path("/proc/self/statm")
 
@@ -27,6 +29,8 @@ def giving_back(memory_limit: int) -> Iterator[None]:
         return
     near, ended = max(_resident() - LEAST_MEMORY // 2, 0) + memory_limit * _NEAR, threading.Event()
     pool = pa.default_memory_pool()
+    if memory_limit < _SMALL_LIMIT:
+        pa.set_memory_pool(pa.system_memory_pool())
 
     def watch() -> None:
         while not ended.wait(_SECONDS):
