@@ -57,7 +57,13 @@ def fixed_wait(binding: Binding, lags: Iterable[Lag]) -> int | None:
 
 
 def longest_wait(binding: Binding, lags: Iterable[Lag]) -> int:
-    return max((binding.calendar(lag.table).longest(lag.total) for lag in lags), default=0)
+    """At least as many ticks as that wait can take. Engines drop facts by it, so it must never fall short."""
+    waits = (
+        calendar.longest_on_wall(lag.total) if lag.batch else calendar.longest(lag.span)
+        for lag in lags
+        if (calendar := binding.calendar(lag.table))
+    )
+    return max(waits, default=0)
 
 
 @dataclass(frozen=True)

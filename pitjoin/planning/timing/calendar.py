@@ -44,6 +44,11 @@ class Calendar:
             days = needed
         return self.ticks.span(max(span.longest, days * DAY) + _CLOCK_CHANGES)
 
+    def longest_on_wall(self, span: Span) -> int:
+        """The same where hours count on the wall clock too, as in `published`."""
+        is_stretched = self._changes and self.fixed(span) is not None
+        return self.longest(span) + (self.ticks.span(_CLOCK_CHANGES) if is_stretched else 0)
+
     def after(self, tick: str, span: Span, more: int = 0) -> str:
         """When something is known, `span` and `more` ticks after `tick`. NULL gives never."""
         if (fixed := self.fixed(span)) is not None:
