@@ -76,6 +76,19 @@ def test_sqlite_reads_alike_as_a_file_and_through_a_connection(tmp_path):
     assert as_file.to_pylist()[2000] == {"late": "x", "mixed": 2.5, "flag": True, "blank": None, "t": date(2024, 2, 1)}
 
 
+def test_sqlite_never_rounds_an_integer_that_stands_among_floats(tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "a.sqlite")) as writer, writer:
+        writer.execute("CREATE TABLE exact (id)")
+        writer.execute("CREATE TABLE long (id)")
+        writer.executemany("INSERT INTO exact VALUES (?)", [(1.5,), (None,), (-(2**53),), (1e300,)])
+        writer.executemany("INSERT INTO long VALUES (?)", [(1.5,), (None,), (-(2**53) - 1,)])
+    with Database() as database:
+        exact = open_table(database, Data(data=path, table="exact"), "a")
+        assert database.rows(f"FROM {exact.sql}") == [(1.5,), (None,), (-(2**53),), (1e300,)]
+        with pytest.raises(PitjoinError, match="`id` mixes floats with the integer -9007199254740993"):
+            open_table(database, Data(data=path, table="long"), "a")
+
+
 @pytest.mark.parametrize("kind", ["sqlite", "duckdb"])
 def test_row_that_moves_between_tables_of_an_open_file_is_counted_once(tmp_path, kind):
     path = tmp_path / f"shop.{kind}"

@@ -163,14 +163,14 @@ def read_sqlite_table(
 def _fetch(connection: sqlite3.Connection, query: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     cursor, count = connection.execute(query), 16
     while rows := cursor.fetchmany(count):
-        columns = map(_array, zip(*rows, strict=True), schema.types, strict=True)
+        columns = map(_array, zip(*rows, strict=True), schema, strict=True)
         yield (batch := pa.record_batch(list(columns), schema=schema))
         count = min(2 * count, 2048, count * BATCH_BYTES // (batch.nbytes + 1) + 1)
 
 
-def _array(values: Sequence[Any], type: pa.DataType) -> pa.Array:
+def _array(values: Sequence[Any], field: pa.Field) -> pa.Array:
     """By way of buffers, since `pa.array` imports pandas, which takes a fifth of the least memory limit."""
-    if type == pa.null():
+    if (type := field.type) == pa.null():
         return pa.nulls(len(values))
     is_number, valid = pa.types.is_primitive(type), None
     if None in values:
@@ -178,8 +178,17 @@ def _array(values: Sequence[Any], type: pa.DataType) -> pa.Array:
         blank = 0 if is_number else "" if type == pa.string() else b""
         values = [blank if value is None else value for value in values]
     if is_number:
-        buffers: list[Any] = [np.array(values, np.int64 if type == pa.int64() else np.float64)]
+        buffers: list[Any] = [np.array(values, np.int64) if type == pa.int64() else _floats(values, field.name)]
     else:
         items = list(map(str.encode, values)) if type == pa.string() else values
         buffers = [np.fromiter(accumulate(map(len, items), initial=0), np.int32), b"".join(items)]
     return pa.Array.from_buffers(type, len(values), [valid, *map(pa.py_buffer, buffers)])
+
+
+def _floats(values: Sequence[float], column: str) -> np.ndarray:
+    """Raises rather than round an integer, which may be an id."""
+    floats = np.array(values, np.float64)
+    for value in (values[row] for row in np.flatnonzero(abs(floats) >= 2**53).tolist()):
+        if float(value) != value:
+            raise sqlite3.DataError(f"`{column}` mixes floats with the integer {value}, which a float cannot hold")
+    return floats
