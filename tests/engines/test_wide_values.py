@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import ExitStack
 
 import numpy as np
 import pyarrow as pa
@@ -77,4 +78,13 @@ def test_near_the_limit_arrow_uses_the_allocator_that_lets_go(monkeypatch):
         while pa.default_memory_pool().backend_name != "system":
             assert time.monotonic() < deadline
             time.sleep(0.01)
+    assert pa.default_memory_pool().backend_name == usual
+
+
+def test_builds_that_overlap_leave_arrow_its_own_allocator():
+    usual = pa.default_memory_pool().backend_name
+    with ExitStack() as first, ExitStack() as second:
+        first.enter_context(allocators.giving_back(400 * 10**6))
+        second.enter_context(allocators.giving_back(400 * 10**6))
+        first.close()
     assert pa.default_memory_pool().backend_name == usual

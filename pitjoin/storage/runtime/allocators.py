@@ -28,17 +28,24 @@ def giving_back(memory_limit: int) -> Iterator[None]:
         yield
         return
     near, ended = max(_resident() - LEAST_MEMORY // 2, 0) + memory_limit * _NEAR, threading.Event()
-    pool = pa.default_memory_pool()
-    if memory_limit < _SMALL_LIMIT:
-        pa.set_memory_pool(pa.system_memory_pool())
+    system, replaced = pa.system_memory_pool(), None
+
+    def switch() -> None:
+        """Of builds that overlap, only one that made the change undoes it."""
+        nonlocal replaced
+        if (pool := pa.default_memory_pool()).backend_name != system.backend_name:
+            replaced = pool
+            pa.set_memory_pool(system)
 
     def watch() -> None:
         while not ended.wait(_SECONDS):
             if _resident() > near:
-                pa.set_memory_pool(pa.system_memory_pool())
-                pool.release_unused()
-                pa.system_memory_pool().release_unused()
+                switch()
+                for pool in filter(None, (replaced, system)):
+                    pool.release_unused()
 
+    if memory_limit < _SMALL_LIMIT:
+        switch()
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
     try:
@@ -46,7 +53,8 @@ def giving_back(memory_limit: int) -> Iterator[None]:
     finally:
         ended.set()
         watcher.join()
-        pa.set_memory_pool(pool)
+        if replaced:
+            pa.set_memory_pool(replaced)
 
 
 def _resident() -> int:
