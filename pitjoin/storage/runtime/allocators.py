@@ -42,6 +42,7 @@ def giving_back(memory_limit: int) -> Iterator[None]:
             if _resident() > near:
                 switch()
                 for pool in filter(None, (replaced, system)):
+                    pa.allocate_buffer(2**20, pool)  # mimalloc can overlook what is free until something more is freed
                     pool.release_unused()
 
     if memory_limit < _SMALL_LIMIT:
