@@ -19,7 +19,7 @@ from pitjoin.engines import local, memory
 from pitjoin.engines.columns import Columns
 from pitjoin.engines.spill import SpillStore
 from pitjoin.engines.streams import stream
-from pitjoin.engines.sweep import matching, scheduling, sweeper
+from pitjoin.engines.sweep import buckets, matching, scheduling, sweeper
 from pitjoin.engines.sweep.aggregation import folds
 from pitjoin.storage.runtime.database import Database
 
@@ -183,6 +183,16 @@ def test_columns_that_are_computed_in_several_queries_keep_their_rows(cramp, mon
     expected = pj.build(spec := shop(features)).to_arrow()
     monkeypatch.setattr(local, "FEW_EXPRESSIONS", 1)
     assert_same(cramp(spec), expected)
+
+
+@pytest.mark.slow
+def test_short_batches_of_many_columns_are_joined_with_no_change_of_value(cramp):
+    def features(orders):
+        shared = {"source": orders, "by": "user", "aggregate": "sum", "window": "5d"}
+        return [pj.Window(name=f"f{n}", value=f"amount + {n}", **shared) for n in range(buckets.MANY_COLUMNS)]
+
+    spec = shop(features, events=1000, decisions=20)
+    assert_same(cramp(spec, 600_000, engine="sweep"), pj.build(spec, engine="sql").to_arrow())
 
 
 def test_computed_text_is_kept_in_small_pieces(monkeypatch):

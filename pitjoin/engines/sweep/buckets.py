@@ -8,13 +8,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from pitjoin.engines.memory import batch_bytes
+from pitjoin.engines.memory import MOST_ARRAY_BYTES, batch_bytes
 from pitjoin.engines.spill import SpillStore, Stored
 from pitjoin.engines.sweep.arrays import Array, view, widths
-from pitjoin.engines.sweep.gathering import Indices, gather
+from pitjoin.engines.sweep.gathering import Indices, gather, gathered
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.runtime.threads import each
+
+SHRED_ROWS, MANY_COLUMNS = 16, 32
+"""A bucket's share of a batch is a *shred* if it has fewer rows than the one, and as many columns as the other."""
 
 
 class Batch(NamedTuple):
@@ -54,10 +57,12 @@ class Buckets:
             self.bytes_before += batch.bytes_before
             self._schema = batch.facts.schema
             if (free := free - batch.bytes_before[-1]) < 0:
+                self._join_shreds()
                 list(each(self._spill, range(buckets), self._threads))
                 self._held, free = [], capacity
         # A join, or a list of files, can mix up batches that are each in time order.
         self._held.sort(key=attrgetter("first_event"))
+        self._join_shreds()
 
     def pieces(self, first: int, end: int) -> list[Stored]:
         """The facts of these buckets."""
@@ -67,6 +72,17 @@ class Buckets:
         """Some of the facts, or none, as one table."""
         nothing = pa.Table.from_batches([], self._schema)
         return pa.concat_tables([nothing, *tables])
+
+    def _join_shreds(self) -> None:
+        """Wide rows come in short batches. Slicing every column of each for each bucket costs more than one copy."""
+        held, buckets = self._held, len(self._spilled)
+        starts = np.array([batch.starts for batch in held])
+        if len(held) < 2 or starts[:, -1].mean() > SHRED_ROWS * buckets or held[0].facts.num_columns < MANY_COLUMNS:
+            return
+        if (before := np.sum([batch.bytes_before for batch in held], axis=0))[-1] <= MOST_ARRAY_BYTES:
+            order = np.tile(np.arange(buckets), len(held)).repeat(np.diff(starts).ravel()).argsort(kind="stable")
+            facts = gathered(self.table(batch.facts for batch in held), order)
+            self._held = [Batch(held[0].first_event, facts, starts.sum(axis=0).tolist(), before.tolist())]
 
     def _slices(self, first: int, end: int) -> Iterator[Stored]:
         for _, facts, starts, before in self._held:
