@@ -174,7 +174,10 @@ class Measures:
         if aggregate.takes == "time":
             began = f"CASE WHEN {value.sql} IS NOT NULL THEN {states.began} END" if value else states.began
             tick = self._result(node, aggregate, began, "BIGINT", **common).sql
-            age = f"({identifier(self.anchor.ages_from)} - {tick})"
+            now = identifier(self.anchor.ages_from)
+            if facts.reading.future:  # an `Enrich` may then have rows with no event time, which have no ages
+                now = f"nullif({now}, {ALWAYS})"
+            age = f"({now} - {tick})"
             if self.anchor.ages_from != "t":  # from date to date is whole days, whatever the clocks did
                 return Typed(f"round({age} / {binding.ticks.span(DAY)}) * {DAY // SECOND}", "DOUBLE")
             return Typed(f"{age} / {binding.ticks.span(SECOND)}", "DOUBLE")

@@ -133,3 +133,12 @@ def test_the_page_draws_the_lineage_from_a_spec_or_a_manifest(tmp_path):
             [["baskets"], []],
         )
         assert ">baskets</text>" in report.to_html()
+
+
+def test_a_row_with_no_time_has_no_age_in_the_whole_table():
+    undated = pj.Source(name="lines", data=LINES.assign(t=at(2, 3, 9, 11, None)), event_time="t", lag="0s")
+    age = pj.Window(name="age", source=prices, by="item", aggregate="since_first", window="all")
+    aged = pj.Enrich(name="aged", source=undated, features=[age])
+    total = pj.Window(name="total", source=aged, by="who", value="age", aggregate="sum", window="all")
+    spec = pj.FeatureSet(name="shop", decisions=SPEC.decisions, allowed_sources=["lines", "prices"], features=[total])
+    assert pj.compare(spec).naive["total"].to_pylist() == [(2 + 3 + 9 + 11) * 3600]
