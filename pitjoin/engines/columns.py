@@ -58,7 +58,10 @@ class Columns:
         return sum(self.columns[name].size for name in names)
 
     def in_memory(self, names: Sequence[str]) -> pa.Table | None:
-        """These columns as one table, which shares their memory; None if any part of them is on disk."""
+        """These columns as one table, which shares their memory; None if any part of them is on disk.
+
+        Those that were deferred are worked out and stored first.
+        """
         for name in (name for name in names if self.columns[name].is_deferred):
             self.add(self.chunks([name], self.rows, MOST_BATCH_BYTES))
         columns = {name: self.columns[name] for name in names}

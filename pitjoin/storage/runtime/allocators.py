@@ -1,7 +1,8 @@
 """Keeps memory that has been freed from counting against the limit.
 
 Arrow's allocator and the C library's each hold on to what is freed, for each thread. That is quicker, so they are left
-to it until the process is near its limit. From then on Arrow uses the C library's, which can be told to let go.
+to it until the process is near its limit, as under a small one it is from the start. From then on Arrow uses the C
+library's, which can be told to let go.
 """
 
 import mmap
