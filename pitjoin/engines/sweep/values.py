@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from pitjoin.engines.sweep.arrays import Array, present, to_arrow, view, whole
 from pitjoin.engines.sweep.index import Index
+from pitjoin.specs.expressions.syntax import NO_THREADS
 
 EXACT = 2**53
 """Floats hold every integer below this."""
@@ -119,7 +120,7 @@ class Values:
 @cache
 def _instance(process: int) -> duckdb.DuckDBPyConnection:
     """Starting DuckDB takes longer than ranking a small part. A forked `process` needs one of its own."""
-    return duckdb.connect(config={"threads": 1})
+    return duckdb.connect(config={**NO_THREADS})
 
 
 def _ranked_by_duckdb(array: pa.Array) -> Array:

@@ -17,6 +17,8 @@ Node = dict[str, Any]
 
 MOST_TERMS = 2_500
 """In one sum. DuckDB's parser nests each term a level deeper than the next."""
+NO_THREADS = {"threads": 1, "async_threads": 0}
+"""For a connection that stays open. A forked process would abort as it exits, on ending threads that it lacks."""
 _SEPARATOR = f"next_{os.urandom(8).hex()}"
 _VERBATIM = re.compile(f"{_SEPARATOR}_([0-9a-f]+)")
 _LEVELS_AT_ONCE = 40
@@ -38,7 +40,7 @@ class _Parser:
         with self._lock:
             # An inherited connection may be in the middle of a query, so a child neither uses it nor closes it.
             if os.getpid() not in self._connections:
-                config = {"enable_external_access": False, "autoload_known_extensions": False, "threads": 1}
+                config = {"enable_external_access": False, "autoload_known_extensions": False, **NO_THREADS}
                 self._connections[os.getpid()] = connection = duckdb.connect(config={**config})
                 connection.execute(f"SET max_expression_depth = {MOST_TERMS + 100}").fetchall()
             try:
