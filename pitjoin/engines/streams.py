@@ -6,7 +6,7 @@ from functools import partial
 import duckdb
 import pyarrow as pa
 
-from pitjoin.engines.memory import batch_bytes, fixed_width
+from pitjoin.engines.memory import batch_bytes, chunk_bytes, fixed_width
 from pitjoin.planning.queries import in_view
 from pitjoin.planning.steps import Lookup
 from pitjoin.specs.quoting import identifier
@@ -38,7 +38,8 @@ def stream(database: Database, query: str, rows: int) -> Generator[pa.Table]:
         if all(fixed_width(str(kind)) for kind in relation.types):
             at_once = most_bytes // (16 * len(relation.types))
         else:
-            at_once = min(most_bytes // database.widths.row, max(UNBOUNDED_ROWS, database.memory_limit // 2**21))
+            fitting = chunk_bytes(database.memory_limit) // 5 // database.widths.row
+            at_once = min(fitting, max(UNBOUNDED_ROWS, database.memory_limit // 2**21))
         return relation.to_arrow_reader(max(min(rows, at_once, MOST_ROWS), 1))
 
     _check_room(database, query)

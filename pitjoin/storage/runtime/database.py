@@ -63,10 +63,8 @@ class Database:
             """Bytes for the whole job. DuckDB keeps to a third of it at most, and spills to `folder`."""
             self.threads = thread_count(threads, self.connection)
             self._worker = cleanup.enter_context(ThreadPoolExecutor(1))
-            own, own_threads = (
-                duckdb_memory(self.memory_limit),
-                min(self.threads, self.widths.threads(self.memory_limit)),
-            )
+            own = duckdb_memory(self.memory_limit)
+            own_threads = max(min(self.threads, self.widths.threads(self.memory_limit)), 1)
             self.run(
                 f"{SET_UP}{_TUNING} SET threads = {own_threads}; SET memory_limit = '{own}B';"
                 f"SET max_streaming_buffer_size = '{min(self.memory_limit // 50, _AHEAD)}B'"
