@@ -405,7 +405,7 @@ def test_a_sweep_with_almost_no_memory_matches_a_plain_loop(database, monkeypatc
     for name in ("_merged", "_pruned"):
         real = getattr(portions, name)
         monkeypatch.setattr(portions, name, lambda *given, name=name, real=real: used.add(name) or real(*given))
-    for seed in range(10):
+    for seed in range(14):
         lookup, facts, decisions = draw(seed, kind, [40])
         monkeypatch.setattr(sweeper, "SWEEP_FRACTION", (5000 if seed % 2 else 80_000) / database.memory_limit)
         if seed % 2:
