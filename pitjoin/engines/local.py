@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from importlib import import_module
 from itertools import batched
 from typing import Literal
@@ -170,10 +170,13 @@ class LocalSpine:
         return (table.combine_chunks() for table in stream(self.database, query, self._chunk[0]))
 
     def _project(self, step: Projection) -> None:
+        @cache
+        def is_bounded(query: str) -> bool:
+            return self.rows <= VECTOR_ROWS or all(map(fixed_width, self.database.types(query).values()))
+
         def computed(query: str) -> Iterable[pa.Table]:
             """Text and lists are streamed, since they can be far larger than what they are made from."""
-            is_bounded = self.rows <= VECTOR_ROWS or all(map(fixed_width, self.database.types(query).values()))
-            return [self.database.arrow(query)] if is_bounded else self._stream(query)
+            return [self.database.arrow(query)] if is_bounded(query) else self._stream(query)
 
         groups = batched(step.columns, FEW_EXPRESSIONS, strict=False)
         queries = [f"SELECT {aliased(columns)} FROM {SPINE}" for columns in groups]

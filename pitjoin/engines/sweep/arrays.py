@@ -25,7 +25,7 @@ def widened(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column.cast(larger) if larger and column.nbytes > MOST_ARRAY_BYTES else column
 
 
-def alone(array: pa.Array) -> pa.Table:
+def alone(array: pa.Array | pa.ChunkedArray) -> pa.Table:
     return pa.Table.from_arrays([array], ["value"])
 
 

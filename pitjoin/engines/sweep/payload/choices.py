@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from pitjoin.engines.columns import StoredColumn
 from pitjoin.engines.spill import Stored
-from pitjoin.engines.sweep.arrays import whole
+from pitjoin.engines.sweep.arrays import alone, whole
 from pitjoin.engines.sweep.payload.column import Chosen, PayloadColumn
 
 SHARED_CUTS = 8
@@ -44,7 +44,7 @@ class Choices:
 
         def fetch(start: int, first: int, end: int) -> pa.Table:
             values = column.values(self.between(name, start + first, start + end))
-            return pa.Table.from_arrays([pa.chunked_array(values)], ["value"])
+            return alone(pa.chunked_array(values))
 
         pieces = []
         for cut in self.cuts(name):
