@@ -136,12 +136,16 @@ def drawn_features(rng, tables):
 
 
 def drawn(seed):
-    """A wide spec that mixes made tables, windows, latest values, filters, edges, `per` and derived columns."""
+    """A wide spec of made tables, windows, latest values, filters, edges, `per`, derived columns and a label."""
     rng = random.Random(seed)
     tables = ["raw", "raw", *rng.sample(list(TABLES), 2)]
     features = [each for _ in range(rng.choice([10, 25, 50])) for each in drawn_features(rng, tables)]
     plain = [f"f{number}" for number, each in enumerate(features) if "per" not in each]
     features += [{"derived": "{} / (1 + {})".format(*rng.sample(plain, 2))} for _ in range(len(features) // 8)]
+    features.append({"column": 'hour("at")'})
+    if rng.random() < 0.75:
+        features.append({"outcome": rng.choice(["count", "sum", "max"]), "days": rng.choice([1, 7, 30])})
+        features += [{"smoothing": 10}] if rng.random() < 0.5 else []
     shape = replace(WIDE, events=1_000_000, decisions=100_000, columns=8, sources=2)
     return replace(
         wide("", f"{len(features)} random features", shape, features, ("pitjoin", "duckdb"), once=True),

@@ -25,8 +25,19 @@ def listed(source, other=None):
         table = tables[fields.pop("table", "raw")]
         if "derived" in fields:
             yield pj.Derived(name=fields["name"], value=fields["derived"])
-        else:
+        elif "column" in fields:
+            yield pj.Column(name=fields["name"], value=fields["column"])
+        elif "smoothing" in fields:
+            yield pj.TargetMean(by="key", **fields)
+        elif "outcome" not in fields:
             yield (pj.Window if "aggregate" in fields else pj.Latest)(source=table, by="key", **fields)
+
+
+def labels(source):
+    for each in job["listed"]:
+        if "outcome" in each:
+            ahead = {"aggregate": each["outcome"], "window": f"{each['days']}d", "observed_until": "2025-02-01"}
+            yield pj.Outcome(name=each["name"], source=source, by="key", value="amount", **ahead)
 
 
 def features(source):
@@ -58,6 +69,7 @@ def feature_set(read):
         decisions=pj.Decisions(source=requests, horizon="1w", keep=["id"]),
         allowed_sources=["decisions", *(source.name for source in sources)],
         features=list(listed(*sources)) if job["listed"] else [each for source in sources for each in features(source)],
+        labels=list(labels(sources[0])),
     )
 
 

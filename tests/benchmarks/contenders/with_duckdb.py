@@ -114,11 +114,38 @@ def lookups(table, features):
         yield f"SELECT {', '.join(columns)} FROM decisions d ASOF LEFT JOIN {source} e ON {join} ORDER BY id"
 
 
+def outcome(label):
+    days = f"INTERVAL {label['days']} DAY"
+    return f"""
+        SELECT {SQL[label["outcome"]].format(amount="amount")} AS {label["name"]},
+            any_value(d."at") + {days} AS {label["name"]}_known_at
+        FROM decisions d LEFT JOIN source0 e ON e.key = d.key AND e."at" >= d."at" AND e."at" < d."at" + {days}
+        GROUP BY id ORDER BY id"""
+
+
+def target_mean(feature, label, found):
+    """Running totals of the labels as they become known, for each key and for all."""
+    y, weight = label["name"], feature["smoothing"]
+    return f"""
+        WITH known AS (
+            SELECT key, {y}_known_at AS known_at, sum({y}) OVER own AS total, count({y}) OVER own AS n,
+                avg({y}) OVER (ORDER BY {y}_known_at) AS prior
+            FROM decisions POSITIONAL JOIN {found} WINDOW own AS (PARTITION BY key ORDER BY {y}_known_at)
+        )
+        SELECT (coalesce(k.total, 0) + {weight} * p.prior) / (coalesce(k.n, 0) + {weight}) AS {feature["name"]}
+        FROM decisions d ASOF LEFT JOIN known k ON k.key = d.key AND k.known_at < d."at"
+        ASOF LEFT JOIN known p ON p.known_at < d."at" ORDER BY id"""
+
+
 def listed():
-    by_table, derived, queries = {}, [], []
+    by_table, derived, queries, label = {}, [], [], None
     for each in job["listed"]:
-        if "derived" in each:
-            derived.append(f", {each['derived']} AS {each['name']}")
+        if formula := each.get("derived") or each.get("column"):
+            derived.append(f", {formula} AS {each['name']}")
+        elif "outcome" in each:
+            queries.append(outcome(label := each))
+        elif "smoothing" in each:
+            queries.append(target_mean(each, label, "found0"))
         else:
             by_table.setdefault(each.get("table", "raw"), []).append(each)
     for table, features in by_table.items():
