@@ -28,7 +28,6 @@ from pitjoin.rules.registry import apply_rules
 from pitjoin.rules.resolution import Resolved
 from pitjoin.rules.timing import TimedSource
 from pitjoin.specs.feature_set import FeatureSet, checked
-from pitjoin.storage.runtime.allocators import giving_back
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.tables import Table
 
@@ -93,7 +92,7 @@ def started(
 ) -> Iterator[Job]:
     """A job on this machine. With `whole`, rows that no decision can see are read too."""
     chosen, spec, progress = local_engine(engine), checked(spec), progress or (lambda stage: None)
-    with Database(memory_limit, threads) as database, giving_back(database.memory_limit):
+    with Database(memory_limit, threads) as database:
         progress("opening the sources")
         database.run(macros_for(spec))
         yield start(spec, database, LocalRunner(database, chosen, progress), decisions, at, whole=whole)

@@ -59,8 +59,8 @@ class Scorer:
         self._plans: dict[tuple[frozenset[str], bool], RequestPlan] = {}
         self._earliest_asked = NEVER
         with ExitStack() as cleanup:
-            self._scratch = cleanup.enter_context(Database(threads=1))
-            database = cleanup.enter_context(Database(memory_limit, threads))
+            self._scratch = cleanup.push(Database(threads=1))  # not entered, as both are kept
+            database = cleanup.push(Database(memory_limit, threads))
             with started(spec, memory_limit=memory_limit, threads=threads, whole=True) as opened:
                 self._scratch.run(macros_for(opened.spec))
                 run = _validated(opened, since)

@@ -17,7 +17,6 @@ from pitjoin.rules.resolution import Resolved
 from pitjoin.specs.feature_set import FeatureSet
 from pitjoin.storage.output.folders import check_apart
 from pitjoin.storage.readers.files import fingerprint
-from pitjoin.storage.runtime.allocators import giving_back
 from pitjoin.storage.runtime.database import Database
 from pitjoin.updating.batches import batches_for, files_needed
 from pitjoin.updating.changes import Changes, Rebuild
@@ -56,7 +55,7 @@ def refresh(
     stored = current
     with suppress(PitjoinError):  # a checkpoint of another table is of no use
         stored = read_stored(workspace.checkpoint, spec.name) or current
-    with Database(options.memory_limit, options.threads) as database, giving_back(database.memory_limit):
+    with Database(options.memory_limit, options.threads) as database:
         database.run(macros_for(spec))
         try:
             return _Refresh(spec, target, stored, workspace, options, database, inputs).run()

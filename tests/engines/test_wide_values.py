@@ -72,7 +72,7 @@ def test_a_page_too_large_to_unpack_is_refused(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the process's size from /proc")
 def test_near_the_limit_arrow_uses_the_allocator_that_lets_go(monkeypatch):
-    monkeypatch.setattr(allocators, "_SMALL_LIMIT", 0)
+    monkeypatch.setattr(allocators, "SMALL_LIMIT", 0)
     usual, deadline = pa.default_memory_pool().backend_name, time.monotonic() + 30
     with allocators.giving_back(1):
         while pa.default_memory_pool().backend_name != "system":
@@ -84,7 +84,8 @@ def test_near_the_limit_arrow_uses_the_allocator_that_lets_go(monkeypatch):
 def test_builds_that_overlap_leave_arrow_its_own_allocator():
     usual = pa.default_memory_pool().backend_name
     with ExitStack() as first, ExitStack() as second:
-        first.enter_context(allocators.giving_back(400 * 10**6))
-        second.enter_context(allocators.giving_back(400 * 10**6))
+        first.enter_context(Database("400MB"))
+        second.enter_context(Database("400MB"))
+        assert pa.default_memory_pool().backend_name == "system" or sys.platform != "linux"
         first.close()
     assert pa.default_memory_pool().backend_name == usual

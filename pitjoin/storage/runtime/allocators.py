@@ -13,11 +13,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from pitjoin.storage.runtime.limits import LEAST_MEMORY
+from pitjoin.storage.runtime.limits import LEAST_MEMORY, SMALL_LIMIT
 
 _NEAR = 0.8
-_SMALL_LIMIT = 10**9
-"""Under this, what Arrow's own allocator keeps from the first steps would already be too much."""
 _SECONDS = 0.02
 _SIZES = Path("/proc/self/statm")
 
@@ -46,7 +44,7 @@ def giving_back(memory_limit: int) -> Iterator[None]:
                     pa.allocate_buffer(2**20, pool)  # mimalloc can overlook what is free until something more is freed
                     pool.release_unused()
 
-    if memory_limit < _SMALL_LIMIT:
+    if memory_limit < SMALL_LIMIT:
         switch()
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()

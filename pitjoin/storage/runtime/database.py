@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from pitjoin.findings import Finding, PitjoinError, reason, unusable
 from pitjoin.specs.quoting import identifier, literal
+from pitjoin.storage.runtime.allocators import giving_back
 from pitjoin.storage.runtime.limits import default_memory, duckdb_memory, memory_bytes, thread_count
 from pitjoin.storage.runtime.scratch import scratch_folder
 from pitjoin.storage.runtime.widths import Widths
@@ -83,6 +84,8 @@ class Database:
         )
 
     def __enter__(self) -> Self:
+        """Until the block ends, freed memory is given back near the limit. That is not for a database that is kept."""
+        self._cleanup.enter_context(giving_back(self.memory_limit))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

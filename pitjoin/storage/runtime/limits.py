@@ -10,6 +10,8 @@ from pitjoin.findings import unusable
 
 LEAST_MEMORY = 400 * 10**6
 """Python and its libraries take half of this."""
+SMALL_LIMIT = 10**9
+"""Under this, the few hundred megabytes that libraries take or keep as they please would be too much."""
 MOST_THREADS = 1024
 _DUCKDB_FRACTION = 0.8
 """How much of the memory DuckDB allows itself by default."""
