@@ -7,8 +7,8 @@ from pitjoin.planning.steps import Lookup, Measure, Program, Projection
 
 LIBRARIES = 230 * 10**6
 """About what Python and its libraries take."""
-PANDAS = 70 * 10**6
-"""What pandas adds to that, at most. Arrow loads it to convert Python's own values, such as a workbook's."""
+LATE_LIBRARIES = {"pandas": 70 * 10**6, "numba": 150 * 10**6}
+"""What each adds once it is loaded: pandas by Arrow, to convert Python's own values, and Numba to compile a kernel."""
 SPINE_FRACTION = 0.12
 SWEEP_FRACTION = 0.66
 MOST_CHUNK_ROWS = 2**20
@@ -21,8 +21,8 @@ _WIDE = re.compile(r"DECIMAL\([0-9, ]*\)|U?HUGEINT|INTERVAL")
 
 def allowance(memory_limit: int, fraction: float) -> int:
     """That fraction of the bytes that are left for data."""
-    libraries = LIBRARIES + PANDAS if "pandas" in sys.modules else LIBRARIES
-    return max(int(max(memory_limit - libraries, memory_limit // 4) * fraction), 1)
+    libraries = LIBRARIES + sum(size for name, size in LATE_LIBRARIES.items() if name in sys.modules)
+    return max(int(max(memory_limit - libraries, memory_limit // 8) * fraction), 1)
 
 
 def fixed_width(kind: str) -> int | None:

@@ -1,6 +1,8 @@
 """A build that has to split and spill gives the same table as one that does not."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 import time
@@ -19,8 +21,9 @@ from pitjoin.engines import local, memory
 from pitjoin.engines.columns import Columns
 from pitjoin.engines.spill import SpillStore
 from pitjoin.engines.streams import stream
-from pitjoin.engines.sweep import buckets, matching, scheduling, sweeper
+from pitjoin.engines.sweep import buckets, budget, matching, scheduling, sweeper
 from pitjoin.engines.sweep.aggregation import folds
+from pitjoin.engines.sweep.kernels import compiling
 from pitjoin.storage.runtime.database import Database
 
 HOUR = 3_600_000_000
@@ -186,13 +189,27 @@ def test_columns_that_are_computed_in_several_queries_keep_their_rows(cramp, mon
 
 
 @pytest.mark.slow
-def test_short_batches_of_many_columns_are_joined_with_no_change_of_value(cramp):
+def test_short_batches_of_many_columns_are_joined_with_no_change_of_value(cramp, monkeypatch):
     def features(orders):
         shared = {"source": orders, "by": "user", "aggregate": "sum", "window": "5d"}
         return [pj.Window(name=f"f{n}", value=f"amount + {n}", **shared) for n in range(buckets.MANY_COLUMNS)]
 
     spec = shop(features, events=1000, decisions=20)
+    monkeypatch.setattr(budget, "FEW_VALUES", buckets.MANY_COLUMNS)
     assert_same(cramp(spec, 600_000, engine="sweep"), pj.build(spec, engine="sql").to_arrow())
+
+
+def test_a_small_limit_sweeps_a_few_columns_at_a_time(monkeypatch):
+    def features(orders):
+        shared = {"source": orders, "by": "user", "aggregate": ["sum", "last"], "window": "5d"}
+        return [pj.Window(name=f"f{n}", value=f"amount + {n}", **shared) for n in range(5)]
+
+    spec, layouts, real = shop(features, events=300), [], sweeper.Layout
+    expected = pj.build(spec, engine="sql").to_arrow()
+    monkeypatch.setattr(budget, "VALUE_BYTES", 2**60)
+    monkeypatch.setattr(sweeper, "Layout", lambda lookup, *rest: layouts.append(lookup) or real(lookup, *rest))
+    assert_same(pj.build(spec, engine="sweep").to_arrow(), expected)
+    assert [len(lookup.measures) for lookup in layouts] == [8, 2]
 
 
 def test_computed_text_is_kept_in_small_pieces(monkeypatch):
@@ -382,6 +399,22 @@ def test_wide_values_keep_within_the_limit(tmp_path, fields, width):
     written = pq.ParquetFile(tmp_path / "out.parquet")
     assert written.metadata.num_rows == 200_000
     assert len(written.read_row_group(written.num_row_groups - 1)["f"][-1].as_py()) in (width, width + 5)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_a_build_that_has_to_compile_keeps_within_the_least_limit(tmp_path):
+    for name, rows in (("events", 3_000_000), ("asked", 600_000)):
+        at = stamps(np.arange(rows) * (10**13 // rows))
+        table = pa.table({"key": np.arange(rows) % 40_000, "at": at, "n": np.arange(rows)})
+        pq.write_table(table, tmp_path / f"{name}.parquet")
+    stored = compiling._cache_folder()
+    compiling.compile_all()
+    shutil.copytree(stored, tmp_path / "cache", ignore=shutil.ignore_patterns("paint-*"))
+    fields = {"value": "n", "aggregate": ["sum", "std", "median", "mode", "last3"], "window": ["1d", "30d"]}
+    command = [sys.executable, "-c", PEAK, str(tmp_path), "400MB", json.dumps(fields)]
+    peak = subprocess.check_output(command, env=os.environ | {"PITJOIN_CACHE_DIR": str(tmp_path / "cache")})
+    assert list(tmp_path.glob("cache/paint-*")) and int(peak) * 1024 < 1.25 * 400e6
 
 
 def test_few_rows_that_are_too_wide_for_sql_go_to_the_sweep(monkeypatch):

@@ -1,12 +1,28 @@
 """How much memory a sweep needs."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pitjoin.engines.memory import list_length
 from pitjoin.engines.sweep.aggregation.measures import KERNELS
 from pitjoin.engines.sweep.arrays import Array
 from pitjoin.planning.steps import Lookup
+
+VALUE_BYTES, FEW_VALUES = 2**24, 4
+"""A sweep computes with one column for each so many bytes of its budget, or with that few."""
+
+
+def few_values_each(lookup: Lookup, budget: int) -> list[Lookup]:
+    """The lookup as several, if its facts would otherwise be so wide that a part held few of them.
+
+    Each measure has a fixed cost in each part, so that the time would grow with the square of the number of columns.
+    """
+    computed = dict.fromkeys(each.value for each in lookup.measures if not each.aggregate.ordered)
+    turns = {value: number // max(budget // VALUE_BYTES, FEW_VALUES) for number, value in enumerate(computed)}
+    return [
+        replace(lookup, measures=tuple(each for each in lookup.measures if turns.get(each.value, 0) == turn))
+        for turn in range(max(turns.values(), default=0) + 1)
+    ]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ import pyarrow as pa
 from pitjoin.engines.columns import Columns
 from pitjoin.engines.memory import MOST_ARRAY_BYTES, SWEEP_FRACTION, allowance
 from pitjoin.engines.protocol import Progress
-from pitjoin.engines.sweep.kernels.compiling import ANNOUNCE
+from pitjoin.engines.sweep.budget import few_values_each
+from pitjoin.engines.sweep.kernels.compiling import ANNOUNCE, compile_all
 from pitjoin.engines.sweep.layout import Layout
 from pitjoin.engines.sweep.sweeping import Pieces, Sweep, filled
 from pitjoin.engines.sweep.timeline import Timeline
@@ -13,6 +14,7 @@ from pitjoin.planning.steps import Lookup
 from pitjoin.planning.templates import aliased
 from pitjoin.storage.readers.parquet_columns import ParquetColumns
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.runtime.limits import SMALL_LIMIT
 
 SORTING_BYTES = 64
 """What making a timeline takes for each decision, beside two copies of the columns that it reads."""
@@ -21,9 +23,12 @@ SORTING_BYTES = 64
 class Sweeper:
     def __init__(self, database: Database, spine: Columns, progress: Progress) -> None:
         self.database, self.spine, self.progress = database, spine, progress
-        self._budget = allowance(database.memory_limit, SWEEP_FRACTION)
         self._timelines: dict[tuple[str, tuple[str, ...], bool], Timeline] = {}
         """Those of the whole spine, by the tick and keys that they sort on, and whether they are static."""
+
+    @property
+    def _budget(self) -> int:
+        return allowance(self.database.memory_limit, SWEEP_FRACTION)
 
     def add(self, lookup: Lookup, files: ParquetColumns | None = None) -> None:
         """Adds the lookup's measures to the spine. `files` are those of its source."""
@@ -33,8 +38,12 @@ class Sweeper:
             return
         announcing = ANNOUNCE.set(self.progress)
         try:
-            pieces = self._sweep(Layout(lookup, self.database.types(lookup.facts), files))
-            self.spine.columns |= {name: filled(own, self.spine.rows) for name, own in pieces.items()}
+            if self.database.memory_limit < SMALL_LIMIT:
+                compile_all()
+            types = self.database.types(lookup.facts)
+            for some in few_values_each(lookup, self._budget):
+                pieces = self._sweep(Layout(some, types, files))
+                self.spine.columns |= {name: filled(own, self.spine.rows) for name, own in pieces.items()}
         finally:
             ANNOUNCE.reset(announcing)
 

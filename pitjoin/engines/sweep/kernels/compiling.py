@@ -40,6 +40,7 @@ ANNOUNCE: ContextVar[Callable[[str], object]] = ContextVar("announce", default=l
 _ENTRY = "kernel"
 _C_LIBRARY = {"exp2"}
 """The functions, besides LLVM's own, that stored code may call: every Python process has them."""
+_kernels: list[Function] = []
 _helpers: list[Function] = []
 _LOCK = threading.Lock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation half done
@@ -49,6 +50,7 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation ha
 def kernel[F: Function](function: F) -> F:
     """The function as machine code that runs without the GIL. Its annotations give the types."""
     loaded: list[Function] = []
+    _kernels.append(function)
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
@@ -66,9 +68,22 @@ def helper[F: Function](function: F) -> F:
     return function
 
 
+@cache
+def compile_all() -> None:
+    """Stores each kernel that is not yet stored, so that the compiler will not be loaded later, when memory is full."""
+    with _LOCK:
+        for function in _kernels:
+            if _read(_file_name(function)) is None:
+                _load(function)
+
+
+def _file_name(function: Function) -> str:
+    return f"{function.__name__}-{_cache_key(function)}.o"
+
+
+@cache
 def _load(function: Function) -> Function:
-    name = f"{function.__name__}-{_cache_key(function)}.o"
-    if (code := _read(name)) is None:
+    if (code := _read(name := _file_name(function))) is None:
         ANNOUNCE.get()(f"compiling the sweep's `{function.__name__}` loop, once for this machine")
         compiled = _compile(function)
         if (code := _standalone(compiled)) is None:
