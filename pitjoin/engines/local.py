@@ -36,6 +36,8 @@ FEW_MEASURES = 60
 FEW_EXPRESSIONS = 100
 """So does its cost with the number of columns that one query computes."""
 TOTALS, FEW_TOTALS = ("count", "sum", "mean", "min", "max"), 6
+SCANNED_ROWS = 2**15
+"""DuckDB gives each batch of a table to one thread, so a long one would keep the others waiting."""
 FETCHED_BYTES = 2**25
 """For each thread, how much of the deferred columns is handed out at once, so that the same memory serves again."""
 
@@ -163,7 +165,7 @@ class LocalSpine:
     def _each_chunk(self, columns: Sequence[str]) -> Iterator[None]:
         """Makes each chunk in turn the relation `spine`."""
         for chunk in self._columns.chunks(list(dict.fromkeys(columns)), *self._chunk):
-            self.database.register(SPINE, chunk)
+            self.database.register(SPINE, pa.Table.from_batches(chunk.to_batches(SCANNED_ROWS), chunk.schema))
             yield
 
     def _stream(self, query: str) -> Iterator[pa.Table]:

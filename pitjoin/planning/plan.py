@@ -9,17 +9,14 @@ from pitjoin.planning.decisions.labels import Labels, known_column
 from pitjoin.planning.decisions.narrowing import narrowed
 from pitjoin.planning.decisions.rows import DecisionRows, Selection
 from pitjoin.planning.decisions.schedules import Scheduled
+from pitjoin.planning.decisions.target_means import TargetMeans
 from pitjoin.planning.made.per_decision import per_decision_facts
 from pitjoin.planning.made.relations import Relations
-from pitjoin.planning.measures import COUNT
 from pitjoin.planning.stage import Stage, sharing_facts, waits_of
 from pitjoin.planning.states import Scope, Viewpoint
-from pitjoin.planning.steps import Bounds, Lookup, Measure, Program, Subprogram
-from pitjoin.planning.templates import aliased, all_of, fill
-from pitjoin.planning.timing.availability import known_after
-from pitjoin.planning.timing.edges import trailing
+from pitjoin.planning.steps import Lookup, Program, Subprogram
 from pitjoin.planning.timing.readings import AS_OF, Reading
-from pitjoin.planning.timing.ticks import ALWAYS, NEVER
+from pitjoin.planning.timing.ticks import NEVER
 from pitjoin.planning.types import Typed
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import (
@@ -37,16 +34,15 @@ from pitjoin.rules.nodes import (
     WindowNode,
 )
 from pitjoin.rules.resolution import SCHEDULE
-from pitjoin.rules.timing import Lag, TimedSource, columns_of
-from pitjoin.specs.aggregates import AGGREGATES
-from pitjoin.specs.quoting import identifier, literal
+from pitjoin.rules.timing import TimedSource, columns_of
+from pitjoin.specs.quoting import identifier
 
 SCORED = "scored"
 """The relation that holds the decisions, where they are not the spec's own."""
 
 
 class Plan:
-    """Computes `nodes` and all that they build on. With `history_of`, it is what that `TargetMean` looks back on."""
+    """Computes `nodes` and all that they build on. With `history_of`, it is what those means look back on."""
 
     def __init__(
         self,
@@ -54,24 +50,24 @@ class Plan:
         binding: Binding,
         reading: Reading = AS_OF,
         selection: Selection = Selection(),
-        history_of: tuple[TargetMeanNode, Relations] | None = None,
+        history_of: tuple[Sequence[TargetMeanNode], Relations] | None = None,
     ) -> None:
         resolved = binding.resolved
         self.binding, self.reading = binding, reading
         self.nodes = {node for node in resolved.lineage([*nodes, *resolved.choosing]) if not node.owner}
         in_order = [node for node in resolved.own_nodes if node in self.nodes]
-        mean, self.relations = history_of or (None, _relations(binding, in_order, selection))
-        self.scheduled = self._schedule(selection) if mean is None else None
+        means, self.relations = history_of or ((), _relations(binding, in_order, selection))
+        self.scheduled = None if means else self._schedule(selection)
         if self.scheduled and selection.at and not selection.relation:
             selection = Selection(SCORED, frozenset(binding.columns[resolved.row]), selection.at, selection.only)
-        self.rows = self._rows([*in_order, *filter(None, [mean])], selection, history=mean is not None)
+        self.rows = self._rows([*in_order, *means], selection, history=bool(means))
         self.stage = Stage(binding, self.rows.value_as_of, {"row": '"row"', "t": '"t"', DECISION_TIME: self._time()})
         self.label_lookups: dict[Node, Lookup] = {}
         """For each `TargetMean`, the lookup of the labels with its own key."""
         for layer in resolved.layers:
             self._add([node for node in layer if node in self.nodes])
-        self.history_keys = self._history_fields(mean) if mean else []
-        self.written = {} if mean else self._outputs(in_order)
+        self.history_keys = {mean: self._history_fields(mean) for mean in means}
+        self.written = {} if means else self._outputs(in_order)
         """The node behind each column of the result, and its spine column."""
         dropping = (node for node in in_order if isinstance(node, LabelBase) and node.spec.drop_unknown)
         self.program = Program(
@@ -80,8 +76,8 @@ class Plan:
             steps=tuple(self.stage.steps),
             outputs=tuple((name, column) for name, (_, column) in self.written.items()),
             record=self.rows.record,
-            required=() if selection.scoring or mean else tuple(map(spine_column, dropping)),
-            prelude=() if mean else tuple(self.relations.steps),
+            required=() if selection.scoring or means else tuple(map(spine_column, dropping)),
+            prelude=() if means else tuple(self.relations.steps),
         )
 
     @property
@@ -120,8 +116,9 @@ class Plan:
         stage.project(values, map(feature, columns_of(*(node.value for node in derived))))
         self._add_lookups([node for node in layer if isinstance(node, LatestNode | WindowNode)])
         Labels(stage, self.rows, self.relations).add([node for node in layer if isinstance(node, LabelBase)])
-        for node in (node for node in layer if isinstance(node, TargetMeanNode)):
-            self._add_target_mean(node)
+        means = [node for node in layer if isinstance(node, TargetMeanNode)]
+        for label in dict.fromkeys(mean.label for mean in means):
+            self._add_target_means([mean for mean in means if mean.label is label])
 
     def _add_lookups(self, nodes: Sequence[LookupNode]) -> None:
         viewpoint = Viewpoint(self.reading)
@@ -142,49 +139,14 @@ class Plan:
         self.stage.fields["label_until"] = self.rows.label_until or NEVER
         return [self.stage.key(mean, key.source, self.binding.key_type(mean, key)) for key in mean.keys]
 
-    def _add_target_mean(self, node: TargetMeanNode) -> None:
-        binding, stage = self.binding, self.stage
-        features = [binding.resolved.by_name[k.source.expression.columns[0]] for k in node.keys if k.source.is_feature]
-        history = Plan([*features, node.label], binding, self.reading, history_of=(node, self.relations))
-        stage.steps.append(Subprogram(relation := self.relations.name(node.row, "labels"), history.program))
-        edges = trailing(node.extent, binding.calendar(node.row), self.reading)
-        bounds = Bounds(edges.reach, stage.tick_column(edges.start) if edges.start and not edges.exact else None)
+    def _add_target_means(self, means: Sequence[TargetMeanNode]) -> None:
+        """They all average one label, whose history is worked out once."""
+        keys = (key.source for mean in means for key in mean.keys)
+        features = [self.binding.resolved.by_name[key.expression.columns[0]] for key in keys if key.is_feature]
+        history = Plan([*features, means[0].label], self.binding, self.reading, history_of=(means, self.relations))
+        self.stage.steps.append(Subprogram(relation := self.relations.name(means[0].row, "labels"), history.program))
         expires = history.rows.versioned or history.rows.label_until is not None
-        max_lifetime = None if edges.reach is None or self.reading.future else edges.reach + 1
-        totals = []
-        for scope, theirs, ours in (("own", history.history_keys, stage.keys(node)), ("all", [], ())):
-            measures = tuple(
-                Measure(f"{scope}.{aggregate.name}.{node.name}", aggregate, "value_0", type, bounds)
-                for aggregate, type in ((COUNT, "BIGINT"), (AGGREGATES["sum"], "DOUBLE"))
-            )
-            facts, name = self._label_facts(node, relation, theirs), f"lookup_{len(stage.steps)}"
-            stage.steps.append(
-                lookup := Lookup(name, relation, facts, ours, measures, expires=expires, max_lifetime=max_lifetime)
-            )
-            self.label_lookups.setdefault(node, lookup)
-            totals += [measure.name for measure in measures]
-        n, total, all_n, all_total = map(identifier, totals)
-        smoothing = literal(float(node.smoothing))
-        mean = f"({total} + {smoothing} * {all_total} / nullif({all_n}, 0)) / nullif({n} + {smoothing}, 0)"
-        stage.project({feature(node.name): binding.defaulted(node, Typed(mean, "DOUBLE").without_nan()).sql}, totals)
-
-    def _label_facts(self, node: TargetMeanNode, history: str, keys: Sequence[str]) -> str:
-        reading, label = self.reading, identifier(spine_column(node.label))
-
-        def usable(tick: str) -> str:
-            lags = [Lag(node.lag, node.row)] if reading.lags else []
-            return known_after(self.binding, tick, lags, int(not reading.own_instant))
-
-        visible_from = f"greatest({usable(f'greatest({identifier(known_column(node.label))}, t)')}, available_at)"
-        if reading.today:
-            visible_from = ALWAYS if reading.future else usable("t")
-        columns = {f"key_{index}": identifier(key) for index, key in enumerate(keys)}
-        conditions = [f"{name} IS NOT NULL" for name in (label, *columns)]
-        conditions += [f"replaced = {NEVER}"] if reading.today else []
-        visible_until = f"least(replaced, {usable('label_until')})"
-        columns |= {"event": "t", "visible_from": visible_from, "visible_until": visible_until}
-        columns["value_0"] = f"CAST({label} AS DOUBLE)"
-        return fill("label_facts", columns=aliased(columns), history=identifier(history), conditions=all_of(conditions))
+        self.label_lookups |= TargetMeans(self.stage, self.reading, relation, expires).add(history.history_keys)
 
     def _outputs(self, nodes: Sequence[Node]) -> dict[str, tuple[Node, str]]:
         binding, resolved = self.binding, self.binding.resolved

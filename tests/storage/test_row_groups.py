@@ -52,11 +52,11 @@ def test_every_reader_gets_the_rows_in_order(table, tmp_path, monkeypatch, threa
 
 
 def test_the_file_is_byte_for_byte_what_arrow_writes_alone(table, tmp_path, monkeypatch):
-    monkeypatch.setattr(row_groups, "GROUP_ROWS", 700)
+    monkeypatch.setattr(row_groups, "GROUP_ROWS", 625)
     ours, theirs = tmp_path / "ours.parquet", tmp_path / "theirs.parquet"
     write_parquet(ours, table.schema, [table], lambda: {"about": "rows"}, threads=2)
     with pq.ParquetWriter(theirs, table.schema, use_dictionary=["text"], store_schema=False) as writer:
-        writer.write_table(table, row_group_size=700)
+        writer.write_table(table, row_group_size=625)
         writer.add_key_value_metadata({"about": "rows"})
     assert ours.read_bytes() == theirs.read_bytes()
 

@@ -4,6 +4,7 @@ Arrow's writer uses one thread. So it writes each row group as a file of its own
 end. Their pages need no change; only the positions in their footers have to move.
 """
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
@@ -52,10 +53,11 @@ def _encoded_groups(schema: pa.Schema, parts: Iterable[pa.Table], threads: int) 
 
 
 def _groups(part: pa.Table, threads: int) -> list[list[pa.Table]]:
-    """Wide rows make shorter groups, so that each thread has one and none takes much memory."""
+    """Wide rows make shorter groups, so that none takes much memory, and the threads each have as many."""
     size = part.nbytes
-    count = max(-(-size // GROUP_BYTES), min(threads, 4 * size // GROUP_BYTES), 1)
-    rows = min(-(-len(part) // count), GROUP_ROWS) or 1
+    busy = max(min(threads, 4 * size // GROUP_BYTES), 1)
+    count = math.ceil(max(size / GROUP_BYTES, len(part) / GROUP_ROWS) / busy) * busy
+    rows = math.ceil(len(part) / max(count, 1)) or 1
     return [[part.slice(first, rows)] for first in range(0, len(part), rows)]
 
 
