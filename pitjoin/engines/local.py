@@ -23,7 +23,7 @@ from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.parquet_columns import ParquetColumns
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.runtime.threads import BackgroundTask
-from pitjoin.storage.runtime.widths import VECTOR_ROWS
+from pitjoin.storage.runtime.widths import VECTOR_ROWS, TooWideError
 from pitjoin.storage.tables import Table, open_table
 lazy from pitjoin.engines.sweep import Sweeper
 
@@ -58,7 +58,7 @@ class LocalRunner:
 
     def attach(self, name: str, table: Table) -> None:
         self.database.run(f"CREATE OR REPLACE TEMP VIEW {identifier(name)} AS FROM {table.sql}")
-        self._by_column[name] = table.by_column
+        self._by_column[name], self.database.widths.relations[name] = table.by_column, table.name
 
     def by_column(self, lookup: Lookup) -> ParquetColumns | None:
         """The files from which the lookup's `copies` can be read; its `numbered_facts` can then be run."""
@@ -115,7 +115,7 @@ class LocalSpine:
         with BackgroundTask(self.database.threads) as background:
             if self._will_sweep(program):
                 background.start(partial(import_module, "pitjoin.engines.sweep"))
-            self._columns.add(self._stream(program.decisions))
+            self._columns.add(self._stream(program.decisions, program.source))
 
     @property
     def rows(self) -> int:
@@ -168,8 +168,10 @@ class LocalSpine:
             self.database.register(SPINE, pa.Table.from_batches(chunk.to_batches(SCANNED_ROWS), chunk.schema))
             yield
 
-    def _stream(self, query: str) -> Iterator[pa.Table]:
-        return (table.combine_chunks() for table in stream(self.database, query, self._chunk[0]))
+    def _stream(self, query: str, source: str | None = None) -> Iterator[pa.Table]:
+        """With no `source`, the query reads only a chunk of the spine, which fits in memory."""
+        width = self.database.widths.row(source) if source else 0
+        return (table.combine_chunks() for table in stream(self.database, query, self._chunk[0], width))
 
     def _project(self, step: Projection) -> None:
         @cache
@@ -192,7 +194,7 @@ class LocalSpine:
             ((earliest, latest),) = self.database.rows(f"SELECT min({at}), max({at}) FROM {SPINE}")
             facts = facts_in_view(lookup, earliest or 0, latest or 0)
             query = lookup_query(lookup, f"(SELECT {columns} FROM {SPINE})", facts, ties=True)
-            return (table.drop_columns("row") for table in self._stream(f"{query}\nORDER BY row"))
+            return (table.drop_columns("row") for table in self._stream(f"{query}\nORDER BY row", lookup.source))
 
         self._columns.add(table for _ in self._each_chunk(lookup.reads) for table in joined())
         self.runner.used.add("sql")
@@ -215,7 +217,7 @@ class LocalSpine:
         if not swept.measures or self.runner.engine == "sql":
             return self._join(lookup)
         if self.runner.engine == "auto" and (self._is_small(swept) or self._is_one_grouping(swept)):
-            with suppress(duckdb.OutOfMemoryException):  # its rows are few, but may be wide
+            with suppress(duckdb.OutOfMemoryException, TooWideError):  # its rows are few, but may be wide
                 return self._join(lookup)
         self.runner.used.add("sweep")
         self._sweeper.add(swept, self.runner.by_column(swept))

@@ -1,7 +1,9 @@
 """Reading a query's rows as they come, so that they are never all in memory."""
 
+import json
 from collections.abc import Generator, Iterable, Iterator
 from functools import partial
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -9,16 +11,13 @@ import pyarrow as pa
 from pitjoin.engines.memory import batch_bytes, chunk_bytes, fixed_width
 from pitjoin.planning.queries import in_view
 from pitjoin.planning.steps import Lookup
-from pitjoin.specs.quoting import identifier
 from pitjoin.storage.runtime.database import Database
-from pitjoin.storage.runtime.widths import VECTOR_ROWS
+from pitjoin.storage.runtime.widths import threads_with_room, together
 
 MOST_ROWS = 2**14
 """How many rows DuckDB is asked for at a time. Each batch costs as much as a few thousand narrow rows do."""
 UNBOUNDED_ROWS = 2**10
 """The same for text and lists, whose width is only estimated; or one for each 2 MB of the limit, if that is more."""
-VECTOR_FRACTION = 0.4
-"""Of the memory limit: the most text that DuckDB may hand over at once."""
 
 
 def facts_in_view(lookup: Lookup, earliest: int, latest: int) -> str:
@@ -26,9 +25,10 @@ def facts_in_view(lookup: Lookup, earliest: int, latest: int) -> str:
     return f"(FROM (\n{lookup.facts}\n) WHERE {in_view(lookup, earliest, latest)})"
 
 
-def stream(database: Database, query: str, rows: int) -> Generator[pa.Table]:
+def stream(database: Database, query: str, rows: int, row_bytes: int | None = None) -> Generator[pa.Table]:
     """One table or more, in order, of at most `rows` and about `batch_bytes`.
 
+    `row_bytes` is the width of what it reads; by default, that of the widest table.
     Nothing else may use `database` meanwhile.
     """
     most_bytes = batch_bytes(database.memory_limit)
@@ -38,7 +38,8 @@ def stream(database: Database, query: str, rows: int) -> Generator[pa.Table]:
         if all(fixed_width(str(kind)) for kind in relation.types):
             at_once = most_bytes // (16 * len(relation.types))
         else:
-            fitting = chunk_bytes(database.memory_limit) // 5 // database.widths.row
+            width = database.widths.row(None) if row_bytes is None else row_bytes
+            fitting = chunk_bytes(database.memory_limit) // 5 // max(width, 1)
             at_once = min(fitting, max(UNBOUNDED_ROWS, database.memory_limit // 2**21))
         return relation.to_arrow_reader(max(min(rows, at_once, MOST_ROWS), 1))
 
@@ -59,19 +60,22 @@ def stream(database: Database, query: str, rows: int) -> Generator[pa.Table]:
 
 
 def _check_room(database: Database, query: str) -> None:
-    """DuckDB keeps to its limit but for the copy that it hands over, in which text that repeats is spelled out."""
-    room = database.memory_limit * VECTOR_FRACTION
-    if database.widths.vector <= room:
+    """Refuses a query that has DuckDB read columns of Parquet files that are too wide for it, before it reads any."""
+    if threads_with_room(database.memory_limit, database.widths.at_once):
         return
-    sizes = (
-        f"{'strlen' if kind == 'VARCHAR' else 'octet_length'}({identifier(name)})"
-        for name, kind in database.types(query).items()
-        if kind in ("VARCHAR", "BLOB")
-    )
-    if size := " + ".join(f"coalesce({size}, 0)" for size in sizes):
-        largest = f"SELECT list_sum(max({size}, {VECTOR_ROWS})) FROM (\n{query}\n)"
-        if (database.value(largest) or 0) > room:
-            raise MemoryError(f"{VECTOR_ROWS:,} rows would take over {room / 1e6:,.0f} MB")
+    [(_, plan)] = database.rows(f"EXPLAIN (FORMAT json) {query}")
+    read = set(_scanned(json.loads(plan)))
+    for table, columns in database.widths.columns.items():
+        database.check_room(table, together(width for name, width in columns.items() if name in read))
+
+
+def _scanned(operators: list[Any]) -> Iterator[str]:
+    """The columns that a plan takes from its tables."""
+    for operator in operators:
+        yield from _scanned(operator["children"])
+        if not operator["children"]:
+            columns = operator["extra_info"].get("Projections", [])
+            yield from [columns] if isinstance(columns, str) else columns
 
 
 def grouped(reader: Iterable[pa.RecordBatch], rows: int, most_bytes: int) -> Iterator[pa.Table]:

@@ -1,20 +1,27 @@
 """Wide values are handed over a few at a time, or refused with the limit that would do before memory is taken."""
 
+import json
+import re
+import sqlite3
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
+import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
 import pitjoin as pj
+from pitjoin.engines import streams
 from pitjoin.engines.memory import batch_bytes
 from pitjoin.engines.streams import stream
-from pitjoin.storage.readers.sizes import chunk_size
 from pitjoin.storage.runtime import allocators
+from pitjoin.storage.runtime.batches import BATCH_BYTES, pieces
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.runtime.measuring import column_sizes, widths
 from pitjoin.storage.tables import open_table
 
 
@@ -30,10 +37,140 @@ def threads_of(database):
     return database.value("SELECT current_setting('threads')")
 
 
-@pytest.mark.parametrize("options", [{}, {"write_page_checksum": True}, {"use_dictionary": False}])
-def test_a_width_is_found_even_behind_a_dictionary(tmp_path, options):
-    path = repeated(tmp_path / "e.parquet", 5000, rows=50, **options)
-    assert chunk_size(path, pq.read_metadata(path).row_group(0).column(1)).value == pytest.approx(5000, rel=0.05)
+def late(long, repeats, rows=12_000):
+    """Short values that all differ, and then one long one."""
+    codes = np.minimum(np.arange(rows + repeats), rows).astype(np.int32)
+    short = [f"v{number}" if isinstance(long, str) else b"v%d" % number for number in range(rows)]
+    return pa.DictionaryArray.from_arrays(codes, [*short, long])
+
+
+def width_of(data):
+    with Database("400MB") as database:
+        open_table(database, data, "e")
+        return database.widths.of("e")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"write_page_checksum": True, "compression": "zstd", "data_page_version": "2.0"},
+        {"compression": "lz4"},
+        {"compression": "none", "row_group_size": 12_000},
+        {"use_dictionary": False, "write_batch_size": 64},
+        {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"},
+    ],
+    ids=str,
+)
+def test_a_long_value_that_comes_late_in_a_parquet_file_is_found(tmp_path, options):
+    pq.write_table(pa.table({"note": late("x" * 5000, 3000)}), tmp_path / "e.parquet", store_schema=False, **options)
+    assert width_of(tmp_path / "e.parquet").vector == pytest.approx(2048 * 5000, rel=0.05)
+
+
+@pytest.mark.parametrize("shape", ["bytes", "list", "struct"])
+def test_so_is_one_that_holds_zeros_or_lies_inside_another(tmp_path, shape):
+    notes = late(b"\0x" * 2500 if shape == "bytes" else "x" * 5000, 3000)
+    if shape == "list":
+        notes = pa.ListArray.from_arrays(np.arange(len(notes) + 1, dtype=np.int32), notes)
+    elif shape == "struct":
+        notes = pa.StructArray.from_arrays([notes], ["in.side"])
+    pq.write_table(pa.table({"a.note": notes}), tmp_path / "e.parquet", store_schema=False)
+    assert width_of(tmp_path / "e.parquet").vector == pytest.approx(2048 * 5000, rel=0.05)
+
+
+def test_a_long_value_that_does_not_repeat_is_no_reason_to_refuse(tmp_path):
+    notes = late("x" * 500_000, 1)
+    table = pa.table({"note": pa.concat_arrays([notes, notes[:9000]])})
+    pq.write_table(table, tmp_path / "e.parquet", store_schema=False)
+    pyarrow.csv.write_csv(table, tmp_path / "e.csv")
+    for data in (tmp_path / "e.parquet", tmp_path / "e.csv", table):
+        assert 500_000 < width_of(data).vector < 600_000
+
+
+def saved(table, path):
+    if path.suffix == ".csv":
+        pyarrow.csv.write_csv(table, path)
+    elif path.suffix == ".jsonl":
+        path.write_text("\n".join(map(json.dumps, table.to_pylist())))
+    elif path.suffix == ".arrow":
+        with pa.ipc.new_file(path, table.schema) as writer:
+            writer.write_table(table)
+    elif path.suffix == ".duckdb":
+        with duckdb.connect(path) as connection:
+            connection.from_arrow(table).create("e")
+    else:
+        with closing(sqlite3.connect(path)) as connection, connection:
+            connection.execute("CREATE TABLE e (note)")
+            connection.executemany("INSERT INTO e VALUES (?)", zip(table["note"].to_pylist()))
+    return path
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("format", ["csv", "jsonl", "arrow", "duckdb", "sqlite"])
+def test_late_wide_rows_are_refused_on_opening_with_a_limit_that_works(tmp_path, format):
+    path = saved(pa.table({"note": late("x" * 22_000, 2500).dictionary_decode()}), tmp_path / f"e.{format}")
+    with pytest.raises(pj.PitjoinError, match="`e` has wide values") as raised, Database("400MB") as database:
+        open_table(database, path, "e")
+    with Database(re.search(r'"(\d+MB)"', str(raised.value))[1]) as database:
+        table = open_table(database, path, "e")
+        assert sum(map(len, stream(database, f"FROM {table.sql}", 10**6))) == 14_500
+
+
+@pytest.mark.slow
+def test_a_csv_file_that_is_wide_from_the_start_is_refused_before_it_is_loaded(tmp_path, monkeypatch):
+    (tmp_path / "e.csv").write_text("id,note\n" + f"1,{'x' * 22_000}\n" * 2500)
+    monkeypatch.delattr(Database, "load")
+    with pytest.raises(pj.PitjoinError, match="about 45 MB are read at once"):
+        width_of(tmp_path / "e.csv")
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.string_view(), None], ids=str)
+def test_a_batch_is_cut_where_its_bytes_are(kind):
+    notes = late("x" * 10_000, 1500)
+    batch = pa.record_batch({"note": notes.dictionary_decode().cast(kind) if kind else notes})
+    cut = [piece["note"].to_pylist() for piece, _ in pieces(batch)]
+    assert [note for notes in cut for note in notes] == notes.to_pylist()
+    assert max(sum(map(len, notes)) for notes in cut) < 1.01 * BATCH_BYTES
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "{0}",
+        "{0}::BLOB",
+        "[[{0}], NULL]",
+        "{{'a b': {{'c': [{0}]}}, 'n': 1}}",
+        "MAP {{1: {0}}}",
+        "repeat([1::BIGINT], 1000)",
+    ],
+)
+def test_arrow_and_sql_agree_on_the_size_of_a_value(value):
+    rows = "(SELECT if(range = 1, {}, NULL) AS v FROM range(3))".format(value.format("repeat('x', 8000)"))
+    with Database() as database:
+        by_sql = [size for (size,) in database.rows(f"SELECT {column_sizes(database, rows)['v']} FROM {rows}")]
+        by_arrow = widths(database.arrow(f"FROM {rows}")["v"].chunk(0)[1:]).tolist()
+    assert by_sql[1:] == pytest.approx([8000, 0], abs=100) == by_arrow
+
+
+@pytest.mark.parametrize("engine", ["sql", "sweep"])
+def test_one_wide_table_does_not_shorten_the_batches_of_another(tmp_path, monkeypatch, engine):
+    def watched(reader, *limits):
+        return real((lengths.append(len(batch)) or batch for batch in reader), *limits)
+
+    at, clocks = pa.array(np.arange(3000), pa.timestamp("s")), {"event_time": "at", "lag": "0s"}
+    narrow = pj.Source(name="narrow", data=pa.table({"at": at, "note": ["short"] * 3000}), **clocks)
+    wide = pj.Source(name="wide", data=repeated(tmp_path / "e.parquet", 10**6, rows=2), **clocks)
+    features = [
+        pj.Latest(name="size", source=wide, by=[], value="length(note)"),
+        pj.Latest(name="note", source=narrow, by=[]),
+        pj.Derived(name="loud", value="upper(note)"),
+    ]
+    decisions = pj.Decisions(source=narrow, horizon="1d")
+    spec = pj.FeatureSet(name="s", decisions=decisions, allowed_sources=["narrow", "wide"], features=features)
+    lengths, real = [], streams.grouped
+    monkeypatch.setattr(streams, "grouped", watched)
+    assert pj.build(spec, engine=engine, memory_limit="400MB").to_arrow()["loud"][-1].as_py() == "SHORT"
+    assert len(lengths) < 20
 
 
 @pytest.mark.parametrize("kind", ["file", "frame"])
@@ -46,12 +183,12 @@ def test_wide_rows_are_streamed_a_few_at_a_time(tmp_path, kind):
     assert max(part.nbytes for part in parts) < 1.1 * batch_bytes(400 * 10**6)
 
 
-def test_repeated_text_is_refused_only_where_it_would_be_spelled_out(tmp_path):
-    with pytest.raises(pj.PitjoinError, match=r'(?s)`e` has wide.*205 MB.*"1537MB"'), Database("400MB") as database:
+def test_only_a_query_that_reads_a_wide_parquet_column_is_refused(tmp_path):
+    with Database("400MB") as database:
         table = open_table(database, repeated(tmp_path / "e.parquet", 100_000), "e")
-        starts = list(stream(database, f"SELECT left(note, 1) FROM {table.sql}", 10**6))
-        next(stream(database, f"FROM {table.sql}", 10**6))
-    assert sum(map(len, starts)) == 2048
+        assert sum(map(len, stream(database, f'SELECT "at" FROM (FROM {table.sql})', 10**6))) == 2048
+        with pytest.raises(pj.PitjoinError, match=r'(?s)`e` has wide.*205 MB.*"1900MB"'):
+            next(stream(database, f"SELECT upper(note) FROM {table.sql}", 10**6))
 
 
 @pytest.mark.parametrize(("wanted", "threads"), [(["at"], 6), (["at", "note"], 2)])
@@ -61,13 +198,10 @@ def test_duckdb_has_as_many_threads_as_there_is_room_for(tmp_path, wanted, threa
         assert threads_of(database) == threads
 
 
-def test_a_page_too_large_to_unpack_is_refused(tmp_path):
-    with Database() as database:
-        columns = open_table(database, repeated(tmp_path / "e.parquet", 500_000, rows=1), "e").by_column
-        assert columns.width(columns.groups, "note") > 500_000
+def test_a_page_too_large_to_unpack_is_refused_on_opening(tmp_path):
+    with Database() as database, pytest.raises(pj.PitjoinError, match="`e` has wide values"):
         database.memory_limit = 10**6
-        with pytest.raises(pj.PitjoinError, match=r'(?s)one page of `note` in .*e.parquet.*"3MB"'):
-            columns.width(columns.groups, "note")
+        open_table(database, repeated(tmp_path / "e.parquet", 500_000, rows=1), "e", wanted=["note"])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the process's size from /proc")

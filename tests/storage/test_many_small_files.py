@@ -14,7 +14,7 @@ def test_a_small_file_of_repeated_text_is_not_unpacked_whole(tmp_path, monkeypat
             sizes.append(batch.nbytes)
             yield batch
 
-    notes = pa.DictionaryArray.from_arrays([0] * 50_000, ["x" * 4000])
+    notes = pa.DictionaryArray.from_arrays([*range(3000), *[3000] * 47_000], [*map(str, range(3000)), "x" * 4000])
     for number in range(MANY_FILES):
         pq.write_table(pa.table({"note": ["short"]}), tmp_path / f"a{number}.parquet", store_schema=False)
     pq.write_table(pa.table({"note": notes}), tmp_path / "b.parquet", store_schema=False)
@@ -23,4 +23,4 @@ def test_a_small_file_of_repeated_text_is_not_unpacked_whole(tmp_path, monkeypat
     with Database(memory_limit="400MB") as database:
         table = open_table(database, tmp_path, "notes")
         assert database.value(f"SELECT count(*) FROM {table.sql}") == 50_000 + MANY_FILES
-    assert 40e6 < sum(sizes) < 50e6
+    assert 0 < sum(sizes) < 1e6

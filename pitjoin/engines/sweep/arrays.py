@@ -59,21 +59,6 @@ def _bits(array: pa.Array, buffer: int) -> Array:
     return np.unpackbits(packed, count=array.offset % 8 + len(array), bitorder="little")[array.offset % 8 :].view(bool)
 
 
-def widths(array: pa.Array) -> Array:
-    """About the bytes of each value."""
-    kind = array.type
-    if len(array) and (pa.types.is_string(kind) or pa.types.is_binary(kind)):
-        return np.diff(np.frombuffer(array.buffers()[1], np.int32)[array.offset :][: len(array) + 1]) + np.int64(4)
-    if len(array) and (pa.types.is_list(kind) or pa.types.is_map(kind)):
-        offsets, items = view(array.offsets, np.int32), array.values
-        if pa.types.is_primitive(items.type):
-            return np.diff(offsets) * np.int64(-(-items.type.bit_width // 8)) + 4
-        return np.diff(np.append(0, widths(items).cumsum())[offsets]) + 4
-    if pa.types.is_struct(kind):
-        return sum(map(widths, array.flatten()), np.zeros(len(array), np.int64))
-    return np.full(len(array), array.nbytes // max(len(array), 1) + 1)
-
-
 def to_arrow(values: Array, valid: Array | None = None, kind: pa.DataType | None = None) -> pa.Array:
     """One value for each row of `values`, NULL where `valid` is false."""
     kind = kind or pa.from_numpy_dtype(values.dtype)

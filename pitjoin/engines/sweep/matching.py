@@ -54,7 +54,7 @@ class Matched:
 def matched(database: Database, layout: Layout, timeline: Timeline) -> Matched:
     facts = f"{facts_in_view(layout.lookup, *timeline.span)} AS facts"
     columns = ", ".join(layout.columns)
-    rows = BATCH_ROWS * min(timeline.rows // 2**21 + 1, 4)
+    rows, width = BATCH_ROWS * min(timeline.rows // 2**21 + 1, 4), database.widths.row(layout.lookup.source)
     types = {name: layout.types[name] for name in timeline.keys.column_names[:-1]}
     keys = partial(database.register, "sweep.keys", timeline.keys)
     if timeline.keys.num_rows > FEW_KEYS and set(types.values()) <= PLAIN:
@@ -65,10 +65,10 @@ def matched(database: Database, layout: Layout, timeline: Timeline) -> Matched:
         if (index := timeline.indexes[word]).count == timeline.keys.num_rows:  # or else two keys have one hash
             compared = {} if exact else {key: whole(timeline.keys[key]) for key in types}
             query = f"SELECT {', '.join([f'{word} AS word', columns, *compared])} FROM {facts}"
-            return Matched(stream(database, query, rows), index, compared)
+            return Matched(stream(database, query, rows, width), index, compared)
     matches = " AND ".join(f"facts.{key} = keys.{key}::{kind}" for key, kind in types.items()) or "true"
     query = f"SELECT keys.code, {columns} FROM {facts} JOIN {keys()} AS keys ON {matches}"
-    return Matched(_joined_as_written(database, query, rows))
+    return Matched(_joined_as_written(database, query, rows, width))
 
 
 def typed(types: Mapping[str, str]) -> str:
@@ -76,10 +76,10 @@ def typed(types: Mapping[str, str]) -> str:
     return ", ".join(f"{key}::{kind}" for key, kind in types.items()) or "0"
 
 
-def _joined_as_written(database: Database, query: str, rows: int) -> Generator[pa.Table]:
+def _joined_as_written(database: Database, query: str, rows: int, width: int) -> Generator[pa.Table]:
     """DuckDB takes a stream of facts for one row, and so would hold all of them in the join's hash table."""
     database.run("SET disabled_optimizers = 'join_order, build_side_probe_side'")
     try:
-        yield from stream(database, query, rows)
+        yield from stream(database, query, rows, width)
     finally:
         database.run("RESET disabled_optimizers")

@@ -32,6 +32,11 @@ def moved(footer: bytes, distance: int) -> bytes:
     return bytes(result.getvalue()) + footer[done:]
 
 
+def struct_end(data: bytes) -> int:
+    """The length of the struct with which `data` begins, such as a page's header."""
+    return _skip(data, 0, CompactType.STRUCT, _NO_FIELDS, [])
+
+
 def _skip(footer: bytes, at: int, kind: int, fields: Mapping[int, Any] | None, starts: list[int]) -> int:
     """Returns where the value at `at` ends, and adds to `starts` where each of its `fields` begins."""
     if kind in _INTEGERS:

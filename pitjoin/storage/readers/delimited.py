@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress, groupby, islice, zip_longest
+from itertools import groupby, islice, zip_longest
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,13 +17,12 @@ from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.readers.files import Files
 from pitjoin.storage.readers.partitions import partition_values, scan, text_list
 from pitjoin.storage.readers.request import RawTable, ReadRequest
-from pitjoin.storage.runtime.widths import VECTOR_ROWS
 from pitjoin.storage.text import formats, headers
 from pitjoin.storage.text.formats import DecimalMarks
 
 DELIMITERS = ",;\t|"
 LONGEST_ROW = 2_000_000
-_SAMPLE_LINES = 200
+_SAMPLE_LINES, _SAMPLE_BYTES = 200, 2 * LONGEST_ROW
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,6 @@ def read_delimited(request: ReadRequest, files: Files, *, tidy: bool = False) ->
     first = zip(layouts[files.paths[0]].names, zip_longest(*samples[:_SAMPLE_LINES], fillvalue=""), strict=False)
     times = [name for name, cells in first if re.fullmatch(formats.LIKE_A_DATE, next(filter(None, cells), ""))]
     chosen = request.choose(columns, times)
-    _note_width(request, layouts[files.paths[0]].names, samples[:_SAMPLE_LINES])
     for path, layout in layouts.items():
         request.check_distinct(layout.names, filter(request.wants, chosen))
         request.check_complete(files.shown(path), layout.names, every)
@@ -92,13 +90,6 @@ def read_delimited(request: ReadRequest, files: Files, *, tidy: bool = False) ->
         fingerprint={"delimiter": delimiter, "decimal": marks.possible},
         rewritten=None if tidy else partial(read_delimited, request, files, tidy=True),
     )
-
-
-def _note_width(request: ReadRequest, names: Sequence[str], rows: headers.Rows) -> None:
-    """A sample that is full stands for a longer table."""
-    wanted = list(map(request.wants, names))
-    width = sum(sum(map(len, compress(row, wanted))) for row in rows) / max(len(rows), 1)
-    request.database.note_width(request.name, VECTOR_ROWS if len(rows) > _SAMPLE_LINES // 2 else len(rows), width)
 
 
 def _select(
@@ -141,7 +132,7 @@ def _layout(request: ReadRequest, files: Files, path: Path) -> tuple[FileLayout,
     """How a file is laid out, and its first rows of data."""
     skip = request.options.skip or 0
     with open_text(request, files, path) as text:
-        above, lines = list(islice(text, skip)), list(islice(text, _SAMPLE_LINES))
+        above, lines = list(islice(text, skip)), _first_lines(text)
         if any("\0" in line for line in lines[:1]):
             raise UnicodeError
     if not any(line.strip() for line in lines):
@@ -155,6 +146,15 @@ def _layout(request: ReadRequest, files: Files, path: Path) -> tuple[FileLayout,
     title = above + lines[: layout.skip]
     odd = any('"' in line or _line_end(line) != layout.line_end for line in title) or (title and not title[0].strip())
     return replace(layout, skip=len(title), is_irregular=layout.is_irregular or bool(odd)), rows
+
+
+def _first_lines(text: io.TextIOWrapper) -> list[str]:
+    lines, size = [], 0
+    for line in islice(text, _SAMPLE_LINES):
+        lines.append(line)
+        if (size := size + len(line)) > _SAMPLE_BYTES:
+            break
+    return lines
 
 
 def _line_end(line: str) -> str:

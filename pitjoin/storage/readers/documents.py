@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import pyarrow as pa
 
 from pitjoin.specs.quoting import identifier, literal
@@ -20,9 +21,13 @@ from pitjoin.storage.readers.partitions import partition_values, scan, text_list
 from pitjoin.storage.readers.request import RawTable, ReadRequest
 from pitjoin.storage.readers.sizes import unpacked_batches
 from pitjoin.storage.runtime.batches import pieces, plain
+from pitjoin.storage.runtime.measuring import measured
+from pitjoin.storage.runtime.widths import ALL_COLUMNS, VECTOR_ROWS, Width
 
 _LONG_INTEGER = r"([:,\[]\s*-?)[0-9]{19,38}\b"
 _EMPTY = r"\{\s*\}"
+_BUFFER_BYTES, _PARSED = 2**25, 5
+"""DuckDB parses a vector of objects at a time, or this much text, which then counts for so many times as much."""
 _LARGE_BATCH = 2**25
 """To leave columns out of a file's batch, Arrow copies the rest. Past this size, they are left in unless compressed."""
 
@@ -33,14 +38,15 @@ def read_json(request: ReadRequest, files: Files) -> RawTable:
     shortened = f"regexp_replace(json, '{_LONG_INTEGER}', '\\11', 'g')"  # or DuckDB would take them for floats
     rows = f"SELECT json, regexp_matches(json, '[0-9]{{19}}') AS is_long, row_number() OVER () AS place FROM {objects}"
     examples = (  # one row of each shape, since all that are merged must be in memory
-        "SELECT any_value(json) AS json, bool_or(is_long) AS is_long, min(place) AS place "
+        "SELECT any_value(json) AS json, bool_or(is_long) AS is_long, min(place) AS place, "
+        "max(strlen(json)) AS longest "
         f"FROM (SELECT * REPLACE (if(is_long, {shortened}, json)::JSON AS json) FROM ({rows})) "
         "GROUP BY json_structure(json), "  # which calls both `{}` and a mixed array's items "JSON", so:
         f"if(regexp_matches(json, '{_EMPTY}'), json_structure(regexp_replace(json, '{_EMPTY}', '[]', 'g')), NULL)"
     )
-    [(shapes, has_long_numbers)] = request.database.rows(
-        f"SELECT json_structure(to_json(list(json ORDER BY place)))->0, bool_or(is_long) FROM ({examples})"
-    )
+    found = "json_structure(to_json(list(json ORDER BY place)))->0, bool_or(is_long), coalesce(max(longest), 0)"
+    [(shapes, has_long_numbers, longest)] = _parsing(request, objects, f"SELECT {found} FROM ({examples})")
+    _note_parsing(request, longest * VECTOR_ROWS)
     integer = '"DECIMAL(38,0)"' if has_long_numbers else '"BIGINT"'  # DuckDB's choice is unsigned, and 3 - 5 would fail
     structure = json.loads(re.sub(r'(?<=[:\[])"(UBIGINT|BIGINT|HUGEINT)"', integer, shapes or "null"))
     if not isinstance(structure, dict) or not structure:
@@ -62,6 +68,25 @@ def read_json(request: ReadRequest, files: Files) -> RawTable:
     text = [name for name in chosen if name not in strings and name not in nested]
     sql, by_file = select(files.paths), lambda: ((files.shown(path), select([path])) for path in files.paths)
     return RawTable(sql, [*structure, *folders], sql, text=text, strings=strings, slow=True, by_file=by_file)
+
+
+def _parsing(request: ReadRequest, objects: str, query: str) -> list[tuple[Any, ...]]:
+    """Runs a query that parses whole objects. Where they are long, that has room for fewer threads, or for none."""
+    database = request.database
+    with suppress(duckdb.OutOfMemoryException):
+        return database.rows(query)
+    _note_parsing(request, _BUFFER_BYTES)
+    try:
+        return database.rows(query)
+    except duckdb.OutOfMemoryException:
+        with suppress(duckdb.OutOfMemoryException):  # so that the limit which is advised holds the rows too
+            database.note_widths(request.name, measured(database, objects, {ALL_COLUMNS: "strlen(json)"}))
+        database.check_room(request.name, database.widths.of(request.name))
+        raise
+
+
+def _note_parsing(request: ReadRequest, vector: int) -> None:
+    request.database.note_widths(request.name, {ALL_COLUMNS: Width(page=_PARSED * min(vector, _BUFFER_BYTES))})
 
 
 def read_arrow(request: ReadRequest, files: Files) -> RawTable:
@@ -100,7 +125,7 @@ def _ipc_batches(request: ReadRequest, files: Files, path: Path, chosen: pa.Sche
         if unpacked or not is_file or len(file) < reader.num_record_batches * _LARGE_BATCH:
             reader = _open_ipc(file, list(map(reader.schema.get_field_index, chosen.names)))
         for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
-            for piece in pieces(batch.select(chosen.names)):
+            for piece, _ in pieces(batch.select(chosen.names)):
                 yield pa.concat_batches([piece])  # a copy, which the file cannot change
                 _give_back(file)
 

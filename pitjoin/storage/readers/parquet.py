@@ -21,9 +21,9 @@ from pitjoin.storage.readers.files import Files
 from pitjoin.storage.readers.frames import check_not_periods, is_ranked, zones_of
 from pitjoin.storage.readers.parquet_columns import PLAIN_TYPES, ParquetColumns
 from pitjoin.storage.readers.parquet_files import MANY_FILES, open_files, stacked_rows, united
+from pitjoin.storage.readers.parquet_widths import FileWidths, note_widths
 from pitjoin.storage.readers.partitions import FILE_NAME, partition_values, scan, typed_list
 from pitjoin.storage.readers.request import RawTable, ReadRequest
-from pitjoin.storage.readers.sizes import group_size
 
 _WRITES_LOCAL_TIMES = r"(?i)impala|fastparquet|duckdb"
 _TO_MICROSECONDS = {"s": " * 1000000", "ms": " * 1000", "us": "", "ns": " // 1000"}
@@ -116,24 +116,18 @@ def _open(request: ReadRequest, files: Files) -> tuple[list[_Schema], list[int],
     """Each file's schema and number of rows, and all the rows if they were read too. Equal schemas are one object."""
     known: dict[object, _Schema] = {}
     schemas: list[_Schema] = []
-    sizes, tables, previous, widest = [], [], None, 0.0
-    for footers, table in open_files(request, files):
+    widths: list[FileWidths] = []
+    sizes, tables, previous = [], [], None
+    for footers, some_widths, table in open_files(request, files):
         tables.append(table)
+        widths += some_widths
         for path, footer in footers.items():
             written = footer.schema, footer.metadata, footer.created_by
             schemas.append(schemas[-1] if written == previous else _schema(request, path, footer, known))
             sizes.append(footer.num_rows)
-            previous, widest = written, _note_widths(request, path, footer, widest)
+            previous = written
+    note_widths(request, widths)
     return schemas, sizes, united(tables)
-
-
-def _note_widths(request: ReadRequest, path: Path, footer: pq.FileMetaData, widest: float) -> float:
-    """Looks into each row group whose rows are twice as wide as the `widest` so far, and returns the new widest."""
-    for group in map(footer.row_group, range(footer.num_row_groups)):
-        if (rows := group.num_rows) and group.total_byte_size / rows > 2 * widest:
-            request.database.note_width(request.name, rows, *group_size(path, footer.schema, group, request.wants))
-            widest = group.total_byte_size / rows
-    return widest
 
 
 def _schema(request: ReadRequest, path: Path, footer: pq.FileMetaData, known: dict[object, _Schema]) -> _Schema:

@@ -14,7 +14,6 @@ from pitjoin.planning.steps import FILE_ROW
 from pitjoin.planning.templates import aliased
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.files import Files
-from pitjoin.storage.readers.sizes import chunk_size
 lazy from pitjoin.storage.readers.parquet_files import MANY_FILES
 lazy from pitjoin.storage.readers.request import ReadRequest
 
@@ -72,23 +71,9 @@ class ParquetColumns:
         """The first row of each group, and then the number of rows."""
         return list(accumulate((group.rows for group in self.groups), initial=0))
 
-    def width(self, groups: Sequence[RowGroup], name: str) -> int:
-        """About the bytes that a value of a column takes, in whichever of these groups of one file has the longest.
-
-        Raises if there is no room for one of its pages.
-        """
-        leaf, path = self._leaves[self.names[name.lower()]], groups[0].path
-        chunks = (self.footers[path].row_group(group.number).column(leaf) for group in groups)
-        size = chunk_size(path, max(chunks, key=lambda chunk: chunk.total_uncompressed_size / max(chunk.num_values, 1)))
-        page = f"one page of `{name}` in {self.files.shown(path)}"
-        self.request.check_fits(page, size.reading, "write it in smaller row groups")
-        return int(size.value) + 1
-
-    @cached_property
-    def _leaves(self) -> Mapping[str, int]:
-        """The place of each column that is not nested among a row group's chunks."""
-        leaves = enumerate(self.footers[self.files.paths[0]].schema)
-        return {leaf.name: place for place, leaf in leaves if leaf.name == leaf.path}
+    def width(self, name: str) -> int:
+        """The bytes to allow for a value of a column of text."""
+        return self.request.database.widths.columns[self.request.name][self.names[name.lower()]].row + 1
 
 
 class ColumnReader:

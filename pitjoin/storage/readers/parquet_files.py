@@ -17,17 +17,16 @@ from pitjoin.planning.types import Typed
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.files import Files
 from pitjoin.storage.readers.frames import choose_fields, from_arrow
+from pitjoin.storage.readers.parquet_widths import FileWidths, long_leaves
 from pitjoin.storage.readers.request import ReadRequest
-from pitjoin.storage.readers.sizes import group_size
-from pitjoin.storage.runtime.batches import BATCH_BYTES
 from pitjoin.storage.runtime.threads import each
+from pitjoin.storage.runtime.widths import VECTOR_ROWS
 
 MANY_FILES = 100
 _SMALL_BYTES = 1_000_000
 _FILES_PER_TASK = 50
-_BATCH_ROWS = 2**11
-Opened = tuple[dict[Path, pq.FileMetaData], pa.Table | None]
-"""The footers of some files, and their rows if those were read."""
+Opened = tuple[dict[Path, pq.FileMetaData], list[FileWidths], pa.Table | None]
+"""The footers of some files, the widths of those with text or lists, and their rows if those were read."""
 
 
 def open_files(request: ReadRequest, files: Files) -> Iterator[Opened]:
@@ -37,40 +36,39 @@ def open_files(request: ReadRequest, files: Files) -> Iterator[Opened]:
 
     def open_some(some: Sequence[Path]) -> Opened:
         nonlocal budget
-        footers, tables, schema, chosen = {}, [], None, []
+        footers, widths, tables, schema, chosen, leaves = {}, [], [], None, [], []
         for path in some:
             with request.reading(files.shown(path)):
-                if budget <= 0 or path.stat().st_size > _SMALL_BYTES:
+                file = None
+                if budget > 0 and path.stat().st_size <= _SMALL_BYTES:
+                    file = pq.ParquetFile(pa.BufferReader(path.read_bytes()), coerce_int96_timestamp_unit="us")
+                footers[path] = footer = file.metadata if file else pq.read_metadata(str(path))
+                if schema is None or footer.schema != schema:  # pyarrow 21 crashes on comparing with None
+                    schema, leaves = footer.schema, long_leaves(footer.schema, request.wants)
+                    chosen = choose_fields(request, file.schema_arrow) if file else []
+                if leaves:
+                    widths.append(FileWidths.of(path, footer, leaves, database.memory_limit, threads_for_file))
+                if not file or (leaves and not widths[-1].is_harmless(database.memory_limit)):
                     budget = 0
-                    footers[path] = pq.read_metadata(str(path))
                     continue
-                file = pq.ParquetFile(pa.BufferReader(path.read_bytes()), coerce_int96_timestamp_unit="us")
-                if schema is None or file.metadata.schema != schema:  # pyarrow 21 crashes on comparing with None
-                    schema, chosen = file.metadata.schema, choose_fields(request, file.schema_arrow)
-                    at_once = _batch_rows(request, path, file.metadata)
-                footers[path] = file.metadata
-                tables.append(table := _rows_within(budget, file, chosen, at_once))
+                tables.append(table := _rows_within(budget, file, chosen))
             budget = 0 if table is None else budget - table.get_total_buffer_size()
         rows = united(tables) if len(tables) == len(some) else None  # not by `budget`, which other threads change
         with suppress(pa.ArrowInvalid):  # the files have more categories than their codes can number
             rows = rows if rows is None else rows.combine_chunks()
-        return footers, rows
+        return footers, widths, rows
 
     tasks = [paths[first : first + _FILES_PER_TASK] for first in range(0, len(paths), _FILES_PER_TASK)]
-    return each(open_some, tasks, min(database.threads, len(tasks), 4), ahead=8)
+    threads = min(database.threads, 4)
+    threads_for_file = threads if len(tasks) == 1 else 1
+    return each(open_some, tasks, min(threads, len(tasks)), ahead=8)
 
 
-def _batch_rows(request: ReadRequest, path: Path, footer: pq.FileMetaData) -> int:
-    groups = map(footer.row_group, range(min(footer.num_row_groups, 1)))
-    width = sum(group_size(path, footer.schema, group, request.wants)[0] for group in groups)
-    return min(int(BATCH_BYTES / max(width, 1)) + 1, _BATCH_ROWS)
-
-
-def _rows_within(most_bytes: int, file: pq.ParquetFile, columns: Sequence[str], at_once: int) -> pa.Table | None:
+def _rows_within(most_bytes: int, file: pq.ParquetFile, columns: Sequence[str]) -> pa.Table | None:
     """None if they take more, as a small file's repeated text can; or if only DuckDB can read them."""
     batches = []
     with suppress(pa.ArrowInvalid):
-        for batch in file.iter_batches(at_once, columns=columns, use_threads=False):
+        for batch in file.iter_batches(VECTOR_ROWS, columns=columns, use_threads=False):
             if (most_bytes := most_bytes - batch.get_total_buffer_size()) < 0:
                 return None
             batches.append(batch)

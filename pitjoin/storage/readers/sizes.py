@@ -1,55 +1,11 @@
-"""How much memory a part of a Parquet or Arrow file will take, from headers that Arrow does not show."""
+"""How much memory a compressed batch of an Arrow file will take, from headers that Arrow does not show."""
 
-import re
 import struct
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
-from thrift.protocol.TCompactProtocol import fromZigZag, readVarint
-from thrift.transport.TTransport import TMemoryBuffer
-
-_HEADER = re.compile(rb"\x15N\x15(N)\x15(N)(?:\x15N)?.\x15(N)".replace(b"N", rb"[\x80-\xff]*[\x00-\x7f]"), re.DOTALL)
-"""In Thrift's compact protocol: the page's kind, size, packed size and any checksum; and its number of values."""
-_HEADER_BYTES = 32
-
-
-class ChunkSize(NamedTuple):
-    """Of one column in one row group, in bytes."""
-
-    value: float
-    """The mean of its values, or of those in its first page or dictionary if that is more."""
-    page: int
-    reading: int
-    """What Arrow takes to read it: a page, packed and unpacked, beside any dictionary, which can be as large."""
-
-
-def chunk_size(path: Path, chunk: pq.ColumnChunkMetaData) -> ChunkSize:
-    """A footer counts a dictionary's values once, however often they repeat, and does not give the size of a page."""
-    mean = chunk.total_uncompressed_size / max(chunk.num_values, 1)
-    with path.open("rb", buffering=0) as file:
-        file.seek(max(chunk.dictionary_page_offset or chunk.data_page_offset, 0))
-        header = _HEADER.match(file.read(_HEADER_BYTES))
-    if not header:  # it is empty or damaged, which is for its reader to say
-        return ChunkSize(mean, 0, 0)
-    page, packed, values = (fromZigZag(readVarint(TMemoryBuffer(number))) for number in header.groups())
-    return ChunkSize(max(mean, page / max(values, 1)), page, packed + (2 * page if chunk.has_dictionary_page else page))
-
-
-def group_size(
-    path: Path, schema: pq.ParquetSchema, group: pq.RowGroupMetaData, wants: Callable[[str], bool]
-) -> tuple[float, int]:
-    """Of the wanted text and lists in a row group: the bytes of a row, and of one page of each."""
-    row, pages = 0.0, 0
-    for place, leaf in enumerate(schema):
-        is_long = leaf.max_repetition_level or leaf.physical_type.endswith("BYTE_ARRAY")
-        if is_long and (wants(leaf.path) or wants(leaf.path.partition(".")[0])):
-            size = chunk_size(path, chunk := group.column(place))
-            row, pages = row + size.value * chunk.num_values / max(group.num_rows, 1), pages + size.page
-    return row, pages
 
 
 def unpacked_batches(file: pa.Buffer, schema: pa.Schema, columns: Collection[str]) -> Iterator[int]:

@@ -1,12 +1,17 @@
 """Arrow rows that come a batch at a time, copied to DuckDB, which spills them. They are never all in memory."""
 
 from collections.abc import Iterable, Iterator
+from functools import reduce
+from itertools import chain, islice, pairwise
+from operator import or_
 
+import numpy as np
 import pyarrow as pa
 
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.runtime.database import Database
-from pitjoin.storage.runtime.widths import VECTOR_ROWS
+from pitjoin.storage.runtime.measuring import Sizes, widths
+from pitjoin.storage.runtime.widths import ALL_COLUMNS, VECTOR_ROWS, Width, threads_with_room
 
 BATCH_BYTES, BATCH_ROWS = 2**22, 2**14
 HELD_FRACTION = 0.01
@@ -16,13 +21,13 @@ _WIDER = {pa.float16(): pa.float32(), pa.string_view(): pa.large_string(), pa.bi
 
 def load_batches(database: Database, source: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> str:
     """Gives what goes after FROM. `schema` is of `plain` types, and a batch may lack some of its columns."""
-    name, table, held_bytes, rows = database.new_name(), None, 0, 0
+    name, table, held_bytes = database.new_name(), None, 0
     held: list[pa.RecordBatch] = []
 
     def register() -> str:
         return database.register(name, pa.Table.from_batches(held, schema))
 
-    for piece in (piece for batch in batches for piece in pieces(batch)):
+    for piece in _noted(database, source, batches):
         if held_bytes > database.memory_limit * HELD_FRACTION:
             if not table:
                 database.run("SET checkpoint_threshold = '1000TB'")  # or DuckDB compresses the table again and again
@@ -31,9 +36,7 @@ def load_batches(database: Database, source: str, schema: pa.Schema, batches: It
             held, held_bytes = [], 0
         columns = (piece[f.name] if f.name in piece.schema.names else pa.nulls(len(piece), f.type) for f in schema)
         held.append(pa.RecordBatch.from_arrays(list(map(_decoded, columns)), schema=schema))
-        size = held[-1].nbytes
-        held_bytes, rows = held_bytes + size, rows + len(piece)
-        database.note_width(source, rows, size / len(piece))
+        held_bytes += held[-1].nbytes
     if not table:
         return register()
     database.run(f"INSERT INTO {table} FROM {register()}")
@@ -42,22 +45,46 @@ def load_batches(database: Database, source: str, schema: pa.Schema, batches: It
     return f"(SELECT * REPLACE ({blank}) FROM {table})" if blank else table
 
 
+def _noted(database: Database, source: str, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Their pieces. Before it refuses wide rows it reads to the end of their vector, to say what limit would do."""
+    sized, recent = (each for batch in batches for each in pieces(batch)), np.zeros(0, np.int64)
+    for piece, sizes in sized:
+        recent = np.append(recent[-VECTOR_ROWS:], sizes)
+        if not threads_with_room(database.memory_limit, (width := _width(recent)).at_once):
+            following = islice(chain.from_iterable(later for _, later in sized), VECTOR_ROWS)
+            width = _width(np.append(recent, list(following)))
+        database.note_loaded(source, width)
+        yield piece
+
+
 def register_table(database: Database, source: str, table: pa.Table) -> str:
     """Gives what goes after FROM. Nothing is copied, but wide rows are cut into batches shorter than a vector."""
-    width = table.nbytes / max(len(table), 1)
-    database.note_width(source, rows := int(BATCH_BYTES / max(width, 1)) + 1, width)
-    if rows < VECTOR_ROWS:
-        table = pa.Table.from_batches(table.to_batches(rows), table.schema)
+    widest = Width()
+    if not all(map(pa.types.is_primitive, table.schema.types)):
+        cut = [(piece, _width(sizes)) for batch in table.to_batches() for piece, sizes in pieces(batch)]
+        if (widest := reduce(or_, (width for _, width in cut), widest)).vector > BATCH_BYTES // 2:
+            table = pa.Table.from_batches([piece for piece, _ in cut])
+    database.note_widths(source, {ALL_COLUMNS: widest})
     return database.register(database.new_name(), table)
 
 
-def pieces(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    """Slices that take about `BATCH_BYTES` once their categories are spelled out."""
+def pieces(batch: pa.RecordBatch) -> Iterator[tuple[pa.RecordBatch, Sizes]]:
+    """Slices that take about `BATCH_BYTES` once their categories are spelled out, each with the bytes of its rows."""
     batch = pa.record_batch(list(map(_decodable, batch.columns)), batch.schema.names) if batch.columns else batch
-    categories = [column.dictionary for column in batch.columns if pa.types.is_dictionary(column.type)]
-    width = batch.nbytes / max(len(batch), 1) + sum(each.nbytes / max(len(each), 1) for each in categories)
-    rows = min(int(BATCH_BYTES / max(width, 1)) + 1, BATCH_ROWS)
-    return (batch.slice(start, rows) for start in range(0, len(batch), rows))
+    fixed = sum(-(-type.bit_width // 8) for type in batch.schema.types if pa.types.is_primitive(type))
+    others = [column for column in batch.columns if not pa.types.is_primitive(column.type)]
+    for start in range(0, len(batch), BATCH_ROWS):
+        rows = min(len(batch) - start, BATCH_ROWS)
+        sizes = sum((widths(column.slice(start, rows)) for column in others), np.full(rows, fixed))
+        cuts = np.flatnonzero(np.diff(sizes.cumsum() // BATCH_BYTES)) + 1
+        for first, end in pairwise([0, *cuts.tolist(), rows]):
+            yield batch.slice(start + first, end - first), sizes[first:end]
+
+
+def _width(sizes: Sizes) -> Width:
+    """Of rows of these sizes."""
+    before, rows = np.append(0, sizes.cumsum()), min(len(sizes), VECTOR_ROWS)
+    return Width.of(rows, int((before[rows:] - before[:-rows]).max()), int(sizes.max()))
 
 
 def plain(schema: pa.Schema) -> pa.Schema:

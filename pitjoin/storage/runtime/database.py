@@ -2,9 +2,9 @@
 
 import errno
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
@@ -17,7 +17,7 @@ from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.runtime.allocators import giving_back
 from pitjoin.storage.runtime.limits import default_memory, duckdb_memory, memory_bytes, thread_count
 from pitjoin.storage.runtime.scratch import scratch_folder
-from pitjoin.storage.runtime.widths import Widths
+from pitjoin.storage.runtime.widths import ALL_COLUMNS, TooWideError, Width, Widths, threads_with_room, widen
 
 SETTINGS: dict[str, bool | int | str] = {
     "TimeZone": "UTC",
@@ -64,10 +64,9 @@ class Database:
             """Bytes for the whole job. DuckDB keeps to a third of it at most, and spills to `folder`."""
             self.threads = thread_count(threads, self.connection)
             self._worker = cleanup.enter_context(ThreadPoolExecutor(1))
-            own = duckdb_memory(self.memory_limit)
-            own_threads = max(min(self.threads, self.widths.threads(self.memory_limit)), 1)
+            own, self._threads_set = duckdb_memory(self.memory_limit), self.own_threads
             self.run(
-                f"{SET_UP}{_TUNING} SET threads = {own_threads}; SET memory_limit = '{own}B';"
+                f"{SET_UP}{_TUNING} SET threads = {self.own_threads}; SET memory_limit = '{own}B';"
                 f"SET max_streaming_buffer_size = '{min(self.memory_limit // 50, _AHEAD)}B'"
             )
             self._cleanup = cleanup.pop_all()
@@ -111,12 +110,36 @@ class Database:
         """DuckDB's errors have no `errno`, and it frees its files as it fails, so the disk may no longer be full."""
         return isinstance(error, duckdb.IOException) and (self.folder / "spill").exists()
 
-    def note_width(self, source: str, rows: int, row_bytes: float, page_bytes: int = 0) -> None:
-        """As `Widths.note`. From now on, DuckDB uses no more threads than have room."""
-        before = self.widths.threads(self.memory_limit)
-        self.widths.note(source, rows, row_bytes, page_bytes)
-        if (threads := self.widths.threads(self.memory_limit)) < min(before, self.threads):
-            self.run(f"SET threads = {max(threads, 1)}")
+    @property
+    def own_threads(self) -> int:
+        """DuckDB uses no more than have room."""
+        return max(min(self.threads, threads_with_room(self.memory_limit, self.widths.at_once)), 1)
+
+    @contextmanager
+    def one_thread(self) -> Iterator[None]:
+        self._set_threads(1)
+        try:
+            yield
+        finally:
+            self._set_threads(self.own_threads)
+
+    def _set_threads(self, threads: int) -> None:
+        if threads != self._threads_set:
+            self.run(f"SET threads = {threads}")
+            self._threads_set = threads
+
+    def note_widths(self, table: str, found: Mapping[str, Width]) -> None:
+        widen(self.widths.columns.setdefault(table, {}), found)
+        self._set_threads(self.own_threads)
+
+    def note_loaded(self, table: str, width: Width) -> None:
+        """Of rows that only DuckDB can read, so that they are refused here and now if it has no room for them."""
+        self.check_room(table, width)
+        self.note_widths(table, {ALL_COLUMNS: width})
+
+    def check_room(self, table: str, width: Width) -> None:
+        if not threads_with_room(self.memory_limit, width.at_once):
+            raise TooWideError(table, width.at_once)
 
     def check_unchanged(self) -> None:
         """Raises if any table that was opened here has changed since."""

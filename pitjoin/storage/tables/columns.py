@@ -8,6 +8,7 @@ from pitjoin.planning.types import Typed
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.request import RawTable, ReadRequest
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.runtime.measuring import note_stored
 from pitjoin.storage.tables.table import Table
 from pitjoin.storage.text.clocks import ClockCheck
 from pitjoin.storage.text.inference import TypeInference
@@ -38,6 +39,8 @@ def _with_types(request: ReadRequest, raw: RawTable) -> Table:
     elif any(sql != identifier(name) for name, sql in columns.items()):
         select = aliased(columns)
         sql = f"(SELECT {select} FROM {raw.sql})"
+    if inferences or raw.slow or request.name not in database.widths.columns:
+        note_stored(database, request.name, sql)
     standalone = f"(SELECT {select}\nFROM {raw.standalone})" if select and raw.standalone else raw.standalone
     blank = [name for name, type in types.items() if type == '"NULL"']
     untyped = request.keys & {name.lower() for name in (*raw.text, *raw.strings, *raw.untyped, *blank)}
@@ -55,6 +58,7 @@ def _with_types(request: ReadRequest, raw: RawTable) -> Table:
         types,
         rows,
         described,
+        name=request.name,
         untyped=untyped,
         blank=frozenset([*blank, *(each.column for each in inferences if not (each.values or each.stays_text))]),
         ranked=ranked,

@@ -24,6 +24,8 @@ class Table:
     rows: int
     fingerprint: Mapping[str, Any]
     """What was read, as JSON, with no secret in it."""
+    name: str = ""
+    """The name under which it was first opened, and its widths noted."""
     files: tuple[Path, ...] = ()
     inputs: tuple[Path, ...] = ()
     """For `replacing`: the files, and the folder or glob that found them."""

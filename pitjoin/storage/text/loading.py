@@ -10,6 +10,9 @@ import duckdb
 
 from pitjoin.planning.templates import aliased
 from pitjoin.storage.readers.request import RawTable, ReadRequest
+from pitjoin.storage.runtime.batches import BATCH_BYTES
+from pitjoin.storage.runtime.measuring import note_first_rows
+from pitjoin.storage.runtime.widths import VECTOR_ROWS, harmless_bytes
 from pitjoin.storage.text.inference import TypeInference
 from pitjoin.storage.text.type_errors import check_type, type_warning
 
@@ -22,11 +25,7 @@ def load_typed(
     """Loads `columns` (name and SQL), converting those that have `inferences`. Gives the table and its select list."""
     database = request.database
     if inferences:
-        sample = database.rows(
-            f"SELECT {', '.join(each.text for each in inferences)} FROM {raw.sql} LIMIT {SAMPLE_ROWS}"
-        )
-        for inference, texts in zip(inferences, zip(*sample, strict=True), strict=False):
-            inference.observe(texts)
+        _observe_first_rows(request, raw, inferences)
     _narrow(request, raw, [inference for inference in inferences if inference.rival or not inference.best])
     while True:
         for inference in inferences:
@@ -40,6 +39,21 @@ def load_typed(
         else:
             database.warnings += filter(None, (type_warning(request, raw, inference) for inference in inferences))
             return table, select
+
+
+def _observe_first_rows(request: ReadRequest, raw: RawTable, inferences: Sequence[TypeInference]) -> None:
+    """Takes fewer if they are wide, and then refuses at once what there would be no room for."""
+    database = request.database
+    texts = ", ".join(f"{each.text} AS text_{number}" for number, each in enumerate(inferences))
+    so_far = "sum(strlen(concat(*COLUMNS(*)))) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)"
+    sample = database.rows(
+        f"SELECT *, {so_far} AS size FROM (SELECT {texts} FROM {raw.sql} LIMIT {SAMPLE_ROWS}) "
+        f"QUALIFY size <= {BATCH_BYTES} OR row_number() OVER () = 1"
+    )
+    for inference, own in zip(inferences, zip(*sample, strict=True), strict=False):
+        inference.observe(own)
+    if sample and sample[-1][-1] / len(sample) * VECTOR_ROWS > harmless_bytes(database.memory_limit):
+        note_first_rows(database, request.name, raw.sql, [each.column for each in inferences if each.stays_text])
 
 
 def _narrow(request: ReadRequest, raw: RawTable, inferences: Sequence[TypeInference]) -> bool:

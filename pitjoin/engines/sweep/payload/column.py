@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from pitjoin.engines.columns import StoredColumn
 from pitjoin.engines.spill import SpillStore, Stored
-from pitjoin.engines.sweep.arrays import Array, alone, lists, present, to_arrow, view, widths
+from pitjoin.engines.sweep.arrays import Array, alone, lists, present, to_arrow, view
 from pitjoin.engines.sweep.gathering import Indices, compacted, gather_stored
 from pitjoin.engines.sweep.sorting import cut_every
 from pitjoin.engines.sweep.values import Values
+from pitjoin.storage.runtime.measuring import widths
 
 WIDE_BYTES = 256
 """From this width on, fetching a value from a spilled column costs less than writing it to disk and reading it back."""

@@ -65,7 +65,7 @@ class Payload:
                 continue
             at_once = rows
             if not pa.types.is_primitive(kind):
-                at_once = min(self._most_bytes // self._reader.columns.width(groups, stored) + 1, UNBOUNDED_ROWS)
+                at_once = min(self._most_bytes // self._reader.columns.width(stored) + 1, UNBOUNDED_ROWS)
             for table in grouped(self._reader.read(groups, stored, kind, at_once), rows, self._most_bytes):
                 column.add(without_nan(whole(table[0])))
         return column
