@@ -13,12 +13,12 @@ lazy import pandas as pd
 
 from pitjoin.engines.spark.session import session_for
 from pitjoin.findings import Finding, nearest, unusable
-from pitjoin.reports.blocks import Block, Findings, Grid, Paragraph
 from pitjoin.reports.report import Report
-from pitjoin.reports.values import nearby
 from pitjoin.storage.output.folders import table_files
 from pitjoin.storage.output.manifest import IN_FOLDER, read_manifest, recorded_warnings
 lazy from pitjoin.engines.spark.frames import folder_as_frame, table_as_frame
+lazy from pitjoin.reports.blocks import Block, Findings, Grid, Paragraph
+lazy from pitjoin.reports.values import nearby
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession

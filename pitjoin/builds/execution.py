@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from pitjoin.builds.job import Job
 from pitjoin.builds.opening import hints
-from pitjoin.builds.scoring.rows import ScoredRows
 from pitjoin.checks.evidence import Arrivals
 from pitjoin.checks.registry import apply_checks
 from pitjoin.engines.protocol import Spine
@@ -17,10 +16,11 @@ from pitjoin.findings import Code, PitjoinError, errors, reason, unusable
 from pitjoin.planning.decisions.schedules import Scheduled
 from pitjoin.planning.made.relations import Relations
 from pitjoin.planning.plan import Plan
-from pitjoin.planning.queries.blocks import FEWER_PAIRS
 from pitjoin.rules.faults import LEAKS, Fault
 from pitjoin.rules.nodes import Node
 from pitjoin.specs.quoting import identifier
+lazy from pitjoin.builds.scoring.rows import ScoredRows
+lazy from pitjoin.planning.queries.blocks import FEWER_PAIRS
 
 _FAILS_ON_DATA = (duckdb.DataError, duckdb.InvalidInputException, duckdb.BinderException, duckdb.NotSupportedError)
 _GUARD = "guard the expression with TRY(...) or CASE; for a sum too large for BIGINT, cast to DECIMAL(38,0)"

@@ -11,7 +11,6 @@ from datetime import date
 from typing import Any, get_args
 
 from pitjoin.builds.opening import Opened, open_tables
-from pitjoin.builds.scoring.rows import ScoredRows, decision_moment
 from pitjoin.engines.local import Engine, LocalRunner
 from pitjoin.engines.protocol import Progress, Runner
 from pitjoin.findings import Finding, nearest, unusable
@@ -30,6 +29,7 @@ from pitjoin.rules.timing import TimedSource
 from pitjoin.specs.feature_set import FeatureSet, checked
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.tables import Table
+lazy from pitjoin.builds.scoring.rows import ScoredRows, decision_moment
 
 FEW_ROWS = 10_000
 

@@ -118,6 +118,8 @@ class Inspection:
     tables: Mapping[TimedSource, Table]
     names: Iterator[int] = field(default_factory=count)
     """Numbers the columns that checks add to the spine."""
+    blank: dict[str, bool] = field(default_factory=dict)
+    """Whether each spine column that a check has asked about is NULL, zero or false on every row."""
 
     @property
     def binding(self) -> Binding:

@@ -1,6 +1,7 @@
 """Every check that needs the data. A new check is one more function in one of these tuples."""
 
 from collections.abc import Callable, Mapping, Set
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -56,14 +57,15 @@ def apply_checks(
     inner = [
         (stage, spine.subprograms[name]) for name, stage in plan.relations.stages.items() if name in spine.subprograms
     ]
-    runs = [(check, plan.stage, spine) for check in OF_THE_TABLE]
-    runs += [(check, *stage) for stage in ((plan.stage, spine), *inner) for check in OF_EACH_STAGE]
+    whole = Inspection(plan, plan.stage, runner, spine, tables)
+    stages = [whole, *(Inspection(plan, stage, runner, own, tables) for stage, own in inner)]
+    runs = [(check, whole) for check in OF_THE_TABLE]
+    runs += [(check, stage) for stage in stages for check in OF_EACH_STAGE]
 
     def attempt(number: int) -> list[tuple[Node, Fault]]:
-        check, stage, own = runs[number]
-        return list(check(Inspection(plan, stage, runner, own, tables, count(number, len(runs)))))
+        check, inspection = runs[number]
+        return list(check(replace(inspection, names=count(number, len(runs)))))
 
-    whole = Inspection(plan, plan.stage, runner, spine, tables)
     askers: list[Callable[[], Any]] = [partial(sources.real_arrivals, whole)]
     askers += [partial(attempt, number) for number in range(len(runs))]
     arrivals, *answers = runner.together(askers)

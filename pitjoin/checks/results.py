@@ -18,6 +18,9 @@ from pitjoin.rules.timing import TimedSource
 from pitjoin.specs.durations import span
 from pitjoin.specs.quoting import identifier
 
+LONG_SPINE = 16 * GLANCE
+"""DuckDB takes about as long to plan a question about a column as to read so many of its rows."""
+
 
 def ambiguous_tie(inspection: Inspection) -> Found:
     names = set(inspection.spine.names)
@@ -70,12 +73,16 @@ def _todays(facts: Facts) -> Facts:
 
 def _never_filled(inspection: Inspection, types: dict[str, str]) -> set[str]:
     """Those of these spine columns that are NULL, zero or false on every row. The first rows clear most of them."""
-    for rows in (f"(FROM {SPINE} LIMIT {GLANCE})", SPINE) if inspection.spine.rows > GLANCE else (SPINE,):
-        if types:
-            tests = ", ".join(f"bool_or({is_filled(name, type)})" for name, type in types.items())
-            answers = inspection.spine.gather(f"SELECT {tests} FROM {rows}", list(types), glance=rows != SPINE)
-            types = {name: type for i, (name, type) in enumerate(types.items()) if not any(row[i] for row in answers)}
-    return set(types)
+    spine, known = inspection.spine, inspection.blank
+    asked = {name: type for name, type in types.items() if name not in known}
+    blank = asked
+    for rows in (f"(FROM {SPINE} LIMIT {GLANCE})", SPINE) if spine.rows > LONG_SPINE else (SPINE,):
+        if blank:
+            tests = ", ".join(f"bool_or({is_filled(name, type)})" for name, type in blank.items())
+            answers = spine.gather(f"SELECT {tests} FROM {rows}", list(blank), glance=rows != SPINE)
+            blank = {name: type for i, (name, type) in enumerate(blank.items()) if not any(row[i] for row in answers)}
+    known.update({name: name in blank for name in asked})
+    return {name for name in types if known[name]}
 
 
 def all_blank(inspection: Inspection) -> Found:

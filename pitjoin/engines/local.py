@@ -16,7 +16,6 @@ from pitjoin.engines.memory import SPINE_FRACTION, allowance, chunk_bytes, chunk
 from pitjoin.engines.protocol import GLANCE, SPINE, Progress, Rows
 from pitjoin.engines.spill import SpillStore
 from pitjoin.engines.streams import facts_in_view, stream
-from pitjoin.planning.queries import lookup_query
 from pitjoin.planning.steps import Lookup, Program, Projection, Publish, Step, Subprogram, View, numbered
 from pitjoin.planning.templates import aliased, fill
 from pitjoin.specs.quoting import identifier
@@ -26,6 +25,7 @@ from pitjoin.storage.runtime.threads import BackgroundTask
 from pitjoin.storage.runtime.widths import VECTOR_ROWS, TooWideError
 from pitjoin.storage.tables import Table, open_table
 lazy from pitjoin.engines.sweep import Sweeper
+lazy from pitjoin.planning.queries import lookup_query
 
 Engine = Literal["auto", "sql", "sweep"]
 SMALL_ROWS = 100_000

@@ -6,10 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
-from pitjoin.reports.blocks import Block
-from pitjoin.reports.text import UNBOUNDED, as_text
-from pitjoin.reports.values import jsonable, shown
+lazy from pitjoin.reports.blocks import Block
 lazy from pitjoin.reports.page import as_html
+lazy from pitjoin.reports.text import UNBOUNDED, as_text
+lazy from pitjoin.reports.values import jsonable, shown
 lazy from pitjoin.storage.output.writing import replacing
 
 

@@ -10,7 +10,6 @@ from pitjoin.specs.expressions.chains import regroup
 from pitjoin.specs.expressions.functions import expand_macro, is_aggregate, is_type, objection
 from pitjoin.specs.expressions.model import ONLY, ORDER, Expression, placeholder
 from pitjoin.specs.expressions.shapes import is_fillable, shape_of
-from pitjoin.specs.expressions.splitting import split
 from pitjoin.specs.expressions.syntax import (
     MOST_TERMS,
     Node,
@@ -24,6 +23,7 @@ from pitjoin.specs.expressions.syntax import (
     plain_select,
     to_sql,
 )
+lazy from pitjoin.specs.expressions.splitting import split
 
 LONGEST = 100_000
 DEEPEST = 200
