@@ -198,6 +198,26 @@ def test_more_categories_than_one_byte_can_number_are_read(tmp_path, files, grou
     assert found.to_arrow()["picked"].equals(expected.to_arrow()["picked"])
 
 
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.string_view()], ids=str)
+@pytest.mark.parametrize("hours", [range(100, ROWS, 7), list(range(ROWS)) * 3], ids=["few decisions", "many"])
+@pytest.mark.parametrize("saving", [{}, {"use_dictionary": False}, {"dictionary_pagesize_limit": 1}], ids=str)
+def test_text_that_repeats_is_the_same_however_it_is_stored(tmp_path, kind, hours, saving):
+    def features(source):
+        listed = pj.Window(name="listed", source=source, by="user", value="tier", aggregate="last3", window="2d")
+        return [listed, pj.Latest(name="tier", source=source, by="user", max_age="9h")]
+
+    tiers = [None if 120 <= row < 140 or row % 7 == 0 else f"tier {row // 9 % 5}é" for row in range(ROWS)]
+    table = events().append_column("tier", pa.array(tiers, kind))
+    pq.write_table(table, tmp_path / "events.parquet", row_group_size=20, write_batch_size=5, **saving)
+    check_against_sql(spec_over(tmp_path, features, hours=hours))
+
+
+def test_equal_text_in_two_row_groups_is_no_tie(tmp_path):
+    table = events().select(["user", "at", "text"])
+    pq.write_table(pa.concat_tables([table, table[::-1]]), tmp_path / "events.parquet", row_group_size=50)
+    check_against_sql(spec_over(tmp_path, latest_text("text")))
+
+
 def test_long_text_is_fetched_a_few_values_at_a_time(tmp_path, monkeypatch):
     def measured(*arguments):
         for batch in read(*arguments):

@@ -1,6 +1,6 @@
 """Reads one column of some Parquet files through Arrow, several times quicker than DuckDB can hand it over."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate
@@ -31,7 +31,8 @@ ARROW_TYPES = {
 """The types whose values are the same whether Arrow or DuckDB reads them, each as DuckDB would hand it over."""
 PLAIN_TYPES = (*ARROW_TYPES.values(), pa.large_string(), pa.string_view())
 """As a file's Arrow schema gives them. Arrow rounds a wide decimal otherwise, and can overflow a category's codes."""
-_BUFFER_BYTES = 2**20
+CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
+_IN_SMALL_READS = {"buffer_size": 2**20, "pre_buffer": False}
 
 
 class RowGroup(NamedTuple):
@@ -75,6 +76,26 @@ class ParquetColumns:
         """The bytes to allow for a value of a column of text."""
         return self.request.database.widths.columns[self.request.name][self.names[name.lower()]].row + 1
 
+    def is_coded(self, name: str, groups: Iterable[RowGroup], most_bytes: int) -> bool:
+        """Whether a column of text is mostly stored as codes in these groups, and takes at most so much in each.
+
+        A value that is spelled out takes four bytes or more.
+        """
+        leaf = self._leaves[self.names[name.lower()]]
+        chunks = (self.footers[group.path].row_group(group.number).column(leaf) for group in groups)
+        return all(
+            chunk.has_dictionary_page
+            and not any(encoding.startswith("DELTA") for encoding in chunk.encodings)
+            and chunk.total_uncompressed_size < min(most_bytes, 4 * chunk.num_values + 2**10)
+            for chunk in chunks
+        )
+
+    @cached_property
+    def _leaves(self) -> Mapping[str, int]:
+        """The place of each column that is not nested among a row group's chunks."""
+        leaves = enumerate(self.footers[self.files.paths[0]].schema)
+        return {leaf.name: place for place, leaf in leaves if leaf.name == leaf.path}
+
 
 class ColumnReader:
     """Keeps files open for the next column, since opening a wide file takes as long as reading one of its columns.
@@ -84,20 +105,24 @@ class ColumnReader:
 
     def __init__(self, columns: ParquetColumns) -> None:
         self.columns = columns
-        self._idle: dict[Path, list[pq.ParquetFile]] = {path: [] for path in columns.files.paths}
+        self._idle: dict[tuple[Path, bool], list[pq.ParquetFile]] = {
+            (path, is_coded): [] for path in columns.files.paths for is_coded in (False, True)
+        }
 
     def read(self, groups: Sequence[RowGroup], name: str, kind: pa.DataType, rows: int) -> Iterator[pa.RecordBatch]:
         """A column in some groups of one file, as `kind`, so many rows at a time."""
-        columns, path = self.columns, groups[0].path
+        columns, path, is_coded = self.columns, groups[0].path, pa.types.is_dictionary(kind)
         reading, stored = partial(columns.request.reading, columns.files.shown(path)), columns.names[name.lower()]
+        idle = self._idle[path, is_coded]
         with reading(), reading(OSError):
             try:
-                file = self._idle[path].pop()
+                file = idle.pop()
             except IndexError:
-                file = pq.ParquetFile(path, metadata=columns.footers[path], buffer_size=_BUFFER_BYTES, pre_buffer=False)
+                coded = list(columns.names.values()) if is_coded else None
+                file = pq.ParquetFile(path, metadata=columns.footers[path], read_dictionary=coded, **_IN_SMALL_READS)
             for batch in file.iter_batches(rows, [group.number for group in groups], [stored], use_threads=False):
                 values = batch[stored].cast(kind)
-                values.validate(full=pa.types.is_string(kind))  # Arrow does not check that text is UTF-8
+                values.validate(full=not pa.types.is_primitive(kind))  # Arrow does not check that text is UTF-8
                 yield pa.record_batch([values], ["value"])
-        if len(self._idle[path]) < MANY_FILES // len(self._idle):
-            self._idle[path].append(file)
+        if sum(map(len, self._idle.values())) < MANY_FILES:
+            idle.append(file)

@@ -102,6 +102,42 @@ class PayloadColumn:
         return cut_every(self._most_bytes, self._bytes_before(rows, starts))
 
 
+class CodedColumn(PayloadColumn):
+    """Text as Parquet stores it where it repeats: some distinct values, and each row's place among them."""
+
+    def __init__(self, store: SpillStore, most_bytes: int) -> None:
+        super().__init__(store, most_bytes)
+        self._places, self._distinct = PayloadColumn(store, most_bytes), 0
+
+    def add(self, values: pa.DictionaryArray) -> None:
+        self._places.add(to_arrow(view(values.indices, np.int32) + self._distinct, present(values)))
+        self._distinct += len(values.dictionary)
+        super().add(values.dictionary)
+
+    def skip(self, rows: int, kind: pa.DataType) -> None:
+        self._places.skip(rows, pa.int32())
+
+    def compact(self, most_bytes: int) -> None:
+        self._places.compact(most_bytes // 2)
+        super().compact(most_bytes // 2)
+
+    def ranks(self, rows: Array, groups: Array) -> Array:
+        return super().ranks(row_numbers(gather_stored(self._places.stored, rows)), groups)
+
+    def values(self, chosen: Chosen) -> Iterator[pa.Array]:
+        return super().values(self._among_distinct(chosen))
+
+    def stretches(self, chosen: Chosen) -> Iterator[tuple[int, int, int]]:
+        return super().stretches(self._among_distinct(chosen))
+
+    def move(self, store: SpillStore) -> bool:
+        return self._places.move(store) and super().move(store)
+
+    def _among_distinct(self, chosen: Chosen) -> Chosen:
+        places = gather_stored(self._places.stored, chosen.indices)
+        return Chosen(places if chosen.offsets is None else lists(places, chosen.offsets))
+
+
 class Chosen:
     """A row number of the payload, or a list of them, for each decision."""
 
@@ -122,4 +158,5 @@ def _blank(rows: int, kind: pa.DataType) -> pa.Table:
 
 def row_numbers(rows: pa.Array) -> Array:
     """-1 for NULL."""
-    return view(rows) if (valid := present(rows)) is None else np.where(valid, view(rows), -1)
+    numbers = view(rows, f"i{rows.type.byte_width}")
+    return numbers if (valid := present(rows)) is None else np.where(valid, numbers, -1)

@@ -1,6 +1,7 @@
 """All the columns of a lookup's payload: streamed from DuckDB, or still in their files."""
 
 import threading
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 import numpy as np
@@ -10,9 +11,12 @@ from pitjoin.engines.spill import SpillStore
 from pitjoin.engines.streams import UNBOUNDED_ROWS, grouped
 from pitjoin.engines.sweep.arrays import view, whole, without_nan
 from pitjoin.engines.sweep.layout import Layout
-from pitjoin.engines.sweep.payload.column import PayloadColumn
+from pitjoin.engines.sweep.payload.column import CodedColumn, PayloadColumn
 from pitjoin.planning.steps import FILE_ROW
-from pitjoin.storage.readers.parquet_columns import ColumnReader
+from pitjoin.storage.readers.parquet_columns import CODED_TEXT, ColumnReader, RowGroup
+
+MOST_CODED = 2**28
+"""Up to so many rows, the places of all their dictionaries' values surely fit in 32 bits."""
 
 
 class Payload:
@@ -55,17 +59,26 @@ class Payload:
 
     def _read(self, name: str, store: SpillStore) -> PayloadColumn:
         assert self._reader
-        stored, kind = self._layout.in_files[name]
-        column, rows = PayloadColumn(store, self._most_bytes), max(self._most_bytes // 8, 1)
-        numbered = enumerate(self._reader.columns.groups)
+        (stored, kind), files = self._layout.in_files[name], self._reader.columns
+        used = [files.groups[number] for number in self._groups]
+        if kind == pa.string() and 0 < self.rows < MOST_CODED and files.is_coded(stored, used, self._most_bytes):
+            kind = CODED_TEXT
+        column = (CodedColumn if kind == CODED_TEXT else PayloadColumn)(store, self._most_bytes)
+        numbered = enumerate(files.groups)
         for (is_used, _), own in groupby(numbered, key=lambda pair: (pair[0] in self._groups, pair[1].path)):
             groups = [group for _, group in own]
             if not is_used:
                 column.skip(sum(group.rows for group in groups), kind)
-                continue
-            at_once = rows
-            if not pa.types.is_primitive(kind):
-                at_once = min(self._most_bytes // self._reader.columns.width(stored) + 1, UNBOUNDED_ROWS)
-            for table in grouped(self._reader.read(groups, stored, kind, at_once), rows, self._most_bytes):
-                column.add(without_nan(whole(table[0])))
+            for values in self._pieces(groups, stored, kind) if is_used else ():
+                column.add(values)
         return column
+
+    def _pieces(self, groups: Sequence[RowGroup], stored: str, kind: pa.DataType) -> Iterator[pa.Array]:
+        assert self._reader
+        rows = at_once = max(self._most_bytes // 8, 1)
+        if kind == pa.string():
+            at_once = min(self._most_bytes // self._reader.columns.width(stored) + 1, UNBOUNDED_ROWS)
+        batches = self._reader.read(groups, stored, kind, at_once)
+        if kind == CODED_TEXT:  # each has a dictionary of its own
+            return (batch[0] for batch in batches)
+        return (without_nan(whole(table[0])) for table in grouped(batches, rows, self._most_bytes))
