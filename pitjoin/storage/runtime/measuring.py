@@ -34,8 +34,8 @@ def widths(array: pa.Array) -> Sizes:
         ends = _buffer(array, "i8" if pa.types.is_large_list(kind) else "i4")[: rows + 1]
         if pa.types.is_primitive(array.values.type):
             return np.diff(ends) * np.int64(-(-int(array.values.type.bit_width) // 8)) + 4
-        before: Sizes = np.append(0, widths(array.values[ends[0] : ends[-1]]).cumsum())[ends - ends[0]]
-        return before[1:] - before[:-1] + np.int64(4)
+        sizes: Sizes = np.diff(np.append(0, widths(array.values[ends[0] : ends[-1]]).cumsum())[ends - ends[0]]) + 4
+        return sizes
     if pa.types.is_struct(kind):
         return sum(map(widths, array.flatten()), np.zeros(rows, np.int64))
     if pa.types.is_dictionary(kind):
