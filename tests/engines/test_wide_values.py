@@ -109,7 +109,7 @@ def saved(table, path):
 @pytest.mark.parametrize("format", ["csv", "jsonl", "arrow", "duckdb", "sqlite"])
 def test_late_wide_rows_are_refused_on_opening_with_a_limit_that_works(tmp_path, format):
     path = saved(pa.table({"note": late("x" * 22_000, 2500).dictionary_decode()}), tmp_path / f"e.{format}")
-    with pytest.raises(pj.PitjoinError, match="`e` has wide values") as raised, Database("400MB") as database:
+    with pytest.raises(pj.PitjoinError, match="`e` has wide rows") as raised, Database("400MB") as database:
         open_table(database, path, "e")
     with Database(re.search(r'"(\d+MB)"', str(raised.value))[1]) as database:
         table = open_table(database, path, "e")
@@ -198,8 +198,27 @@ def test_duckdb_has_as_many_threads_as_there_is_room_for(tmp_path, wanted, threa
         assert threads_of(database) == threads
 
 
+def test_short_row_groups_of_wide_values_stay_short_behind_a_filter(tmp_path):
+    path = repeated(tmp_path / "e.parquet", 10_000, rows=3000, row_group_size=10)
+    with Database("400MB", threads=1) as database:
+        rows = open_table(database, path, "e").sql
+        database.connection.create_function(
+            "rows_at_once", lambda notes: [len(notes)] * len(notes), [str], int, type="arrow"
+        )
+        assert database.value(f"SELECT max(rows_at_once(note)) FROM {rows} WHERE random() < 2") == 10
+
+
+@pytest.mark.slow
+def test_a_text_file_with_too_many_columns_names_a_limit_that_works(tmp_path):
+    (tmp_path / "e.csv").write_text(",".join(f"c{number}" for number in range(1000)) + ("\n1" + ",1" * 999) * 10)
+    with pytest.raises(pj.PitjoinError, match=r'(?s)`e` has wide rows.*"1700MB"'), Database("400MB") as database:
+        open_table(database, tmp_path / "e.csv", "e")
+    with Database("1700MB") as database:
+        assert open_table(database, tmp_path / "e.csv", "e", wanted=["c7"]).rows == 10
+
+
 def test_a_page_too_large_to_unpack_is_refused_on_opening(tmp_path):
-    with Database() as database, pytest.raises(pj.PitjoinError, match="`e` has wide values"):
+    with Database() as database, pytest.raises(pj.PitjoinError, match="`e` has wide rows"):
         database.memory_limit = 10**6
         open_table(database, repeated(tmp_path / "e.parquet", 500_000, rows=1), "e", wanted=["note"])
 

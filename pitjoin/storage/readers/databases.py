@@ -1,6 +1,5 @@
 """DuckDB and SQLite files. Both are only read."""
 
-import marshal
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -18,8 +17,8 @@ from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.readers.files import Files, sql_paths
 from pitjoin.storage.readers.frames import from_relation
 from pitjoin.storage.readers.request import RawTable, ReadRequest
-from pitjoin.storage.runtime.batches import BATCH_BYTES, load_batches
-from pitjoin.storage.runtime.widths import VECTOR_ROWS
+from pitjoin.storage.runtime.batches import load_batches
+from pitjoin.storage.runtime.measuring import some_rows
 from pitjoin.storage.stores.pushdown import time_filter
 
 _SQLITE_TYPES = {
@@ -164,18 +163,8 @@ def read_sqlite_table(
 
 def _fetch(connection: sqlite3.Connection, query: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     cursor = connection.execute(query)
-    while rows := _some_rows(cursor):
+    while rows := some_rows(cursor)[0]:
         yield pa.record_batch(list(map(_array, zip(*rows, strict=True), schema, strict=True)), schema=schema)
-
-
-def _some_rows(cursor: sqlite3.Cursor) -> list[Any]:
-    """About `BATCH_BYTES` of them at most. `marshal` is the quickest way to the size of Python's own values."""
-    rows: list[Any] = []
-    size = 0
-    while size < BATCH_BYTES and len(rows) < VECTOR_ROWS and (some := cursor.fetchmany(16)):
-        rows += some
-        size += len(marshal.dumps(some, 2))
-    return rows
 
 
 def _array(values: Sequence[Any], field: pa.Field) -> pa.Array:

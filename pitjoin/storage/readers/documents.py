@@ -22,7 +22,7 @@ from pitjoin.storage.readers.request import RawTable, ReadRequest
 from pitjoin.storage.readers.sizes import unpacked_batches
 from pitjoin.storage.runtime.batches import pieces, plain
 from pitjoin.storage.runtime.measuring import measured
-from pitjoin.storage.runtime.widths import ALL_COLUMNS, VECTOR_ROWS, Width
+from pitjoin.storage.runtime.widths import ALL_COLUMNS, TEXT_COLUMN_BYTES, VECTOR_ROWS, Width
 
 _LONG_INTEGER = r"([:,\[]\s*-?)[0-9]{19,38}\b"
 _EMPTY = r"\{\s*\}"
@@ -46,7 +46,6 @@ def read_json(request: ReadRequest, files: Files) -> RawTable:
     )
     found = "json_structure(to_json(list(json ORDER BY place)))->0, bool_or(is_long), coalesce(max(longest), 0)"
     [(shapes, has_long_numbers, longest)] = _parsing(request, objects, f"SELECT {found} FROM ({examples})")
-    _note_parsing(request, longest * VECTOR_ROWS)
     integer = '"DECIMAL(38,0)"' if has_long_numbers else '"BIGINT"'  # DuckDB's choice is unsigned, and 3 - 5 would fail
     structure = json.loads(re.sub(r'(?<=[:\[])"(UBIGINT|BIGINT|HUGEINT)"', integer, shapes or "null"))
     if not isinstance(structure, dict) or not structure:
@@ -54,6 +53,7 @@ def read_json(request: ReadRequest, files: Files) -> RawTable:
     folders = partition_values(files, structure)
     chosen = request.choose([*structure, *folders])
     fields = {name: structure[name] for name in chosen if name in structure} or dict([next(iter(structure.items()))])
+    _note_parsing(request, longest * VECTOR_ROWS, len(fields))
     nested = {name: shape for name, shape in fields.items() if not isinstance(shape, str)}
     types = ", ".join(f"{literal(name)}: '{'JSON' if name in nested else 'VARCHAR'}'" for name in fields)
     shaped = {name: f"from_json({identifier(name)}, {literal(json.dumps(shape))})" for name, shape in nested.items()}
@@ -85,8 +85,9 @@ def _parsing(request: ReadRequest, objects: str, query: str) -> list[tuple[Any, 
         raise
 
 
-def _note_parsing(request: ReadRequest, vector: int) -> None:
-    request.database.note_widths(request.name, {ALL_COLUMNS: Width(page=_PARSED * min(vector, _BUFFER_BYTES))})
+def _note_parsing(request: ReadRequest, vector: int, columns: int = 0) -> None:
+    page = _PARSED * min(vector, _BUFFER_BYTES) + columns * TEXT_COLUMN_BYTES
+    request.database.note_widths(request.name, {ALL_COLUMNS: Width(page=page)})
 
 
 def read_arrow(request: ReadRequest, files: Files) -> RawTable:

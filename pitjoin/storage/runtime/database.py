@@ -17,7 +17,16 @@ from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.runtime.allocators import giving_back
 from pitjoin.storage.runtime.limits import default_memory, duckdb_memory, memory_bytes, thread_count
 from pitjoin.storage.runtime.scratch import scratch_folder
-from pitjoin.storage.runtime.widths import ALL_COLUMNS, TooWideError, Width, Widths, threads_with_room, widen
+from pitjoin.storage.runtime.widths import (
+    ALL_COLUMNS,
+    VECTOR_ROWS,
+    TooWideError,
+    Width,
+    Widths,
+    harmless_bytes,
+    threads_with_room,
+    widen,
+)
 
 SETTINGS: dict[str, bool | int | str] = {
     "TimeZone": "UTC",
@@ -64,9 +73,10 @@ class Database:
             """Bytes for the whole job. DuckDB keeps to a third of it at most, and spills to `folder`."""
             self.threads = thread_count(threads, self.connection)
             self._worker = cleanup.enter_context(ThreadPoolExecutor(1))
-            own, self._threads_set = duckdb_memory(self.memory_limit), self.own_threads
+            self._settings = self._settings_with_room()
             self.run(
-                f"{SET_UP}{_TUNING} SET threads = {self.own_threads}; SET memory_limit = '{own}B';"
+                f"{SET_UP}{_TUNING} SET threads = {self._settings['threads']};"
+                f"SET memory_limit = '{duckdb_memory(self.memory_limit)}B';"
                 f"SET max_streaming_buffer_size = '{min(self.memory_limit // 50, _AHEAD)}B'"
             )
             self._cleanup = cleanup.pop_all()
@@ -110,27 +120,32 @@ class Database:
         """DuckDB's errors have no `errno`, and it frees its files as it fails, so the disk may no longer be full."""
         return isinstance(error, duckdb.IOException) and (self.folder / "spill").exists()
 
-    @property
-    def own_threads(self) -> int:
-        """DuckDB uses no more than have room."""
-        return max(min(self.threads, threads_with_room(self.memory_limit, self.widths.at_once)), 1)
+    def _settings_with_room(self) -> dict[str, bool | int | str]:
+        """DuckDB joins short vectors into full ones, and counts neither those nor a stream's text against its limit."""
+        limit, row = self.memory_limit, self.widths.row(None)
+        is_wide = row * VECTOR_ROWS > harmless_bytes(limit)
+        return {
+            "threads": max(min(self.threads, threads_with_room(limit, self.widths.at_once)), 1),
+            "enable_caching_operators": not is_wide,
+        }
+
+    def _set(self, settings: Mapping[str, bool | int | str]) -> None:
+        if changed := [f"SET {name} = {literal(value)};" for name, value in settings.items() - self._settings.items()]:
+            self.run("".join(changed))
+            self._settings |= settings
 
     @contextmanager
-    def one_thread(self) -> Iterator[None]:
-        self._set_threads(1)
+    def setting(self, name: str, value: bool | int | str) -> Iterator[None]:
+        """Overrides one of the settings that depend on the widths, while the block runs."""
+        self._set({name: value})
         try:
             yield
         finally:
-            self._set_threads(self.own_threads)
-
-    def _set_threads(self, threads: int) -> None:
-        if threads != self._threads_set:
-            self.run(f"SET threads = {threads}")
-            self._threads_set = threads
+            self._set(self._settings_with_room())
 
     def note_widths(self, table: str, found: Mapping[str, Width]) -> None:
         widen(self.widths.columns.setdefault(table, {}), found)
-        self._set_threads(self.own_threads)
+        self._set(self._settings_with_room())
 
     def note_loaded(self, table: str, width: Width) -> None:
         """Of rows that only DuckDB can read, so that they are refused here and now if it has no room for them."""

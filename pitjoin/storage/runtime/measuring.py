@@ -1,5 +1,6 @@
 """Finds how wide some rows really are: those in Arrow from their offsets, and the others by a query."""
 
+import marshal
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ from pitjoin.storage.runtime.widths import ALL_COLUMNS, VECTOR_ROWS, Width, harm
 
 type Sizes = npt.NDArray[Any]
 _TEXT_OFFSETS = {pa.string(): "i4", pa.binary(): "i4", pa.large_string(): "i8", pa.large_binary(): "i8"}
+_FETCHED_BYTES = 2**22
 _STEPS = 8
 """A query measures the vectors that begin at so many places within the length of one."""
 _LENGTHS = {"varchar": "strlen", "blob": "octet_length"}
@@ -49,6 +51,16 @@ def _buffer(array: pa.Array, item: str) -> Sizes:
     """Its offsets, views or numbers, from its first row on."""
     buffer = array.buffers()[1]
     return np.frombuffer(buffer, item, buffer.size // np.dtype(item).itemsize)[array.offset :]
+
+
+def some_rows(cursor: Any) -> tuple[list[Any], int]:
+    """The next rows of text and numbers, up to a vector or a few megabytes, and their size."""
+    rows: list[Any] = []
+    size = 0
+    while size < _FETCHED_BYTES and len(rows) < VECTOR_ROWS and (some := cursor.fetchmany(16)):
+        rows += some
+        size += len(marshal.dumps(some, 2))  # the quickest way to the size of Python's own values
+    return rows, size
 
 
 def size_sql(value: str, type: DuckDBPyType) -> str | None:
@@ -92,7 +104,7 @@ def measured(database: Database, rows: str, sizes: Mapping[str, str]) -> dict[st
         f"SELECT sum(COLUMNS('count|sum')) OVER (ORDER BY step ROWS {_STEPS - 1} PRECEDING), COLUMNS('max') "
         f"FROM ({by_step})"
     )
-    with database.one_thread():
+    with database.setting("threads", 1):
         [(count, *found)] = database.rows(f"SELECT coalesce(max(COLUMNS(*)), 0) FROM ({by_vector})")
     return {name: Width.of(count, *found[number :: len(sizes)]) for number, name in enumerate(sizes)}
 

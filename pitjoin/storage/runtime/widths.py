@@ -14,6 +14,8 @@ from pitjoin.storage.runtime.limits import duckdb_memory, limit_for_duckdb
 VECTOR_ROWS = 2048
 ALL_COLUMNS = ""
 """Stands for a column's name where they were measured together."""
+COLUMN_BYTES, TEXT_COLUMN_BYTES = 110_000, 180_000
+"""What each column counts for, however narrow, in a table that DuckDB fills; and in a text file that it parses."""
 _THREAD_BYTES = 100 * 10**6
 """With less for each of its threads, DuckDB can fail to sort, or to read JSON."""
 _COPIES = 2.5
@@ -35,6 +37,7 @@ class Width(NamedTuple):
     vector: int = 0
     """The largest, in the order in which the rows are stored."""
     page: int = 0
+    """What is read at once whatever the rows: a page of a Parquet file, or the buffers for each column of a table."""
     most: int = 0
     """What a vector could take, were a join to fill it with the longest value."""
 
@@ -87,7 +90,7 @@ class Widths:
         needs = {table: max(self.of(table).at_once, self.of(table).most) for table in self.columns}
         if threads_with_room(memory_limit, most := max(needs.values(), default=0)):
             return "raise `memory_limit`, or lower `threads`"
-        return f"`{max(needs, key=needs.__getitem__)}` has wide values: {_enough(most)}"
+        return f"`{max(needs, key=needs.__getitem__)}` has wide rows: {_enough(most)}"
 
 
 def threads_with_room(memory_limit: int, at_once: int) -> int:
@@ -99,7 +102,7 @@ class TooWideError(PitjoinError):
     """DuckDB has no room for one vector of a table."""
 
     def __init__(self, table: str, at_once: int) -> None:
-        problem = f"`{table}` has wide values: about {at_once / 1e6:,.0f} MB are read at once, too much for the limit"
+        problem = f"`{table}` has wide rows: about {at_once / 1e6:,.0f} MB are read at once, too much for the limit"
         super().__init__(unusable(problem, f"{_enough(at_once)}, or save it as Parquet in smaller row groups").findings)
 
 

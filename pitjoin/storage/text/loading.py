@@ -10,8 +10,7 @@ import duckdb
 
 from pitjoin.planning.templates import aliased
 from pitjoin.storage.readers.request import RawTable, ReadRequest
-from pitjoin.storage.runtime.batches import BATCH_BYTES
-from pitjoin.storage.runtime.measuring import note_first_rows
+from pitjoin.storage.runtime.measuring import note_first_rows, some_rows
 from pitjoin.storage.runtime.widths import VECTOR_ROWS, harmless_bytes
 from pitjoin.storage.text.inference import TypeInference
 from pitjoin.storage.text.type_errors import check_type, type_warning
@@ -32,7 +31,8 @@ def load_typed(
             check_type(request, raw, inference)
         select = aliased({**columns, **{inference.column: inference.converted() for inference in inferences}})
         try:
-            table = database.load(f"SELECT {select} FROM {raw.sql}")
+            with database.setting("enable_caching_operators", False):  # even a column that is not read may be wide
+                table = database.load(f"SELECT {select} FROM {raw.sql}")
         except duckdb.InvalidInputException:
             if not _narrow(request, raw, inferences):
                 raise
@@ -44,15 +44,12 @@ def load_typed(
 def _observe_first_rows(request: ReadRequest, raw: RawTable, inferences: Sequence[TypeInference]) -> None:
     """Takes fewer if they are wide, and then refuses at once what there would be no room for."""
     database = request.database
-    texts = ", ".join(f"{each.text} AS text_{number}" for number, each in enumerate(inferences))
-    so_far = "sum(strlen(concat(*COLUMNS(*)))) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)"
-    sample = database.rows(
-        f"SELECT *, {so_far} AS size FROM (SELECT {texts} FROM {raw.sql} LIMIT {SAMPLE_ROWS}) "
-        f"QUALIFY size <= {BATCH_BYTES} OR row_number() OVER () = 1"
-    )
-    for inference, own in zip(inferences, zip(*sample, strict=True), strict=False):
-        inference.observe(own)
-    if sample and sample[-1][-1] / len(sample) * VECTOR_ROWS > harmless_bytes(database.memory_limit):
+    query = f"SELECT {', '.join(each.text for each in inferences)} FROM {raw.sql} LIMIT {SAMPLE_ROWS}"
+    with database.setting("enable_caching_operators", False):
+        sample, size = database.waited(lambda: some_rows(database.connection.execute(query)))
+    for inference, texts in zip(inferences, zip(*sample, strict=True), strict=False):
+        inference.observe(texts)
+    if size * VECTOR_ROWS > len(sample) * harmless_bytes(database.memory_limit):
         note_first_rows(database, request.name, raw.sql, [each.column for each in inferences if each.stays_text])
 
 
