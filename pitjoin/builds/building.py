@@ -4,6 +4,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import date
 from functools import cache, partial
 from itertools import chain
@@ -52,7 +53,8 @@ def build(
             return build_on(spread, path, began)
     with started(
         spec, decisions=decisions, at=at, engine=engine, memory_limit=memory_limit, threads=threads, progress=progress
-    ) as job:
+    ) as opened:
+        job = replace(opened, selection=replace(opened.selection, positions=False))
         if path is None:
             run = execute(job)
             job, tally = run.job, _Tally(run.parts())

@@ -61,7 +61,8 @@ class Plan:
         if self.scheduled and selection.at and not selection.relation:
             selection = Selection(SCORED, frozenset(binding.columns[resolved.row]), selection.at, selection.only)
         self.rows = self._rows([*in_order, *means], selection, history=bool(means))
-        self.stage = Stage(binding, self.rows.value_as_of, {"row": '"row"', "t": '"t"', DECISION_TIME: self._time()})
+        position = {"row": '"row"'} if selection.positions else {}
+        self.stage = Stage(binding, self.rows.value_as_of, {**position, "t": '"t"', DECISION_TIME: self._time()})
         self.label_lookups: dict[Node, Lookup] = {}
         """For each `TargetMean`, the lookup of the labels with its own key."""
         for layer in resolved.layers:

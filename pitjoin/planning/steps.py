@@ -1,7 +1,8 @@
 """A compiled spec: the steps that an engine runs.
 
 Times are *ticks*: BIGINT micro- or nanoseconds since 1970, in one unit for the whole program. Steps add columns to the
-*spine*, which has one row for each decision, in order, and starts with `row` (its position) and `t` (its tick).
+*spine*, which has one row for each decision, in order, and starts with `t` (its tick) and, unless a local build
+has no use for it, `row` (its position).
 """
 
 from dataclasses import dataclass, field

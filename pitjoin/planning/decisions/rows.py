@@ -36,6 +36,8 @@ class Selection:
     """SQL that stands in for the tick of `at`, in a plan that is compiled once and run at many times."""
     identified: bool = False
     """Whether the rows of made tables keep their identity, so that `explain` can follow them down."""
+    positions: bool = True
+    """Whether the spine has `row`. To count its rows, DuckDB reads the decision table on one thread."""
     between: tuple[tuple[int, int], ...] | None = None
     """The decisions whose tick is in one of these half-open intervals. Checks of the rows still see them all."""
 

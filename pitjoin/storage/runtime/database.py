@@ -37,7 +37,7 @@ SETTINGS: dict[str, bool | int | str] = {
 }
 SET_UP = "".join(f"SET GLOBAL {name} = {literal(value)};\n" for name, value in SETTINGS.items())
 _TUNING = "SET enable_progress_bar = false; SET GLOBAL disable_parquet_prefetching = true;"
-_AHEAD = 32 * 10**6
+_AHEAD = 128 * 10**6
 """Bytes of a streamed result. With less than a row group, DuckDB's threads wait for each other."""
 _ELSEWHERE = "free some space, or set TMPDIR to another folder"
 
