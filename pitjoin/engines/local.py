@@ -19,7 +19,7 @@ from pitjoin.engines.streams import facts_in_view, stream
 from pitjoin.planning.steps import Lookup, Program, Projection, Publish, Step, Subprogram, View, numbered
 from pitjoin.planning.templates import aliased, fill
 from pitjoin.specs.quoting import identifier
-from pitjoin.storage.readers.parquet_columns import ParquetColumns
+from pitjoin.storage.readers.by_column import ByColumn
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.runtime.threads import BackgroundTask
 from pitjoin.storage.runtime.widths import VECTOR_ROWS, TooWideError
@@ -51,7 +51,7 @@ class LocalRunner:
         self.database, self.engine, self.progress = database, engine, progress
         self.used: set[str] = set()
         """The engines that ran a lookup."""
-        self._by_column: dict[str, ParquetColumns | None] = {}
+        self._by_column: dict[str, ByColumn | None] = {}
         self._created: dict[str, str] = {}
         self._subprogram_store = SpillStore(database, allowance(database.memory_limit, SPINE_FRACTION / 2))
         """One for them all, as each is kept until the checks are done."""
@@ -60,10 +60,10 @@ class LocalRunner:
         self.database.run(f"CREATE OR REPLACE TEMP VIEW {identifier(name)} AS FROM {table.sql}")
         self._by_column[name], self.database.widths.relations[name] = table.by_column, table.name
 
-    def by_column(self, lookup: Lookup) -> ParquetColumns | None:
-        """The files from which the lookup's `copies` can be read; its `numbered_facts` can then be run."""
-        if files := self._by_column.get(lookup.source) if lookup.copies else None:
-            self.database.run(f"CREATE OR REPLACE TEMP VIEW {identifier(numbered(lookup.source))} AS FROM {files.sql}")
+    def by_column(self, lookup: Lookup) -> ByColumn | None:
+        """The table from which the lookup's `copies` can be read; its `numbered_facts` can then be run."""
+        if files := self._by_column.get(source := lookup.copied_from):
+            self.database.run(f"CREATE OR REPLACE TEMP VIEW {identifier(numbered(source))} AS FROM {files.sql}")
         return files
 
     def prepare(self, steps: Iterable[View | Subprogram]) -> dict[str, LocalSpine]:

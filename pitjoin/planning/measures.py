@@ -127,7 +127,7 @@ class Measures:
         if copies and states.numbered and isinstance(facts.table, TimedSource):
             numbered = replace(states, steps={**states.steps, "timed": states.numbered})
             query = facts.query(values | {FILE_ROW: identifier(FILE_ROW)}, self._common, numbered)
-            lookup = replace(lookup, copies=copies, numbered_facts=query)
+            lookup = replace(lookup, copies=copies, copied_from=facts.table.relation, numbered_facts=query)
         unbounded = lookup.reach is None or facts.reading.future
         return replace(
             lookup,

@@ -7,7 +7,7 @@ from functools import cached_property
 from pitjoin.planning.binding import Binding, column
 from pitjoin.planning.states import States, Viewpoint
 from pitjoin.planning.steps import FILE_ROW, Input, View, numbered
-from pitjoin.planning.templates import aliased, all_of, combined, fill
+from pitjoin.planning.templates import aliased, all_of, chained, combined, fill
 from pitjoin.planning.timing.availability import Availability, known_after
 from pitjoin.planning.timing.ticks import ALWAYS, NEVER, wall_time
 from pitjoin.planning.types import Typed
@@ -53,8 +53,8 @@ def _copy_time(time: Typed, source: TimedSource) -> Typed:
     return Typed(f"{wall_time(time, source)}::DATE", "DATE") if is_day else time
 
 
-def copy_views(binding: Binding, source: TimedSource) -> tuple[View, ...]:
-    """The last of these is the source, with the time of each row's next copy."""
+def copy_views(binding: Binding, source: TimedSource, relation: str | None = None) -> tuple[View, ...]:
+    """The last of these is the source, or that `relation` of its rows, with the time of each row's next copy."""
     if not source.snapshot:
         return ()
     time = binding.raw(source, source.snapshot, lambda name: f"source.{identifier(name)}")
@@ -65,6 +65,7 @@ def copy_views(binding: Binding, source: TimedSource) -> tuple[View, ...]:
         (Input(source.relation),),
         True,
     )
+    rows = identifier(relation or source.relation)
     query = fill("copies", source=rows, copies=identifier(copies.name), taken=taken, next=identifier(NEXT_COPY))
     return copies, View(f"{source.relation}.rows", query, (Input(source.relation), Input(copies.name, whole=True)))
 
@@ -120,7 +121,7 @@ class SourceRows:
         kept = reading.own_row or not reading.windows
         ticks = self._ticks()
         ends = [name for name in ("ended_at", "removed_at") if name in ticks]
-        steps, own_rows = self._steps(ticks), self._relation == source.relation
+        steps, own_rows = self._steps(ticks), self.relation in (None, source.relation)
         states = States(
             relation=self._relation,
             record=self.binding.together(source, source.record) if self.versioned else (),
@@ -247,6 +248,9 @@ class SourceRows:
         stand_ins = self._stand_ins()
         also |= {f"row.{name}": sql for name, sql in stand_ins.items()}
         timed = select_from(binding, source, (n for n in needed if n not in stand_ins), computed, relation, also)
+        if numbering and self.views:
+            copies = copy_views(binding, source, numbered(source.relation))[-1]
+            timed = chained({identifier(relation): copies.query}, timed)
         if not record:
             return {"timed": timed}
         order, contents = version_order(binding, source), ", ".join(map(column, needed))

@@ -125,6 +125,8 @@ class Lookup:
     ticks_per_day: int = 86_400 * 10**6
     copies: tuple[tuple[str, str], ...] = ()
     """Each column of the facts that is just a column of the source, with NaN as NULL, and its name there."""
+    copied_from: str = ""
+    """With `copies`: the relation of that source."""
     numbered_facts: str = ""
     """With `copies`: the facts and their `FILE_ROW`, for an engine that can fetch those columns by that number."""
 

@@ -7,11 +7,13 @@ from decimal import Decimal
 from functools import partial
 from itertools import batched
 
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import pitjoin as pj
+from pitjoin.storage.readers import by_column
 from pitjoin.storage.readers.parquet_columns import ColumnReader
 
 START, ROWS = datetime(2024, 1, 1), 240
@@ -21,6 +23,7 @@ DRAWS = {
     "Small": (pa.int16(), lambda rng: rng.randrange(-9, 9)),
     "flag": (pa.bool_(), lambda rng: rng.random() < 0.5),
     "day": (pa.date32(), lambda rng: date(1999, 1, rng.randrange(1, 30))),
+    "seen": (pa.timestamp("us"), lambda rng: datetime(rng.choice([1700, 2200]), 1, 1, 0, 0, 0, rng.randrange(99))),
     "text": (pa.large_string(), lambda rng: rng.choice(["", "é", "a'b"])),
     "a.b": (pa.int64(), lambda rng: rng.randrange(2**62)),
     "category": (pa.dictionary(pa.int8(), pa.string()), lambda rng: rng.choice("xyz")),
@@ -66,7 +69,7 @@ def saved(table, folder, files=3):
 
 def spec_over(data, features, hours=range(0, ROWS, 7), allowed=(), **timing):
     asked = pa.table({"user": [hour % 5 for hour in hours], "at": [START + timedelta(hours=hour) for hour in hours]})
-    source = pj.Source(name="events", data=data, event_time="at", lag="0s", **timing)
+    source = pj.Source(name="events", data=data, lag="0s", **({"event_time": "at"} | timing))
     return pj.FeatureSet(
         name="wide",
         decisions=pj.Decisions(source=pj.Source(name="asked", data=asked, event_time="at", lag="0s"), horizon="1w"),
@@ -92,7 +95,24 @@ LATE_COLUMN = {"columns": {"double": pj.Written(lag="5h")}, "with_row": ["user",
 @pytest.mark.parametrize("timing", [{}, {"record_id": "id", "arrival_time": "loaded"}, LATE_COLUMN])
 def test_every_type_is_what_sql_gives(tmp_path, fetched, timing):
     check_against_sql(spec_over(saved(events(), tmp_path), latest_of_each, **timing))
-    assert {"float", "Small", "flag", "day", "text", "a.b"} <= set(fetched)
+    assert {"float", "Small", "flag", "day", "seen", "text", "a.b"} <= set(fetched)
+
+
+def test_a_row_of_a_snapshot_is_fetched_while_its_copy_is_the_newest(tmp_path, fetched):
+    table = events()
+    copies = table.set_column(1, "at", pa.array([START + timedelta(hours=row // 3 * 3) for row in range(ROWS)]))
+    copies = copies.set_column(0, "user", pa.array([(row + row // 3) % 5 for row in range(ROWS)]))
+    check_against_sql(spec_over(saved(copies, tmp_path), latest_of_each, event_time=None, snapshots="at"))
+    assert "text" in fetched
+
+
+@pytest.mark.parametrize("timing", [{}, {"record_id": "id", "arrival_time": "loaded"}])
+@pytest.mark.parametrize("frame", [pa.table, pl.from_arrow, pa.Table.to_pandas], ids=["arrow", "polars", "pandas"])
+def test_every_type_in_a_frame_is_what_sql_gives(monkeypatch, frame, timing):
+    monkeypatch.setattr(by_column, "GROUP_ROWS", 50)
+    table = pa.concat_tables([(whole := events().append_column("part", events()["id"]))[:70], whole[70:]])
+    features = partial(latest_of_each, max_age="30h")
+    check_against_sql(spec_over(frame(table), features, hours=range(100, ROWS, 3), **timing))
 
 
 def test_filters_and_aggregates_that_skip_nulls_find_their_rows(tmp_path, fetched):

@@ -445,3 +445,9 @@ def test_saved_periods_are_not_read_as_their_ordinals(tmp_path, form):
     frame = pd.DataFrame({"k": "a", "t": [EARLY, LATER], "v": 1, "month": MONTHS})
     assert seen(ZONED[form](frame, tmp_path)) == 2
     assert "column `v`: it holds pandas periods" in refusal(ZONED[form](frame.assign(v=MONTHS), tmp_path)).message
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+def test_a_pandas_duration_may_be_missing_in_any_unit(unit):
+    waits = pd.Series(pd.to_timedelta(["5s", None])).dt.as_unit(unit)
+    assert read_table(pd.DataFrame({"wait": waits}), "e")["wait"].to_pylist() == [(0, 0, 5 * 10**9), None]

@@ -10,7 +10,7 @@ from pitjoin.engines.memory import fixed_width
 from pitjoin.engines.sweep.arrays import present, to_arrow, view, whole
 from pitjoin.planning.steps import FILE_ROW, Lookup, Measure
 from pitjoin.specs.quoting import identifier
-from pitjoin.storage.readers.parquet_columns import ARROW_TYPES, ParquetColumns
+from pitjoin.storage.readers.by_column import ARROW_TYPES, ByColumn
 
 MOST_PICKED_BYTES = 16
 """If the values that are only picked are wider than this together, one row number is cheaper to carry."""
@@ -23,7 +23,7 @@ class Layout:
     With the source's `files`, a column of the payload that is a copy of one of theirs is not even selected.
     """
 
-    def __init__(self, lookup: Lookup, types: Mapping[str, str], files: ParquetColumns | None = None) -> None:
+    def __init__(self, lookup: Lookup, types: Mapping[str, str], files: ByColumn | None = None) -> None:
         self.types, measures = types, lookup.measures
         clocks = ["event"] if lookup.delay is not None else ["event", "visible_from"]
         clocks += ["visible_until"] if lookup.delay is None and lookup.expires else []

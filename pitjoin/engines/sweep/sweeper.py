@@ -12,7 +12,7 @@ from pitjoin.engines.sweep.sweeping import Pieces, Sweep, filled
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.planning.steps import Lookup
 from pitjoin.planning.templates import aliased
-from pitjoin.storage.readers.parquet_columns import ParquetColumns
+from pitjoin.storage.readers.by_column import ByColumn
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.runtime.limits import SMALL_LIMIT
 
@@ -30,7 +30,7 @@ class Sweeper:
     def _budget(self) -> int:
         return allowance(self.database.memory_limit, SWEEP_FRACTION)
 
-    def add(self, lookup: Lookup, files: ParquetColumns | None = None) -> None:
+    def add(self, lookup: Lookup, files: ByColumn | None = None) -> None:
         """Adds the lookup's measures to the spine. `files` are those of its source."""
         if self.spine.rows == 0:
             nothing = aliased({measure.name: f"NULL::{measure.type}" for measure in lookup.measures})

@@ -13,8 +13,9 @@ lazy import pyarrow.compute as pc
 
 from pitjoin.findings import PitjoinError, reason
 from pitjoin.specs.quoting import identifier
+from pitjoin.storage.readers.by_column import ArrowColumns
 from pitjoin.storage.readers.request import RawTable, ReadRequest
-from pitjoin.storage.runtime.batches import BATCH_ROWS, load_batches, plain, register_table
+from pitjoin.storage.runtime.batches import BATCH_ROWS, load_batches, plain, plain_table, register_table
 from pitjoin.storage.stores.detection import check_local_files
 
 _STREAMS: dict[int, tuple[object, pa.Table | None]] = {}
@@ -58,10 +59,12 @@ def from_arrow(request: ReadRequest, table: pa.Table, columns: Sequence[str] | N
     """`columns` names them all, where `table` holds only those that were chosen. It is copied only to be converted."""
     check_not_periods(request, table.schema)
     chosen, columns = table.select(choose_fields(request, table.schema)), columns or table.column_names
-    if (schema := plain(chosen.schema)).types != chosen.schema.types:
+    if (held := plain_table(request.database, chosen)) is None:
         return from_batches(request, chosen.schema, chosen.to_batches(), columns)
-    sql = register_table(request.database, request.name, pa.table(chosen.columns, schema=schema))
-    return RawTable(sql, columns, zones=zones_of(schema))
+    sql = register_table(request.database, request.name, held)
+    ranked = [name for name in chosen.column_names if is_ranked(chosen[name])]
+    by_column = ArrowColumns.of(request, held, sql)
+    return RawTable(sql, columns, zones=zones_of(held.schema), ranked=ranked, by_column=by_column)
 
 
 def from_batches(
@@ -163,11 +166,10 @@ def _from_polars(request: ReadRequest, frame: Any) -> RawTable:
         narrow = frame.lazy().select(chosen).cast({polars.Int128: polars.Decimal(38, 0)}).collect()
     except polars.exceptions.PolarsError as error:
         raise request.refusal(f"Polars could not give the table: {reason(error)}") from None
-    if polars.String not in narrow.dtypes:
-        return from_arrow(request, narrow.to_arrow(), schema.names())
-    parts = (part.to_arrow() for part in narrow.iter_slices(BATCH_ROWS))  # Arrow spells out the text that rows share
-    batches = (batch for part in parts for batch in part.to_batches())
-    return from_batches(request, narrow.clear().to_arrow().schema, batches, schema.names())
+    # Text keeps Polars' own form: spelled out, the values that many rows share could take any amount of memory.
+    levels = dict.fromkeys((polars.String, polars.Binary), polars.CompatLevel.newest())
+    arrays = [column.to_frame().to_arrow(compat_level=levels.get(column.dtype))[0] for column in narrow]
+    return from_arrow(request, pa.table(arrays, narrow.columns), schema.names())
 
 
 def to_array(request: ReadRequest, column: str, values: Any) -> pa.Array:

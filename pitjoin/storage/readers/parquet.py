@@ -17,9 +17,10 @@ from pitjoin.planning.steps import FILE_ROW
 from pitjoin.planning.templates import aliased
 from pitjoin.planning.types import Typed
 from pitjoin.specs.quoting import identifier, literal
+from pitjoin.storage.readers.by_column import PLAIN_TYPES
 from pitjoin.storage.readers.files import Files
 from pitjoin.storage.readers.frames import check_not_periods, is_ranked, zones_of
-from pitjoin.storage.readers.parquet_columns import PLAIN_TYPES, ParquetColumns
+from pitjoin.storage.readers.parquet_columns import ParquetColumns
 from pitjoin.storage.readers.parquet_files import MANY_FILES, open_files, stacked_rows, united
 from pitjoin.storage.readers.parquet_widths import FileWidths, note_widths
 from pitjoin.storage.readers.partitions import FILE_NAME, partition_values, scan, typed_list
@@ -95,7 +96,7 @@ def _by_column(
         return None
     firsts = {FILE_ROW: f"{list(accumulate(sizes, initial=0))}::BIGINT[]"}
     rows, row = _rows(files.paths, schemas, {**added, **firsts}, ", file_row_number = true"), identifier(FILE_ROW)
-    return ParquetColumns(request, files, f"(SELECT * REPLACE ({row} + file_row_number AS {row}) FROM {rows})", names)
+    return ParquetColumns(request, f"(SELECT * REPLACE ({row} + file_row_number AS {row}) FROM {rows})", names, files)
 
 
 def _rows(paths: Sequence[Path], schemas: Sequence[_Schema], added: Mapping[str, str], options: str = "") -> str:

@@ -1,59 +1,32 @@
-"""Reads one column of some Parquet files through Arrow, several times quicker than DuckDB can hand it over."""
+"""Reads one column of some Parquet files, in only the row groups that are wanted."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import accumulate
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pitjoin.planning.steps import FILE_ROW
-from pitjoin.planning.templates import aliased
-from pitjoin.specs.quoting import identifier
+from pitjoin.storage.readers.by_column import CODED_TEXT, ByColumn, Reader
 from pitjoin.storage.readers.files import Files
-lazy from pitjoin.storage.readers.parquet_files import MANY_FILES
-lazy from pitjoin.storage.readers.request import ReadRequest
+from pitjoin.storage.readers.parquet_files import MANY_FILES
 
-ARROW_TYPES = {
-    "BOOLEAN": pa.bool_(),
-    "TINYINT": pa.int8(),
-    "SMALLINT": pa.int16(),
-    "INTEGER": pa.int32(),
-    "BIGINT": pa.int64(),
-    "FLOAT": pa.float32(),
-    "DOUBLE": pa.float64(),
-    "DATE": pa.date32(),
-    "VARCHAR": pa.string(),
-}
-"""The types whose values are the same whether Arrow or DuckDB reads them, each as DuckDB would hand it over."""
-PLAIN_TYPES = (*ARROW_TYPES.values(), pa.large_string(), pa.string_view())
-"""As a file's Arrow schema gives them. Arrow rounds a wide decimal otherwise, and can overflow a category's codes."""
-CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
+_LEAST_WIDTH = 2**11
+"""The bytes that are allowed for a value of text, since its width is only estimated."""
 _IN_SMALL_READS = {"buffer_size": 2**20, "pre_buffer": False}
 
 
 class RowGroup(NamedTuple):
     path: Path
     number: int
-    rows: int
 
 
 @dataclass(frozen=True)
-class ParquetColumns:
-    request: ReadRequest
+class ParquetColumns(ByColumn):
     files: Files
-    sql: str
-    """What goes after FROM to read the table with one more column, `FILE_ROW`, which numbers its rows from 0."""
-    names: Mapping[str, str]
-    """The columns that can be read, by their names in lower case."""
-
-    def selecting(self, columns: Mapping[str, str]) -> ParquetColumns:
-        """For the table that has this SQL for each column. One that it changes can no longer be read."""
-        names = {low: name for low, name in self.names.items() if columns.get(name) == identifier(name)}
-        return replace(self, sql=f"(SELECT {aliased(columns, identifier(FILE_ROW))} FROM {self.sql})", names=names)
 
     @cached_property
     def footers(self) -> Mapping[Path, pq.FileMetaData]:
@@ -61,33 +34,23 @@ class ParquetColumns:
 
     @cached_property
     def groups(self) -> Sequence[RowGroup]:
-        return [
-            RowGroup(path, number, footer.row_group(number).num_rows)
-            for path, footer in self.footers.items()
-            for number in range(footer.num_row_groups)
-        ]
+        return [RowGroup(path, number) for path, own in self.footers.items() for number in range(own.num_row_groups)]
 
     @cached_property
-    def starts(self) -> Sequence[int]:
-        """The first row of each group, and then the number of rows."""
-        return list(accumulate((group.rows for group in self.groups), initial=0))
+    def sizes(self) -> Sequence[int]:
+        return [self.footers[path].row_group(number).num_rows for path, number in self.groups]
 
-    def width(self, name: str) -> int:
-        """The bytes to allow for a value of a column of text."""
-        return self.request.database.widths.columns[self.request.name][self.names[name.lower()]].row + 1
+    def reader(self) -> Reader:
+        return ColumnReader(self).read
 
-    def is_coded(self, name: str, groups: Iterable[RowGroup], most_bytes: int) -> bool:
-        """Whether a column of text is mostly stored as codes in these groups, and takes at most so much in each.
-
-        A value that is spelled out takes four bytes or more.
-        """
-        leaf = self._leaves[self.names[name.lower()]]
-        chunks = (self.footers[group.path].row_group(group.number).column(leaf) for group in groups)
+    def is_coded(self, name: str, groups: Iterable[int], most_bytes: int) -> bool:
+        """It is if it is small, and mostly stored as codes. A value that is spelled out takes four bytes or more."""
+        leaf, own = self._leaves[self.names[name.lower()]], (self.groups[group] for group in groups)
         return all(
             chunk.has_dictionary_page
             and not any(encoding.startswith("DELTA") for encoding in chunk.encodings)
             and chunk.total_uncompressed_size < min(most_bytes, 4 * chunk.num_values + 2**10)
-            for chunk in chunks
+            for chunk in (self.footers[path].row_group(number).column(leaf) for path, number in own)
         )
 
     @cached_property
@@ -98,30 +61,34 @@ class ParquetColumns:
 
 
 class ColumnReader:
-    """Keeps files open for the next column, since opening a wide file takes as long as reading one of its columns.
-
-    Several threads may use it at once.
-    """
+    """Keeps files open for the next column, since opening a wide file takes as long as reading one of its columns."""
 
     def __init__(self, columns: ParquetColumns) -> None:
-        self.columns = columns
+        self._columns = columns
         self._idle: dict[tuple[Path, bool], list[pq.ParquetFile]] = {
             (path, is_coded): [] for path in columns.files.paths for is_coded in (False, True)
         }
 
-    def read(self, groups: Sequence[RowGroup], name: str, kind: pa.DataType, rows: int) -> Iterator[pa.RecordBatch]:
-        """A column in some groups of one file, as `kind`, so many rows at a time."""
-        columns, path, is_coded = self.columns, groups[0].path, pa.types.is_dictionary(kind)
-        reading, stored = partial(columns.request.reading, columns.files.shown(path)), columns.names[name.lower()]
-        idle = self._idle[path, is_coded]
+    def read(self, groups: Sequence[int], name: str, kind: pa.DataType, most_bytes: int) -> Iterator[pa.RecordBatch]:
+        request, stored, width = self._columns.request, self._columns.names[name.lower()], 8
+        if kind == pa.string():
+            width = max(request.database.widths.columns[request.name][stored].row, _LEAST_WIDTH)
+        for path, own in groupby((self._columns.groups[group] for group in groups), key=lambda group: group.path):
+            yield from self._of_file(path, [group.number for group in own], stored, kind, most_bytes // width + 1)
+
+    def _of_file(
+        self, path: Path, groups: Sequence[int], name: str, kind: pa.DataType, rows: int
+    ) -> Iterator[pa.RecordBatch]:
+        columns, idle = self._columns, self._idle[path, kind == CODED_TEXT]
+        reading = partial(columns.request.reading, columns.files.shown(path))
         with reading(), reading(OSError):
             try:
                 file = idle.pop()
             except IndexError:
-                coded = list(columns.names.values()) if is_coded else None
+                coded = list(columns.names.values()) if kind == CODED_TEXT else None
                 file = pq.ParquetFile(path, metadata=columns.footers[path], read_dictionary=coded, **_IN_SMALL_READS)
-            for batch in file.iter_batches(rows, [group.number for group in groups], [stored], use_threads=False):
-                values = batch[stored].cast(kind)
+            for batch in file.iter_batches(rows, groups, [name], use_threads=False):
+                values = batch[name].cast(kind)
                 values.validate(full=not pa.types.is_primitive(kind))  # Arrow does not check that text is UTF-8
                 yield pa.record_batch([values], ["value"])
         if sum(map(len, self._idle.values())) < MANY_FILES:

@@ -15,7 +15,7 @@ from pitjoin.findings import PitjoinError, listed, reason, unusable
 from pitjoin.specs.data import Data
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.text.formats import TIMES, DecimalMarks, TextFormat, stated
-lazy from pitjoin.storage.readers.parquet_columns import ParquetColumns
+lazy from pitjoin.storage.readers.by_column import ByColumn
 
 Range = tuple[datetime | None, datetime | None]
 
@@ -203,7 +203,7 @@ class RawTable:
     """The `text` columns that the reader knows to hold times, and the formats that they may have."""
     widened_dates: Mapping[str, str] = field(default_factory=dict)
     """By lower-case column: a clause that says where it held dates, which `sql` gives as timestamps."""
-    by_column: ParquetColumns | None = None
+    by_column: ByColumn | None = None
     rewritten: Callable[[], RawTable] | None = None
     """The same table by a slower way, for when DuckDB refuses a row of `sql`."""
     zones: Mapping[str, str] = field(default_factory=dict)

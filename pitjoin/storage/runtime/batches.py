@@ -11,12 +11,22 @@ import pyarrow as pa
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.runtime.measuring import Sizes, widths
+from pitjoin.storage.runtime.threads import each
 from pitjoin.storage.runtime.widths import ALL_COLUMNS, VECTOR_ROWS, Width, threads_with_room
 
 BATCH_BYTES, BATCH_ROWS = 2**22, 2**14
 HELD_FRACTION = 0.01
 """Of the memory limit: how much is copied at a time. A smaller table is left in Arrow."""
-_WIDER = {pa.float16(): pa.float32(), pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+MOST_COPIED = 2**30
+"""Well within the 2 GiB of text that one Arrow array can hold."""
+_WIDER = {
+    pa.float16(): pa.float32(),
+    pa.string_view(): pa.large_string(),
+    pa.binary_view(): pa.large_binary(),
+    # DuckDB would overflow in converting what pandas leaves under a NULL.
+    pa.duration("s"): pa.duration("us"),
+    pa.duration("ms"): pa.duration("us"),
+}
 
 
 def load_batches(database: Database, source: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> str:
@@ -47,7 +57,7 @@ def load_batches(database: Database, source: str, schema: pa.Schema, batches: It
 
 def _noted(database: Database, source: str, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Their pieces. Before it refuses wide rows it reads to the end of their vector, to say what limit would do."""
-    sized, recent = (each for batch in batches for each in pieces(batch)), np.zeros(0, np.int64)
+    sized, recent = (pair for batch in batches for pair in pieces(batch)), np.zeros(0, np.int64)
     for piece, sizes in sized:
         recent = np.append(recent[-VECTOR_ROWS:], sizes)
         if not threads_with_room(database.memory_limit, (width := _width(recent)).at_once):
@@ -55,6 +65,24 @@ def _noted(database: Database, source: str, batches: Iterable[pa.RecordBatch]) -
             width = _width(np.append(recent, list(following)))
         database.note_loaded(source, width)
         yield piece
+
+
+def plain_table(database: Database, table: pa.Table) -> pa.Table | None:
+    """The table in `plain` types; None if there is no room for the columns that must be copied for that."""
+    schema, room = plain(table.schema), min(database.spare_bytes, MOST_COPIED)
+    changed = [table[field.name] for field, own in zip(schema, table.schema, strict=True) if field.type != own.type]
+    if 8 * len(table) * len(changed) > room:  # measuring them takes as much
+        return None
+    if (size := sum(int(widths(chunk).sum()) for column in changed for chunk in column.chunks)) > room:
+        return None
+    database.spare_bytes -= size
+
+    def converted(field: pa.Field) -> pa.ChunkedArray:
+        if (column := table[field.name]).type == field.type:
+            return column
+        return pa.chunked_array([_decoded(_decodable(chunk)).cast(field.type) for chunk in column.chunks], field.type)
+
+    return pa.table(list(each(converted, schema, min(database.threads, len(changed)))), schema=schema)
 
 
 def register_table(database: Database, source: str, table: pa.Table) -> str:

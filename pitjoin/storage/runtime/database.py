@@ -71,6 +71,8 @@ class Database:
             self.connection = cleanup.enter_context(self._connect(threads))
             self.memory_limit = default_memory(self.connection) if memory_limit is None else memory_bytes(memory_limit)
             """Bytes for the whole job. DuckDB keeps to a third of it at most, and spills to `folder`."""
+            self.spare_bytes = self.memory_limit // 25
+            """What is left for copies of the columns of frames that DuckDB cannot read as they are."""
             self.threads = thread_count(threads, self.connection)
             self._worker = cleanup.enter_context(ThreadPoolExecutor(1))
             self._settings = self._settings_with_room()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pitjoin.specs.sources import Source
-from pitjoin.storage.readers.parquet_columns import ParquetColumns
+from pitjoin.storage.readers.by_column import ByColumn
 from pitjoin.storage.stores.log import Appends
 
 
@@ -39,8 +39,8 @@ class Table:
     """For each column that was text, the pattern and SQL that convert it."""
     history_start: datetime | None = None
     """With `history`: the commit time of the oldest version that can be read. None if no version has been lost."""
-    by_column: ParquetColumns | None = field(default=None, compare=False, repr=False)
-    """A quicker way to some of its columns, where `sql` reads Parquet files as they are."""
+    by_column: ByColumn | None = field(default=None, compare=False, repr=False)
+    """A quicker way to some of its columns, where `sql` reads Parquet files or an Arrow table as they are."""
     appends: Callable[[], Appends] | None = field(default=None, compare=False, repr=False)
     """For a Delta or Iceberg table: reads from its log when rows were added."""
     check_unchanged: Callable[[], None] = field(default=lambda: None, compare=False, repr=False)

@@ -1,19 +1,18 @@
 """All the columns of a lookup's payload: streamed from DuckDB, or still in their files."""
 
 import threading
-from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 
 from pitjoin.engines.spill import SpillStore
-from pitjoin.engines.streams import UNBOUNDED_ROWS, grouped
+from pitjoin.engines.streams import grouped
 from pitjoin.engines.sweep.arrays import view, whole, without_nan
 from pitjoin.engines.sweep.layout import Layout
 from pitjoin.engines.sweep.payload.column import CodedColumn, PayloadColumn
 from pitjoin.planning.steps import FILE_ROW
-from pitjoin.storage.readers.parquet_columns import CODED_TEXT, ColumnReader, RowGroup
+from pitjoin.storage.readers.by_column import CODED_TEXT
 
 MOST_CODED = 2**28
 """Up to so many rows, the places of all their dictionaries' values surely fit in 32 bits."""
@@ -25,7 +24,7 @@ class Payload:
     def __init__(self, layout: Layout, store: SpillStore, most_bytes: int) -> None:
         self._layout, self._store, self._most_bytes, self._rows = layout, store, most_bytes, 0
         self._columns = {name: PayloadColumn(store, most_bytes) for name in layout.streamed}
-        self._reader = layout.files and ColumnReader(layout.files)
+        self._reader = layout.files and layout.files.reader()
         self._groups: set[int] = set()
         self._lock = threading.Lock()
 
@@ -36,7 +35,7 @@ class Payload:
         if files := self._layout.files:
             groups = np.searchsorted(files.starts, view(facts[FILE_ROW]), side="right") - 1
             self._groups.update(np.flatnonzero(np.bincount(groups)).tolist())
-            if len(files.groups) in self._groups or facts[FILE_ROW].null_count:  # a row past the last, or of no file
+            if len(files.sizes) in self._groups or facts[FILE_ROW].null_count:  # a row past the last, or of no file
                 raise files.request.changed()
         self._rows += len(facts)
         return self._rows - len(facts)
@@ -45,7 +44,7 @@ class Payload:
     def rows(self) -> int:
         """The most that one of its columns holds."""
         files = self._layout.files
-        return max(self._rows, sum(files.groups[number].rows for number in self._groups) if files else 0)
+        return max(self._rows, sum(files.sizes[number] for number in self._groups) if files else 0)
 
     def column(self, name: str) -> PayloadColumn:
         with self._lock:
@@ -58,27 +57,19 @@ class Payload:
         return self._columns.pop(name, None) or self._read(name, store)
 
     def _read(self, name: str, store: SpillStore) -> PayloadColumn:
-        assert self._reader
-        (stored, kind), files = self._layout.in_files[name], self._reader.columns
-        used = [files.groups[number] for number in self._groups]
-        if kind == pa.string() and 0 < self.rows < MOST_CODED and files.is_coded(stored, used, self._most_bytes):
+        files, (stored, kind), most_bytes = self._layout.files, self._layout.in_files[name], self._most_bytes
+        assert files and self._reader
+        if kind == pa.string() and 0 < self.rows < MOST_CODED and files.is_coded(stored, self._groups, most_bytes):
             kind = CODED_TEXT
-        column = (CodedColumn if kind == CODED_TEXT else PayloadColumn)(store, self._most_bytes)
-        numbered = enumerate(files.groups)
-        for (is_used, _), own in groupby(numbered, key=lambda pair: (pair[0] in self._groups, pair[1].path)):
-            groups = [group for _, group in own]
+        column = (CodedColumn if kind == CODED_TEXT else PayloadColumn)(store, most_bytes)
+        for is_used, numbers in groupby(range(len(files.sizes)), key=self._groups.__contains__):
+            groups = list(numbers)
             if not is_used:
-                column.skip(sum(group.rows for group in groups), kind)
-            for values in self._pieces(groups, stored, kind) if is_used else ():
-                column.add(values)
+                column.skip(sum(files.sizes[group] for group in groups), kind)
+            elif kind == CODED_TEXT:  # each batch has a dictionary of its own
+                for batch in self._reader(groups, stored, kind, most_bytes):
+                    column.add(batch[0])
+            else:
+                for table in grouped(self._reader(groups, stored, kind, most_bytes), most_bytes // 8, most_bytes):
+                    column.add(without_nan(whole(table[0])))
         return column
-
-    def _pieces(self, groups: Sequence[RowGroup], stored: str, kind: pa.DataType) -> Iterator[pa.Array]:
-        assert self._reader
-        rows = at_once = max(self._most_bytes // 8, 1)
-        if kind == pa.string():
-            at_once = min(self._most_bytes // self._reader.columns.width(stored) + 1, UNBOUNDED_ROWS)
-        batches = self._reader.read(groups, stored, kind, at_once)
-        if kind == CODED_TEXT:  # each has a dictionary of its own
-            return (batch[0] for batch in batches)
-        return (without_nan(whole(table[0])) for table in grouped(batches, rows, self._most_bytes))
