@@ -23,12 +23,12 @@ DRAWS = {
     "Small": (pa.int16(), lambda rng: rng.randrange(-9, 9)),
     "flag": (pa.bool_(), lambda rng: rng.random() < 0.5),
     "day": (pa.date32(), lambda rng: date(1999, 1, rng.randrange(1, 30))),
-    "seen": (pa.timestamp("us"), lambda rng: datetime(rng.choice([1700, 2200]), 1, 1, 0, 0, 0, rng.randrange(99))),
     "text": (pa.large_string(), lambda rng: rng.choice(["", "é", "a'b"])),
     "a.b": (pa.int64(), lambda rng: rng.randrange(2**62)),
     "category": (pa.dictionary(pa.int8(), pa.string()), lambda rng: rng.choice("xyz")),
     "vector": (pa.list_(pa.float32()), lambda rng: [rng.choice([0.5, None]) for _ in range(rng.randrange(3))]),
     "wait": (pa.duration("ms"), lambda rng: timedelta(seconds=rng.randrange(9))),
+    "seen": (pa.timestamp("us"), lambda rng: datetime(rng.choice([1700, 2200]), 1, 1, 0, 0, 0, rng.randrange(99))),
 }
 
 
@@ -153,7 +153,7 @@ def test_a_tie_is_found_among_values_that_are_still_in_the_files(tmp_path, fetch
     with pytest.raises(pj.PitjoinError) as raised:
         pj.build(spec, engine="sweep")
     assert [(each.code, each.feature) for each in raised.value.findings if each.severity == "error"] == [
-        ("ambiguous-tie", "f10")  # only `part` differs
+        ("ambiguous-tie", "f11")  # only `part` differs
     ]
     assert "text" in fetched
 
