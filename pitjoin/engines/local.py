@@ -235,6 +235,8 @@ class LocalSpine:
             return False
         if self.rows + (facts := self._size(lookup.source)) > SMALL_ROWS:
             return False
+        if (self.rows + facts) * self.database.widths.row(lookup.source) > self._chunk[1]:
+            return False
         if self.rows * facts <= SMALL_PAIRS or lookup.is_as_of_join:
             return True
         ours = ", ".join(["0", *map(identifier, lookup.keys)])

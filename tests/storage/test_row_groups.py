@@ -12,6 +12,8 @@ import pytest
 
 from pitjoin.storage.output import row_groups
 from pitjoin.storage.output.row_groups import write_parquet
+from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.tables import open_table
 
 ROWS = 5_000
 
@@ -51,14 +53,23 @@ def test_every_reader_gets_the_rows_in_order(table, tmp_path, monkeypatch, threa
     assert pq.read_table(path, filters=[("id", ">=", 4990)]).to_pylist() == expected[4990:]
 
 
-def test_the_file_is_byte_for_byte_what_arrow_writes_alone(table, tmp_path, monkeypatch):
-    monkeypatch.setattr(row_groups, "GROUP_ROWS", 625)
+@pytest.mark.parametrize("rows", [625, 334, 30], ids=["8 groups", "15", "167"])
+def test_the_file_is_byte_for_byte_what_arrow_writes_alone(table, tmp_path, monkeypatch, rows):
+    monkeypatch.setattr(row_groups, "GROUP_ROWS", rows)
     ours, theirs = tmp_path / "ours.parquet", tmp_path / "theirs.parquet"
     write_parquet(ours, table.schema, [table], lambda: {"about": "rows"}, threads=2)
     with pq.ParquetWriter(theirs, table.schema, use_dictionary=["text"], store_schema=False) as writer:
-        writer.write_table(table, row_group_size=625)
+        writer.write_table(table, row_group_size=rows)
         writer.add_key_value_metadata({"about": "rows"})
     assert ours.read_bytes() == theirs.read_bytes()
+
+
+def test_long_text_is_written_in_small_pages(tmp_path):
+    table = pa.table({"note": [f"{number:100000}" for number in range(100)]})
+    write_parquet(tmp_path / "t.parquet", table.schema, [table], dict)
+    with Database("400MB") as database:
+        assert database.arrow(f"FROM {open_table(database, tmp_path / 't.parquet', 't').sql}") == table
+        assert 10**6 < database.widths.of("t").page < 3 * 10**6
 
 
 def test_a_table_with_no_rows_keeps_its_columns(table, tmp_path):

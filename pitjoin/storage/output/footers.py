@@ -1,17 +1,17 @@
-"""Moves the positions in a Parquet footer, which is written in Thrift's compact protocol.
+"""Joins the footers of Parquet files, which are written in Thrift's compact protocol.
 
 Thrift's own reader is five times slower. A wide table has an entry for each column of each of its many row groups,
-and would spend longer there than on its values.
+and would spend longer there than on its values. Arrow would hold each entry in ten times its size.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from thrift.protocol.TCompactProtocol import CompactType, fromZigZag, makeZigZag, writeVarint
 from thrift.transport.TTransport import TMemoryBuffer
 
-POSITIONS: Mapping[int, Any] = {4: {1: {2: None, 3: {9: None, 11: None}}, 5: None}}
-"""By the field numbers of `parquet.thrift`: where each row group, column chunk, data page and dictionary page starts.
+POSITIONS: Mapping[int, Any] = {1: {2: None, 3: {9: None, 11: None}}, 5: None}
+"""By the field numbers of `parquet.thrift`: where a row group, column chunk, data page or dictionary page starts.
 
 The format's other positions belong to page indexes and Bloom filters, which are not written.
 """
@@ -20,16 +20,35 @@ _INTEGERS = {CompactType.I16, CompactType.I32, CompactType.I64}
 _NO_FIELDS: Mapping[int, Any] = {}
 
 
-def moved(footer: bytes, distance: int) -> bytes:
-    """The footer of a file whose pages now lie `distance` bytes further on."""
-    result, done = TMemoryBuffer(), 0
+def moved_group(footer: bytes, distance: int) -> bytes:
+    """The entry for a file's one row group, whose pages now lie `distance` bytes further on."""
+    result, done = TMemoryBuffer(), _row_count(footer)[1] + 2  # past the headers of a field and of a list
     starts: list[int] = []
-    _skip(footer, 0, CompactType.STRUCT, POSITIONS, starts)
+    end = _skip(footer, done, CompactType.STRUCT, POSITIONS, starts)
     for start in starts:
         result.write(footer[done:start])
         position, done = _varint(footer, start)
         writeVarint(result, position and makeZigZag(fromZigZag(position) + distance, 64))  # 0 means that there is none
-    return bytes(result.getvalue()) + footer[done:]
+    return bytes(result.getvalue()) + footer[done:end]
+
+
+def with_groups(empty: bytes, rows: int, groups: Sequence[bytes]) -> bytes:
+    """The footer of a file with no rows, now with these."""
+    (start, end), middle = _row_count(empty), TMemoryBuffer()
+    writeVarint(middle, makeZigZag(rows, 64))
+    middle.write(bytes([empty[end], min(len(groups), 15) << 4 | CompactType.STRUCT]))
+    if len(groups) >= 15:
+        writeVarint(middle, len(groups))
+    return b"".join([empty[:start], middle.getvalue(), *groups, empty[end + 2 :]])
+
+
+def _row_count(footer: bytes) -> tuple[int, int]:
+    """Where it starts and ends. It is the third field, between the schema and the row groups."""
+    start = end = 0
+    for _ in range(3):
+        start = end + 1
+        end = _skip(footer, start, footer[end] & 15, _NO_FIELDS, [])
+    return start, end
 
 
 def struct_end(data: bytes) -> int:
