@@ -85,15 +85,20 @@ def side_by_side(title, groups):
     return table(title, header, rows)
 
 
-def random_specs(groups):
-    """Any spec that failed or gave a wrong value is shown too."""
+def random_specs(groups, start_up):
+    """Any spec that failed or gave a wrong value is shown too. `start_up` has each contender's seconds."""
     ranked = sorted(groups, key=lambda group: group[-1].seconds / group[0].seconds)
     shown = [
         group
         for place, group in enumerate(ranked)
         if place in (0, len(ranked) // 2, len(ranked) - 1) or group[0].failure or any(each.wrong for each in group)
     ]
-    return side_by_side(f"The worst, the median and the best of {len(groups)} random specs", shown)
+    text = side_by_side(f"The worst, the median and the best of {len(groups)} random specs", shown)
+    if groups and all(len(group) == 2 for group in groups) and {each.contender for each in groups[0]} <= set(start_up):
+        work = ([each.seconds - start_up[each.contender] for each in group] for group in groups)
+        worst = min(theirs / ours for ours, theirs in work)
+        text += f"\nWith each side's time for `tiny` taken off as start-up, the worst of them is {worst:.2f}x.\n"
+    return text
 
 
 def alone(results, plain):
@@ -155,9 +160,10 @@ def markdown(groups: list[list[Result]]) -> str:
     single = [result for result in ours if len(result.workload.contenders) == 1 and "/" not in result.workload.name]
     drawn = [group for group in groups if group[0].workload.name.startswith("random/")]
     raced = [group for group in groups if len(group[0].workload.contenders) > 1 and group not in drawn]
+    start_up = {each.contender: each.seconds for group in groups for each in group if each.workload.name == "tiny"}
     parts = [
         side_by_side("Side by side", raced),
-        random_specs(drawn),
+        random_specs(drawn, start_up),
         alone(single, plain),
         by_keys("Each aggregate alone, over 30 days, on the data of `windows`", "aggregate", ours),
         by_keys(

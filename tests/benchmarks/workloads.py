@@ -177,7 +177,7 @@ WORKLOADS = (
         "tiny",
         "6 aggregates x 1 window",
         Shape(events=20_000, decisions=200, keys=400),
-        ("pitjoin", "featuretools"),
+        ("pitjoin", "duckdb", "featuretools"),
         days=(30,),
     ),
     Workload(
