@@ -107,6 +107,8 @@ def explain(spec: FeatureSet, feature: str, row: int | Row = 0, *, limit: int = 
 
     `row` is a position in the built table, or values of its `keep` columns and `decision_time`.
     """
+    if not isinstance(feature, str):
+        raise unusable(f"{feature!r:.60} is not the name of a feature", "give the name first, and then the row")
     with started(spec, whole=True) as job:
         if job.faults.broken:
             raise PitjoinError(job.findings)

@@ -99,6 +99,7 @@ def test_a_target_mean_lists_the_labels_that_it_used():
         ("mean", 4, "there is no row 4"),
         ("mean", {"name": "q"}, "no rows have name q"),
         ("mean", {"decision_time": "2024-03-01 10:00"}, "3 rows have"),
+        (0, "amount", "give the name first"),
     ],
 )
 def test_a_bad_choice_is_explained(feature, row, says):
