@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import ExitStack, closing
 
+import deltalake
 import duckdb
 import numpy as np
 import pyarrow as pa
@@ -19,9 +20,10 @@ from pitjoin.engines import streams
 from pitjoin.engines.memory import batch_bytes
 from pitjoin.engines.streams import stream
 from pitjoin.storage.runtime import allocators
-from pitjoin.storage.runtime.batches import BATCH_BYTES, pieces
+from pitjoin.storage.runtime.batches import BATCH_BYTES, load_batches, pieces
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.runtime.measuring import column_sizes, widths
+from pitjoin.storage.stores import history
 from pitjoin.storage.tables import open_table
 
 
@@ -215,6 +217,27 @@ def test_a_text_file_with_too_many_columns_names_a_limit_that_works(tmp_path):
         open_table(database, tmp_path / "e.csv", "e")
     with Database("1700MB") as database:
         assert open_table(database, tmp_path / "e.csv", "e", wanted=["c7"]).rows == 10
+
+
+@pytest.mark.slow
+def test_a_delta_table_is_read_no_further_ahead_than_its_rows_are_taken(tmp_path, monkeypatch):
+    def watched(batches, stays):
+        for batch in real(batches, stays):
+            held.append(pa.total_allocated_bytes() - before)
+            yield batch
+
+    deltalake.write_deltalake(tmp_path, pa.table({"note": [f"{number:2000}" for number in range(40_000)]}))
+    held, real, before = [], history._with_steps, pa.total_allocated_bytes()
+    monkeypatch.setattr(history, "_with_steps", watched)
+    with Database("1GB") as database:
+        assert open_table(database, tmp_path, "e").rows == 40_000
+    assert len(held) > 4 and max(held) < 60e6
+
+
+def test_a_table_with_too_many_columns_to_fill_is_refused():
+    table = pa.table({f"c{number}": np.zeros(4000) for number in range(500)})
+    with Database("400MB") as database, pytest.raises(pj.PitjoinError, match="about 55 MB are read at once"):
+        load_batches(database, "e", table.schema, table.to_batches())
 
 
 def test_a_page_too_large_to_unpack_is_refused_on_opening(tmp_path):

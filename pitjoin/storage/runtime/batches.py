@@ -12,7 +12,7 @@ from pitjoin.specs.quoting import identifier
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.runtime.measuring import Sizes, widths
 from pitjoin.storage.runtime.threads import each
-from pitjoin.storage.runtime.widths import ALL_COLUMNS, VECTOR_ROWS, Width, threads_with_room
+from pitjoin.storage.runtime.widths import ALL_COLUMNS, COLUMN_BYTES, VECTOR_ROWS, Width, threads_with_room
 
 BATCH_BYTES, BATCH_ROWS = 2**22, 2**14
 HELD_FRACTION = 0.01
@@ -40,6 +40,7 @@ def load_batches(database: Database, source: str, schema: pa.Schema, batches: It
     for piece in _noted(database, source, batches):
         if held_bytes > database.memory_limit * HELD_FRACTION:
             if not table:
+                database.note_loaded(source, Width(page=len(schema) * COLUMN_BYTES))
                 database.run("SET checkpoint_threshold = '1000TB'")  # or DuckDB compresses the table again and again
                 table = database.load(f"FROM {register()} LIMIT 0")
             database.run(f"INSERT INTO {table} FROM {register()}")

@@ -10,6 +10,7 @@ from base64 import z85decode
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime
 from functools import cache, cached_property, partial
+from itertools import chain, islice
 from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import unquote
@@ -18,12 +19,15 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.dataset as ds
 import pyarrow.fs as fs
+import pyarrow.parquet as pq
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
 
 from pitjoin.storage.readers.request import ReadRequest
+from pitjoin.storage.runtime.limits import LEAST_MEMORY
+from pitjoin.storage.runtime.threads import each
+from pitjoin.storage.runtime.widths import harmless_bytes
 from pitjoin.storage.stores.log import Changes, DataFile, Positions, chosen_step, from_millis
 from pitjoin.storage.stores.pushdown import TimeRange, time_columns
 from pitjoin.storage.stores.s3 import Location, locate
@@ -32,7 +36,13 @@ _READER_FEATURES = re.compile(
     r"columnMapping|deletionVectors|timestampNtz|typeWidening.*|v2Checkpoint|vacuumProtocolCheck|variantType.*"
 )
 _SCHEME = re.compile(r"file:(//)?|\w+://")
-_PARQUET = ds.ParquetFileFormat(coerce_int96_timestamp_unit="us")  # as nanoseconds, 9999-12-31 would overflow
+_READING = {
+    "coerce_int96_timestamp_unit": "us",  # as nanoseconds, 9999-12-31 would overflow
+    "pre_buffer": False,
+    "buffer_size": 2**22,
+}
+_MOST_FILES, _MOST_ROWS = 4, 2**17
+"""That are read at once."""
 
 
 def open_delta(request: ReadRequest) -> DeltaLog:
@@ -160,21 +170,40 @@ class DeltaLog:
         return bool(self._location.system.get_file_info(path).is_file)
 
     def batches(self, step: int, schema: pa.Schema, files: Sequence[DataFile]) -> Iterator[tuple[str, pa.RecordBatch]]:
-        stored = pa.schema(map(_as_stored, schema))
-        partitions = {file.path: file.entry for file in files}
-        dataset = ds.dataset(list(partitions), stored, _PARQUET, self._location.system)
-        for batch, fragment in dataset.scanner().scan_batches():
-            for name, column, field in zip(stored.names, batch.columns, schema, strict=True):
-                if column.null_count == len(column) and name not in partitions[fragment.path]:
-                    _check_absent(field, fragment)
-            values = partitions[fragment.path]
-            columns = [
-                pa.repeat(_partition_value(values[name], field.type), len(batch))
-                if name in values
-                else column.view(field.type)
-                for name, column, field in zip(stored.names, batch.columns, schema, strict=True)
-            ]
-            yield fragment.path, pa.record_batch(columns, schema=schema)
+        """Not through Arrow's datasets, which read whole files ahead of whoever takes their rows."""
+        stored, database = pa.schema(map(_as_stored, schema)), self._request.database
+
+        def column(file: DataFile, rows: pa.RecordBatch, own: pa.Field, field: pa.Field) -> pa.Array:
+            if own.name in file.entry:
+                return pa.repeat(_partition_value(file.entry[own.name], field.type), len(rows))
+            is_there = own.name in rows.schema.names
+            return rows[own.name].cast(own.type).view(field.type) if is_there else pa.nulls(len(rows), field.type)
+
+        def begun(file: DataFile) -> tuple[DataFile, Iterator[pa.RecordBatch]]:
+            """A small file is read here, beside others, since each may wait on the network."""
+            try:
+                parquet = pq.ParquetFile(self._location.system.open_input_file(file.path), **_READING)
+            except pa.ArrowInvalid as error:
+                raise OSError(f"{file.path}: {error}") from None
+            physical = parquet.schema_arrow
+            for field in (field for field in schema if _stored_name(field) not in file.entry):
+                _check_absent(field, file.path, physical)
+            names = [name for name in stored.names if name in physical.names and name not in file.entry]
+            rows = parquet.iter_batches(_batch_rows(parquet.metadata, database.memory_limit), columns=names)
+            return file, chain(list(islice(rows, 1)), rows)
+
+        ahead = min(database.memory_limit // LEAST_MEMORY, _MOST_FILES)
+        for file, batches in each(begun, files, ahead, ahead):
+            for rows in batches:
+                columns = [column(file, rows, *fields) for fields in zip(stored, schema, strict=True)]
+                yield file.path, pa.record_batch(columns, schema=schema)
+
+
+def _batch_rows(footer: pq.FileMetaData, memory_limit: int) -> int:
+    """A footer counts a value once, however often it repeats, so a row is taken for a kilobyte at least."""
+    groups = map(footer.row_group, range(footer.num_row_groups))
+    width = max([2**10, *(group.total_byte_size // max(group.num_rows, 1) for group in groups)])
+    return int(min(harmless_bytes(memory_limit) // width + 1, _MOST_ROWS))
 
 
 def _vector_file(vector: Mapping[str, Any] | None) -> str | None:
@@ -187,12 +216,12 @@ def _vector_file(vector: Mapping[str, Any] | None) -> str | None:
     return str(PurePosixPath(place[:-20], f"deletion_vector_{UUID(bytes=z85decode(place[-20:]))}.bin"))
 
 
-def _check_absent(field: pa.Field, file: ds.Fragment) -> None:
+def _check_absent(field: pa.Field, path: str, physical: pa.Schema) -> None:
     """A table that was converted to Delta may have a column under another name, where it would be read as NULL."""
     name, number = _stored_name(field), (field.metadata or {}).get(b"delta.columnMapping.id")
-    for other in file.physical_schema if name not in file.physical_schema.names else ():
+    for other in physical if name not in physical.names else ():
         if other.name.lower() == name.lower() or (number and (other.metadata or {}).get(b"PARQUET:field_id") == number):
-            raise ValueError(f"{file.path} has the column `{field.name}` as `{other.name}`; rewrite it with OPTIMIZE")
+            raise ValueError(f"{path} has the column `{field.name}` as `{other.name}`; rewrite it with OPTIMIZE")
 
 
 def _python_rows(actions: pa.Table) -> list[dict[str, Any]]:
