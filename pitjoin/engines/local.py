@@ -196,7 +196,8 @@ class LocalSpine:
             query = lookup_query(lookup, f"(SELECT {columns} FROM {SPINE})", facts, ties=True)
             return (table.drop_columns("row") for table in self._stream(f"{query}\nORDER BY row", lookup.source))
 
-        self._columns.add(table for _ in self._each_chunk(lookup.reads) for table in joined())
+        with self.database.in_any_order():
+            self._columns.add(table for _ in self._each_chunk(lookup.reads) for table in joined())
         self.runner.used.add("sql")
 
     @cached_property

@@ -65,10 +65,11 @@ def matched(database: Database, layout: Layout, timeline: Timeline) -> Matched:
         if (index := timeline.indexes[word]).count == timeline.keys.num_rows:  # or else two keys have one hash
             compared = {} if exact else {key: whole(timeline.keys[key]) for key in types}
             query = f"SELECT {', '.join([f'{word} AS word', columns, *compared])} FROM {facts}"
-            return Matched(stream(database, query, rows, width), index, compared)
+            return Matched(_in_any_order(database, query, rows, width), index, compared)
     matches = " AND ".join(f"facts.{key} = keys.{key}::{kind}" for key, kind in types.items()) or "true"
     query = f"SELECT keys.code, {columns} FROM {facts} JOIN {keys()} AS keys ON {matches}"
-    return Matched(_joined_as_written(database, query, rows, width))
+    # DuckDB takes a stream of facts for one row, and so would hold all of them in the join's hash table.
+    return Matched(_in_any_order(database, query, rows, width, "join_order", "build_side_probe_side"))
 
 
 def typed(types: Mapping[str, str]) -> str:
@@ -76,10 +77,6 @@ def typed(types: Mapping[str, str]) -> str:
     return ", ".join(f"{key}::{kind}" for key, kind in types.items()) or "0"
 
 
-def _joined_as_written(database: Database, query: str, rows: int, width: int) -> Generator[pa.Table]:
-    """DuckDB takes a stream of facts for one row, and so would hold all of them in the join's hash table."""
-    database.run("SET disabled_optimizers = 'join_order, build_side_probe_side'")
-    try:
+def _in_any_order(database: Database, query: str, rows: int, width: int, *disabled: str) -> Generator[pa.Table]:
+    with database.in_any_order(*disabled):
         yield from stream(database, query, rows, width)
-    finally:
-        database.run("RESET disabled_optimizers")

@@ -37,6 +37,8 @@ SETTINGS: dict[str, bool | int | str] = {
 }
 SET_UP = "".join(f"SET GLOBAL {name} = {literal(value)};\n" for name, value in SETTINGS.items())
 _TUNING = "SET enable_progress_bar = false; SET GLOBAL disable_parquet_prefetching = true;"
+_REORDERING = "in_clause"
+"""This optimizer makes a join of a long IN list, and a join gives its rows in any order."""
 _AHEAD = 128 * 10**6
 """Bytes of a streamed result. With less than a row group, DuckDB's threads wait for each other."""
 _ELSEWHERE = "free some space, or set TMPDIR to another folder"
@@ -78,6 +80,7 @@ class Database:
             self._settings = self._settings_with_room()
             self.run(
                 f"{SET_UP}{_TUNING} SET threads = {self._settings['threads']};"
+                f"SET disabled_optimizers = '{_REORDERING}';"
                 f"SET memory_limit = '{duckdb_memory(self.memory_limit)}B';"
                 f"SET max_streaming_buffer_size = '{min(self.memory_limit // 50, _AHEAD)}B'"
             )
@@ -129,6 +132,7 @@ class Database:
         return {
             "threads": max(min(self.threads, threads_with_room(limit, self.widths.at_once)), 1),
             "enable_caching_operators": not is_wide,
+            "disabled_optimizers": _REORDERING,
         }
 
     def _set(self, settings: Mapping[str, bool | int | str]) -> None:
@@ -144,6 +148,10 @@ class Database:
             yield
         finally:
             self._set(self._settings_with_room())
+
+    def in_any_order(self, *disabled: str) -> AbstractContextManager[None]:
+        """For queries that sort their rows or need no order: long IN lists are quicker. Turns these optimizers off."""
+        return self.setting("disabled_optimizers", ",".join(disabled))
 
     def note_widths(self, table: str, found: Mapping[str, Width]) -> None:
         widen(self.widths.columns.setdefault(table, {}), found)
