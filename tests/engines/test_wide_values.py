@@ -189,14 +189,14 @@ def test_only_a_query_that_reads_a_wide_parquet_column_is_refused(tmp_path):
     with Database("400MB") as database:
         table = open_table(database, repeated(tmp_path / "e.parquet", 100_000), "e")
         assert sum(map(len, stream(database, f'SELECT "at" FROM (FROM {table.sql})', 10**6))) == 2048
-        with pytest.raises(pj.PitjoinError, match=r'(?s)`e` has wide.*205 MB.*"1900MB"'):
+        with pytest.raises(pj.PitjoinError, match=r'(?s)`e` has wide.*205 MB.*"3100MB" \("12300MB" for versions'):
             next(stream(database, f"SELECT upper(note) FROM {table.sql}", 10**6))
 
 
 @pytest.mark.parametrize(("wanted", "threads"), [(["at"], 6), (["at", "note"], 2)])
 def test_duckdb_has_as_many_threads_as_there_is_room_for(tmp_path, wanted, threads):
     with Database("2GB", threads=32) as database:
-        open_table(database, repeated(tmp_path / "e.parquet", 50_000), "e", wanted=wanted)
+        open_table(database, repeated(tmp_path / "e.parquet", 25_000), "e", wanted=wanted)
         assert threads_of(database) == threads
 
 
@@ -213,9 +213,9 @@ def test_short_row_groups_of_wide_values_stay_short_behind_a_filter(tmp_path):
 @pytest.mark.slow
 def test_a_text_file_with_too_many_columns_names_a_limit_that_works(tmp_path):
     (tmp_path / "e.csv").write_text(",".join(f"c{number}" for number in range(1000)) + ("\n1" + ",1" * 999) * 10)
-    with pytest.raises(pj.PitjoinError, match=r'(?s)`e` has wide rows.*"1700MB"'), Database("400MB") as database:
+    with pytest.raises(pj.PitjoinError, match=r'(?s)`e` has wide rows.*"2700MB"'), Database("400MB") as database:
         open_table(database, tmp_path / "e.csv", "e")
-    with Database("1700MB") as database:
+    with Database("2700MB") as database:
         assert open_table(database, tmp_path / "e.csv", "e", wanted=["c7"]).rows == 10
 
 

@@ -103,7 +103,7 @@ def note_widths(request: ReadRequest, files: list[FileWidths]) -> None:
         widen(doubts, file.doubts)
     if any(request.needs(name) and _UNPACKING * own.page > database.memory_limit for name, own in columns.items()):
         widen(columns, doubts)
-        raise TooWideError(request.name, together(columns.values()).at_once)
+        raise TooWideError(request.name, together(columns.values()), database.memory_limit)
     if doubts:
         widen(columns, _settled(database, [file.path for file in files if file.doubts], doubts))
     database.note_widths(request.name, columns)

@@ -164,7 +164,7 @@ class Database:
 
     def check_room(self, table: str, width: Width) -> None:
         if not threads_with_room(self.memory_limit, width.at_once):
-            raise TooWideError(table, width.at_once)
+            raise TooWideError(table, width, self.memory_limit)
 
     def check_unchanged(self) -> None:
         """Raises if any table that was opened here has changed since."""

@@ -18,10 +18,8 @@ COLUMN_BYTES, TEXT_COLUMN_BYTES = 110_000, 180_000
 """What each column counts for, however narrow, in a table that DuckDB fills; and in a text file that it parses."""
 _THREAD_BYTES = 100 * 10**6
 """With less for each of its threads, DuckDB can fail to sort, or to read JSON."""
-_COPIES = 2.5
-"""How many times over a thread holds what it has read."""
-_MARGIN = 1.2
-"""On a limit that is advised, since the rows that have not been read may be a little wider."""
+_LEAST_COPIES, _COPIES, _SORTING_COPIES = 2.5, 5, 20
+"""How many times over a thread holds what it has read: at least, at most, and at most if it sorts the rows."""
 
 
 def harmless_bytes(memory_limit: int) -> int:
@@ -87,24 +85,32 @@ class Widths:
 
     def advice(self, memory_limit: int) -> str:
         """For a build that has run out of memory."""
-        needs = {table: max(self.of(table).at_once, self.of(table).most) for table in self.columns}
-        if threads_with_room(memory_limit, most := max(needs.values(), default=0)):
-            return "raise `memory_limit`, or lower `threads`"
-        return f"`{max(needs, key=needs.__getitem__)}` has wide rows: {_enough(most)}"
+        widest = max(self.columns, key=lambda table: max(self.of(table)), default="")
+        width = self.of(widest)
+        enough = _enough(memory_limit, width._replace(vector=max(width.vector, width.most)))
+        return f"`{widest}` has wide rows: {enough}" if enough else "raise `memory_limit`, or lower `threads`"
 
 
 def threads_with_room(memory_limit: int, at_once: int) -> int:
-    """How many of DuckDB's can each read so many bytes at a time, which may be none."""
-    return int(duckdb_memory(memory_limit) // max(_COPIES * at_once, _THREAD_BYTES))
+    """How many of DuckDB's can each read so many bytes at a time. It is none only if even one would surely fail."""
+    share = max(duckdb_memory(memory_limit), _THREAD_BYTES)
+    return 0 if _LEAST_COPIES * at_once > share else max(share // max(_COPIES * at_once, _THREAD_BYTES), 1)
 
 
 class TooWideError(PitjoinError):
     """DuckDB has no room for one vector of a table."""
 
-    def __init__(self, table: str, at_once: int) -> None:
-        problem = f"`{table}` has wide rows: about {at_once / 1e6:,.0f} MB are read at once, too much for the limit"
-        super().__init__(unusable(problem, f"{_enough(at_once)}, or save it as Parquet in smaller row groups").findings)
+    def __init__(self, table: str, width: Width, memory_limit: int) -> None:
+        problem = f"`{table}` has wide rows, of which about {width.at_once / 1e6:,.0f} MB are read at once"
+        help = f"{_enough(memory_limit, width)}; or save it as Parquet in smaller row groups"
+        super().__init__(unusable(f"{problem}: too much for the memory limit", help).findings)
 
 
-def _enough(at_once: int) -> str:
-    return f'set `memory_limit` to "{math.ceil(limit_for_duckdb(_MARGIN * _COPIES * at_once) / 1e8) * 100}MB"'
+def _enough(memory_limit: int, width: Width) -> str:
+    """The limits that would do; nothing if this is one already."""
+    shares = _COPIES * width.at_once, _SORTING_COPIES * width.vector
+    reading, sorting = (math.ceil(limit_for_duckdb(share) / 1e8) * 10**8 for share in shares)
+    if reading <= memory_limit:
+        return f'set `memory_limit` to "{sorting // 10**6}MB"' if sorting > memory_limit else ""
+    where_sorted = f' ("{sorting // 10**6}MB" for versions or the SQL engine)' if sorting > reading else ""
+    return f'set `memory_limit` to "{reading // 10**6}MB"{where_sorted}'
