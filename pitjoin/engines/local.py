@@ -109,8 +109,7 @@ class LocalSpine:
     def __init__(self, runner: LocalRunner, program: Program, store: SpillStore) -> None:
         self.runner, self.database = runner, runner.database
         self.subprograms = runner.prepare(program.prelude)
-        limit = self.database.memory_limit
-        self._chunk = chunk_rows(program, limit), chunk_bytes(limit)
+        self._chunk_rows = chunk_rows(program, self.database.memory_limit)
         self._columns = Columns(store)
         with BackgroundTask(self.database.threads) as background:
             if self._will_sweep(program):
@@ -124,6 +123,11 @@ class LocalSpine:
     @property
     def names(self) -> Sequence[str]:
         return list(self._columns.columns)
+
+    @property
+    def _chunk(self) -> tuple[int, int]:
+        """The most rows and bytes. There is less room once the compiler is loaded."""
+        return self._chunk_rows, chunk_bytes(self.database.memory_limit)
 
     def apply(self, step: Step) -> None:
         if isinstance(step, Subprogram | View):
