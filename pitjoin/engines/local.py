@@ -62,9 +62,9 @@ class LocalRunner:
 
     def by_column(self, lookup: Lookup) -> ByColumn | None:
         """The table from which the lookup's `copies` can be read; its `numbered_facts` can then be run."""
-        if files := self._by_column.get(source := lookup.copied_from):
-            self.database.run(f"CREATE OR REPLACE TEMP VIEW {identifier(numbered(source))} AS FROM {files.sql}")
-        return files
+        if table := self._by_column.get(source := lookup.copied_from):
+            self.database.run(f"CREATE OR REPLACE TEMP VIEW {identifier(numbered(source))} AS FROM {table.sql}")
+        return table
 
     def prepare(self, steps: Iterable[View | Subprogram]) -> dict[str, LocalSpine]:
         """Gives the spine of each subprogram."""
@@ -78,7 +78,8 @@ class LocalRunner:
         return spines
 
     def together[T](self, askers: Sequence[Callable[[], T]]) -> list[T]:
-        return [asker() for asker in askers]
+        with self.database.in_any_order():
+            return [asker() for asker in askers]
 
     def define(self, relation: str, query: str) -> None:
         self.database.connection.unregister(relation)

@@ -7,7 +7,7 @@ from typing import TypedDict, Unpack
 from pitjoin.planning.binding import aggregate_type, column, spine_column
 from pitjoin.planning.facts import Facts
 from pitjoin.planning.states import States
-from pitjoin.planning.steps import FILE_ROW, Bounds, Lookup, Measure, PushdownBounds
+from pitjoin.planning.steps import SOURCE_ROW, Bounds, Lookup, Measure, PushdownBounds
 from pitjoin.planning.templates import all_of
 from pitjoin.planning.timing.edges import Edges
 from pitjoin.planning.timing.ticks import ALWAYS, SECOND, stands_for_a_day
@@ -126,7 +126,7 @@ class Measures:
         copies = tuple((self._values[sql], name) for name in states.values if (sql := column(name)) in self._values)
         if copies and states.numbered and isinstance(facts.table, TimedSource):
             numbered = replace(states, steps={**states.steps, "timed": states.numbered})
-            query = facts.query(values | {FILE_ROW: identifier(FILE_ROW)}, self._common, numbered)
+            query = facts.query(values | {SOURCE_ROW: identifier(SOURCE_ROW)}, self._common, numbered)
             lookup = replace(lookup, copies=copies, copied_from=facts.table.relation, numbered_facts=query)
         unbounded = lookup.reach is None or facts.reading.future
         return replace(

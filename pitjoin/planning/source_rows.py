@@ -6,7 +6,7 @@ from functools import cached_property
 
 from pitjoin.planning.binding import Binding, column
 from pitjoin.planning.states import States, Viewpoint
-from pitjoin.planning.steps import FILE_ROW, Input, View, numbered
+from pitjoin.planning.steps import SOURCE_ROW, Input, View, numbered
 from pitjoin.planning.templates import aliased, all_of, chained, combined, fill
 from pitjoin.planning.timing.availability import Availability, known_after
 from pitjoin.planning.timing.ticks import ALWAYS, NEVER, wall_time
@@ -238,7 +238,7 @@ class SourceRows:
         }
         relation, also, computed = self._relation, {}, {**ticks, **record}
         if numbering:
-            relation, also[FILE_ROW] = numbered(relation), f"source.{identifier(FILE_ROW)}"
+            relation, also[SOURCE_ROW] = numbered(relation), f"source.{identifier(SOURCE_ROW)}"
         if self.views:
             also["next_copy"] = f"source.{identifier(NEXT_COPY)}"
         if self.viewpoint.identified or (own_row and record):

@@ -71,7 +71,7 @@ class States:
     lasts_one_tick: bool = False
     """Whether each state is made for the decisions at one time."""
     numbered: str | None = None
-    """For a source's own rows: the step `timed` again, with `FILE_ROW`."""
+    """For a source's own rows: the step `timed` again, with `SOURCE_ROW`."""
 
     @property
     def expires(self) -> bool:

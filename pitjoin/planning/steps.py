@@ -14,11 +14,11 @@ NEVER = 2**63 - 1
 """The tick of a time that does not come."""
 ALWAYS = -NEVER
 """The tick before every decision."""
-FILE_ROW = "pitjoin.file_row"
+SOURCE_ROW = "pitjoin.source_row"
 
 
 def numbered(relation: str) -> str:
-    """The relation that is this source with one more column, `FILE_ROW`: each row's place in its files."""
+    """The relation that is this source with one more column, `SOURCE_ROW`: each row's place in it."""
     return f"{relation}.numbered"
 
 
@@ -128,7 +128,7 @@ class Lookup:
     copied_from: str = ""
     """With `copies`: the relation of that source."""
     numbered_facts: str = ""
-    """With `copies`: the facts and their `FILE_ROW`, for an engine that can fetch those columns by that number."""
+    """With `copies`: the facts and their `SOURCE_ROW`, for an engine that can fetch those columns by that number."""
 
     @property
     def reach(self) -> int | None:

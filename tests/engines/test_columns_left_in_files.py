@@ -180,7 +180,7 @@ def latest_text(name):
     return lambda source: [pj.Latest(name="picked", source=source, by="user", value=name)]
 
 
-@pytest.mark.parametrize("name", ["File_Row_Number", "pitjoin.file_row", "pitjoin.file"])
+@pytest.mark.parametrize("name", ["File_Row_Number", "pitjoin.source_row", "pitjoin.file"])
 def test_a_column_named_like_one_that_numbers_the_rows_changes_nothing(tmp_path, name):
     pq.write_table(events().append_column(name, pa.array([0] * ROWS)), tmp_path / "events.parquet")
     check_against_sql(spec_over(tmp_path, latest_text("text")))

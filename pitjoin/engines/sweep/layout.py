@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from pitjoin.engines.memory import fixed_width
 from pitjoin.engines.sweep.arrays import present, to_arrow, view, whole
-from pitjoin.planning.steps import FILE_ROW, Lookup, Measure
+from pitjoin.planning.steps import SOURCE_ROW, Lookup, Measure
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.by_column import ARROW_TYPES, ByColumn
 
@@ -20,10 +20,10 @@ _STREAMED_ROW = "payload.row"
 class Layout:
     """A column is *carried* as it is, or left in the *payload*, or packed as one bit of a mask; or several of these.
 
-    With the source's `files`, a column of the payload that is a copy of one of theirs is not even selected.
+    With a `source`, a column of the payload that is a copy of one of its own is not even selected.
     """
 
-    def __init__(self, lookup: Lookup, types: Mapping[str, str], files: ByColumn | None = None) -> None:
+    def __init__(self, lookup: Lookup, types: Mapping[str, str], source: ByColumn | None = None) -> None:
         self.types, measures = types, lookup.measures
         clocks = ["event"] if lookup.delay is not None else ["event", "visible_from"]
         clocks += ["visible_until"] if lookup.delay is None and lookup.expires else []
@@ -35,17 +35,17 @@ class Layout:
         narrow = sum(width or np.inf for width in picked.values()) <= MOST_PICKED_BYTES
         self.payload = [name for name, width in selected.items() if not width or (name in picked and not narrow)]
         self.carried = list(dict.fromkeys([*clocks, *computed, *(picked if narrow else ())]))
-        self.in_files = {
+        self.in_source = {
             name: (column, ARROW_TYPES[types[name]])
             for name, column in lookup.copies
-            if files and column.lower() in files.names and types[name] in ARROW_TYPES
+            if source and column.lower() in source.names and types[name] in ARROW_TYPES
             if name in self.payload and name not in self.carried
         }
-        """The columns of the payload that are left in `files`, each with its name there and its type."""
-        self.streamed = [name for name in self.payload if name not in self.in_files]
-        self.files = files if self.in_files else None
-        self.lookup = replace(lookup, facts=lookup.numbered_facts) if self.files else lookup
-        self.carried += [FILE_ROW] if self.files else []
+        """The columns of the payload that are left in `source`, each with its name there and its type."""
+        self.streamed = [name for name in self.payload if name not in self.in_source]
+        self.source = source if self.in_source else None
+        self.lookup = replace(lookup, facts=lookup.numbered_facts) if self.source else lookup
+        self.carried += [SOURCE_ROW] if self.source else []
         skipped = [each.value for each in measures if each.aggregate.skips_null and each.value not in self.carried]
         masks = [*((each.where, False) for each in measures), *((name, True) for name in skipped)]
         self._bits = {mask: bit for bit, mask in enumerate(dict.fromkeys(mask for mask in masks if mask[0]))}
@@ -77,7 +77,7 @@ class Layout:
 
     def row_column(self, name: str) -> str:
         """The carried column that holds the row numbers for a column of the payload."""
-        return FILE_ROW if name in self.in_files else _STREAMED_ROW
+        return SOURCE_ROW if name in self.in_source else _STREAMED_ROW
 
     def bit(self, name: str, *, nulls: bool) -> tuple[str, int]:
         """The carried column that holds a mask, and its bit there."""

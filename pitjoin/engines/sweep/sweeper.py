@@ -30,8 +30,8 @@ class Sweeper:
     def _budget(self) -> int:
         return allowance(self.database.memory_limit, SWEEP_FRACTION)
 
-    def add(self, lookup: Lookup, files: ByColumn | None = None) -> None:
-        """Adds the lookup's measures to the spine. `files` are those of its source."""
+    def add(self, lookup: Lookup, source: ByColumn | None = None) -> None:
+        """Adds the lookup's measures to the spine. `source` is a quicker way to its `copies`."""
         if self.spine.rows == 0:
             nothing = aliased({measure.name: f"NULL::{measure.type}" for measure in lookup.measures})
             self.spine.add([self.database.arrow(f"SELECT {nothing} LIMIT 0")])
@@ -42,7 +42,7 @@ class Sweeper:
                 compile_all()
             types = self.database.types(lookup.facts)
             for some in few_values_each(lookup, self._budget):
-                pieces = self._sweep(Layout(some, types, files))
+                pieces = self._sweep(Layout(some, types, source))
                 self.spine.columns |= {name: filled(own, self.spine.rows) for name, own in pieces.items()}
         finally:
             ANNOUNCE.reset(announcing)

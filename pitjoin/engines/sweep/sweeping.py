@@ -19,7 +19,7 @@ from pitjoin.engines.sweep.gathering import compacted, gather_stored
 from pitjoin.engines.sweep.layout import Layout
 from pitjoin.engines.sweep.matching import matched
 from pitjoin.engines.sweep.payload.choices import Choices
-from pitjoin.engines.sweep.payload.column import PayloadColumn
+from pitjoin.engines.sweep.payload.column import AnyColumn
 from pitjoin.engines.sweep.payload.table import Payload
 from pitjoin.engines.sweep.scheduling import Scheduler, Task, lifetimes
 from pitjoin.engines.sweep.timeline import Timeline
@@ -117,7 +117,7 @@ class Sweep:
         for measure in layout.lookup.measures:
             names[measure.value] += [measure.name] if measure.name in layout.leaders else []
 
-        def fetched(column: PayloadColumn, name: str, cut: tuple[int, int]) -> list[Stored]:
+        def fetched(column: AnyColumn, name: str, cut: tuple[int, int]) -> list[Stored]:
             return [output.put(alone(values)) for values in column.values(choices.between(name, *cut))]
 
         def measured(value: str) -> dict[str, list[Stored]]:

@@ -173,4 +173,5 @@ class DecisionRows(ABC):
     def query(self, columns: Mapping[str, str], conditions: Iterable[str]) -> str:
         steps = self.steps()
         query = fill("decisions", columns=aliased(columns), rows=list(steps)[-1], conditions=all_of(conditions))
-        return chained(steps, f"{query}\nORDER BY row" if self.record else query)
+        is_joined = self.record or self.selection.only  # and so in any order
+        return chained(steps, f"{query}\nORDER BY row" if is_joined else query)

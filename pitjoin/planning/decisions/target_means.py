@@ -32,33 +32,33 @@ class TargetMeans:
     """Whether one of its rows can give way to another."""
 
     def add(self, keys: Mapping[TargetMeanNode, Sequence[str]]) -> dict[Node, Lookup]:
-        """`keys` are the columns of `history` that each mean goes by. Gives each one's lookup by those keys."""
-        stage, totals, own = self.stage, {mean: list[str]() for mean in keys}, dict[Node, Lookup]()
-        shared: dict[tuple[str, tuple[str, ...]], list[Measure]] = {}
-        for mean, columns in keys.items():
-            for scope, theirs, ours in (("own", columns, stage.keys(mean)), ("all", (), ())):
-                facts, measures = self._facts(mean, theirs), self._measures(mean, scope)
-                shared.setdefault((facts, ours), []).extend(measures)
-                own.setdefault(mean, self._lookup(facts, ours, measures))
-                totals[mean] += [measure.name for measure in measures]
-        for (facts, ours), together in shared.items():
-            stage.steps.append(self._lookup(facts, ours, together))
+        """`keys` are the columns of `history` that each mean goes by. Gives each one's lookup by those, as if alone."""
+        stage = self.stage
+        own = {mean: self._lookup(mean, "own", columns, stage.keys(mean)) for mean, columns in keys.items()}
+        priors = {mean: self._lookup(mean, "all", (), ()) for mean in keys}
+        shared: dict[tuple[str, tuple[str, ...]], list[Lookup]] = {}
+        for lookup in (*own.values(), *priors.values()):
+            shared.setdefault((lookup.facts, lookup.keys), []).append(lookup)
+        for alike in shared.values():
+            stage.steps.append(self._merged(alike))
+        totals = {mean: [each.name for each in (*own[mean].measures, *priors[mean].measures)] for mean in keys}
         values = {feature(mean.name): self._smoothed(mean, names) for mean, names in totals.items()}
         stage.project(values, (name for names in totals.values() for name in names))
-        return own
+        return dict(own.items())
 
-    def _measures(self, mean: TargetMeanNode, scope: str) -> list[Measure]:
+    def _lookup(self, mean: TargetMeanNode, scope: str, theirs: Sequence[str], ours: tuple[str, ...]) -> Lookup:
         edges = trailing(mean.extent, self.stage.binding.calendar(mean.row), self.reading)
         bounds = Bounds(edges.reach, self.stage.tick_column(edges.start) if edges.start and not edges.exact else None)
-        return [
+        measures = tuple(
             Measure(f"{scope}.{aggregate.name}.{mean.name}", aggregate, "value_0", type, bounds)
             for aggregate, type in ((COUNT, "BIGINT"), (AGGREGATES["sum"], "DOUBLE"))
-        ]
+        )
+        return Lookup("", self.history, self._facts(mean, theirs), ours, measures, expires=self.expires)
 
-    def _lookup(self, facts: str, keys: tuple[str, ...], measures: Sequence[Measure]) -> Lookup:
-        name = f"lookup_{len(self.stage.steps)}"
-        lookup = Lookup(name, self.history, facts, keys, tuple(measures), expires=self.expires)
-        return lookup if lookup.reach is None or self.reading.future else replace(lookup, max_lifetime=lookup.reach + 1)
+    def _merged(self, lookups: Sequence[Lookup]) -> Lookup:
+        measures = tuple(measure for lookup in lookups for measure in lookup.measures)
+        merged = replace(lookups[0], name=f"lookup_{len(self.stage.steps)}", measures=measures)
+        return merged if merged.reach is None or self.reading.future else replace(merged, max_lifetime=merged.reach + 1)
 
     def _smoothed(self, mean: TargetMeanNode, totals: Sequence[str]) -> str:
         n, total, all_n, all_total = map(identifier, totals)

@@ -9,7 +9,7 @@ from typing import Self
 
 import pyarrow as pa
 
-from pitjoin.planning.steps import FILE_ROW
+from pitjoin.planning.steps import SOURCE_ROW
 from pitjoin.planning.templates import aliased
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.runtime.batches import pieces
@@ -44,7 +44,7 @@ class ByColumn(ABC):
 
     request: ReadRequest
     sql: str
-    """What goes after FROM to read the table with one more column, `FILE_ROW`, which numbers its rows from 0."""
+    """What goes after FROM to read the table with one more column, `SOURCE_ROW`, which numbers its rows from 0."""
     names: Mapping[str, str]
     """The columns that can be read, by their names in lower case."""
 
@@ -69,7 +69,7 @@ class ByColumn(ABC):
     def selecting(self, columns: Mapping[str, str]) -> Self:
         """For the table that has this SQL for each column. One that it changes can no longer be read."""
         names = {low: name for low, name in self.names.items() if columns.get(name) == identifier(name)}
-        return replace(self, sql=f"(SELECT {aliased(columns, identifier(FILE_ROW))} FROM {self.sql})", names=names)
+        return replace(self, sql=f"(SELECT {aliased(columns, identifier(SOURCE_ROW))} FROM {self.sql})", names=names)
 
 
 @dataclass(frozen=True)
@@ -79,10 +79,10 @@ class ArrowColumns(ByColumn):
     @staticmethod
     def of(request: ReadRequest, table: pa.Table, sql: str) -> ArrowColumns | None:
         """`sql` reads `table`. None if it has no rows, or a column with the name that numbering them needs."""
-        if not len(table) or FILE_ROW in map(str.lower, table.column_names):
+        if not len(table) or SOURCE_ROW in map(str.lower, table.column_names):
             return None
         names = {field.name.lower(): field.name for field in table.schema if field.type in PLAIN_TYPES}
-        numbered = f"(SELECT *, row_number() OVER () - 1 AS {identifier(FILE_ROW)} FROM {sql})"
+        numbered = f"(SELECT *, row_number() OVER () - 1 AS {identifier(SOURCE_ROW)} FROM {sql})"
         return ArrowColumns(request, numbered, names, table)
 
     @cached_property

@@ -13,7 +13,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pitjoin.planning.steps import FILE_ROW
+from pitjoin.planning.steps import SOURCE_ROW
 from pitjoin.planning.templates import aliased
 from pitjoin.planning.types import Typed
 from pitjoin.specs.quoting import identifier, literal
@@ -91,11 +91,11 @@ def _by_column(
 ) -> ParquetColumns | None:
     """None if there are too many footers to keep, no rows, or a column with a name that numbering the rows needs."""
     names = {name.lower(): name for name in schemas[0].plain}
-    is_taken = not {"file_row_number", FILE_ROW, FILE_NAME}.isdisjoint(map(str.lower, (*schemas[0].types, *added)))
+    is_taken = not {"file_row_number", SOURCE_ROW, FILE_NAME}.isdisjoint(map(str.lower, (*schemas[0].types, *added)))
     if len(sizes) >= MANY_FILES or not any(sizes) or is_taken:
         return None
-    firsts = {FILE_ROW: f"{list(accumulate(sizes, initial=0))}::BIGINT[]"}
-    rows, row = _rows(files.paths, schemas, {**added, **firsts}, ", file_row_number = true"), identifier(FILE_ROW)
+    firsts = {SOURCE_ROW: f"{list(accumulate(sizes, initial=0))}::BIGINT[]"}
+    rows, row = _rows(files.paths, schemas, {**added, **firsts}, ", file_row_number = true"), identifier(SOURCE_ROW)
     return ParquetColumns(request, f"(SELECT * REPLACE ({row} + file_row_number AS {row}) FROM {rows})", names, files)
 
 

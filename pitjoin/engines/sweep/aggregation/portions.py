@@ -12,7 +12,7 @@ from pitjoin.engines.sweep.aggregation.frames import Frame
 from pitjoin.engines.sweep.aggregation.measures import KERNELS, Results, framed, measure_all, tie_columns
 from pitjoin.engines.sweep.aggregation.part import Part
 from pitjoin.engines.sweep.arrays import Array
-from pitjoin.engines.sweep.gathering import gather, gather_stored, gathered
+from pitjoin.engines.sweep.gathering import gather, gathered
 from pitjoin.engines.sweep.payload.column import row_numbers
 from pitjoin.engines.sweep.values import Values
 from pitjoin.planning.steps import Bounds, Measure
@@ -87,10 +87,12 @@ def _merge(part: Part, measure: Measure, a: pa.Array, b: pa.Array) -> pa.Array:
         return b
     if how == "add":
         return _sum(measure, a, b)
-    both = values = pa.concat_arrays([a, b])
+    both = pa.concat_arrays([a, b])
     if measure.name in part.layout.leaders:
-        values = gather_stored(part.payload.column(str(measure.value)).stored, row_numbers(both))
-    ours, theirs = Values(values).ranks.reshape(2, -1)
+        ranks = part.payload.column(str(measure.value)).ranks(row_numbers(both), np.zeros(len(both), int))
+    else:
+        ranks = Values(both).ranks
+    ours, theirs = ranks.reshape(2, -1)
     better = (theirs > ours) if how == "most" else (theirs >= 0) & ((theirs < ours) | (ours < 0))
     return gather(both, np.arange(len(a)) + np.where(better, len(a), 0))
 

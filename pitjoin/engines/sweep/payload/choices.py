@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pitjoin.engines.columns import StoredColumn
 from pitjoin.engines.spill import Stored
 from pitjoin.engines.sweep.arrays import alone, whole
-from pitjoin.engines.sweep.payload.column import Chosen, PayloadColumn
+from pitjoin.engines.sweep.payload.column import AnyColumn, Chosen
 
 SHARED_CUTS = 8
 """For how many stretches of decisions the chosen rows are kept ready for the next column."""
@@ -39,7 +39,7 @@ class Choices:
             return self._led(leader, first, end)
         return Chosen(whole(pc.coalesce(*(self._columns[each].slice(first, end) for each in (name, leader)))))
 
-    def deferred(self, name: str, column: PayloadColumn) -> list[Stored]:
+    def deferred(self, name: str, column: AnyColumn) -> list[Stored]:
         """The measure's values, as pieces that are taken from `column` whenever they are read."""
 
         def fetch(start: int, first: int, end: int) -> pa.Table:

@@ -102,40 +102,43 @@ class PayloadColumn:
         return cut_every(self._most_bytes, self._bytes_before(rows, starts))
 
 
-class CodedColumn(PayloadColumn):
-    """Text as Parquet stores it where it repeats: some distinct values, and each row's place among them."""
+class CodedColumn:
+    """A `PayloadColumn` of text as Parquet stores it where it repeats: distinct values, and each row's place there."""
 
     def __init__(self, store: SpillStore, most_bytes: int) -> None:
-        super().__init__(store, most_bytes)
-        self._places, self._distinct = PayloadColumn(store, most_bytes), 0
+        self._distinct, self._places = PayloadColumn(store, most_bytes), PayloadColumn(store, most_bytes)
+        self._count = 0
 
     def add(self, values: pa.DictionaryArray) -> None:
-        self._places.add(to_arrow(view(values.indices, np.int32) + self._distinct, present(values)))
-        self._distinct += len(values.dictionary)
-        super().add(values.dictionary)
+        self._places.add(to_arrow(view(values.indices, np.int32) + self._count, present(values)))
+        self._distinct.add(values.dictionary)
+        self._count += len(values.dictionary)
 
-    def skip(self, rows: int, kind: pa.DataType) -> None:
-        self._places.skip(rows, pa.int32())
+    def skip(self, rows: int, kind: pa.DictionaryType) -> None:
+        self._places.skip(rows, kind.index_type)
 
     def compact(self, most_bytes: int) -> None:
         self._places.compact(most_bytes // 2)
-        super().compact(most_bytes // 2)
+        self._distinct.compact(most_bytes // 2)
 
     def ranks(self, rows: Array, groups: Array) -> Array:
-        return super().ranks(row_numbers(gather_stored(self._places.stored, rows)), groups)
+        return self._distinct.ranks(row_numbers(gather_stored(self._places.stored, rows)), groups)
 
     def values(self, chosen: Chosen) -> Iterator[pa.Array]:
-        return super().values(self._among_distinct(chosen))
+        return self._distinct.values(self._among_distinct(chosen))
 
     def stretches(self, chosen: Chosen) -> Iterator[tuple[int, int, int]]:
-        return super().stretches(self._among_distinct(chosen))
+        return self._distinct.stretches(self._among_distinct(chosen))
 
     def move(self, store: SpillStore) -> bool:
-        return self._places.move(store) and super().move(store)
+        return self._places.move(store) and self._distinct.move(store)
 
     def _among_distinct(self, chosen: Chosen) -> Chosen:
         places = gather_stored(self._places.stored, chosen.indices)
         return Chosen(places if chosen.offsets is None else lists(places, chosen.offsets))
+
+
+type AnyColumn = PayloadColumn | CodedColumn
 
 
 class Chosen:
