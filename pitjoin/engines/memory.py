@@ -7,7 +7,7 @@ from pitjoin.planning.steps import Lookup, Measure, Program, Projection
 
 LIBRARIES = 230 * 10**6
 """About what Python and its libraries take."""
-LATE_LIBRARIES = {"pandas": 70 * 10**6, "numba": 150 * 10**6, "deltalake": 60 * 10**6}
+LATE_LIBRARIES = {"pandas": 70 * 10**6, "numba": 150 * 10**6, "deltalake": 60 * 10**6, "pyiceberg": 60 * 10**6}
 """What each adds once it is loaded. Arrow loads pandas to convert Python's own values; Numba compiles the kernels."""
 SPINE_FRACTION = 0.12
 SWEEP_FRACTION = 0.66

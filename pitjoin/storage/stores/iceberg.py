@@ -19,7 +19,7 @@ from pyiceberg.io import FileIO
 from pyiceberg.io.pyarrow import ArrowScan, schema_to_pyarrow
 from pyiceberg.manifest import DataFile as ListedFile
 from pyiceberg.manifest import DataFileContent, FileFormat, ManifestContent, ManifestFile
-from pyiceberg.schema import Schema
+from pyiceberg.schema import Schema, index_by_id
 from pyiceberg.table import FileScanTask, StaticTable, Table
 from pyiceberg.table.delete_file_index import DeleteFileIndex
 from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
@@ -43,6 +43,8 @@ _PROPERTIES = {
     "region": "s3.region",
     "endpoint": "s3.endpoint",
 }
+_PACKING = 3
+"""How many times smaller values are taken to be in a file, where that says more than their number."""
 _TICKS_A_MILLISECOND = {"timestamp": 10**3, "timestamptz": 10**3, "timestamp_ns": 10**6, "timestamptz_ns": 10**6}
 
 
@@ -194,7 +196,11 @@ class IcebergLog:
         return self._io.new_input(path).exists()
 
     def batches(self, step: int, schema: pa.Schema, files: Sequence[DataFile]) -> Iterator[tuple[str, pa.RecordBatch]]:
-        scan = ArrowScan(self._metadata, self._io, self._schema(step).select(*schema.names), AlwaysTrue())
+        """pyiceberg reads a file whole, so as many are read at once as there is room for."""
+        request, chosen = self._request, self._schema(step).select(*schema.names)
+        scan, leaves = ArrowScan(self._metadata, self._io, chosen, AlwaysTrue()), index_by_id(chosen)
+        largest, path = max(((_unpacked(file.entry[0], leaves), file.path) for file in files), default=(0, ""))
+        request.check_fits(f"the data file {PurePosixPath(path).name}", largest, "rewrite the table in smaller files")
 
         def read(file: DataFile) -> list[tuple[str, pa.RecordBatch]]:
             try:
@@ -203,9 +209,17 @@ class IcebergLog:
                 raise OSError(f"{file.path}: {error}") from None
             return [(file.path, batch.select(schema.names).cast(schema)) for batch in batches]
 
-        threads = self._request.database.threads
+        threads = min(request.database.threads, request.database.memory_limit // (2 * largest + 1))
         for batches in each(read, files, threads, threads):
             yield from batches
+
+
+def _unpacked(file: ListedFile, fields: Mapping[int, NestedField]) -> int:
+    """About the bytes that it takes to read these fields of a file, and to convert them. Their sizes may be unknown."""
+    sizes = file.column_sizes
+    packed = sum(sizes.get(number, 0) for number in fields) if sizes else file.file_size_in_bytes
+    row = sum(32 if str(field.field_type) in ("string", "binary") else 8 for field in fields.values())
+    return 2 * (packed + max(row * file.record_count, _PACKING * packed))
 
 
 def _read_deletes(io: FileIO, file: ListedFile) -> dict[str, Any]:
