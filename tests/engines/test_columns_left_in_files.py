@@ -14,7 +14,7 @@ import pytest
 
 import pitjoin as pj
 from pitjoin.storage.readers import by_column
-from pitjoin.storage.readers.parquet_columns import ColumnReader
+from pitjoin.storage.readers.parquet.columns import ColumnReader
 
 START, ROWS = datetime(2024, 1, 1), 240
 DRAWS = {

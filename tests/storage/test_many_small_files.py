@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pitjoin.storage.readers.parquet_files import MANY_FILES
+from pitjoin.storage.readers.parquet.opening import MANY_FILES
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.tables import open_table
 

@@ -299,7 +299,7 @@ def test_nested_json_integers_are_signed_and_exact(tmp_path, large):
     ],
 )
 def test_many_small_files_are_read_once_and_give_the_same_table(tmp_path, monkeypatch, values, options, is_loaded):
-    for module in ("parquet", "parquet_files"):  # in this order, or a late import would keep the 2
+    for module in ("parquet.reading", "parquet.opening"):  # in this order, or a late import would keep the 2
         monkeypatch.setattr(f"pitjoin.storage.readers.{module}.MANY_FILES", 2)
     for n, column in enumerate(values):
         (tmp_path / f"n={n}").mkdir()

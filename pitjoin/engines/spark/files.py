@@ -14,7 +14,7 @@ from pitjoin.findings import unusable
 from pitjoin.planning.templates import aliased
 from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.readers.files import Files, sql_paths
-from pitjoin.storage.readers.parquet import conversions
+from pitjoin.storage.readers.parquet.reading import conversions
 from pitjoin.storage.readers.partitions import partition_values, scan, typed_list
 from pitjoin.storage.readers.request import ReadRequest
 from pitjoin.storage.tables import Table

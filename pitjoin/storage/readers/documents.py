@@ -15,11 +15,11 @@ import duckdb
 import pyarrow as pa
 
 from pitjoin.specs.quoting import identifier, literal
+from pitjoin.storage.readers.arrow_sizes import unpacked_batches
 from pitjoin.storage.readers.files import Files
 from pitjoin.storage.readers.frames import check_not_periods, choose_fields, from_batches
 from pitjoin.storage.readers.partitions import partition_values, scan, text_list
 from pitjoin.storage.readers.request import RawTable, ReadRequest
-from pitjoin.storage.readers.sizes import unpacked_batches
 from pitjoin.storage.runtime.batches import pieces, plain
 from pitjoin.storage.runtime.measuring import measured
 from pitjoin.storage.runtime.widths import ALL_COLUMNS, TEXT_COLUMN_BYTES, VECTOR_ROWS, Width

@@ -30,7 +30,7 @@ class FileFormat:
 
 
 FORMATS: dict[Format, FileFormat] = {
-    "parquet": FileFormat("parquet.read_parquet", (".parquet", ".pq", ".parq"), b"PAR1"),
+    "parquet": FileFormat("parquet.reading.read_parquet", (".parquet", ".pq", ".parq"), b"PAR1"),
     "csv": FileFormat("delimited.read_delimited", (".csv", ".tsv", ".tab", ".psv", ".txt")),
     "json": FileFormat("documents.read_json", (".jsonl", ".ndjson", ".json")),
     "excel": FileFormat("workbooks.read_excel", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), has_tables=True),

@@ -20,9 +20,9 @@ from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.readers.by_column import PLAIN_TYPES
 from pitjoin.storage.readers.files import Files
 from pitjoin.storage.readers.frames import check_not_periods, is_ranked, zones_of
-from pitjoin.storage.readers.parquet_columns import ParquetColumns
-from pitjoin.storage.readers.parquet_files import MANY_FILES, open_files, stacked_rows, united
-from pitjoin.storage.readers.parquet_widths import FileWidths, note_widths
+from pitjoin.storage.readers.parquet.columns import ParquetColumns
+from pitjoin.storage.readers.parquet.opening import MANY_FILES, open_files, stacked_rows, united
+from pitjoin.storage.readers.parquet.widths import FileWidths, note_widths
 from pitjoin.storage.readers.partitions import FILE_NAME, partition_values, scan, typed_list
 from pitjoin.storage.readers.request import RawTable, ReadRequest
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from pitjoin.storage.readers.by_column import CODED_TEXT, ByColumn, Reader
 from pitjoin.storage.readers.files import Files
-from pitjoin.storage.readers.parquet_files import MANY_FILES
+from pitjoin.storage.readers.parquet.opening import MANY_FILES
 
 _LEAST_WIDTH = 2**11
 """The bytes that are allowed for a value of text, since its width is only estimated."""

@@ -17,7 +17,7 @@ from pitjoin.planning.types import Typed
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.files import Files
 from pitjoin.storage.readers.frames import choose_fields, from_arrow
-from pitjoin.storage.readers.parquet_widths import FileWidths, long_leaves
+from pitjoin.storage.readers.parquet.widths import FileWidths, long_leaves
 from pitjoin.storage.readers.request import ReadRequest
 from pitjoin.storage.runtime.threads import each
 from pitjoin.storage.runtime.widths import VECTOR_ROWS
