@@ -252,6 +252,15 @@ def test_names_that_clash_in_case_are_refused(tmp_path, in_file):
         read_table(parquet_files(tmp_path, a=columns) if in_file else pd.DataFrame(columns), "a")
 
 
+def test_parquet_files_may_differ_in_the_letter_case_of_their_columns(tmp_path):
+    pq.write_table(EVENTS[:1], tmp_path / "1.parquet")
+    pq.write_table(EVENTS[1:].rename_columns([name.upper() for name in EVENTS.column_names]), tmp_path / "2.parquet")
+    with Database() as database:
+        table = open_table(database, tmp_path, "a", **HINTS)
+        assert list(table.columns) == list(table.types)
+        assert database.arrow(f"FROM {table.sql}") == EVENTS
+
+
 def test_text_and_epoch_clocks_in_parquet_become_times(tmp_path):
     parquet_files(tmp_path, a={"t": ["2024-01-01T05:00:00+05:00"], "u": [1704067200000], "s": ["2024-01-01"]})
     with pytest.raises(PitjoinError, match=r"(?s)a\.parquet, data row 1, column `u`: '1704067200000'.*epoch_ms"):

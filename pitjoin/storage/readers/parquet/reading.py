@@ -52,7 +52,9 @@ def read_parquet(request: ReadRequest, files: Files) -> RawTable:
     of_file, sizes, rows = _open(request, files)
     request.database.page_checks.append(partial(_check_pages, request, files))
     schemas = list({schema.path: schema for schema in of_file}.values())
-    stored = {name.lower(): name for schema in schemas for name in schema.types}
+    stored: dict[str, str] = {}
+    for name in (name for schema in schemas for name in schema.types):
+        stored.setdefault(name.lower(), name)  # DuckDB keeps the first file's letter case
     for schema in schemas:
         request.check_complete(files.shown(schema.path), schema.types, stored)
         check_not_periods(request, schema.fields)
