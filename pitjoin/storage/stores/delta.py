@@ -176,7 +176,7 @@ class DeltaLog:
         def column(file: DataFile, rows: pa.RecordBatch, own: pa.Field, field: pa.Field) -> pa.Array:
             if own.name in file.entry:
                 return pa.repeat(_partition_value(file.entry[own.name], field.type), len(rows))
-            is_there = own.name in rows.schema.names
+            is_there = bool(rows.schema.get_all_field_indices(own.name))
             return rows[own.name].cast(own.type).view(field.type) if is_there else pa.nulls(len(rows), field.type)
 
         def begun(file: DataFile) -> tuple[DataFile, Iterator[pa.RecordBatch]]:
@@ -186,9 +186,11 @@ class DeltaLog:
             except pa.ArrowInvalid as error:
                 raise OSError(f"{file.path}: {error}") from None
             physical = parquet.schema_arrow
-            for field in (field for field in schema if _stored_name(field) not in file.entry):
-                _check_absent(field, file.path, physical)
-            names = [name for name in stored.names if name in physical.names and name not in file.entry]
+            present = set(physical.names)
+            for name, field in zip(stored.names, schema, strict=True):
+                if name not in present and name not in file.entry:
+                    _check_absent(field, file.path, physical)
+            names = [name for name in stored.names if name in present and name not in file.entry]
             rows = parquet.iter_batches(_batch_rows(parquet.metadata, database.memory_limit), columns=names)
             return file, chain(list(islice(rows, 1)), rows)
 
@@ -219,7 +221,7 @@ def _vector_file(vector: Mapping[str, Any] | None) -> str | None:
 def _check_absent(field: pa.Field, path: str, physical: pa.Schema) -> None:
     """A table that was converted to Delta may have a column under another name, where it would be read as NULL."""
     name, number = _stored_name(field), (field.metadata or {}).get(b"delta.columnMapping.id")
-    for other in physical if name not in physical.names else ():
+    for other in physical:
         if other.name.lower() == name.lower() or (number and (other.metadata or {}).get(b"PARQUET:field_id") == number):
             raise ValueError(f"{path} has the column `{field.name}` as `{other.name}`; rewrite it with OPTIMIZE")
 
