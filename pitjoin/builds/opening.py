@@ -66,6 +66,7 @@ def open_tables(declared: Resolved, database: Database, runner: Runner, decision
     except PitjoinError as error:
         raise PitjoinError([*error.findings, *apply_rules(declared).findings()]) from None
     database.end_transactions()
+    database.end_parsing()
     for source, table in tables.items():
         runner.attach(source.relation, table)
     by_relation = {source.relation: table for source, table in tables.items()}

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import pitjoin as pj
+from pitjoin.builds.job import started
 from pitjoin.engines import streams
 from pitjoin.engines.memory import batch_bytes
 from pitjoin.engines.streams import stream
@@ -198,6 +199,30 @@ def test_duckdb_has_as_many_threads_as_there_is_room_for(tmp_path, wanted, threa
     with Database("2GB", threads=32) as database:
         open_table(database, repeated(tmp_path / "e.parquet", 25_000), "e", wanted=wanted)
         assert threads_of(database) == threads
+
+
+def test_a_wide_column_of_a_duckdb_file_counts_only_if_it_is_wanted(tmp_path):
+    with duckdb.connect(tmp_path / "e.duckdb") as connection:
+        connection.execute("CREATE TABLE e AS SELECT 'short' AS Kind, repeat('x', 22000) AS note FROM range(2048)")
+    with Database("400MB") as database:
+        assert open_table(database, tmp_path / "e.duckdb", "e", wanted=["kind"]).rows == 2048
+        assert database.widths.of("e").most == 2048 * len("short")
+        with pytest.raises(pj.PitjoinError, match="`notes` has wide rows"):
+            open_table(database, tmp_path / "e.duckdb", "notes", wanted=["note"])
+
+
+@pytest.mark.parametrize("format", ["csv", "jsonl"])
+def test_what_was_not_loaded_from_a_text_file_costs_no_threads_afterwards(tmp_path, format):
+    unread = {f"c{number}": ["x" * 50] for number in range(400)}
+    path = saved(pa.table({"at": ["2024-01-01 09:00:00"], "n": [1], **unread}), tmp_path / f"e.{format}")
+    source = pj.Source(name="e", data=path, event_time="at", lag="0s")
+    decisions, features = pj.Decisions(source=source, horizon="1d"), [pj.Latest(name="n", source=source, by=[])]
+    spec = pj.FeatureSet(name="s", decisions=decisions, allowed_sources=["e"], features=features)
+    with Database("2GB", threads=32) as database:
+        open_table(database, path, "e", wanted=["at", "n"])
+        assert threads_of(database) == 1
+    with started(spec, memory_limit="2GB", threads=32) as job:
+        assert threads_of(job.database) == 6
 
 
 def test_short_row_groups_of_wide_values_stay_short_behind_a_filter(tmp_path):

@@ -17,7 +17,7 @@ from pitjoin.specs.quoting import identifier, literal
 from pitjoin.storage.readers.files import Files
 from pitjoin.storage.readers.partitions import partition_values, scan, text_list
 from pitjoin.storage.readers.request import RawTable, ReadRequest
-from pitjoin.storage.runtime.widths import ALL_COLUMNS, TEXT_COLUMN_BYTES, Width
+from pitjoin.storage.runtime.widths import ALL_COLUMNS, PARSER, TEXT_COLUMN_BYTES, Width
 from pitjoin.storage.text import formats, headers
 from pitjoin.storage.text.formats import DecimalMarks
 
@@ -58,7 +58,8 @@ def read_delimited(request: ReadRequest, files: Files, *, tidy: bool = False) ->
     first = zip(layouts[files.paths[0]].names, zip_longest(*samples[:_SAMPLE_LINES], fillvalue=""), strict=False)
     times = [name for name, cells in first if re.fullmatch(formats.LIKE_A_DATE, next(filter(None, cells), ""))]
     chosen = request.choose(columns, times)
-    request.database.note_widths(request.name, {ALL_COLUMNS: Width(page=len(every) * TEXT_COLUMN_BYTES)})
+    counts = {ALL_COLUMNS: len(chosen), PARSER: len(columns) - len(chosen)}
+    request.database.note_widths(request.name, {key: Width(page=n * TEXT_COLUMN_BYTES) for key, n in counts.items()})
     for path, layout in layouts.items():
         request.check_distinct(layout.names, filter(request.wants, chosen))
         request.check_complete(files.shown(path), layout.names, every)

@@ -22,7 +22,7 @@ from pitjoin.storage.readers.partitions import partition_values, scan, text_list
 from pitjoin.storage.readers.request import RawTable, ReadRequest
 from pitjoin.storage.runtime.batches import pieces, plain
 from pitjoin.storage.runtime.measuring import measured
-from pitjoin.storage.runtime.widths import ALL_COLUMNS, TEXT_COLUMN_BYTES, VECTOR_ROWS, Width
+from pitjoin.storage.runtime.widths import ALL_COLUMNS, PARSER, TEXT_COLUMN_BYTES, VECTOR_ROWS, Width
 
 _LONG_INTEGER = r"([:,\[]\s*-?)[0-9]{19,38}\b"
 _EMPTY = r"\{\s*\}"
@@ -86,8 +86,8 @@ def _parsing(request: ReadRequest, objects: str, query: str) -> list[tuple[Any, 
 
 
 def _note_parsing(request: ReadRequest, vector: int, columns: int = 0) -> None:
-    page = _PARSED * min(vector, _BUFFER_BYTES) + columns * TEXT_COLUMN_BYTES
-    request.database.note_widths(request.name, {ALL_COLUMNS: Width(page=page)})
+    parsed, loaded = Width(page=_PARSED * min(vector, _BUFFER_BYTES)), Width(page=columns * TEXT_COLUMN_BYTES)
+    request.database.note_widths(request.name, {PARSER: parsed, ALL_COLUMNS: loaded})
 
 
 def read_arrow(request: ReadRequest, files: Files) -> RawTable:

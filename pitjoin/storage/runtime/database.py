@@ -19,6 +19,7 @@ from pitjoin.storage.runtime.limits import default_memory, duckdb_memory, memory
 from pitjoin.storage.runtime.scratch import scratch_folder
 from pitjoin.storage.runtime.widths import (
     ALL_COLUMNS,
+    PARSER,
     VECTOR_ROWS,
     TooWideError,
     Width,
@@ -161,6 +162,12 @@ class Database:
         """Of rows that only DuckDB can read, so that they are refused here and now if it has no room for them."""
         self.check_room(table, width)
         self.note_widths(table, {ALL_COLUMNS: width})
+
+    def end_parsing(self) -> None:
+        """Call this once no text file will be read again, so that DuckDB has back the threads that they cost it."""
+        for columns in self.widths.columns.values():
+            columns.pop(PARSER, None)
+        self._set(self._settings_with_room())
 
     def check_room(self, table: str, width: Width) -> None:
         if not threads_with_room(self.memory_limit, width.at_once):

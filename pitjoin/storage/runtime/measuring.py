@@ -1,7 +1,7 @@
 """Finds how wide some rows really are: those in Arrow from their offsets, and the others by a query."""
 
 import marshal
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -115,9 +115,9 @@ def note_first_rows(database: Database, table: str, rows: str, columns: Collecti
         database.note_loaded(table, together(measured(database, f"(FROM {rows} LIMIT {VECTOR_ROWS})", sizes).values()))
 
 
-def note_stored(database: Database, table: str, rows: str) -> None:
-    """Measures a table of DuckDB's own, unless its statistics show that all of its text is short."""
-    if not (sizes := column_sizes(database, rows)):
+def note_stored(database: Database, table: str, rows: str, wants: Callable[[str], bool]) -> None:
+    """Measures the wanted columns of a table of DuckDB's own, unless its statistics show that their text is short."""
+    if not (sizes := {name: size for name, size in column_sizes(database, rows).items() if wants(name)}):
         return
     described = ", ".join(f"stats({identifier(name)})" for name in sizes)
     statistics = next(iter(database.rows(f"SELECT {described} FROM {rows} LIMIT 1")), ())

@@ -14,6 +14,8 @@ from pitjoin.storage.runtime.limits import duckdb_memory, limit_for_duckdb
 VECTOR_ROWS = 2048
 ALL_COLUMNS = ""
 """Stands for a column's name where they were measured together."""
+PARSER = "pitjoin.parser"
+"""Stands for one where the room is needed only while a text file is parsed."""
 COLUMN_BYTES, TEXT_COLUMN_BYTES = 110_000, 180_000
 """What each column counts for, however narrow, in a table that DuckDB fills; and in a text file that it parses."""
 _THREAD_BYTES = 100 * 10**6

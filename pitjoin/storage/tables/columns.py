@@ -40,7 +40,7 @@ def _with_types(request: ReadRequest, raw: RawTable) -> Table:
         select = aliased(columns)
         sql = f"(SELECT {select} FROM {raw.sql})"
     if inferences or raw.slow or request.name not in database.widths.columns:
-        note_stored(database, request.name, sql)
+        note_stored(database, request.name, sql, request.wants)
     standalone = f"(SELECT {select}\nFROM {raw.standalone})" if select and raw.standalone else raw.standalone
     blank = [name for name, type in types.items() if type == '"NULL"']
     untyped = request.keys & {name.lower() for name in (*raw.text, *raw.strings, *raw.untyped, *blank)}
