@@ -30,6 +30,7 @@ from pyiceberg.types import NestedField, PrimitiveType
 lazy from pyarrow import orc
 
 from pitjoin.storage.readers.request import ReadRequest
+from pitjoin.storage.runtime.limits import LEAST_MEMORY
 from pitjoin.storage.runtime.threads import each
 from pitjoin.storage.stores.detection import ICEBERG_METADATA
 from pitjoin.storage.stores.log import Changes, DataFile, Positions, chosen_step, from_millis
@@ -215,11 +216,12 @@ class IcebergLog:
 
 
 def _unpacked(file: ListedFile, fields: Mapping[int, NestedField]) -> int:
-    """About the bytes that it takes to read these fields of a file, and to convert them. Their sizes may be unknown."""
+    """About the bytes that it takes to read these fields of a file. A manifest need not give their sizes."""
     sizes = file.column_sizes
     packed = sum(sizes.get(number, 0) for number in fields) if sizes else file.file_size_in_bytes
     row = sum(32 if str(field.field_type) in ("string", "binary") else 8 for field in fields.values())
-    return 2 * (packed + max(row * file.record_count, _PACKING * packed))
+    size = packed + max(row * file.record_count, _PACKING * packed)
+    return size + min(size, LEAST_MEMORY // 2)  # under a small limit, the libraries leave less than half of it
 
 
 def _read_deletes(io: FileIO, file: ListedFile) -> dict[str, Any]:
