@@ -63,8 +63,8 @@ class Relations:
         unmasked: Collection[str] = (),
         relation: str | None = None,
     ) -> States:
-        viewpoint = replace(viewpoint, identified=True) if self._identified else viewpoint
         """For a source, `relation` holds as many of its rows as matter, and the reader masks `unmasked` itself."""
+        viewpoint = replace(viewpoint, identified=True) if self._identified else viewpoint
         if isinstance(table, TimedSource):
             relation, given = self._scored if viewpoint.scored and self._scored else (relation, None)
             rows = SourceRows(self.binding, table, viewpoint, tuple(dict.fromkeys(columns)), unmasked, relation, given)
