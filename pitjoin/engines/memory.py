@@ -4,6 +4,7 @@ import re
 import sys
 
 from pitjoin.planning.steps import Lookup, Measure, Program, Projection
+from pitjoin.storage.runtime.limits import MOST_ARRAY_BYTES
 
 LIBRARIES = 230 * 10**6
 """About what Python and its libraries take."""
@@ -13,8 +14,6 @@ SPINE_FRACTION = 0.12
 SWEEP_FRACTION = 0.66
 MOST_CHUNK_ROWS = 2**20
 MOST_BATCH_BYTES = 2**24
-MOST_ARRAY_BYTES = 2**30
-"""Well within the 2 GiB of text that one Arrow array can hold."""
 _NARROW = re.compile(r"BOOLEAN|U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE|DATE|TIME[A-Z_ ]*")
 _WIDE = re.compile(r"DECIMAL\([0-9, ]*\)|U?HUGEINT|INTERVAL")
 

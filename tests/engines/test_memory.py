@@ -427,3 +427,14 @@ def test_few_rows_that_are_too_wide_for_sql_go_to_the_sweep(monkeypatch):
     assert_same(pj.build(spec).to_arrow(), expected)
     with pytest.raises(pj.PitjoinError, match="ran out of memory"):
         pj.build(spec, engine="sql")
+
+
+def test_a_setting_lasts_for_its_block_and_gives_way_to_the_outer_one():
+    asked = "SELECT current_setting('threads')"
+    with Database("2GB", threads=5) as database:
+        with database.setting("threads", 3):
+            with database.setting("threads", 1):
+                database.note_widths("e", {})
+                assert database.value(asked) == 1
+            assert database.value(asked) == 3
+        assert database.value(asked) == 5

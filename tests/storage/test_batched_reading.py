@@ -53,7 +53,7 @@ def refusal(data, memory_limit):
 def small_batches(monkeypatch):
     monkeypatch.setattr(batches, "BATCH_BYTES", 8000)
     monkeypatch.setattr(batches, "HELD_FRACTION", 0)
-    monkeypatch.setattr(batches, "MOST_COPIED", 0)
+    monkeypatch.setattr(batches, "MOST_ARRAY_BYTES", 0)
 
 
 SOURCES = {

@@ -6,7 +6,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from pitjoin.engines.memory import MOST_ARRAY_BYTES
+from pitjoin.storage.runtime.limits import MOST_ARRAY_BYTES
 
 type Array = npt.NDArray[Any]
 

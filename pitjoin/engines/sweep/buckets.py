@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from pitjoin.engines.memory import MOST_ARRAY_BYTES, batch_bytes
+from pitjoin.engines.memory import batch_bytes
 from pitjoin.engines.spill import SpillStore, Stored
 from pitjoin.engines.sweep.arrays import Array, view
 from pitjoin.engines.sweep.gathering import Indices, gather, gathered
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.runtime.limits import MOST_ARRAY_BYTES
 from pitjoin.storage.runtime.measuring import widths
 from pitjoin.storage.runtime.threads import each
 

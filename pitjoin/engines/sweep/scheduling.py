@@ -15,7 +15,6 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from pitjoin.engines.memory import MOST_ARRAY_BYTES
 from pitjoin.engines.spill import Stored
 from pitjoin.engines.sweep.aggregation.measures import Results, measure_all
 from pitjoin.engines.sweep.aggregation.part import Part
@@ -29,6 +28,7 @@ from pitjoin.engines.sweep.sorting import cut_every
 from pitjoin.engines.sweep.timeline import SortedDecisions, Timeline
 from pitjoin.findings import unusable
 from pitjoin.planning.steps import NEVER, Lookup, Measure
+from pitjoin.storage.runtime.limits import MOST_ARRAY_BYTES
 
 PART_ROWS = 2**17
 """Facts plus decisions. A part is larger if one bucket is, or to spread the fixed cost of many measures."""

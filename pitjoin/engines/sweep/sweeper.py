@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from pitjoin.engines.columns import Columns
-from pitjoin.engines.memory import MOST_ARRAY_BYTES, SWEEP_FRACTION, allowance
+from pitjoin.engines.memory import SWEEP_FRACTION, allowance
 from pitjoin.engines.protocol import Progress
 from pitjoin.engines.sweep.budget import few_values_each
 from pitjoin.engines.sweep.kernels.compiling import ANNOUNCE, compile_all
@@ -14,7 +14,7 @@ from pitjoin.planning.steps import Lookup
 from pitjoin.planning.templates import aliased
 from pitjoin.storage.readers.by_column import ByColumn
 from pitjoin.storage.runtime.database import Database
-from pitjoin.storage.runtime.limits import SMALL_LIMIT
+from pitjoin.storage.runtime.limits import MOST_ARRAY_BYTES, SMALL_LIMIT
 
 SORTING_BYTES = 64
 """What making a timeline takes for each decision, beside two copies of the columns that it reads."""

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from pitjoin.engines.columns import StoredColumn
-from pitjoin.engines.memory import MOST_ARRAY_BYTES, batch_bytes, list_length
+from pitjoin.engines.memory import batch_bytes, list_length
 from pitjoin.engines.spill import SpillStore, Stored
 from pitjoin.engines.sweep.aggregation.part import Part
 from pitjoin.engines.sweep.arrays import Array, alone, to_arrow
@@ -24,6 +24,7 @@ from pitjoin.engines.sweep.payload.table import Payload
 from pitjoin.engines.sweep.scheduling import Scheduler, Task, lifetimes
 from pitjoin.engines.sweep.timeline import Timeline
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.runtime.limits import MOST_ARRAY_BYTES
 from pitjoin.storage.runtime.threads import each
 
 READERS = 4

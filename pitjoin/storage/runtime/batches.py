@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.runtime.database import Database
+from pitjoin.storage.runtime.limits import MOST_ARRAY_BYTES
 from pitjoin.storage.runtime.measuring import Sizes, widths
 from pitjoin.storage.runtime.threads import each
 from pitjoin.storage.runtime.widths import ALL_COLUMNS, COLUMN_BYTES, VECTOR_ROWS, Width, threads_with_room
@@ -17,8 +18,6 @@ from pitjoin.storage.runtime.widths import ALL_COLUMNS, COLUMN_BYTES, VECTOR_ROW
 BATCH_BYTES, BATCH_ROWS = 2**22, 2**14
 HELD_FRACTION = 0.01
 """Of the memory limit: how much is copied at a time. A smaller table is left in Arrow."""
-MOST_COPIED = 2**30
-"""Well within the 2 GiB of text that one Arrow array can hold."""
 _WIDER = {
     pa.float16(): pa.float32(),
     pa.string_view(): pa.large_string(),
@@ -70,7 +69,7 @@ def _noted(database: Database, source: str, batches: Iterable[pa.RecordBatch]) -
 
 def plain_table(database: Database, table: pa.Table) -> pa.Table | None:
     """The table in `plain` types; None if there is no room for the columns that must be copied for that."""
-    schema, room = plain(table.schema), min(database.spare_bytes, MOST_COPIED)
+    schema, room = plain(table.schema), min(database.spare_bytes, MOST_ARRAY_BYTES)
     changed = [table[field.name] for field, own in zip(schema, table.schema, strict=True) if field.type != own.type]
     if 8 * len(table) * len(changed) > room:  # measuring them takes as much
         return None

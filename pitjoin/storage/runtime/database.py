@@ -29,7 +29,8 @@ from pitjoin.storage.runtime.widths import (
     widen,
 )
 
-SETTINGS: dict[str, bool | int | str] = {
+type Settings = dict[str, bool | int | str]
+SETTINGS: Settings = {
     "TimeZone": "UTC",
     "Calendar": "gregorian",
     "parquet_can_have_nan": True,  # statistics written by Arrow and Polars hide NaN
@@ -63,6 +64,8 @@ class Database:
         """About the tables that were opened. They also join an error of DuckDB's, which they often explain."""
         self.widths = Widths()
         self._numbers = count()
+        self._settings: Settings = {}
+        self._overrides: Settings = {}
         self._transactions: dict[object, Any] = {}
         self._endings = ExitStack()
         with ExitStack() as cleanup:
@@ -78,13 +81,11 @@ class Database:
             """What is left for copies of the columns of frames that DuckDB cannot read as they are."""
             self.threads = thread_count(threads, self.connection)
             self._worker = cleanup.enter_context(ThreadPoolExecutor(1))
-            self._settings = self._settings_with_room()
             self.run(
-                f"{SET_UP}{_TUNING} SET threads = {self._settings['threads']};"
-                f"SET disabled_optimizers = '{_REORDERING}';"
-                f"SET memory_limit = '{duckdb_memory(self.memory_limit)}B';"
+                f"{SET_UP}{_TUNING} SET memory_limit = '{duckdb_memory(self.memory_limit)}B';"
                 f"SET max_streaming_buffer_size = '{min(self.memory_limit // 50, _AHEAD)}B'"
             )
+            self._tune()
             self._cleanup = cleanup.pop_all()
 
     def _connect(self, threads: int | None) -> duckdb.DuckDBPyConnection:
@@ -126,29 +127,33 @@ class Database:
         """DuckDB's errors have no `errno`, and it frees its files as it fails, so the disk may no longer be full."""
         return isinstance(error, duckdb.IOException) and (self.folder / "spill").exists()
 
-    def _settings_with_room(self) -> dict[str, bool | int | str]:
-        """DuckDB joins short vectors into full ones, and counts neither those nor a stream's text against its limit."""
+    def _tune(self) -> None:
+        """Sends the settings that depend on the widths, where they have changed.
+
+        DuckDB joins short vectors into full ones, and counts neither those nor a stream's text against its limit.
+        """
         limit, row = self.memory_limit, self.widths.row(None)
         is_wide = row * VECTOR_ROWS > harmless_bytes(limit)
-        return {
+        settings = {
             "threads": max(min(self.threads, threads_with_room(limit, self.widths.at_once)), 1),
             "enable_caching_operators": not is_wide,
             "disabled_optimizers": _REORDERING,
+            **self._overrides,
         }
-
-    def _set(self, settings: Mapping[str, bool | int | str]) -> None:
         if changed := [f"SET {name} = {literal(value)};" for name, value in settings.items() - self._settings.items()]:
             self.run("".join(changed))
-            self._settings |= settings
+            self._settings = settings
 
     @contextmanager
     def setting(self, name: str, value: bool | int | str) -> Iterator[None]:
-        """Overrides one of the settings that depend on the widths, while the block runs."""
-        self._set({name: value})
+        """Overrides one of those settings while the block runs."""
+        outer, self._overrides = self._overrides, self._overrides | {name: value}
         try:
+            self._tune()
             yield
         finally:
-            self._set(self._settings_with_room())
+            self._overrides = outer
+            self._tune()
 
     def in_any_order(self, *disabled: str) -> AbstractContextManager[None]:
         """For queries that sort their rows or need no order: long IN lists are quicker. Turns these optimizers off."""
@@ -156,7 +161,7 @@ class Database:
 
     def note_widths(self, table: str, found: Mapping[str, Width]) -> None:
         widen(self.widths.columns.setdefault(table, {}), found)
-        self._set(self._settings_with_room())
+        self._tune()
 
     def note_loaded(self, table: str, width: Width) -> None:
         """Of rows that only DuckDB can read, so that they are refused here and now if it has no room for them."""
@@ -167,7 +172,7 @@ class Database:
         """Call this once no text file will be read again, so that DuckDB has back the threads that they cost it."""
         for columns in self.widths.columns.values():
             columns.pop(PARSER, None)
-        self._set(self._settings_with_room())
+        self._tune()
 
     def check_room(self, table: str, width: Width) -> None:
         if not threads_with_room(self.memory_limit, width.at_once):

@@ -13,6 +13,8 @@ LEAST_MEMORY = 400 * 10**6
 SMALL_LIMIT = 10**9
 """Under this, the few hundred megabytes that libraries take or keep as they please would be too much."""
 MOST_THREADS = 1024
+MOST_ARRAY_BYTES = 2**30
+"""Well within the 2 GiB of text that one Arrow array can hold."""
 _DUCKDB_FRACTION = 0.8
 """How much of the memory DuckDB allows itself by default."""
 
