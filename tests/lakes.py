@@ -203,5 +203,18 @@ class IcebergLake:
             add.append_data_file(deletes)
         self.stamp(when)
 
+    def add(self, path, rows, partition=()):
+        """Lists a Parquet or ORC file that something else wrote, as it is."""
+        file = DataFile.from_args(
+            content=DataFileContent.DATA,
+            file_path=path.as_uri(),
+            file_format=FileFormat(path.suffix[1:].upper()),
+            partition=Record(*partition),
+            record_count=rows,
+            file_size_in_bytes=path.stat().st_size,
+        )
+        with self.table.transaction() as transaction, transaction.update_snapshot().fast_append() as add:
+            add.append_data_file(file)
+
     def read(self):
         return self.table.scan().to_arrow()

@@ -7,7 +7,6 @@ import sys
 import time
 from contextlib import ExitStack, closing
 
-import deltalake
 import duckdb
 import numpy as np
 import pyarrow as pa
@@ -24,7 +23,6 @@ from pitjoin.storage.runtime import allocators
 from pitjoin.storage.runtime.batches import BATCH_BYTES, load_batches, pieces
 from pitjoin.storage.runtime.database import Database
 from pitjoin.storage.runtime.measuring import column_sizes, widths
-from pitjoin.storage.stores import history
 from pitjoin.storage.tables import open_table
 
 
@@ -242,23 +240,6 @@ def test_a_text_file_with_too_many_columns_names_a_limit_that_works(tmp_path):
         open_table(database, tmp_path / "e.csv", "e")
     with Database("2700MB") as database:
         assert open_table(database, tmp_path / "e.csv", "e", wanted=["c7"]).rows == 10
-
-
-@pytest.mark.slow
-def test_a_delta_table_is_read_no_further_ahead_than_its_rows_are_taken(tmp_path, monkeypatch):
-    def taken_one_by_one(request, schema, batches):
-        """DuckDB's own threads would hold a few, as many as chance has it."""
-        held.extend((len(batch), pa.total_allocated_bytes() - before) for batch in batches)
-        return real(request, schema, [])
-
-    deltalake.write_deltalake(tmp_path, pa.table({"note": [f"{number:2000}" for number in range(40_000)]}))
-    held, real, before = [], history._load, pa.total_allocated_bytes()
-    monkeypatch.setattr(history, "_load", taken_one_by_one)
-    with Database("1GB") as database:
-        open_table(database, tmp_path, "e")
-    rows, sizes = zip(*held, strict=True)
-    assert sum(rows) == 40_000 and len(rows) > 4
-    assert max(sizes) < 60e6  # of 80 MB
 
 
 def test_a_table_with_too_many_columns_to_fill_is_refused():

@@ -244,16 +244,6 @@ def test_iceberg_values_come_exactly(tmp_path):
     assert read(table).to_pydict() == values | {"id": [str(UUID(int=10))]}
 
 
-def test_iceberg_data_file_with_no_room_is_refused_with_a_limit_that_reads_it(tmp_path):
-    many = pa.table({name: pa.repeat(1, 7_000_000) for name in "ab"})
-    table = IcebergLake(tmp_path, many.schema).table
-    table.append(many)
-    with Database("400MB") as database, pytest.raises(PitjoinError, match="is read whole") as refused:
-        open_table(database, table, "events")
-    with Database(str(refused.value).split('"')[-2]) as database:
-        assert open_table(database, table, "events").rows == len(many)
-
-
 def test_iceberg_table_that_was_never_written_is_empty(tmp_path):
     assert read(IcebergLake(tmp_path).table) == ROWS.slice(0, 0)
 

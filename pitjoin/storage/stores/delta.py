@@ -10,7 +10,6 @@ from base64 import z85decode
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime
 from functools import cache, cached_property, partial
-from itertools import chain, islice
 from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import unquote
@@ -20,14 +19,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.fs as fs
-import pyarrow.parquet as pq
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
 
 from pitjoin.storage.readers.request import ReadRequest
-from pitjoin.storage.runtime.limits import LEAST_MEMORY
-from pitjoin.storage.runtime.threads import each
-from pitjoin.storage.runtime.widths import harmless_bytes
+from pitjoin.storage.stores.data_files import Batches, ParquetReader, read_in_order
 from pitjoin.storage.stores.log import Changes, DataFile, Positions, chosen_step, from_millis
 from pitjoin.storage.stores.pushdown import TimeRange, time_columns
 from pitjoin.storage.stores.s3 import Location, locate
@@ -36,13 +32,6 @@ _READER_FEATURES = re.compile(
     r"columnMapping|deletionVectors|timestampNtz|typeWidening.*|v2Checkpoint|vacuumProtocolCheck|variantType.*"
 )
 _SCHEME = re.compile(r"file:(//)?|\w+://")
-_READING = {
-    "coerce_int96_timestamp_unit": "us",  # as nanoseconds, 9999-12-31 would overflow
-    "pre_buffer": False,
-    "buffer_size": 2**22,
-}
-_MOST_FILES, _MOST_ROWS = 4, 2**17
-"""That are read at once."""
 
 
 def open_delta(request: ReadRequest) -> DeltaLog:
@@ -170,8 +159,7 @@ class DeltaLog:
         return bool(self._location.system.get_file_info(path).is_file)
 
     def batches(self, step: int, schema: pa.Schema, files: Sequence[DataFile]) -> Iterator[tuple[str, pa.RecordBatch]]:
-        """Not through Arrow's datasets, which read whole files ahead of whoever takes their rows."""
-        stored, database = pa.schema(map(_as_stored, schema)), self._request.database
+        stored, memory_limit = pa.schema(map(_as_stored, schema)), self._request.database.memory_limit
 
         def column(file: DataFile, rows: pa.RecordBatch, own: pa.Field, field: pa.Field) -> pa.Array:
             if own.name in file.entry:
@@ -179,33 +167,18 @@ class DeltaLog:
             is_there = bool(rows.schema.get_all_field_indices(own.name))
             return rows[own.name].cast(own.type).view(field.type) if is_there else pa.nulls(len(rows), field.type)
 
-        def begun(file: DataFile) -> tuple[DataFile, Iterator[pa.RecordBatch]]:
-            """A small file is read here, beside others, since each may wait on the network."""
-            try:
-                parquet = pq.ParquetFile(self._location.system.open_input_file(file.path), **_READING)
-            except pa.ArrowInvalid as error:
-                raise OSError(f"{file.path}: {error}") from None
-            physical = parquet.schema_arrow
-            present = set(physical.names)
-            for name, field in zip(stored.names, schema, strict=True):
-                if name not in present and name not in file.entry:
-                    _check_absent(field, file.path, physical)
-            names = [name for name in stored.names if name in present and name not in file.entry]
-            rows = parquet.iter_batches(_batch_rows(parquet.metadata, database.memory_limit), columns=names)
-            return file, chain(list(islice(rows, 1)), rows)
+        def read(file: DataFile) -> Batches:
+            with self._location.system.open_input_file(file.path) as stream:
+                parquet = ParquetReader(stream, memory_limit)
+                present = set(parquet.schema.names)
+                for name, field in zip(stored.names, schema, strict=True):
+                    if name not in present and name not in file.entry:
+                        _check_absent(field, file.path, parquet.schema)
+                for rows in parquet.batches([n for n in stored.names if n in present and n not in file.entry]):
+                    columns = [column(file, rows, *fields) for fields in zip(stored, schema, strict=True)]
+                    yield pa.record_batch(columns, schema=schema)
 
-        ahead = min(database.memory_limit // LEAST_MEMORY, _MOST_FILES)
-        for file, batches in each(begun, files, ahead, ahead):
-            for rows in batches:
-                columns = [column(file, rows, *fields) for fields in zip(stored, schema, strict=True)]
-                yield file.path, pa.record_batch(columns, schema=schema)
-
-
-def _batch_rows(footer: pq.FileMetaData, memory_limit: int) -> int:
-    """A footer counts a value once, however often it repeats, so a row is taken for a kilobyte at least."""
-    groups = map(footer.row_group, range(footer.num_row_groups))
-    width = max([2**10, *(group.total_byte_size // max(group.num_rows, 1) for group in groups)])
-    return int(min(harmless_bytes(memory_limit) // width + 1, _MOST_ROWS))
+        return read_in_order(read, files, memory_limit)
 
 
 def _vector_file(vector: Mapping[str, Any] | None) -> str | None:

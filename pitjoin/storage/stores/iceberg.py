@@ -2,36 +2,35 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cache, cached_property, lru_cache, partial
 from itertools import chain
 from pathlib import PurePosixPath
-from typing import Any, cast
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.conversions import from_bytes
-from pyiceberg.expressions import AlwaysTrue
 from pyiceberg.io import FileIO
-from pyiceberg.io.pyarrow import ArrowScan, schema_to_pyarrow
+from pyiceberg.io.pyarrow import pyarrow_to_schema, schema_to_pyarrow
 from pyiceberg.manifest import DataFile as ListedFile
 from pyiceberg.manifest import DataFileContent, FileFormat, ManifestContent, ManifestFile
-from pyiceberg.schema import Schema, index_by_id
-from pyiceberg.table import FileScanTask, StaticTable, Table
+from pyiceberg.schema import Schema
+from pyiceberg.table import StaticTable, Table
 from pyiceberg.table.delete_file_index import DeleteFileIndex
 from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.puffin import PuffinFile
 from pyiceberg.table.snapshots import Operation, Snapshot, SnapshotLogEntry
-from pyiceberg.types import NestedField, PrimitiveType
+from pyiceberg.transforms import IdentityTransform
+from pyiceberg.types import IcebergType, ListType, MapType, NestedField, PrimitiveType, StructType
 lazy from pyarrow import orc
 
 from pitjoin.storage.readers.request import ReadRequest
-from pitjoin.storage.runtime.limits import LEAST_MEMORY
-from pitjoin.storage.runtime.threads import each
+from pitjoin.storage.stores.data_files import Batches, ParquetReader, read_in_order
 from pitjoin.storage.stores.detection import ICEBERG_METADATA
 from pitjoin.storage.stores.log import Changes, DataFile, Positions, chosen_step, from_millis
 from pitjoin.storage.stores.pushdown import TimeRange
@@ -44,8 +43,8 @@ _PROPERTIES = {
     "region": "s3.region",
     "endpoint": "s3.endpoint",
 }
-_PACKING = 3
-"""How many times smaller values are taken to be in a file, where that says more than their number."""
+_ORC_ROWS = 2**10
+"""That are read at once, however wide: Arrow does not show how long an ORC file's values are."""
 _TICKS_A_MILLISECOND = {"timestamp": 10**3, "timestamptz": 10**3, "timestamp_ns": 10**6, "timestamptz_ns": 10**6}
 
 
@@ -197,31 +196,66 @@ class IcebergLog:
         return self._io.new_input(path).exists()
 
     def batches(self, step: int, schema: pa.Schema, files: Sequence[DataFile]) -> Iterator[tuple[str, pa.RecordBatch]]:
-        """pyiceberg reads a file whole, so as many are read at once as there is room for."""
-        request, chosen = self._request, self._schema(step).select(*schema.names)
-        scan, leaves = ArrowScan(self._metadata, self._io, chosen, AlwaysTrue()), index_by_id(chosen)
-        largest, path = max(((_unpacked(file.entry[0], leaves), file.path) for file in files), default=(0, ""))
-        request.check_fits(f"the data file {PurePosixPath(path).name}", largest, "rewrite the table in smaller files")
+        metadata, memory_limit = self._metadata, self._request.database.memory_limit
+        chosen = StructType(*(field for field in self._schema(step).fields if field.name in schema.names))
+        numbers, mapping, specs = {field.field_id for field in chosen.fields}, metadata.name_mapping(), metadata.specs()
 
-        def read(file: DataFile) -> list[tuple[str, pa.RecordBatch]]:
-            try:
-                batches = list(scan.to_record_batches([FileScanTask(file.entry[0])]))
-            except pa.ArrowInvalid as error:
-                raise OSError(f"{file.path}: {error}") from None
-            return [(file.path, batch.select(schema.names).cast(schema)) for batch in batches]
+        def read(file: DataFile) -> Batches:
+            listed: ListedFile = file.entry[0]
+            partition = {
+                field.source_id: listed.partition[place]
+                for place, field in enumerate(specs[listed.spec_id].fields)
+                if isinstance(field.transform, IdentityTransform)
+            }
+            with self._io.new_input(file.path).open() as stream:
+                physical, batches = _opened(listed.file_format, cast(BinaryIO, stream), memory_limit)
+                stored = pyarrow_to_schema(physical, mapping, format_version=3).as_struct()  # which has every type
+                for rows in batches([field.name for field in stored.fields if field.field_id in numbers]):
+                    values = _projected(rows.to_struct_array(), stored, chosen, pa.struct(schema), partition)
+                    yield pa.RecordBatch.from_struct_array(values)
 
-        threads = min(request.database.threads, request.database.memory_limit // (2 * largest + 1))
-        for batches in each(read, files, threads, threads):
-            yield from batches
+        return read_in_order(read, files, memory_limit)
 
 
-def _unpacked(file: ListedFile, fields: Mapping[int, NestedField]) -> int:
-    """About the bytes that it takes to read these fields of a file. A manifest need not give their sizes."""
-    sizes = file.column_sizes
-    packed = sum(sizes.get(number, 0) for number in fields) if sizes else file.file_size_in_bytes
-    row = sum(32 if str(field.field_type) in ("string", "binary") else 8 for field in fields.values())
-    size = packed + max(row * file.record_count, _PACKING * packed)
-    return size + min(size, LEAST_MEMORY // 2)  # under a small limit, the libraries leave less than half of it
+def _opened(format: FileFormat, file: BinaryIO, memory_limit: int) -> tuple[pa.Schema, Callable[[list[str]], Batches]]:
+    """A data file's schema, and what reads some of its columns."""
+    if format == FileFormat.PARQUET:
+        parquet = ParquetReader(file, memory_limit)
+        return parquet.schema, parquet.batches
+    if format == FileFormat.ORC:
+        stripes = orc.ORCFile(file)
+        return stripes.schema, partial(stripes.iter_batches, _ORC_ROWS, None)
+    raise ValueError(f"it has {format.value} data files, and only Parquet and ORC can be read")
+
+
+def _projected(
+    values: pa.Array, stored: Any, wanted: IcebergType, type: pa.DataType, partition: Mapping[int, Any]
+) -> pa.Array:
+    """A file's values as the table has them now. `type` is `wanted` in Arrow's terms.
+
+    Fields are matched by their ids. One that the file lacks has its partition's value, or else its initial default.
+    pyiceberg's own projection would turn a NULL list of structs into an empty one.
+    """
+    if wanted.is_primitive:
+        return values.cast(type, safe=not pa.types.is_timestamp(type))  # a file may have nanoseconds
+    nulls = values.is_null() if values.null_count else None
+    if isinstance(wanted, ListType):
+        values = values.cast(pa.large_list(values.type.value_field))
+        items = _projected(values.values, stored.element_type, wanted.element_type, type.value_type, partition)
+        return pa.LargeListArray.from_arrays(values.offsets, items, type, mask=nulls)
+    if isinstance(wanted, MapType):
+        keys = _projected(values.keys, stored.key_type, wanted.key_type, type.key_type, partition)
+        items = _projected(values.items, stored.value_type, wanted.value_type, type.item_type, partition)
+        return pa.MapArray.from_arrays(values.offsets, keys, items, type, mask=nulls)
+    by_id, parts = {field.field_id: field for field in stored.fields}, []
+    for field, part in zip(cast(StructType, wanted).fields, type, strict=True):
+        if own := by_id.get(field.field_id):
+            parts.append(_projected(values.field(own.name), own.field_type, field.field_type, part.type, partition))
+        elif (value := partition.get(field.field_id, field.initial_default)) is None and field.required:
+            raise ValueError(f"a data file lacks the required field `{field.name}`")
+        else:
+            parts.append(pa.repeat(pa.scalar(value, part.type), len(values)))
+    return pa.StructArray.from_arrays(parts, fields=list(type), mask=nulls)
 
 
 def _read_deletes(io: FileIO, file: ListedFile) -> dict[str, Any]:

@@ -61,7 +61,10 @@ class Log(Protocol):
     def exists(self, path: str) -> bool: ...
 
     def batches(self, step: int, schema: pa.Schema, files: Sequence[DataFile]) -> Iterator[tuple[str, pa.RecordBatch]]:
-        """Every row of `files` in order, deleted or not, beside its file's path. `schema` is a part of the step's."""
+        """Every row of `files` in order, deleted or not, beside its file's path.
+
+        `schema` has some of the step's columns, in their order.
+        """
 
 
 def from_millis(millis: int) -> datetime:

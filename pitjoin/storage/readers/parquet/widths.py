@@ -11,10 +11,9 @@ import struct
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from io import BufferedReader
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import duckdb
 import numpy as np
@@ -77,8 +76,8 @@ class FileWidths:
     @staticmethod
     def of(path: Path, footer: pq.FileMetaData, leaves: list[Leaf], memory_limit: int, threads: int) -> FileWidths:
         def of_leaves(group: pq.RowGroupMetaData) -> list[tuple[Width, Width]]:
-            chunks = (_Chunk(path, leaf, group.column(leaf.place), group.num_rows) for leaf in leaves)
-            return [chunk.widths(harmless, memory_limit) for chunk in chunks]
+            with path.open("rb") as file:
+                return chunk_widths(file, group, leaves, memory_limit)
 
         found, harmless = FileWidths(path), harmless_bytes(memory_limit) // len(leaves)
         groups = [group for group in map(footer.row_group, range(footer.num_row_groups)) if group.num_rows]
@@ -93,6 +92,14 @@ class FileWidths:
 
     def is_harmless(self, memory_limit: int) -> bool:
         return not self.doubts and together(self.columns.values()).at_once <= harmless_bytes(memory_limit)
+
+
+def chunk_widths(
+    file: BinaryIO, group: pq.RowGroupMetaData, leaves: list[Leaf], memory_limit: int
+) -> list[tuple[Width, Width]]:
+    """For each leaf: what shows without the rows, and the worst case if values repeat."""
+    chunks = (_Chunk(file, leaf, group.column(leaf.place), group.num_rows) for leaf in leaves)
+    return [chunk.widths(harmless_bytes(memory_limit) // len(leaves), memory_limit) for chunk in chunks]
 
 
 def note_widths(request: ReadRequest, files: list[FileWidths]) -> None:
@@ -131,45 +138,43 @@ class _Page(NamedTuple):
 class _Chunk(NamedTuple):
     """One leaf in one row group."""
 
-    path: Path
+    file: BinaryIO
     leaf: Leaf
     about: pq.ColumnChunkMetaData
     rows: int
 
     def widths(self, harmless: int, memory_limit: int) -> tuple[Width, Width]:
-        """What shows without the rows, and the worst case if values repeat."""
         size, values = self.about.total_uncompressed_size, max(self.about.num_values, 1)
         rows, per_row = min(self.rows, VECTOR_ROWS), math.ceil(values / self.rows)
         at_once, spelled = math.ceil(values * rows / self.rows), max(size, values * (self.leaf.size or 0))
         vector, page, longest = at_once * (self.leaf.size or size // values + 1), 0, 0
         if size * (1 if self.leaf.size else per_row * VECTOR_ROWS) > harmless:
-            with self.path.open("rb") as file:
-                pages = list(islice(self._pages(file), None if size > harmless else 1))
-                page = max((own.size for own in pages), default=0)
-                if pages and not self.leaf.size:
-                    vector = max(vector, _densest(pages, at_once))
-                    if "DELTA_BYTE_ARRAY" in self.about.encodings:  # each value may repeat the start of the last
-                        longest = page
-                    elif pages[0].kind == _DICTIONARY:
-                        longest = self._longest(file, pages[0], memory_limit)
+            pages = list(islice(self._pages(), None if size > harmless else 1))
+            page = max((own.size for own in pages), default=0)
+            if pages and not self.leaf.size:
+                vector = max(vector, _densest(pages, at_once))
+                if "DELTA_BYTE_ARRAY" in self.about.encodings:  # each value may repeat the start of the last
+                    longest = page
+                elif pages[0].kind == _DICTIONARY:
+                    longest = self._longest(pages[0], memory_limit)
         most = spelled if per_row > 1 else max(vector // rows, longest) * VECTOR_ROWS
         return Width(vector // rows, vector, page, most), Width(longest * per_row, longest * at_once)
 
-    def _pages(self, file: BufferedReader) -> Iterator[_Page]:
+    def _pages(self) -> Iterator[_Page]:
         """They end early in a damaged file, which is for its reader to report."""
         at = max(self.about.dictionary_page_offset or self.about.data_page_offset, 0)
         end = at + self.about.total_compressed_size
-        while at < end and (page := _page_at(file, at)):
+        while at < end and (page := _page_at(self.file, at)):
             yield page
             at = page.start + page.packed
 
-    def _longest(self, file: BufferedReader, dictionary: _Page, memory_limit: int) -> int:
+    def _longest(self, dictionary: _Page, memory_limit: int) -> int:
         """No less than the longest of its values, each of which follows its length in four bytes."""
         if dictionary.size > memory_limit // 16:
             return dictionary.size // max(dictionary.values, 1)
         with suppress(pa.ArrowException, OSError, ValueError, struct.error):
-            file.seek(dictionary.start)
-            page, codec = file.read(dictionary.packed), self.about.compression
+            self.file.seek(dictionary.start)
+            page, codec = self.file.read(dictionary.packed), self.about.compression
             if codec != "UNCOMPRESSED":
                 page = pa.decompress(page, dictionary.size, "lz4_raw" if codec == "LZ4" else codec)
             if self.leaf.is_text and dictionary.values > _FEW_VALUES:
@@ -185,7 +190,7 @@ class _Chunk(NamedTuple):
         return dictionary.size
 
 
-def _page_at(file: BufferedReader, at: int) -> _Page | None:
+def _page_at(file: BinaryIO, at: int) -> _Page | None:
     for length in _HEADER_BYTES:
         file.seek(at)
         if not (header := _HEADER.match(start := file.read(length))):
