@@ -38,6 +38,8 @@ FEW_EXPRESSIONS = 100
 TOTALS, FEW_TOTALS = ("count", "sum", "mean", "min", "max"), 6
 SCANNED_ROWS = 2**15
 """DuckDB gives each batch of a table to one thread, so a long one would keep the others waiting."""
+PROJECTION_TRIES, JOIN_TRIES = 7, 3
+"""With ever fewer decisions at a time. A join reads its source again for each few, so it gives up sooner."""
 FETCHED_BYTES = 2**25
 """For each thread, how much of the deferred columns is handed out at once, so that the same memory serves again."""
 
@@ -169,9 +171,32 @@ class LocalSpine:
 
     def _each_chunk(self, columns: Sequence[str]) -> Iterator[None]:
         """Makes each chunk in turn the relation `spine`."""
-        for chunk in self._columns.chunks(list(dict.fromkeys(columns)), *self._chunk):
-            self.database.register(SPINE, pa.Table.from_batches(chunk.to_batches(SCANNED_ROWS), chunk.schema))
-            yield
+        return map(self._show, self._chunks(columns))
+
+    def _chunks(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        return self._columns.chunks(list(dict.fromkeys(columns)), *self._chunk)
+
+    def _show(self, rows: pa.Table) -> None:
+        self.database.register(SPINE, pa.Table.from_batches(rows.to_batches(SCANNED_ROWS), rows.schema))
+
+    def _computed(self, chunk: pa.Table, compute: Callable[[], Iterable[pa.Table]], tries: int) -> Iterator[pa.Table]:
+        """What `compute` gives for each row of the relation `spine`, in order.
+
+        Each time that DuckDB runs out of memory, the rest of the chunk is taken an eighth as many rows at a time.
+        """
+        rows, done = len(chunk), 0
+        while True:
+            self._show(chunk.slice(done, rows))
+            try:
+                for table in compute():
+                    done += len(table)
+                    yield table
+            except duckdb.OutOfMemoryException:
+                if rows <= 1 or not (tries := tries - 1):
+                    raise
+                rows = -(-rows // 8)
+            if done == len(chunk):
+                return
 
     def _stream(self, query: str, source: str | None = None) -> Iterator[pa.Table]:
         """With no `source`, the query reads only a chunk of the spine, which fits in memory."""
@@ -189,9 +214,10 @@ class LocalSpine:
 
         groups = batched(step.columns, FEW_EXPRESSIONS, strict=False)
         queries = [f"SELECT {aliased(columns)} FROM {SPINE}" for columns in groups]
-        self._columns.add(table for _ in self._each_chunk(step.reads) for query in queries for table in computed(query))
+        parts = ((chunk, partial(computed, query)) for chunk in self._chunks(step.reads) for query in queries)
+        self._columns.add(table for part in parts for table in self._computed(*part, PROJECTION_TRIES))
 
-    def _join(self, lookup: Lookup) -> None:
+    def _join(self, lookup: Lookup, tries: int = JOIN_TRIES) -> None:
         at = identifier(lookup.at)
         columns = aliased({name: identifier(name) for name in lookup.reads}, "row_number() OVER () AS row")
 
@@ -202,7 +228,8 @@ class LocalSpine:
             return (table.drop_columns("row") for table in self._stream(f"{query}\nORDER BY row", lookup.source))
 
         with self.database.in_any_order():
-            self._columns.add(table for _ in self._each_chunk(lookup.reads) for table in joined())
+            chunks = self._chunks(lookup.reads)
+            self._columns.add(table for chunk in chunks for table in self._computed(chunk, joined, tries))
         self.runner.used.add("sql")
 
     @cached_property
@@ -224,7 +251,7 @@ class LocalSpine:
             return self._join(lookup)
         if self.runner.engine == "auto" and (self._is_small(swept) or self._is_one_grouping(swept)):
             with suppress(duckdb.OutOfMemoryException, TooWideError):  # its rows are few, but may be wide
-                return self._join(lookup)
+                return self._join(lookup, tries=1)
         self.runner.used.add("sweep")
         self._sweeper.add(swept, self.runner.by_column(swept))
         if joined := tuple(each for each in lookup.measures if not each.aggregate.kernel):

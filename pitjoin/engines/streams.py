@@ -54,6 +54,8 @@ def stream(database: Database, query: str, rows: int, row_bytes: int | None = No
                 yield table
                 table = database.waited(following)
     except OSError as error:
+        if str(error).startswith("Out of Memory Error"):  # which need not happen again
+            raise duckdb.OutOfMemoryException(str(error)) from None
         # Arrow passes on only the text of DuckDB's errors. Run with no reader, the query raises the error itself.
         database.run(f"EXPLAIN ANALYZE {query}")
         raise duckdb.Error(str(error)) from None

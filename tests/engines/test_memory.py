@@ -24,6 +24,7 @@ from pitjoin.engines.streams import stream
 from pitjoin.engines.sweep import buckets, budget, matching, scheduling, sweeper
 from pitjoin.engines.sweep.aggregation import folds
 from pitjoin.engines.sweep.kernels import compiling
+from pitjoin.planning.steps import Lookup
 from pitjoin.storage.runtime.database import Database
 
 HOUR = 3_600_000_000
@@ -418,7 +419,7 @@ def test_a_build_that_has_to_compile_keeps_within_the_least_limit(tmp_path):
 
 
 def test_few_rows_that_are_too_wide_for_sql_go_to_the_sweep(monkeypatch):
-    def overflowing(spine, lookup):
+    def overflowing(spine, lookup, tries=None):
         raise duckdb.OutOfMemoryException("failed to allocate")
 
     spec = shop(lambda orders: [pj.Latest(name="item", source=orders, by="user")], events=300)
@@ -438,3 +439,40 @@ def test_a_setting_lasts_for_its_block_and_gives_way_to_the_outer_one():
                 assert database.value(asked) == 1
             assert database.value(asked) == 3
         assert database.value(asked) == 5
+
+
+@pytest.mark.parametrize("most", [60, 7, 6])
+def test_a_join_that_runs_out_of_memory_goes_on_with_fewer_decisions(monkeypatch, most):
+    def overflowing(database, query, rows, width):
+        """Fails once it has given some rows."""
+        fits = "ORDER BY row" not in query or database.value("SELECT count(*) FROM spine") <= most
+        for table in stream(database, query, rows, width):
+            yield table if fits else table.slice(0, 3)
+            if not fits:
+                raise duckdb.OutOfMemoryException("failed to allocate")
+
+    spec = shop(lambda orders: [pj.Latest(name="item", source=orders, by="user")], events=300, decisions=390)
+    expected = pj.build(spec, engine="sql").to_arrow()
+    monkeypatch.setattr(local, "stream", overflowing)
+    with pytest.raises(pj.PitjoinError, match="ran out of memory") if most == 6 else nullcontext():
+        assert_same(pj.build(spec, engine="sql").to_arrow(), expected)
+
+
+@pytest.mark.slow
+def test_derived_text_that_is_too_long_for_a_vector_is_made_a_few_rows_at_a_time():
+    def features(orders):
+        long = pj.Derived(name="long", value="repeat(repeat('x', 100), 700) || decision_time", hidden=True)
+        return [long, pj.Derived(name="same", value="strlen(long) > 70000 AND suffix(long, decision_time::VARCHAR)")]
+
+    built = pj.build(shop(features, decisions=2100), memory_limit="400MB")
+    assert built.to_arrow()["same"].to_pylist() == [True] * 2100
+
+
+@pytest.mark.parametrize(("keys", "passes"), [(10, 1), (1000, 2)])
+def test_decisions_take_more_passes_if_their_text_keys_seldom_repeat(monkeypatch, keys, passes):
+    monkeypatch.setattr(sweeper.Sweeper, "_budget", 250_000)
+    with Database() as database:
+        spine = Columns(SpillStore(database, 10**6))
+        spine.add([pa.table({"t": range(1000), "key": [f"{number % keys:10}" for number in range(1000)]})])
+        lookup = Lookup("f", "orders", "", ("key",), ())
+        assert sweeper.Sweeper(database, spine, print)._passes(lookup) == passes

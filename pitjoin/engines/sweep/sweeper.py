@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from pitjoin.engines.columns import Columns
-from pitjoin.engines.memory import SWEEP_FRACTION, allowance
+from pitjoin.engines.memory import SWEEP_FRACTION, allowance, batch_bytes
 from pitjoin.engines.protocol import Progress
 from pitjoin.engines.sweep.budget import few_values_each
 from pitjoin.engines.sweep.kernels.compiling import ANNOUNCE, compile_all
@@ -18,6 +18,9 @@ from pitjoin.storage.runtime.limits import MOST_ARRAY_BYTES, SMALL_LIMIT
 
 SORTING_BYTES = 64
 """What making a timeline takes for each decision, beside two copies of the columns that it reads."""
+HASHING_BYTES, HASHED_COPIES = 160, 3
+"""What each distinct text key adds: Arrow's hash table grows fourfold at a time, and its copy of the text twofold."""
+SAMPLED_KEYS = 2**17
 
 
 class Sweeper:
@@ -49,14 +52,13 @@ class Sweeper:
 
     def _sweep(self, layout: Layout) -> Pieces:
         """If the decisions are too many to sort in memory, each pass takes some, and reads the facts they see."""
-        lookup, rows, size = layout.lookup, self.spine.rows, self.spine.size(layout.lookup.reads)
-        passes = min((rows * SORTING_BYTES + 2 * size) // (self._budget * 4 // 5) + 1, rows)
+        lookup, rows = layout.lookup, self.spine.rows
         most_bytes = min(self._budget * 2 // 5, MOST_ARRAY_BYTES)
         edge_names = {name for measure in lookup.measures for name in measure.bounds.columns}
         edge_names.update(filter(None, [lookup.own_time]))
         pieces: Pieces = {}
         done = 0
-        for decisions in self.spine.chunks(lookup.reads, -(-rows // passes), most_bytes):
+        for decisions in self.spine.chunks(lookup.reads, -(-rows // self._passes(lookup)), most_bytes):
             if len(decisions) < rows:
                 self.progress(f"sweeping decisions {done + 1:,} to {done + len(decisions):,} of {rows:,}")
             timeline = self._timeline(lookup, decisions)
@@ -72,6 +74,17 @@ class Sweeper:
             done += timeline.rows
             del timeline, edges, sweep
         return pieces
+
+    def _passes(self, lookup: Lookup) -> int:
+        """Keys seldom repeat less among all the decisions than among the first, so those give a safe estimate."""
+        rows, size, room = self.spine.rows, self.spine.size(lookup.reads), self._budget * 4 // 5
+        needed = rows * SORTING_BYTES + 2 * size
+        if needed + rows * HASHING_BYTES + HASHED_COPIES * size > room:
+            for key in self.spine.head(lookup.keys, SAMPLED_KEYS, batch_bytes(self.database.memory_limit)).columns:
+                if key.type in (pa.string(), pa.binary()):
+                    distinct = key.unique()
+                    needed += (HASHING_BYTES * len(distinct) + HASHED_COPIES * distinct.nbytes) * rows // len(key)
+        return needed // room + 1
 
     def _timeline(self, lookup: Lookup, decisions: pa.Table) -> Timeline:
         changing = any(each.aggregate.scales_with_age or each.bounds.reach is not None for each in lookup.measures)
