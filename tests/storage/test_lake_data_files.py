@@ -67,6 +67,18 @@ def test_a_file_is_read_no_further_ahead_than_its_rows_are_taken(tmp_path, monke
     assert max(sizes) < 60e6  # of 100 MB
 
 
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_wide_rows_are_refused_when_the_read_comes_to_them(tmp_path, kind):
+    notes = pa.DictionaryArray.from_arrays(np.zeros(4200, np.int32), ["x" * 22_000])
+    pq.write_table(pa.table({"note": notes}), path := tmp_path / "e.parquet", store_schema=False, row_group_size=4000)
+    data, last = as_table(kind, path), pq.read_metadata(path).row_group(1).column(0)
+    with path.open("r+b") as file:  # so that reading on would be another error
+        file.seek(last.dictionary_page_offset)
+        file.write(b"\xff" * last.total_compressed_size)
+    with Database("400MB") as database, pytest.raises(PitjoinError, match="about 45 MB are read at once"):
+        open_table(database, data, "e")
+
+
 def test_iceberg_deletes_count_positions_across_batches_and_row_groups(tmp_path):
     table = pa.table({"n": np.arange(300_000)})
     pq.write_table(table, tmp_path / "e.parquet", row_group_size=140_000)

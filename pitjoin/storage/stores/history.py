@@ -15,6 +15,7 @@ from pitjoin.specs.data import COMMITTED_AT, REMOVED_AT
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.request import RawTable, ReadRequest
 from pitjoin.storage.runtime.threads import each
+from pitjoin.storage.runtime.widths import VECTOR_ROWS, Width
 from pitjoin.storage.stores.log import DataFile, Log
 from pitjoin.storage.stores.pushdown import is_needed, time_columns, time_filter
 
@@ -134,7 +135,7 @@ def _load(request: ReadRequest, schema: pa.Schema, batches: Iterable[pa.RecordBa
     def until_failure() -> Iterator[pa.RecordBatch]:
         """DuckDB would turn an error into the text of its traceback."""
         try:
-            yield from batches
+            yield from _with_room(request, batches)
         except Exception as error:  # noqa: BLE001
             failures.append(error)
 
@@ -143,6 +144,17 @@ def _load(request: ReadRequest, schema: pa.Schema, batches: Iterable[pa.RecordBa
     if failures:
         raise failures[0]
     return table
+
+
+def _with_room(request: ReadRequest, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Refuses rows that are too wide for DuckDB when the read comes to them, before the rest are loaded."""
+    rows = size = 0
+    for batch in batches:
+        rows, size = rows + len(batch), size + batch.nbytes
+        if rows >= VECTOR_ROWS:
+            request.database.check_room(request.name, Width.of(rows, size * VECTOR_ROWS // rows, size // rows))
+            rows = size = 0
+        yield batch
 
 
 def _load_history(
