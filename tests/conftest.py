@@ -8,6 +8,7 @@ from unittest.mock import patch
 import pytest
 from duckdb_pool import pooled
 
+from pitjoin.engines import memory
 from pitjoin.storage.runtime.database import Database
 
 TEST_STRIDE, CASE_STRIDE = 5, 13
@@ -42,6 +43,13 @@ def pytest_configure():
 def reuse_duckdb(request):
     """But not in the tests of storage, which are also about how DuckDB is started and stopped."""
     with nullcontext() if request.path.parent.name == "storage" else patch.object(Database, "_connect", pooled):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def same_room_in_any_order():
+    """A build has less memory for each library that is loaded, which would depend on the tests that ran before it."""
+    with patch.dict(memory.LATE_LIBRARIES, clear=True):
         yield
 
 

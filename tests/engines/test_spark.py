@@ -223,9 +223,16 @@ def test_the_command_runs_through_spark_connect_on_a_url(spark, connect_port, pa
 
 def executors(spark):
     """The children of the session's own JVM."""
+
+    def read(file):
+        try:
+            return file.read_bytes()
+        except FileNotFoundError, ProcessLookupError:  # its threads and other children come and go
+            return b""
+
     threads = Path(f"/proc/{spark.sparkContext._gateway.proc.pid}/task")
-    children = [int(pid) for file in threads.glob("*/children") for pid in file.read_text().split()]
-    return [pid for pid in children if b"CoarseGrainedExecutorBackend" in Path(f"/proc/{pid}/cmdline").read_bytes()]
+    children = [int(pid) for thread in threads.iterdir() for pid in read(thread / "children").split()]
+    return [pid for pid in children if b"CoarseGrainedExecutorBackend" in read(Path(f"/proc/{pid}/cmdline"))]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the executors in /proc")

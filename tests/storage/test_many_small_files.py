@@ -20,7 +20,7 @@ def test_a_small_file_of_repeated_text_is_not_unpacked_whole(tmp_path, monkeypat
     pq.write_table(pa.table({"note": notes}), tmp_path / "b.parquet", store_schema=False)
     sizes, batches = [], pq.ParquetFile.iter_batches
     monkeypatch.setattr(pq.ParquetFile, "iter_batches", watched)
-    with Database(memory_limit="400MB") as database:
+    with Database("400MB", threads=1) as database:  # or the large file could be met first, and no other be read
         table = open_table(database, tmp_path, "notes")
         assert database.value(f"SELECT count(*) FROM {table.sql}") == 50_000 + MANY_FILES
     assert 0 < sum(sizes) < 1e6

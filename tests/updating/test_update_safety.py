@@ -29,7 +29,7 @@ def progress(stage, batches=[]):
     if len(batches) == 3:
         os.kill(os.getpid(), signal.SIGKILL)
 
-computing.FEWEST_ROWS_AT_ONCE = 1
+computing.FEWEST_ROWS_AT_ONCE, computing._SECONDS_WORTH_SAVING = 1, float("inf")
 pj.update(pj.FeatureSet.model_validate_json(sys.argv[1]), sys.argv[2], progress=progress)
 """
 
