@@ -1,5 +1,6 @@
 """Runs a program on this machine."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -25,7 +26,7 @@ from pitjoin.storage.runtime.threads import BackgroundTask
 from pitjoin.storage.runtime.widths import VECTOR_ROWS, TooWideError
 from pitjoin.storage.tables import Table, open_table
 lazy from pitjoin.engines.sweep import Sweeper
-lazy from pitjoin.planning.queries import lookup_query
+lazy from pitjoin.planning.queries import key_names, lookup_query
 
 Engine = Literal["auto", "sql", "sweep"]
 SMALL_ROWS = 100_000
@@ -182,20 +183,25 @@ class LocalSpine:
     def _computed(self, chunk: pa.Table, compute: Callable[[], Iterable[pa.Table]], tries: int) -> Iterator[pa.Table]:
         """What `compute` gives for each row of the relation `spine`, in order.
 
-        Each time that DuckDB runs out of memory, the rest of the chunk is taken an eighth as many rows at a time.
+        Each time that DuckDB runs out of memory, the rest of the chunk is taken an eighth as many rows at a time. The
+        last few are tried first, since they tend to see the most facts, so that a build that cannot end stops soon.
         """
         rows, done = len(chunk), 0
         while True:
-            self._show(chunk.slice(done, rows))
             try:
-                for table in compute():
-                    done += len(table)
-                    yield table
+                if rows < len(chunk):
+                    self._show(chunk.slice(len(chunk) - rows))
+                    deque(compute(), maxlen=0)
+                for first in range(done, len(chunk), rows) if rows else [0]:
+                    self._show(chunk.slice(first, rows))
+                    for table in compute():
+                        done += len(table)
+                        yield table
             except duckdb.OutOfMemoryException:
                 if rows <= 1 or not (tries := tries - 1):
                     raise
                 rows = -(-rows // 8)
-            if done == len(chunk):
+            else:
                 return
 
     def _stream(self, query: str, source: str | None = None) -> Iterator[pa.Table]:
@@ -221,15 +227,18 @@ class LocalSpine:
         at = identifier(lookup.at)
         columns = aliased({name: identifier(name) for name in lookup.reads}, "row_number() OVER () AS row")
 
-        def joined() -> Iterator[pa.Table]:
-            ((earliest, latest),) = self.database.rows(f"SELECT min({at}), max({at}) FROM {SPINE}")
+        def joined(chunk_rows: int) -> Iterator[pa.Table]:
+            ((earliest, latest, rows),) = self.database.rows(f"SELECT min({at}), max({at}), count(*) FROM {SPINE}")
             facts = facts_in_view(lookup, earliest or 0, latest or 0)
+            if rows < chunk_rows and lookup.keys:  # memory is short, and some plans measure the facts of every key
+                ours, theirs = ", ".join(map(identifier, lookup.keys)), ", ".join(key_names(lookup))
+                facts = f"(FROM {facts} WHERE ({theirs}) IN (SELECT {ours} FROM {SPINE}))"
             query = lookup_query(lookup, f"(SELECT {columns} FROM {SPINE})", facts, ties=True)
             return (table.drop_columns("row") for table in self._stream(f"{query}\nORDER BY row", lookup.source))
 
         with self.database.in_any_order():
-            chunks = self._chunks(lookup.reads)
-            self._columns.add(table for chunk in chunks for table in self._computed(chunk, joined, tries))
+            parts = ((chunk, partial(joined, len(chunk))) for chunk in self._chunks(lookup.reads))
+            self._columns.add(table for part in parts for table in self._computed(*part, tries))
         self.runner.used.add("sql")
 
     @cached_property
@@ -273,6 +282,6 @@ class LocalSpine:
         if self.rows * facts <= SMALL_PAIRS or lookup.is_as_of_join:
             return True
         ours = ", ".join(["0", *map(identifier, lookup.keys)])
-        theirs = ", ".join(["0", *(f"key_{index}" for index in range(len(lookup.keys)))])
+        theirs = ", ".join(["0", *key_names(lookup)])
         pairs = self.gather(fill("pairs", ours=ours, theirs=theirs, facts=lookup.facts), lookup.reads)
         return bool(sum(count for (count,) in pairs) <= SMALL_PAIRS)

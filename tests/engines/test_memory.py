@@ -441,7 +441,7 @@ def test_a_setting_lasts_for_its_block_and_gives_way_to_the_outer_one():
         assert database.value(asked) == 5
 
 
-@pytest.mark.parametrize("most", [60, 7, 6])
+@pytest.mark.parametrize("most", [17, 2])
 def test_a_join_that_runs_out_of_memory_goes_on_with_fewer_decisions(monkeypatch, most):
     def overflowing(database, query, rows, width):
         """Fails once it has given some rows."""
@@ -451,10 +451,10 @@ def test_a_join_that_runs_out_of_memory_goes_on_with_fewer_decisions(monkeypatch
             if not fits:
                 raise duckdb.OutOfMemoryException("failed to allocate")
 
-    spec = shop(lambda orders: [pj.Latest(name="item", source=orders, by="user")], events=300, decisions=390)
+    spec = shop(lambda orders: [pj.Latest(name="item", source=orders, by=["user", "user % 3"])], 300, 130)
     expected = pj.build(spec, engine="sql").to_arrow()
     monkeypatch.setattr(local, "stream", overflowing)
-    with pytest.raises(pj.PitjoinError, match="ran out of memory") if most == 6 else nullcontext():
+    with pytest.raises(pj.PitjoinError, match="ran out of memory") if most == 2 else nullcontext():
         assert_same(pj.build(spec, engine="sql").to_arrow(), expected)
 
 

@@ -22,6 +22,10 @@ _THREAD_BYTES = 100 * 10**6
 """With less for each of its threads, DuckDB can fail to sort, or to read JSON."""
 _LEAST_COPIES, _COPIES, _SORTING_COPIES = 2.5, 5, 20
 """How many times over a thread holds what it has read: at least, at most, and at most if it sorts the rows."""
+_OTHER_CAUSES = (
+    "raise `memory_limit`, or lower `threads`: an expression needs about 30 MB on each thread for each kB of a value "
+    "that it makes, and an aggregate that runs as SQL holds all the rows of a key"
+)
 
 
 def harmless_bytes(memory_limit: int) -> int:
@@ -90,7 +94,7 @@ class Widths:
         widest = max(self.columns, key=lambda table: max(self.of(table)), default="")
         width = self.of(widest)
         enough = _enough(memory_limit, width._replace(vector=max(width.vector, width.most)))
-        return f"`{widest}` has wide rows: {enough}" if enough else "raise `memory_limit`, or lower `threads`"
+        return f"`{widest}` has wide rows: {enough}" if enough else _OTHER_CAUSES
 
 
 def threads_with_room(memory_limit: int, at_once: int) -> int:
