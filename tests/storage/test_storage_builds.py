@@ -22,7 +22,7 @@ spec = pj.FeatureSet(
     name="spend",
     decisions=pj.Decisions(source=events, horizon="1h"),
     allowed_sources=["events"],
-    features=[pj.Window(name="spend", source=events, by="id", value="v", aggregate="sum", window="all")],
+    features=[pj.Window(name="spend", source=events, by="id", value="v", aggregate="sum", window="30d")],
 )
 """
 
@@ -134,7 +134,7 @@ def test_source_that_changes_during_a_build_leaves_the_old_output(here):
 @posix
 @pytest.mark.slow
 def test_ctrl_c_ends_the_command_quietly_and_leaves_the_old_output(here):
-    write_events(100_000)  # one key on the SQL engine: this would take minutes
+    write_events(100_000)  # the SQL engine joins each decision to every row before it, which would take minutes
     with start("-o", "train.parquet") as process:
         wait_for_its_temporary_folder(here, process)
         process.send_signal(signal.SIGINT)
