@@ -79,6 +79,19 @@ def test_wide_rows_are_refused_when_the_read_comes_to_them(tmp_path, kind):
         open_table(database, data, "e")
 
 
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_there_must_be_room_for_a_page_of_each_column_that_is_read(tmp_path, kind):
+    table = pa.table({f"c{number}": np.arange(140_000) for number in range(45)})
+    pq.write_table(table, tmp_path / "e.parquet", use_dictionary=False, compression="none")
+    data = as_table(kind, tmp_path / "e.parquet")
+    with Database("400MB") as database:
+        assert open_table(database, data, "e", wanted=["c1", "c2"]).rows == len(table)
+        with pytest.raises(PitjoinError, match=r'(?s)about 47 MB are read at once.*"800MB"'):
+            open_table(database, data, "e")
+    with Database("800MB") as database:
+        assert open_table(database, data, "e").rows == len(table)
+
+
 def test_iceberg_deletes_count_positions_across_batches_and_row_groups(tmp_path):
     table = pa.table({"n": np.arange(300_000)})
     pq.write_table(table, tmp_path / "e.parquet", row_group_size=140_000)

@@ -159,7 +159,7 @@ class DeltaLog:
         return bool(self._location.system.get_file_info(path).is_file)
 
     def batches(self, step: int, schema: pa.Schema, files: Sequence[DataFile]) -> Iterator[tuple[str, pa.RecordBatch]]:
-        stored, memory_limit = pa.schema(map(_as_stored, schema)), self._request.database.memory_limit
+        stored = pa.schema(map(_as_stored, schema))
 
         def column(file: DataFile, rows: pa.RecordBatch, own: pa.Field, field: pa.Field) -> pa.Array:
             if own.name in file.entry:
@@ -169,7 +169,7 @@ class DeltaLog:
 
         def read(file: DataFile) -> Batches:
             with self._location.system.open_input_file(file.path) as stream:
-                parquet = ParquetReader(stream, memory_limit)
+                parquet = ParquetReader(self._request, stream, len(schema))
                 present = set(parquet.schema.names)
                 for name, field in zip(stored.names, schema, strict=True):
                     if name not in present and name not in file.entry:
@@ -178,7 +178,7 @@ class DeltaLog:
                     columns = [column(file, rows, *fields) for fields in zip(stored, schema, strict=True)]
                     yield pa.record_batch(columns, schema=schema)
 
-        return read_in_order(read, files, memory_limit)
+        return read_in_order(self._request, schema, files, read)
 
 
 def _vector_file(vector: Mapping[str, Any] | None) -> str | None:

@@ -196,7 +196,7 @@ class IcebergLog:
         return self._io.new_input(path).exists()
 
     def batches(self, step: int, schema: pa.Schema, files: Sequence[DataFile]) -> Iterator[tuple[str, pa.RecordBatch]]:
-        metadata, memory_limit = self._metadata, self._request.database.memory_limit
+        request, metadata = self._request, self._metadata
         chosen = StructType(*(field for field in self._schema(step).fields if field.name in schema.names))
         numbers, mapping, specs = {field.field_id for field in chosen.fields}, metadata.name_mapping(), metadata.specs()
 
@@ -208,19 +208,21 @@ class IcebergLog:
                 if isinstance(field.transform, IdentityTransform)
             }
             with self._io.new_input(file.path).open() as stream:
-                physical, batches = _opened(listed.file_format, cast(BinaryIO, stream), memory_limit)
+                physical, batches = _opened(request, listed.file_format, cast(BinaryIO, stream), len(schema))
                 stored = pyarrow_to_schema(physical, mapping, format_version=3).as_struct()  # which has every type
                 for rows in batches([field.name for field in stored.fields if field.field_id in numbers]):
                     values = _projected(rows.to_struct_array(), stored, chosen, pa.struct(schema), partition)
                     yield pa.RecordBatch.from_struct_array(values)
 
-        return read_in_order(read, files, memory_limit)
+        return read_in_order(request, schema, files, read)
 
 
-def _opened(format: FileFormat, file: BinaryIO, memory_limit: int) -> tuple[pa.Schema, Callable[[list[str]], Batches]]:
-    """A data file's schema, and what reads some of its columns."""
+def _opened(
+    request: ReadRequest, format: FileFormat, file: BinaryIO, count: int
+) -> tuple[pa.Schema, Callable[[list[str]], Batches]]:
+    """A data file's schema, and what reads `count` of its columns."""
     if format == FileFormat.PARQUET:
-        parquet = ParquetReader(file, memory_limit)
+        parquet = ParquetReader(request, file, count)
         return parquet.schema, parquet.batches
     if format == FileFormat.ORC:
         stripes = orc.ORCFile(file)
