@@ -144,7 +144,8 @@ class Plan:
         """They all average one label, whose history is worked out once."""
         keys = (key.source for mean in means for key in mean.keys)
         features = [self.binding.resolved.by_name[key.expression.columns[0]] for key in keys if key.is_feature]
-        history = Plan([*features, means[0].label], self.binding, self.reading, history_of=(means, self.relations))
+        nodes, every_row = [*features, means[0].label], Selection(positions=False)
+        history = Plan(nodes, self.binding, self.reading, every_row, (means, self.relations))
         self.stage.steps.append(Subprogram(relation := self.relations.name(means[0].row, "labels"), history.program))
         expires = history.rows.versioned or history.rows.label_until is not None
         self.label_lookups |= TargetMeans(self.stage, self.reading, relation, expires).add(history.history_keys)

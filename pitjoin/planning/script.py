@@ -38,9 +38,8 @@ def _add_steps(program: Program, prefix: str, steps: dict[str, str]) -> str:
     for relation in program.prelude:
         _add_relation(relation, steps)
     spine = named("decisions")
-    # Lookups are joined back by `row`, which a subprogram may repeat.
-    renumbered = f"SELECT * REPLACE (row_number() OVER () AS row) FROM (\n{program.decisions}\n)"
-    steps[f"{spine} AS MATERIALIZED"] = renumbered if prefix else program.decisions
+    numbered = f"SELECT row_number() OVER () AS row, * FROM (\n{program.decisions}\n)"  # lookups are joined back by it
+    steps[f"{spine} AS MATERIALIZED"] = numbered if prefix else program.decisions
     for number, step in enumerate(program.steps, 1):
         match step:
             case View() | Subprogram():

@@ -9,6 +9,7 @@ from pitjoin.planning.measures import Anchor, Measures
 from pitjoin.planning.scalars import Render
 from pitjoin.planning.states import Viewpoint
 from pitjoin.planning.steps import Lookup, Projection, Step
+from pitjoin.planning.templates import aliased, fill
 from pitjoin.planning.timing.availability import Availability
 from pitjoin.planning.timing.edges import trailing
 from pitjoin.rules.extents import Boundary
@@ -28,6 +29,10 @@ class Stage:
     unfit_keys: dict[str, tuple[Node, Term]] = field(default_factory=dict)
     """Spine columns that hold each float key which cannot stand for an integer."""
     _named: dict[str, str] = field(default_factory=dict)
+
+    def spine(self, rows: str) -> str:
+        """The first query of a subprogram. Each of these rows is a decision, made at its `t`."""
+        return fill("enriched", fields=aliased(self.fields, "*"), rows=rows)
 
     def project(self, columns: Mapping[str, str], reads: Iterable[str]) -> None:
         if columns:

@@ -216,7 +216,7 @@ class Program:
     decisions: str
     """The query that starts the spine. `row` rises, but skips the rows that are not decisions.
 
-    In a `Subprogram`, `row` only spreads the work: it may repeat, and the order of rows does not matter.
+    A `Subprogram` has no `row`, and the order of its rows does not matter.
     """
     steps: tuple[Step, ...]
     outputs: tuple[tuple[str, str], ...] = ()

@@ -139,8 +139,8 @@ def layered_program(position):
     joined = "SELECT key, t, v * n AS v FROM a JOIN (SELECT key, count(*) AS n FROM b GROUP BY key) USING (key)"
     scaled = "SELECT key, t, v + (SELECT max(top) FROM tops) AS v FROM stacked"
     repeated = "SELECT key, t + unnest([0, 50, 100]) AS t FROM (SELECT DISTINCT key, t FROM b)"
-    inner = Program("scaled", "SELECT key AS row, t, key FROM scaled", (total("v", "joined"),))
-    middle = Program("inner_1", "SELECT 0 AS row, t + 5 AS t, key FROM inner_1", (total("v", "inner_1"),))
+    inner = Program("scaled", "SELECT t, key FROM scaled", (total("v", "joined"),))
+    middle = Program("inner_1", "SELECT t + 5 AS t, key FROM inner_1", (total("v", "inner_1"),))
     prelude = (
         View("joined", joined, split("a", "b", by=("key",)), materialized=True),
         View("stacked", "SELECT key, t, v FROM a UNION ALL SELECT key, t, v FROM b", split("a", "b")),

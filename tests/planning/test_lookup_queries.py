@@ -290,7 +290,7 @@ def test_a_script_makes_views_subprograms_and_published_columns(database):
         return Lookup(name, source, facts, (), (measure("sum", name),), delay=0)
 
     doubled = View("view.doubled", "SELECT t, 2 * v AS v FROM numbers", (Input("numbers"),))
-    inner = Program("view.doubled", 'SELECT 0 AS row, t FROM "view.doubled"', (total("v", "view.doubled"),))
+    inner = Program("view.doubled", 'SELECT t FROM "view.doubled"', (total("v", "view.doubled"),))
     steps = (
         total("v", "made.running"),
         Publish("so far", ("t", "v")),

@@ -155,7 +155,7 @@ def assemble(projections: Sequence[Projection], piece: Piece) -> Sent:
     for slot in sorted(piece.tables.keys() - {ROWS}):
         spine = _beside(spine, _in_order(piece.tables[slot]).drop_columns("row"))
     for step in projections:
-        rows = piece.database.register(SPINE, spine.select(list(dict.fromkeys(step.reads)) or ["row"]))
+        rows = piece.database.register(SPINE, spine.select(list(dict.fromkeys(step.reads)) or ["t"]))
         spine = _beside(spine, piece.database.arrow(f"SELECT {aliased(step.columns)} FROM {rows}"))
     yield piece.number, ROWS, spine
 

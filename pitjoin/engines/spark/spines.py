@@ -64,7 +64,7 @@ class SparkSpine:
         spine = source.selected(SPINE, program.decisions)
         spine = replace(spine, rows=spine.count(self.cluster)) if nested else spine
         pieces = -(-spine.rows // each) or 1
-        address = f"hash(row, t) % {pieces}" if nested else f"least(row // {each}, {pieces - 1})"
+        address = f"hash(row_number() OVER (), t) % {pieces}" if nested else f"least(row // {each}, {pieces - 1})"
         spine = spine.repartitioned(self.cluster, address, pieces)
         sorted_blocks = self.cluster.mapped(spine.frame, partial(sort_spine, nested))
         return replace(spine, frame=sorted_blocks).kept(self.cluster)

@@ -92,11 +92,7 @@ class Scheduled:
         times = self.relations.add(
             View(self.relations.name(table, "times"), self.rows({**keys, "t": "t"}, in_time), (self.known,))
         )
-        spine = fill(
-            "enriched",
-            fields=aliased(stage.fields, "row_number() OVER () - 1 AS row, *"),
-            rows=f"FROM {identifier(times)}",
-        )
+        spine = stage.spine(f"FROM {identifier(times)}")
         return self.relations.run(table, stage, Program(times, spine, tuple(stage.steps)))
 
     @property

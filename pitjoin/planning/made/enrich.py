@@ -8,7 +8,6 @@ from pitjoin.planning.measures import Anchor
 from pitjoin.planning.stage import Stage, sharing_facts
 from pitjoin.planning.states import States, Viewpoint
 from pitjoin.planning.steps import Program
-from pitjoin.planning.templates import aliased, fill
 from pitjoin.planning.timing.availability import Availability, binding_lags, known_after, longest_wait
 from pitjoin.planning.timing.readings import AS_OF
 from pitjoin.planning.timing.ticks import ALWAYS
@@ -32,8 +31,7 @@ def enriched(relations: Relations, table: MadeTable, viewpoint: Viewpoint) -> St
         lookups = (node for node in layer if isinstance(node, LookupNode))
         for group in sharing_facts(binding, lookups, lambda node: (lags[node], _ages_in_days(binding, node))):
             _look_up(relations, stage, group, lags[group[0]], viewpoint, rows)
-    fields = aliased(stage.fields, "row_number() OVER () - 1 AS row, *")
-    spine = fill("enriched", fields=fields, rows=rows.query({"t": rows.event, **rows.fields}))
+    spine = stage.spine(rows.query({"t": rows.event, **rows.fields}))
     name = relations.run(table, stage, Program(rows.relation, spine, tuple(stage.steps), record=rows.record))
     states = replace(rows, values={**rows.values, **dict.fromkeys((node.name for node in nodes), "")}).stored_in(name)
     clocks = {node.name: _clock(binding, node, lags, states, viewpoint) for node in nodes}

@@ -9,7 +9,7 @@ from pitjoin.planning.made.relations import Relations
 from pitjoin.planning.stage import Stage, sharing_facts
 from pitjoin.planning.states import States, Viewpoint
 from pitjoin.planning.steps import Input, Program, Publish, Subprogram, View
-from pitjoin.planning.templates import aliased, all_of, fill
+from pitjoin.planning.templates import all_of, fill
 from pitjoin.planning.timing.edges import trailing
 from pitjoin.rules.extents import furthest
 from pitjoin.rules.made import MadeTable
@@ -93,8 +93,7 @@ def _looked_up(
             stage.look_back(relations.facts(group, replace(viewpoint, reading=viewpoint.reading.inside_enrich)), {})
     read = columns_of(*(use.expression for node in nodes for use in node.uses() if use.on_row))
     keys = ("t", *(identifier(f"row.{name}") for name in read if name in pairs.values))
-    distinct = f"SELECT DISTINCT {', '.join(keys)} FROM {identifier(pairs.relation)}"
-    spine = fill("enriched", fields=aliased(stage.fields, "row_number() OVER () - 1 AS row, *"), rows=distinct)
+    spine = stage.spine(f"SELECT DISTINCT {', '.join(keys)} FROM {identifier(pairs.relation)}")
     found = Subprogram(
         relations.name(table, "lookups"), Program(pairs.relation, spine, tuple(stage.steps), record=keys)
     )

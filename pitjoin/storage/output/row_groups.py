@@ -20,6 +20,8 @@ from pitjoin.storage.runtime.threads import each
 
 GROUP_ROWS = 2**17
 GROUP_BYTES = 2**26
+_LEAST_BYTES = 2**23
+"""Less than this is not worth a thread of its own."""
 _PAGE_VALUES, _PAGE_BYTES = 2**10, 2**20
 MAGIC = b"PAR1"
 
@@ -62,7 +64,7 @@ def _encoded_groups(schema: pa.Schema, parts: Iterable[pa.Table], threads: int) 
 def _groups(part: pa.Table, threads: int) -> list[list[pa.Table]]:
     """Wide rows make shorter groups, so that none takes much memory, and the threads each have as many."""
     size = part.nbytes
-    busy = max(min(threads, 4 * size // GROUP_BYTES), 1)
+    busy = max(min(threads, size // _LEAST_BYTES), 1)
     count = math.ceil(max(size / GROUP_BYTES, len(part) / GROUP_ROWS) / busy) * busy
     rows = math.ceil(len(part) / max(count, 1)) or 1
     return [[part.slice(first, rows)] for first in range(0, len(part), rows)]
