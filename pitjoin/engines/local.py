@@ -27,11 +27,14 @@ from pitjoin.storage.runtime.widths import VECTOR_ROWS, TooWideError
 from pitjoin.storage.tables import Table, open_table
 lazy from pitjoin.engines.sweep import Sweeper
 lazy from pitjoin.planning.queries import key_names, lookup_query
+lazy from pitjoin.planning.queries.blocks import MOST_PAIRS
 
 Engine = Literal["auto", "sql", "sweep"]
 SMALL_ROWS = 100_000
 SMALL_PAIRS = 500_000
 """Below both, SQL is done before the sweep would have loaded."""
+PAIRS_FOR_A_ROW = 50
+"""A plain join meets so many in the time that a window frame or a block takes over one row."""
 FEW_MEASURES = 60
 """DuckDB's cost grows with the square of the number of filtered aggregates in one query."""
 FEW_EXPRESSIONS = 100
@@ -224,7 +227,7 @@ class LocalSpine:
         self._columns.add(table for part in parts for table in self._computed(*part, PROJECTION_TRIES))
 
     def _join(self, lookup: Lookup, tries: int = JOIN_TRIES) -> None:
-        at = identifier(lookup.at)
+        at, few = identifier(lookup.at), self._has_quiet_keys(lookup)
         columns = aliased({name: identifier(name) for name in lookup.reads}, "row_number() OVER () AS row")
 
         def joined(chunk_rows: int) -> Iterator[pa.Table]:
@@ -233,7 +236,7 @@ class LocalSpine:
             if rows < chunk_rows and lookup.keys:  # memory is short, and some plans measure the facts of every key
                 ours, theirs = ", ".join(map(identifier, lookup.keys)), ", ".join(key_names(lookup))
                 facts = f"(FROM {facts} WHERE ({theirs}) IN (SELECT {ours} FROM {SPINE}))"
-            query = lookup_query(lookup, f"(SELECT {columns} FROM {SPINE})", facts, ties=True)
+            query = lookup_query(lookup, f"(SELECT {columns} FROM {SPINE})", facts, ties=True, few=few)
             return (table.drop_columns("row") for table in self._stream(f"{query}\nORDER BY row", lookup.source))
 
         with self.database.in_any_order():
@@ -279,9 +282,18 @@ class LocalSpine:
             return False
         if (self.rows + facts) * self.database.widths.row(lookup.source) > self._chunk[1]:
             return False
-        if self.rows * facts <= SMALL_PAIRS or lookup.is_as_of_join:
-            return True
+        return self.rows * facts <= SMALL_PAIRS or lookup.is_as_of_join or self._pairs(lookup) <= SMALL_PAIRS
+
+    def _has_quiet_keys(self, lookup: Lookup) -> bool:
+        """Whether the measures that have no kernel are quickest in a plain join."""
+        if self.runner.engine != "auto" or all(each.aggregate.kernel for each in lookup.measures):
+            return False
+        most = min(PAIRS_FOR_A_ROW * (self.rows + self._size(lookup.source)), MOST_PAIRS)
+        return self.rows <= self._chunk[0] and self._pairs(lookup) <= most
+
+    def _pairs(self, lookup: Lookup) -> int:
+        """Of a decision and a fact with the same key."""
         ours = ", ".join(["0", *map(identifier, lookup.keys)])
         theirs = ", ".join(["0", *key_names(lookup)])
         pairs = self.gather(fill("pairs", ours=ours, theirs=theirs, facts=lookup.facts), lookup.reads)
-        return bool(sum(count for (count,) in pairs) <= SMALL_PAIRS)
+        return int(sum(count for (count,) in pairs))

@@ -78,8 +78,7 @@ class Measures:
     def add(self, node: LookupNode, edges: Edges) -> None:
         wait, name = self.waits.get(node), spine_column(node)
         if wait is not None and not isinstance(node, LatestNode):
-            written = f"earlier(t, {wait - 1})"
-            edges = replace(edges, end=f"least({edges.end}, {written})" if edges.end else written)
+            edges = edges.at_least_old(wait)
         bounds, self.of[node] = self.bounds(edges, node.extent.rows), []
         result = self._named(node, node.aggregate, bounds) if node.aggregate else self._own(node, bounds)
         if wait is not None and isinstance(node, LatestNode):

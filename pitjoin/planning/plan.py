@@ -123,8 +123,8 @@ class Plan:
 
     def _add_lookups(self, nodes: Sequence[LookupNode]) -> None:
         viewpoint = Viewpoint(self.reading)
-        waits = waits_of(self.binding, nodes, viewpoint)
-        for group in sharing_facts(self.binding, nodes, lambda node: node in waits):
+        waits, delays = waits_of(self.binding, nodes, viewpoint), self.relations.delays(nodes, viewpoint)
+        for group in sharing_facts(self.binding, nodes, lambda node: node in waits, delays):
             table, own = group[0].source, {node: waits[node] for node in group if node in waits}
             if isinstance(table, MadeTable) and table.per_decision:
                 facts = per_decision_facts(self.relations, self.stage, group, table, viewpoint)
@@ -132,7 +132,7 @@ class Plan:
                 few = self.rows.selection.few or self.rows.selection.only is not None
                 relation = narrowed(self.relations, self.stage, group[0]) if few else None
                 facts = self.relations.facts(group, viewpoint, columns_of(*(node.value for node in own)), relation)
-            self.stage.look_back(facts, own)
+            self.stage.look_back(facts, own, delays)
 
     def _history_fields(self, mean: TargetMeanNode) -> list[str]:
         """Adds what a `TargetMean` reads besides the label, and gives the columns of its keys."""

@@ -16,6 +16,10 @@ from pitjoin.rules.extents import Boundary
 from pitjoin.rules.nodes import KeyedNode, LatestNode, LookupNode, Node, Term
 from pitjoin.rules.timing import TimedSource
 
+type Waits = Mapping[LookupNode, int]
+"""Ticks from the event of a row."""
+NO_WAITS: Waits = frozendict()
+
 
 @dataclass
 class Stage:
@@ -75,12 +79,14 @@ class Stage:
         self.steps.append(lookup)
         self.project(measures.finishing, (*measures.reads, *also_reads))
 
-    def look_back(self, facts: Facts, waits: Mapping[LookupNode, int]) -> None:
-        """Adds features as of `t`."""
+    def look_back(self, facts: Facts, waits: Waits = NO_WAITS, delays: Waits = NO_WAITS) -> None:
+        """Adds features as of `t`. Some `waits` for a column; `delays` may be longer for a row than the facts' own."""
         measures, calendar = self.measures(facts), self.binding.calendar(facts.table)
         measures.waits = waits
         for node in facts.nodes:
-            measures.add(node, trailing(node.extent, calendar, facts.reading, facts.table.boundary))
+            edges = trailing(node.extent, calendar, facts.reading, facts.table.boundary)
+            is_later = node in delays and delays[node] != facts.states.delay
+            measures.add(node, edges.at_least_old(delays[node]) if is_later else edges)
         self.run(measures)
 
     def look_back_later(self, facts: Facts, anchor: Anchor, boundary: Boundary) -> None:
@@ -93,9 +99,12 @@ class Stage:
 
 
 def sharing_facts[N: LookupNode](
-    binding: Binding, nodes: Iterable[N], also: Callable[[N], Hashable] = lambda node: None
+    binding: Binding, nodes: Iterable[N], also: Callable[[N], Hashable] = lambda node: None, delays: Waits = NO_WAITS
 ) -> list[list[N]]:
-    """Groups the nodes that one lookup can serve. Columns with other clocks would split each other's rows."""
+    """Groups the nodes that one lookup can serve. Columns with other clocks would split each other's rows.
+
+    Nodes with `delays` can share whatever their lags. The one with the shortest comes first in its group.
+    """
     groups: dict[Hashable, list[N]] = {}
     for node in nodes:
         reads = (read for read in binding.resolved.reads(node) if not read.on_row and read.timing.masked)
@@ -105,16 +114,15 @@ def sharing_facts[N: LookupNode](
             node.source,
             node.keys,
             node.event,
-            node.own_lag or None,
+            node in delays or node.own_lag or None,
             node.include_ended,
             custom,
             node.has_edges_by_part,
         )
         extra = also(node)
-        groups.setdefault((*own, isinstance(node, LatestNode), extra, None if extra is True else clocks), []).append(
-            node
-        )
-    return list(groups.values())
+        key = *own, isinstance(node, LatestNode), extra, None if extra is True else clocks
+        groups.setdefault(key, []).append(node)
+    return [sorted(group, key=lambda node: delays.get(node, 0)) for group in groups.values()]
 
 
 def fixed_column_wait(binding: Binding, node: LookupNode, viewpoint: Viewpoint) -> int | None:

@@ -9,6 +9,7 @@ import pytest
 from cases import ENGINES, complete, feature_set, run
 
 import pitjoin as pj
+from pitjoin.engines.sweep.values import Values
 
 PAIRS = {
     "int8": pa.array([-128, 127], pa.int8()),
@@ -103,3 +104,16 @@ def test_arithmetic_on_a_narrow_integer_does_not_overflow(kind):
         pj.FeatureSet(name="x", decisions=decisions, allowed_sources=["rows"], features=features)
     ).to_arrow()
     assert (table["x"].type, table["cube"][0].as_py(), table["less"][0].as_py()) == (kind, 1_000_000, -9900)
+
+
+@pytest.mark.parametrize(
+    ("rows", "ranks"),
+    [
+        ([("b", 1), None, ("a", 9), ("b", 1)], [1, -1, 0, 1]),
+        ([("b", 2), ("a", 9), ("b", 1)], [2, 0, 1]),
+        ([("b", 2), (None, 1), None], [0, 1, -1]),
+    ],
+)
+def test_structs_rank_by_their_first_field_only_where_that_settles_it(rows, ranks):
+    structs = pa.array([("z", 0), *rows], pa.struct([("key", pa.string()), ("value", pa.int64())]))[1:]
+    assert Values(structs).ranks.tolist() == ranks

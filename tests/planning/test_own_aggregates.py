@@ -80,9 +80,9 @@ def by_hand(rows, asked, calls, where, newest):
             yield connection.sql(f"SELECT {columns} FROM ({seen} LIMIT {newest})").to_arrow_table().to_pylist()[0]
 
 
-def check(calls, edges, where):
+def check(calls, edges, where, engine="sweep"):
     rows, asked = log(), asked_at(36)
-    built = pj.build(spec_of(rows, asked, calls, **edges), engine="sweep").to_arrow()
+    built = pj.build(spec_of(rows, asked, calls, **edges), engine=engine).to_arrow()
     wanted = list(by_hand(rows, asked, calls.values(), where, edges.get("rows", 1000)))
     for number, call in enumerate(calls):
         right = [row[f"f{number}"] for row in wanted]
@@ -111,6 +111,12 @@ def test_other_calls_need_no_join_on_keys_under_any_edges(edges, where, monkeypa
     check(IN_BLOCKS, edges, where)
 
 
+@pytest.mark.slow
+def test_where_keys_are_quiet_those_calls_take_a_plain_join(monkeypatch):
+    monkeypatch.delattr(plans, "_any_history")
+    check(IN_BLOCKS, {"window": "1mo", "offset": "1mo"}, MONTHS, "auto")
+
+
 def test_a_discrete_quantile_is_not_moved_by_rounding():
     """As floats, 0.07 * 100 is more than 7."""
     rows = pa.table({"id": range(100), "k": [0] * 100, "t": [START] * 100, "seen": [START] * 100, "n": range(1, 101)})
@@ -131,7 +137,8 @@ def test_decisions_that_fall_due_out_of_order_cut_each_fact_into_few_runs(batch,
     draw, made, runs = Random(1), [], Part.runs
     monkeypatch.setattr(Part, "runs", lambda *given: made.append(runs(*given)) or made[-1])
     times = [datetime(2023, 1, 28) + timedelta(seconds=second) for second in draw.sample(range(4 * 86_400), 400)]
-    rows = pj.Source(name="rows", data={"t": times}, event_time="t", lag="0s", inclusive=inclusive, batch=batch)
+    clocks = {"event_time": "t", "arrival_time": "t", "lag": "0s", "inclusive": inclusive, "batch": batch}
+    rows = pj.Source(name="rows", data={"t": times}, **clocks)
     later = pj.Outcome(
         name="later", source=rows, by=[], aggregate="count", window="1mo", settles="2d", observed_until="2024-01-01"
     )

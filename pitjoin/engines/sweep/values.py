@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pitjoin.engines.sweep.arrays import Array, present, to_arrow, view, whole
+from pitjoin.engines.sweep.gathering import gather
 from pitjoin.engines.sweep.index import Index
 from pitjoin.specs.expressions.syntax import NO_THREADS
 
@@ -83,6 +84,10 @@ class Values:
             ranks = np.full(len(distinct) + 1, -1, np.int32)
             ranks[view(pc.sort_indices(distinct))] = np.arange(len(distinct))
             return ranks[self.codes]
+        if pa.types.is_struct(self.type) and self.type.num_fields:  # the first may settle it, as a sort key does
+            first = Values(self.array.flatten()[0])
+            if gather(self.array, first.rows_with(first.ranks)).equals(self.array):
+                return first.ranks
         if self.integers is None and not pa.types.is_floating(self.type):
             return self._filled(_ranked_by_duckdb(self.array), -1)
         sortable = self.numbers if self.integers is None else self.integers

@@ -61,12 +61,15 @@ class Labels:
         for label in (label for label in layer if isinstance(label, LabelNode)):
             self._add_label(label)
         outcomes = [node for node in layer if isinstance(node, OutcomeNode)]
-        for group in sharing_facts(binding, outcomes, self._read_at):
-            (self._as_of_due if self._read_at(group[0]) else self._as_today)(group)
+        read_at = self._read_at(outcomes)
+        for group in sharing_facts(binding, outcomes, read_at.get):
+            (self._as_of_due if group[0] in read_at else self._as_today)(group)
 
-    def _read_at(self, node: OutcomeNode) -> str | None:
-        """The spine column with the tick at which an outcome reads its table; None for today."""
-        return self._due(node) if node.spec.settles is not None or self.rows.history else None
+    def _read_at(self, nodes: Sequence[OutcomeNode]) -> dict[OutcomeNode, str]:
+        """The spine column with the tick at which an outcome reads its table, where today's rows could differ."""
+        settling = [node for node in nodes if node.spec.settles is not None or self.rows.history]
+        final = self.relations.delays(settling, Viewpoint(AS_OF))
+        return {node: self._due(node) for node in settling if node not in final}
 
     def _add_label(self, label: LabelNode) -> None:
         binding, rows, resolved = self.stage.binding, self.rows, self.stage.binding.resolved

@@ -97,7 +97,7 @@ def _look_up(
     scope = "features" if viewpoint.reading.own_row else viewpoint.scope
     inner = Viewpoint(viewpoint.reading.inside_enrich, scope, viewpoint.own_lags)
     if lags is None:
-        stage.look_back(relations.facts(nodes, inner), {})
+        stage.look_back(relations.facts(nodes, inner))
         return
     is_self = node.owner is not None and node.source is node.owner.inputs[0]
     facts = relations.facts(nodes, replace(inner, event_lags=lags, event_ticks=1 + is_self))

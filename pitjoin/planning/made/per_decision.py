@@ -90,7 +90,7 @@ def _looked_up(
     for layer in in_layers(binding, nodes):
         project_computed(stage, layer)
         for group in sharing_facts(binding, (node for node in layer if isinstance(node, LookupNode))):
-            stage.look_back(relations.facts(group, replace(viewpoint, reading=viewpoint.reading.inside_enrich)), {})
+            stage.look_back(relations.facts(group, replace(viewpoint, reading=viewpoint.reading.inside_enrich)))
     read = columns_of(*(use.expression for node in nodes for use in node.uses() if use.on_row))
     keys = ("t", *(identifier(f"row.{name}") for name in read if name in pairs.values))
     spine = stage.spine(f"SELECT DISTINCT {', '.join(keys)} FROM {identifier(pairs.relation)}")

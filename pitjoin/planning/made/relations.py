@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 from pitjoin.planning.binding import Binding
 from pitjoin.planning.facts import Facts, columns_read
@@ -15,6 +16,7 @@ from pitjoin.planning.steps import Program, Relation, Subprogram, View
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import LookupNode, Node
 from pitjoin.rules.timing import ResolvedTable, TimedSource
+from pitjoin.specs.durations import Span
 from pitjoin.specs.made import Enrich, Rollup, Union
 
 _MAKERS = {Enrich: enriched, Rollup: rolled_up, Union: united}
@@ -88,6 +90,24 @@ class Relations:
         return Facts(
             nodes, self.states(node.source, viewpoint, columns_read(nodes), unmasked, relation), self.binding, viewpoint
         )
+
+    def delays(self, nodes: Iterable[LookupNode], viewpoint: Viewpoint) -> dict[LookupNode, int]:
+        """The ticks from an event until a node sees its row, whole and for ever, where that is always the same.
+
+        A longer lag is then just an edge. There are none for `explain`, which must tell a lag from an edge.
+        """
+
+        @cache
+        def delay(source: TimedSource, lag: Span | None) -> int | None:
+            return SourceRows(self.binding, source, viewpoint.waiting(lag), ()).states().delay
+
+        def of(node: LookupNode) -> int | None:
+            if not (isinstance(node.source, TimedSource) and node.source.event) or node.own_event:
+                return None
+            is_masked = any(read.timing.masked for read in self.binding.resolved.reads(node) if not read.on_row)
+            return None if is_masked else delay(node.source, node.own_lag)
+
+        return {} if self._identified else {node: ticks for node in nodes if (ticks := of(node)) is not None}
 
     def wanted(self, table: MadeTable, viewpoint: Viewpoint) -> list[str]:
         wanted = self._wanted.get(viewpoint.scope, set())

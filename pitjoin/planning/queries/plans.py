@@ -23,14 +23,14 @@ _NEEDS_GROUP = re.compile(r"\$(newest|total|origin)|ORDER BY|\b(entropy|histogra
 def lookup_query(lookup: Lookup, decisions: str, facts: str, *, ties: bool, few: bool = False) -> str:
     """Gives `row` and the measures, in any order. With `ties`, measures that may tie add their `tied` columns.
 
-    The relation `decisions` holds a distinct `row`, and the columns `lookup.reads`. If they are `few`, a plain
-    join is done before blocks would be planned.
+    The relation `decisions` holds a distinct `row`, and the columns `lookup.reads`. Where they meet `few`
+    facts, a plain join is quicker than blocks, or than frames with an edge.
     """
     lookup, columns = standardized(lookup)
     decisions = f"(SELECT row, {', '.join(aliased([column]) for column in columns.items())} FROM {decisions})"
     plans: dict[QueryPlan, list[Measure]] = {}
     for measure in lookup.measures:
-        plan = _plan(lookup, measure) or (QueryPlan(plain_join) if few else _any_history(lookup, measure))
+        plan = _plan(lookup, measure, few=few) or (QueryPlan(plain_join) if few else _any_history(lookup, measure))
         plans.setdefault(plan, []).append(measure)
     queries = [plan.write(Query(plan, lookup, own, decisions, facts, ties)) for plan, own in plans.items()]
     if len(queries) == 1:
@@ -59,7 +59,7 @@ def standardized(lookup: Lookup) -> tuple[Lookup, dict[str, str]]:
     return standard, {new: identifier(old) for new, old in columns}
 
 
-def _plan(lookup: Lookup, measure: Measure) -> QueryPlan | None:
+def _plan(lookup: Lookup, measure: Measure, *, few: bool) -> QueryPlan | None:
     """None unless the facts that a decision takes are a stretch of one timeline, and that is of use."""
     aggregate, bounds = measure.aggregate, measure.bounds
     has_edge = bounds.reach is not None or bool(bounds.columns)
@@ -76,7 +76,7 @@ def _plan(lookup: Lookup, measure: Measure) -> QueryPlan | None:
         return QueryPlan(newest_so_far, bounds.end, measure.where, rows)
     unsorted = without_sorting(aggregate.sql)
     # A built-in aggregate with an edge keeps the plain join, since large inputs go to its kernel.
-    if (not has_edge or (in_order and aggregate.kernel is None)) and not _NEEDS_GROUP.search(unsorted):
+    if (not has_edge or (in_order and aggregate.kernel is None and not few)) and not _NEEDS_GROUP.search(unsorted):
         return QueryPlan(window_frames, bounds.end)
     return None
 

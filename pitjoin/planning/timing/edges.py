@@ -19,6 +19,11 @@ class Edges:
     exact: bool = False
     """Whether `start` is always just that far."""
 
+    def at_least_old(self, ticks: int) -> Edges:
+        """Without the events that are less than so many ticks before `t`."""
+        end = f"earlier(t, {ticks - 1})"
+        return replace(self, end=f"least({self.end}, {end})" if self.end else end)
+
 
 def trailing(
     extent: Extent, calendar: Calendar, reading: Reading, boundary: Boundary = Boundary.STRICT, *, closed: bool = False
