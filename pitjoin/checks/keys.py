@@ -40,6 +40,8 @@ def _unfit(key: str, found: Evidence) -> str:
 
 
 def no_key_matches(inspection: Inspection) -> Found:
+    if inspection.plan.rows.selection.few and inspection.stage is not inspection.plan.stage:
+        return  # the made table may have only a few of its rows
     for measures, lookup in inspection.stage.lookups:
         parts = [found for found in inspection.source_lookups if found.lookup is lookup and found.keys]
         if not (parts and inspection.spine.rows) or inspection.found_any([own[0] for own in measures.of.values()]):

@@ -50,7 +50,8 @@ def no_row_matches(inspection: Inspection) -> Found:
         for node in asking if blank else ():
             filtered.setdefault(all_of(facts.conditions(node)), []).append(node)
         suspects = {c: nodes for c, nodes in filtered.items() if all(measures.of[n][0].name in blank for n in nodes)}
-        if not suspects or not any(inspection.tables[base].rows for base in facts.table.bases):
+        is_whole = not facts.viewpoint.narrowed
+        if not (suspects and is_whole and any(inspection.tables[base].rows for base in facts.table.bases)):
             continue
         rows = facts.states.query({f"meets_{i}": f"try({condition})" for i, condition in enumerate(suspects)})
         query = f"SELECT bool_or(COLUMNS(*)) FROM ({rows})"

@@ -1,12 +1,13 @@
 """Puts the nodes of a spec together into one program."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from pitjoin.planning.binding import Binding, feature, spine_column
 from pitjoin.planning.decisions.from_made import MadeDecisions
 from pitjoin.planning.decisions.from_source import SourceDecisions
 from pitjoin.planning.decisions.labels import Labels, known_column
-from pitjoin.planning.decisions.narrowing import narrowed
+from pitjoin.planning.decisions.narrowing import Narrowing
 from pitjoin.planning.decisions.rows import DecisionRows, Selection
 from pitjoin.planning.decisions.schedules import Scheduled
 from pitjoin.planning.decisions.target_means import TargetMeans
@@ -63,6 +64,7 @@ class Plan:
         self.rows = self._rows([*in_order, *means], selection, history=bool(means))
         position = {"row": '"row"'} if selection.positions else {}
         self.stage = Stage(binding, self.rows.value_as_of, {**position, "t": '"t"', DECISION_TIME: self._time()})
+        self._narrowing = Narrowing(self.relations, self.stage)
         self.label_lookups: dict[Node, Lookup] = {}
         """For each `TargetMean`, the lookup of the labels with its own key."""
         for layer in resolved.layers:
@@ -130,8 +132,9 @@ class Plan:
                 facts = per_decision_facts(self.relations, self.stage, group, table, viewpoint)
             else:
                 few = self.rows.selection.few or self.rows.selection.only is not None
-                relation = narrowed(self.relations, self.stage, group[0]) if few else None
-                facts = self.relations.facts(group, viewpoint, columns_of(*(node.value for node in own)), relation)
+                seen = replace(viewpoint, narrowed=self._narrowing.of(group[0])) if few else viewpoint
+                facts = self.relations.facts(group, seen, columns_of(*(node.value for node in own)))
+                self._narrowing.settle()
             self.stage.look_back(facts, own, delays)
 
     def _history_fields(self, mean: TargetMeanNode) -> list[str]:

@@ -121,7 +121,7 @@ class SourceRows:
         kept = reading.own_row or not reading.windows
         ticks = self._ticks()
         ends = [name for name in ("ended_at", "removed_at") if name in ticks]
-        steps, own_rows = self._steps(ticks), self.relation in (None, source.relation)
+        steps, own_rows = self._steps(ticks), self.relation in (None, source.relation) and not self.viewpoint.narrowed
         states = States(
             relation=self._relation,
             record=self.binding.together(source, source.record) if self.versioned else (),
@@ -168,7 +168,8 @@ class SourceRows:
 
     @property
     def _relation(self) -> str:
-        return self.relation or (self.views[-1].name if self.views else self.source.relation)
+        whole = self.views[-1].name if self.views else self.source.relation
+        return self.relation or self.viewpoint.narrowed.get(self.source, whole)
 
     @property
     def _ends(self) -> bool:

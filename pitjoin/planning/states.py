@@ -9,11 +9,13 @@ from pitjoin.planning.steps import Input
 from pitjoin.planning.templates import aliased, all_of, chained, combined, fill
 from pitjoin.planning.timing.readings import AS_OF, Reading
 from pitjoin.planning.timing.ticks import ALWAYS, NEVER
-from pitjoin.rules.timing import Lag
+from pitjoin.rules.timing import Lag, TimedSource
 from pitjoin.specs.durations import Span
 from pitjoin.specs.quoting import identifier
 
 Scope = Literal["features", "outcomes", "decisions", "labels"]
+type Narrowed = frozendict[TimedSource, str]
+"""For some sources, a relation that holds all their rows that matter."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Viewpoint:
     event_lags: tuple[Lag, ...] = ()
     """An `Enrich` looks a table up this long after its row's event, but wants what was in force at that event."""
     event_ticks: int = 0
+    narrowed: Narrowed = frozendict()
+    """Holds for the table's own rows, and not for what an `Enrich` looks up."""
 
     def waiting(self, lag: Span | None) -> Viewpoint:
         """With one more lag of its own. None replaces another: a business day can be more or less than two days."""

@@ -5,6 +5,7 @@ Times are *ticks*: BIGINT micro- or nanoseconds since 1970, in one unit for the 
 has no use for it, `row` (its position).
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pitjoin.rules.extents import furthest
@@ -227,3 +228,14 @@ class Program:
     """Spine columns; rows where any is NULL are left out of the result."""
     prelude: tuple[Relation, ...] = ()
     """The relations that are made first, in order. Subprograms can read them too."""
+
+
+def reads(step: Step) -> Iterator[str]:
+    """The relations that a step names."""
+    if isinstance(step, View):
+        yield from (each.relation for each in step.inputs)
+    elif isinstance(step, Lookup):
+        yield step.source
+    elif isinstance(step, Subprogram):
+        yield step.program.source
+        yield from (name for inner in step.program.steps for name in reads(inner))

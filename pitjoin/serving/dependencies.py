@@ -1,9 +1,9 @@
 """Which relations of a program rest on the request, and which only on the sources."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from pitjoin.planning.plan import SCORED
-from pitjoin.planning.steps import Lookup, Program, Publish, Relation, Step, Subprogram, View
+from pitjoin.planning.steps import Lookup, Program, Publish, Relation, Step, Subprogram, reads
 
 
 class Dependencies:
@@ -39,14 +39,3 @@ class Dependencies:
         """The shared steps that make these relations, in order."""
         needed = self.under(relations)
         return [step for name, step in self._shared.items() if name in needed]
-
-
-def reads(step: Step) -> Iterator[str]:
-    """The relations that a step names."""
-    if isinstance(step, View):
-        yield from (each.relation for each in step.inputs)
-    elif isinstance(step, Lookup):
-        yield step.source
-    elif isinstance(step, Subprogram):
-        yield step.program.source
-        yield from (name for inner in step.program.steps for name in reads(inner))

@@ -13,11 +13,11 @@ from pitjoin.planning.decisions.from_source import SourceDecisions
 from pitjoin.planning.decisions.rows import DecisionRows, Selection
 from pitjoin.planning.plan import SCORED, Plan
 from pitjoin.planning.stage import Stage
-from pitjoin.planning.steps import Lookup, Projection, Publish, Relation, Step, Subprogram, View
+from pitjoin.planning.steps import Lookup, Projection, Publish, Relation, Step, Subprogram, View, reads
 from pitjoin.planning.templates import aliased
 from pitjoin.planning.types import Typed
 from pitjoin.rules.nodes import DECISION_TIME
-from pitjoin.serving.dependencies import Dependencies, reads
+from pitjoin.serving.dependencies import Dependencies
 from pitjoin.serving.history import History
 from pitjoin.serving.index import FactIndex, hashable_keys
 from pitjoin.serving.measuring import Measurer, Undecided

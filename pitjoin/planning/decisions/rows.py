@@ -31,7 +31,7 @@ class Selection:
     only: tuple[int, ...] | None = None
     """The positions of the few rows that are wanted."""
     few: bool = False
-    """Whether there are so few decisions that it pays to find their records first."""
+    """Whether there are so few decisions that it pays to cut the sources down to their keys first."""
     at_tick: str | None = None
     """SQL that stands in for the tick of `at`, in a plan that is compiled once and run at many times."""
     identified: bool = False

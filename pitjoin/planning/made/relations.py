@@ -38,7 +38,7 @@ class Relations:
         *,
         identified: bool = False,
     ) -> None:
-        self.binding, self._scored, self._prefix, self._identified = binding, scored, prefix, identified
+        self.binding, self._scored, self._prefix, self.identified = binding, scored, prefix, identified
         self.steps: list[Relation] = []
         self.stages: dict[str, Stage] = {}
         """By the name of the subprogram that runs each."""
@@ -58,17 +58,12 @@ class Relations:
         self._names = 0
 
     def states(
-        self,
-        table: ResolvedTable,
-        viewpoint: Viewpoint,
-        columns: Sequence[str],
-        unmasked: Collection[str] = (),
-        relation: str | None = None,
+        self, table: ResolvedTable, viewpoint: Viewpoint, columns: Sequence[str], unmasked: Collection[str] = ()
     ) -> States:
-        """For a source, `relation` holds as many of its rows as matter, and the reader masks `unmasked` itself."""
-        viewpoint = replace(viewpoint, identified=True) if self._identified else viewpoint
+        """For a source, the reader masks `unmasked` itself."""
+        viewpoint = replace(viewpoint, identified=True) if self.identified else viewpoint
         if isinstance(table, TimedSource):
-            relation, given = self._scored if viewpoint.scored and self._scored else (relation, None)
+            relation, given = self._scored if viewpoint.scored and self._scored else (None, None)
             rows = SourceRows(self.binding, table, viewpoint, tuple(dict.fromkeys(columns)), unmasked, relation, given)
             self.steps += [view for view in rows.views if view not in self.steps]
             return rows.states()
@@ -76,20 +71,12 @@ class Relations:
             self._made[table, viewpoint] = _MAKERS[type(table.spec)](self, table, viewpoint)
         return self._made[table, viewpoint].only(columns)
 
-    def facts(
-        self,
-        nodes: Sequence[LookupNode],
-        viewpoint: Viewpoint,
-        unmasked: Collection[str] = (),
-        relation: str | None = None,
-    ) -> Facts:
+    def facts(self, nodes: Sequence[LookupNode], viewpoint: Viewpoint, unmasked: Collection[str] = ()) -> Facts:
         """`viewpoint` is that of the rows that the nodes are computed for."""
         node = nodes[0]
         viewpoint = viewpoint.waiting(node.own_lag)
         viewpoint = viewpoint if not node.matches_row else replace(viewpoint, include_ended=node.include_ended)
-        return Facts(
-            nodes, self.states(node.source, viewpoint, columns_read(nodes), unmasked, relation), self.binding, viewpoint
-        )
+        return Facts(nodes, self.states(node.source, viewpoint, columns_read(nodes), unmasked), self.binding, viewpoint)
 
     def delays(self, nodes: Iterable[LookupNode], viewpoint: Viewpoint) -> dict[LookupNode, int]:
         """The ticks from an event until a node sees its row, whole and for ever, where that is always the same.
@@ -107,7 +94,7 @@ class Relations:
             is_masked = any(read.timing.masked for read in self.binding.resolved.reads(node) if not read.on_row)
             return None if is_masked else delay(node.source, node.own_lag)
 
-        return {} if self._identified else {node: ticks for node in nodes if (ticks := of(node)) is not None}
+        return {} if self.identified else {node: ticks for node in nodes if (ticks := of(node)) is not None}
 
     def wanted(self, table: MadeTable, viewpoint: Viewpoint) -> list[str]:
         wanted = self._wanted.get(viewpoint.scope, set())
