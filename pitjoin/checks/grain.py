@@ -1,6 +1,6 @@
 """Timestamps that are all midnight may be dates in disguise, and a day's total is not known at its start."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from functools import cache, partial
 from itertools import pairwise
@@ -18,6 +18,7 @@ from pitjoin.planning.types import Typed
 from pitjoin.rules.faults import Fault, Found
 from pitjoin.rules.lineage import clock_reads
 from pitjoin.rules.made import MadeTable
+from pitjoin.rules.nodes import LookupNode
 from pitjoin.rules.timing import TimedSource, named_column
 from pitjoin.specs.durations import DAY, MICROSECOND, Span, span
 from pitjoin.specs.expressions import Expression
@@ -76,9 +77,9 @@ def ambiguous_grain(inspection: Inspection) -> Found:
     """Asks whether any decision falls between what a stamp gives as an instant, and what it would as a day."""
     midnight = cache(lambda source, time: all_midnight(inspection, source, time, source.relation))
     day = inspection.binding.ticks.span(DAY)
-    for found in inspection.source_lookups:
+    for found, nodes in _by_lag(inspection):
         intervals: dict[tuple[Expression, str], dict[tuple[str, str], None]] = {}
-        for time, at, shift in _dependence(found):
+        for time, at, shift in _dependence(found, nodes):
             if midnight(found.source, time):
                 intervals.setdefault((time, at), {})[shift("stamp"), shift(f"later(stamp, {day - 1})")] = None
         for (time, at), own in intervals.items():
@@ -88,27 +89,36 @@ def ambiguous_grain(inspection: Inspection) -> Found:
                     f"reads `{found.source.name}`, where `{time.text}` {MIDNIGHT}; "
                     f"that would change what {affected} can see"
                 )
-                yield from ((node, affected.of(Fault(Code.AMBIGUOUS_GRAIN, says, GRAIN_HELP))) for node in found.nodes)
+                yield from ((node, affected.of(Fault(Code.AMBIGUOUS_GRAIN, says, GRAIN_HELP))) for node in nodes)
                 break
 
 
-def _dependence(found: SourceLookup) -> Iterator[tuple[Expression, str, Callable[[str], str]]]:
+def _by_lag(inspection: Inspection) -> Iterator[tuple[SourceLookup, list[LookupNode]]]:
+    """One lookup can serve several lags, and the grain may matter to only some."""
+    for found in inspection.source_lookups:
+        for lag in dict.fromkeys(node.own_lag or None for node in found.nodes):
+            yield found, [node for node in found.nodes if (node.own_lag or None) == lag]
+
+
+def _dependence(
+    found: SourceLookup, nodes: Sequence[LookupNode]
+) -> Iterator[tuple[Expression, str, Callable[[str], str]]]:
     """Each clock, with a spine column that is held against it, and how a stamp is moved for that."""
     facts, source, lookup = found.measures.facts, found.source, found.lookup
     own_event = facts.node.own_event if facts.table is source else None
     if event := own_event or source.event:
-        for bounds in dict.fromkeys(measure.bounds for measure in lookup.measures):
+        for bounds in dict.fromkeys(measure.bounds for node in nodes for measure in found.measures.of[node]):
             yield from ((event, edge, _later(1)) for edge in bounds.columns)
             if bounds.reach is not None and not bounds.start:
                 yield event, lookup.at, _later(bounds.reach + 1)
     if facts.node.is_label:
         return
-    availability = Availability(facts.binding, source, own_lags=facts.viewpoint.own_lags)
+    availability = Availability(facts.binding, source, own_lags=facts.viewpoint.waiting(nodes[0].own_lag).own_lags)
     times = (source.event, own_event, source.snapshot, None if facts.node.include_ended else source.valid_to)
     yield from ((time, lookup.at, availability.after) for time in times if time)
     if source.arrival:
         yield source.arrival, lookup.at, _later(availability.strict)
-    reads = (read for node in facts.nodes for read in facts.binding.resolved.reads(node) if not read.on_row)
+    reads = (read for node in nodes for read in facts.binding.resolved.reads(node) if not read.on_row)
     for clock in dict.fromkeys(clock for read in reads if read.source is source for clock in read.timing.clocks):
         if time := clock.at or source.event:
             yield time, lookup.at, partial(availability.after, column_lag=clock.lag)

@@ -6,6 +6,7 @@ from typing import TypedDict, Unpack
 
 from pitjoin.planning.binding import aggregate_type, column, spine_column
 from pitjoin.planning.facts import Facts
+from pitjoin.planning.scalars import Render
 from pitjoin.planning.states import States
 from pitjoin.planning.steps import SOURCE_ROW, Bounds, Lookup, Measure, PushdownBounds
 from pitjoin.planning.templates import all_of
@@ -162,9 +163,17 @@ class Measures:
         self.of[node].append(self.measure(f"measure{number}.{spine_column(node)}", aggregate, value, type, **fields))
         return Typed(identifier(self.of[node][-1].name), type)
 
+    def _columns(self, node: LookupNode, expression: Expression | None) -> Render:
+        """How an expression reads a row. It may fail on one that its own `where` leaves out, so it sees NULL there."""
+        read, where = self.facts.states.value_as_of, node.where and self.facts.holds(node.where)
+        if expression is None or expression.column or where not in self._filters[node]:
+            return read
+        return lambda name: f"CASE WHEN {where} THEN {read(name)} END"
+
     def _named(self, node: LookupNode, aggregate: Aggregate, bounds: Bounds) -> Typed:
         facts, binding, states = self.facts, self.facts.binding, self.facts.states
-        value, common = binding.measured(node, states.value_as_of), Options(bounds=bounds, where=self.where(node))
+        value = binding.measured(node, self._columns(node, node.value))
+        common = Options(bounds=bounds, where=self.where(node))
         if node.indicator:
             clocks = (states.clocks[name] for name in columns_of(node.value) if name in states.clocks)
             return self._result(
@@ -184,7 +193,8 @@ class Measures:
             return self._result(node, AGGREGATES[aggregate.undecayed], value.cast("DOUBLE").sql, "DOUBLE", **common)
         common["half_life"] = half_life = binding.ticks.span(node.half_life.longest) if node.half_life else None
         if node.weight:
-            common["weight"] = self._value(binding.number(node, node.weight, states.value_as_of, "weighs by").sql)
+            weight = binding.number(node, node.weight, self._columns(node, node.weight), "weighs by")
+            common["weight"] = self._value(weight.sql)
         result = self._result(node, aggregate, value.sql if value else None, binding.result(node), **common)
         if aggregate.scales_with_age and bounds.end:
             return Typed(f"{result.sql} * pow(0.5, (t - {identifier(bounds.end)}) / {half_life})", result.type)
@@ -232,7 +242,7 @@ class Measures:
         aggregate = call.aggregate
         if aggregate is None or call.value is None:
             return (aggregate, None) if aggregate else None
-        values = {name: self.facts.states.value_as_of(name) for name in node.expression.columns}
+        values = {name: self._columns(node, call.value)(name) for name in node.expression.columns}
         gaps = {ORDER: self.facts.place(values.values()), **values}
         raw = self.facts.binding.raw(node.source, call.value, gaps.__getitem__)
         value = raw if call.value.column else raw.without_nan()
@@ -244,7 +254,7 @@ class Measures:
     def _as_aggregate(self, node: LookupNode, part: Expression) -> Aggregate:
         """`part` is the node's whole expression, or one call in it."""
         own, table = node.expression, node.source
-        values = {name: self._value(self.facts.states.value_as_of(name)) for name in own.columns}
+        values = {name: self._value(self._columns(node, own)(name)) for name in own.columns}
         gaps = {ONLY: "\0counts", ORDER: f"row(\0sequence, {', '.join(values.values()) or 0})", **values}
         result = self.facts.binding.raw(table, part, gaps.__getitem__)
         sql = (result.in_zone(table.zone).without_nan() if part is own else result).sql

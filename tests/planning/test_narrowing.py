@@ -44,6 +44,13 @@ def test_rows_to_score_get_their_training_values(fields, is_narrowed, monkeypatc
     assert not scored.findings
 
 
+def test_a_float_key_that_may_be_a_rounded_copy_of_a_scored_one_is_still_refused():
+    rounded = pj.Source(name="orders", data=ORDERS.assign(customer=2.0**53), event_time="ordered_at", lag="0s")
+    totals = pj.Rollup(name="totals", source=rounded, by=["customer"], columns={"amount": "sum(amount)"})
+    with pytest.raises(pj.PitjoinError, match="not an exact integer"):
+        pj.build(spec_of(source=totals, by="customer"), decisions=ORDERS[-1:].assign(customer=2**53 + 1))
+
+
 def test_explain_follows_the_groups_of_one_key_down_to_their_own_rows():
     explained, last = pj.explain(spec_of(**READERS["a rollup"][0]), "total", len(ORDERS) - 1), ORDERS.iloc[-1]
     (orders,) = explained.tables

@@ -70,6 +70,38 @@ def test_a_plain_source_is_read_once_for_all_its_lags():
     assert steps(source, lagged(source, KINDS[:1])[:4]) == 1
 
 
+@pytest.mark.parametrize("engine", ["sql", "sweep"])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"value": "CAST(note AS INTEGER)", "aggregate": "sum"},
+        {"aggregate": "sum(CAST(note AS INTEGER)) + 0"},
+        {"aggregate": "bit_xor(CAST(note AS INTEGER))"},
+    ],
+)
+def test_a_value_is_not_computed_on_rows_that_only_another_feature_takes(fields, engine):
+    rows = ORDERS[:4].assign(note=["1", "none", "2", "none"])
+    source = pj.Source(name="orders", data=rows, event_time="ordered_at", lag="0s")
+    everything = {"source": source, "by": [], "window": "all"}
+    features = [
+        pj.Window(name="noted", where="note <> 'none'", lag="1h", **everything, **fields),
+        pj.Window(name="total", value="amount", aggregate="sum", **everything),
+        pj.Window(name="bits", aggregate="bit_or(order_id)", **everything),
+    ]
+    assert built(source, features, engine=engine)["noted"].tolist()[1:] == [1, 1, 3]
+
+
+@pytest.mark.parametrize("whole_days", ["0s", "1d"])
+def test_only_the_lag_to_which_a_grain_matters_is_refused(whole_days):
+    days = ORDERS.assign(ordered_at=ORDERS.ordered_at.dt.floor("D"))
+    source = pj.Source(name="orders", data=days, event_time="ordered_at", lag="0s")
+    counted = {"source": source, "by": "customer", "aggregate": "count", "window": "all"}
+    features = [pj.Window(name="hours", lag="2h", **counted), pj.Window(name="days", lag=whole_days, **counted)]
+    with pytest.raises(pj.PitjoinError, match="`hours` reads") as refusal:
+        built(source, features)
+    assert [finding.code for finding in refusal.value.findings].count("ambiguous-grain") == 1
+
+
 def test_outcomes_share_a_read_unless_rows_can_come_after_they_settle():
     plain, late = orders(), orders(arrival_time="loaded_at")
     hour = [pj.Column(name="hour", value="hour(ordered_at)")]

@@ -87,8 +87,14 @@ def _matching(
         (value,) = loaded(binding, source, [copies[name][source]]).values()
         return value
 
-    theirs = {key: binding.term(node.source, key.source, read).as_key(binding.key_type(node, key)) for key in keys}
-    return all_of(f"try({theirs[key]}) = wanted.{identifier(ours)}" for key, ours in keys.items())
+    def same(key: Key) -> str:
+        theirs, type = binding.term(node.source, key.source, read), binding.key_type(node, key)
+        type = (
+            theirs.type if theirs.unfit_as_key(type) else type
+        )  # a float that may be a rounded key stays, to be refused
+        return f"try({theirs.cast(type).sql}) = CAST(wanted.{identifier(keys[key])} AS {type})"
+
+    return all_of(map(same, keys))
 
 
 def _copies(binding: Binding, table: ResolvedTable, name: str) -> dict[TimedSource, str]:
