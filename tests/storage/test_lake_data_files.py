@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from lakes import IcebergLake, day
 from pyarrow import orc
-from pyiceberg.types import DecimalType, DoubleType, LongType
+from pyiceberg.types import DecimalType, DoubleType, ListType, LongType, NestedField, StructType, UUIDType
 
 from pitjoin import PitjoinError
 from pitjoin.storage.runtime.database import Database
@@ -161,3 +161,13 @@ def test_iceberg_field_that_a_file_lacks_has_its_initial_default_or_must_be_opti
     path.write_text(json.dumps(metadata))
     with pytest.raises(PitjoinError, match="lacks the required field `d`"):
         read_table(path, "e")
+
+
+def test_iceberg_nested_columns_that_were_added_later_are_null_in_older_files(tmp_path):
+    table = pa.table({"n": [1]})
+    lake = IcebergLake(tmp_path, table.schema)
+    lake.write(day(1), table)
+    with lake.table.update_schema() as change:
+        change.add_column("ids", ListType(2, UUIDType()))
+        change.add_column("point", StructType(NestedField(3, "x", LongType(), required=True)))
+    assert read_table(lake.table, "e").to_pylist() == [{"n": 1, "ids": None, "point": None}]

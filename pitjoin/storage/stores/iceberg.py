@@ -255,6 +255,8 @@ def _projected(
             parts.append(_projected(values.field(own.name), own.field_type, field.field_type, part.type, partition))
         elif (value := partition.get(field.field_id, field.initial_default)) is None and field.required:
             raise ValueError(f"a data file lacks the required field `{field.name}`")
+        elif value is None:  # Arrow cannot repeat a NULL that has a UUID inside its type
+            parts.append(pa.nulls(len(values), part.type))
         else:
             parts.append(pa.repeat(pa.scalar(value, part.type), len(values)))
     return pa.StructArray.from_arrays(parts, fields=list(type), mask=nulls)
