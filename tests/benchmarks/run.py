@@ -116,7 +116,7 @@ def time_workload(workload: Workload, options, scratch: Path) -> list[Result]:
     names = [name for name in workload.contenders if peer_of(name) in (None, *options.peers)]
     jobs = {name: job | {"output": str(scratch / f"{number}.parquet")} for number, name in enumerate(names)}
     results = running = [Result(workload, name, size) for name in names]
-    for _ in range(1 if workload.once else options.repeats):
+    for _ in range(options.repeats):
         for result in running:
             name = result.contender
             limit = (
@@ -129,6 +129,8 @@ def time_workload(workload: Workload, options, scratch: Path) -> list[Result]:
             outcome = run.failure or f"{run.seconds:.2f} s, CPU {run.cpu:.2f} s, {run.peak / 1e9:.2f} GB"
             print(f"{workload.name:32}{name:18}{outcome}", file=sys.stderr)
         running = worth_repeating(running, options.limit)
+        if workload.once and not is_close(running):
+            break
     check(results, jobs)
     return results
 
@@ -138,6 +140,12 @@ def worth_repeating(results: list[Result], limit: float) -> list[Result]:
     fastest = min((result.seconds for result in finished if peer_of(result.contender)), default=0)
     longest = min(max(1, SLOW * fastest), limit / 2)
     return [result for result in finished if not peer_of(result.contender) or result.seconds <= longest]
+
+
+def is_close(results: list[Result]) -> bool:
+    """Whether one run cannot tell pitjoin from its one peer."""
+    seconds = [result.seconds for result in results]
+    return len(results) == 2 and max(seconds) < SLOW * min(seconds)
 
 
 def check(results: list[Result], jobs: dict[str, dict]) -> None:

@@ -208,6 +208,13 @@ WORKLOADS = (
         ("pitjoin", "duckdb"),
     ),
     wide(
+        "lags",
+        "20 windows, each with its own `lag`",
+        WIDE,
+        [window(SIX[n % 3], 30, lag=f"{n + 1}h") for n in range(20)],
+        ("pitjoin", "duckdb"),
+    ),
+    wide(
         "latest-filters",
         "40 latest values, each with its own `where`",
         WIDE,

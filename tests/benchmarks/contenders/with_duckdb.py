@@ -73,7 +73,8 @@ def aggregated(feature, where):
     starts = {"1mo": 'd."at" - INTERVAL 1 MONTH', "mtd": """date_trunc('month', d."at")"""}
     start = starts.get(feature["window"], f'd."at" - INTERVAL {far} DAY')
     recent = f'e."at" < d."at" - INTERVAL {near} DAY' if near else "true"
-    taken = f'e."at" >= {start} AND {recent} AND {where}'
+    known = f"""e."at" < d."at" - INTERVAL '{feature["lag"]}' """ if "lag" in feature else "true"
+    taken = f'e."at" >= {start} AND {recent} AND {known} AND {where}'
     value = f"CASE WHEN {taken} THEN {feature['value']} END"
     if "rows" not in feature:
         return SQL[feature["aggregate"]].format(amount=value, shop=value)
