@@ -12,13 +12,14 @@ from typing import Literal
 import duckdb
 import pyarrow as pa
 
+from pitjoin.engines.choosing import Chooser
 from pitjoin.engines.columns import Columns
 from pitjoin.engines.memory import SPINE_FRACTION, allowance, chunk_bytes, chunk_rows, fixed_width
 from pitjoin.engines.protocol import GLANCE, SPINE, Progress, Rows
 from pitjoin.engines.spill import SpillStore
 from pitjoin.engines.streams import facts_in_view, stream
 from pitjoin.planning.steps import Lookup, Program, Projection, Publish, Step, Subprogram, View, numbered
-from pitjoin.planning.templates import aliased, fill
+from pitjoin.planning.templates import aliased
 from pitjoin.specs.quoting import identifier
 from pitjoin.storage.readers.by_column import ByColumn
 from pitjoin.storage.runtime.database import Database
@@ -27,19 +28,10 @@ from pitjoin.storage.runtime.widths import VECTOR_ROWS, TooWideError
 from pitjoin.storage.tables import Table, open_table
 lazy from pitjoin.engines.sweep import Sweeper
 lazy from pitjoin.planning.queries import key_names, lookup_query
-lazy from pitjoin.planning.queries.blocks import MOST_PAIRS
 
 Engine = Literal["auto", "sql", "sweep"]
-SMALL_ROWS = 100_000
-SMALL_PAIRS = 500_000
-"""Below both, SQL is done before the sweep would have loaded."""
-PAIRS_FOR_A_ROW = 50
-"""A plain join meets so many in the time that a window frame or a block takes over one row."""
-FEW_MEASURES = 60
-"""DuckDB's cost grows with the square of the number of filtered aggregates in one query."""
 FEW_EXPRESSIONS = 100
-"""So does its cost with the number of columns that one query computes."""
-TOTALS, FEW_TOTALS = ("count", "sum", "mean", "min", "max"), 6
+"""DuckDB's cost grows with the square of the number of columns that one query computes."""
 SCANNED_ROWS = 2**15
 """DuckDB gives each batch of a table to one thread, so a long one would keep the others waiting."""
 PROJECTION_TRIES, JOIN_TRIES = 7, 3
@@ -55,8 +47,6 @@ class LocalRunner:
 
     def __init__(self, database: Database, engine: Engine, progress: Progress) -> None:
         self.database, self.engine, self.progress = database, engine, progress
-        self.used: set[str] = set()
-        """The engines that ran a lookup."""
         self._by_column: dict[str, ByColumn | None] = {}
         self._created: dict[str, str] = {}
         self._subprogram_store = SpillStore(database, allowance(database.memory_limit, SPINE_FRACTION / 2))
@@ -116,10 +106,10 @@ class LocalSpine:
     def __init__(self, runner: LocalRunner, program: Program, store: SpillStore) -> None:
         self.runner, self.database = runner, runner.database
         self.subprograms = runner.prepare(program.prelude)
-        self._chunk_rows = chunk_rows(program, self.database.memory_limit)
+        self.chunk_rows = chunk_rows(program, self.database.memory_limit)
         self._columns = Columns(store)
         with BackgroundTask(self.database.threads) as background:
-            if self._will_sweep(program):
+            if runner.engine != "sql" and Chooser(self).will_sweep(program):
                 background.start(partial(import_module, "pitjoin.engines.sweep"))
             self._columns.add(self._stream(program.decisions, program.source))
 
@@ -132,9 +122,9 @@ class LocalSpine:
         return list(self._columns.columns)
 
     @property
-    def _chunk(self) -> tuple[int, int]:
-        """The most rows and bytes. There is less room once the compiler is loaded."""
-        return self._chunk_rows, chunk_bytes(self.database.memory_limit)
+    def chunk_bytes(self) -> int:
+        """There is less room once the compiler is loaded."""
+        return chunk_bytes(self.database.memory_limit)
 
     def apply(self, step: Step) -> None:
         if isinstance(step, Subprogram | View):
@@ -148,12 +138,12 @@ class LocalSpine:
 
     def gather(self, query: str, columns: Sequence[str], *, glance: bool = False) -> Rows:
         if glance:
-            self.database.register(SPINE, self._columns.head(list(dict.fromkeys(columns)), GLANCE, self._chunk[1]))
+            self.database.register(SPINE, self._columns.head(list(dict.fromkeys(columns)), GLANCE, self.chunk_bytes))
             return self.database.rows(query)
         return [row for _ in self._each_chunk(columns) for row in self.database.rows(query)]
 
     def parts(self, columns: Sequence[str]) -> Iterator[pa.Table]:
-        rows, size = self._chunk
+        rows, size = self.chunk_rows, self.chunk_bytes
         if any(self._columns.columns[name].is_deferred for name in columns):
             size = min(size, FETCHED_BYTES * self.database.threads)
         return self._columns.chunks(columns, rows, size)
@@ -178,7 +168,7 @@ class LocalSpine:
         return map(self._show, self._chunks(columns))
 
     def _chunks(self, columns: Sequence[str]) -> Iterator[pa.Table]:
-        return self._columns.chunks(list(dict.fromkeys(columns)), *self._chunk)
+        return self._columns.chunks(list(dict.fromkeys(columns)), self.chunk_rows, self.chunk_bytes)
 
     def _show(self, rows: pa.Table) -> None:
         self.database.register(SPINE, pa.Table.from_batches(rows.to_batches(SCANNED_ROWS), rows.schema))
@@ -210,7 +200,7 @@ class LocalSpine:
     def _stream(self, query: str, source: str | None = None) -> Iterator[pa.Table]:
         """With no `source`, the query reads only a chunk of the spine, which fits in memory."""
         width = self.database.widths.row(source) if source else 0
-        return (table.combine_chunks() for table in stream(self.database, query, self._chunk[0], width))
+        return (table.combine_chunks() for table in stream(self.database, query, self.chunk_rows, width))
 
     def _project(self, step: Projection) -> None:
         @cache
@@ -227,13 +217,13 @@ class LocalSpine:
         self._columns.add(table for part in parts for table in self._computed(*part, PROJECTION_TRIES))
 
     def _join(self, lookup: Lookup, tries: int = JOIN_TRIES) -> None:
-        at, few = identifier(lookup.at), self._has_quiet_keys(lookup)
+        at, few = identifier(lookup.at), self.runner.engine == "auto" and Chooser(self).prefers_plain_join(lookup)
         columns = aliased({name: identifier(name) for name in lookup.reads}, "row_number() OVER () AS row")
 
-        def joined(chunk_rows: int) -> Iterator[pa.Table]:
+        def joined(whole: int) -> Iterator[pa.Table]:
             ((earliest, latest, rows),) = self.database.rows(f"SELECT min({at}), max({at}), count(*) FROM {SPINE}")
             facts = facts_in_view(lookup, earliest or 0, latest or 0)
-            if rows < chunk_rows and lookup.keys:  # memory is short, and some plans measure the facts of every key
+            if rows < whole and lookup.keys:  # memory is short, and some plans measure the facts of every key
                 ours, theirs = ", ".join(map(identifier, lookup.keys)), ", ".join(key_names(lookup))
                 facts = f"(FROM {facts} WHERE ({theirs}) IN (SELECT {ours} FROM {SPINE}))"
             query = lookup_query(lookup, f"(SELECT {columns} FROM {SPINE})", facts, ties=True, few=few)
@@ -242,58 +232,20 @@ class LocalSpine:
         with self.database.in_any_order():
             parts = ((chunk, partial(joined, len(chunk))) for chunk in self._chunks(lookup.reads))
             self._columns.add(table for part in parts for table in self._computed(*part, tries))
-        self.runner.used.add("sql")
 
     @cached_property
     def _sweeper(self) -> Sweeper:
         return Sweeper(self.database, self._columns, self.runner.progress)
-
-    def _will_sweep(self, program: Program) -> bool:
-        """Whether that is plain before the decisions are read."""
-        looks_up = self.runner.engine != "sql" and any(isinstance(step, Lookup) for step in program.steps)
-        return looks_up and self._size(program.source) > SMALL_ROWS
-
-    def _size(self, relation: str) -> int:
-        return int(self.database.value(f"SELECT count(*) FROM {identifier(relation)}"))
 
     def _look_up(self, lookup: Lookup) -> None:
         """The measures that have no kernel are left to SQL, and the others go wherever they are quickest."""
         swept = replace(lookup, measures=tuple(each for each in lookup.measures if each.aggregate.kernel))
         if not swept.measures or self.runner.engine == "sql":
             return self._join(lookup)
-        if self.runner.engine == "auto" and (self._is_small(swept) or self._is_one_grouping(swept)):
+        if self.runner.engine == "auto" and Chooser(self).prefers_sql(swept):
             with suppress(duckdb.OutOfMemoryException, TooWideError):  # its rows are few, but may be wide
                 return self._join(lookup, tries=1)
-        self.runner.used.add("sweep")
         self._sweeper.add(swept, self.runner.by_column(swept))
         if joined := tuple(each for each in lookup.measures if not each.aggregate.kernel):
             self._join(replace(lookup, measures=joined))
         return None
-
-    def _is_one_grouping(self, lookup: Lookup) -> bool:
-        """Whether it is a few simple totals of facts that are each for one decision time, and so need no sorting."""
-        is_simple = all(each.aggregate.kernel in TOTALS and not each.may_tie for each in lookup.measures)
-        return lookup.is_grouping and is_simple and len(lookup.measures) <= FEW_TOTALS and self.rows <= self._chunk[0]
-
-    def _is_small(self, lookup: Lookup) -> bool:
-        if self.rows > SMALL_ROWS or len(lookup.measures) > FEW_MEASURES:
-            return False
-        if self.rows + (facts := self._size(lookup.source)) > SMALL_ROWS:
-            return False
-        if (self.rows + facts) * self.database.widths.row(lookup.source) > self._chunk[1]:
-            return False
-        return self.rows * facts <= SMALL_PAIRS or lookup.is_as_of_join or self._pairs(lookup) <= SMALL_PAIRS
-
-    def _has_quiet_keys(self, lookup: Lookup) -> bool:
-        """Whether the measures that have no kernel are quickest in a plain join."""
-        if self.runner.engine != "auto" or all(each.aggregate.kernel for each in lookup.measures):
-            return False
-        most = min(PAIRS_FOR_A_ROW * (self.rows + self._size(lookup.source)), MOST_PAIRS)
-        return self.rows <= self._chunk[0] and self._pairs(lookup) <= most
-
-    def _pairs(self, lookup: Lookup) -> int:
-        """Of a decision and a fact with the same key."""
-        ours = ", ".join(["0", *map(identifier, lookup.keys)])
-        theirs = ", ".join(["0", *key_names(lookup)])
-        pairs = self.gather(fill("pairs", ours=ours, theirs=theirs, facts=lookup.facts), lookup.reads)
-        return int(sum(count for (count,) in pairs))

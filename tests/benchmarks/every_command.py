@@ -61,6 +61,9 @@ ROLES = "time='decision_time', known_at='label_known_at'"
 FLAGS = "--time decision_time --known-at label_known_at"
 TASKS = {
     "`build`": Task("build spec.py -o out/table.parquet", "build(spec, 'out/table.parquet')"),
+    "`build`, scoring 100 rows": Task(
+        "build spec.py --decisions few.* -o out/table.parquet", "build(spec, 'out/table.parquet', decisions='few.*')"
+    ),
     "`validate`": Task("validate spec.py", "validate(spec)"),
     "`validate --no-data`": Task("validate spec.py --no-data", "validate(spec, data=False)"),
     "`describe`": Task("describe spec.py", "describe(spec)"),
@@ -101,7 +104,8 @@ def prepare(folder, events, options):
         pj.build(runpy.run_path("later.py")["spec"], "later.parquet")
         duckdb.from_arrow(pj.compare(declared["spec"]).naive).write_parquet("naive.parquet")
         duckdb.sql("FROM 'built.parquet' ORDER BY hash(id)").write_parquet("shuffled.parquet")
-        convert(["built", "labelled", "naive", "shuffled"], options.format)
+        duckdb.sql("FROM 'decisions.parquet' LIMIT 100").write_parquet("few.parquet")
+        convert(["few", "built", "labelled", "naive", "shuffled"], options.format)
 
 
 def convert(names, format):

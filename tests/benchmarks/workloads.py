@@ -215,6 +215,13 @@ WORKLOADS = (
         ("pitjoin", "duckdb"),
     ),
     wide(
+        "thousand",
+        "1,000 windows, each with its own `where`",
+        Shape(events=3000, decisions=3000, keys=100),
+        [window("sum", 30, where=f"amount > {n / 10}") for n in range(1000)],
+        ("pitjoin", "duckdb"),
+    ),
+    wide(
         "latest-filters",
         "40 latest values, each with its own `where`",
         WIDE,
