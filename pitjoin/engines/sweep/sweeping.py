@@ -30,6 +30,8 @@ from pitjoin.storage.runtime.threads import each
 READERS = 4
 """More threads than this would only wait for DuckDB."""
 GATHERED_ROWS = 2**18
+FEW_ROWS = 2**14
+"""A column of so few is put in order sooner than it is handed to another thread."""
 REPEATS = 2
 """From this many decisions for each row of the payload, the results are deferred."""
 Pieces = dict[str, dict[int, Stored]]
@@ -55,7 +57,8 @@ class Sweep:
         """
         leaders, results = self._layout.leaders, self._measured(edges)
         rows, lengths = len(self._timeline.t), {m.name: list_length(m) for m in self._layout.lookup.measures}
-        threads = max(self._threads // len(results), 1)
+        side_by_side = self._threads if self._timeline.rows > FEW_ROWS else 1
+        threads = max(side_by_side // len(results), 1)
 
         def restored(name: str) -> list[Stored]:
             column = compacted(filled(results.pop(name), rows), self._column_bytes)
@@ -64,7 +67,7 @@ class Sweep:
             places = (self._timeline.places[first : first + step] for first in range(0, self._timeline.rows, step))
             return list(each(lambda some: store.put(alone(gather_stored(column, some))), places, threads))
 
-        columns = dict(zip(list(results), each(restored, list(results), self._threads), strict=True))
+        columns = dict(zip(list(results), each(restored, list(results), side_by_side), strict=True))
         chosen = {name: StoredColumn(columns.pop(name)) for name in leaders if name in columns}
         return columns | self._values(chosen, output)
 

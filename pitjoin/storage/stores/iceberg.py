@@ -196,8 +196,8 @@ class IcebergLog:
         return self._io.new_input(path).exists()
 
     def batches(self, step: int, schema: pa.Schema, files: Sequence[DataFile]) -> Iterator[tuple[str, pa.RecordBatch]]:
-        request, metadata = self._request, self._metadata
-        chosen = StructType(*(field for field in self._schema(step).fields if field.name in schema.names))
+        request, metadata, names = self._request, self._metadata, set(schema.names)
+        chosen = StructType(*(field for field in self._schema(step).fields if field.name in names))
         numbers, mapping, specs = {field.field_id for field in chosen.fields}, metadata.name_mapping(), metadata.specs()
 
         def read(file: DataFile) -> Batches:
