@@ -51,6 +51,16 @@ def test_a_float_key_that_may_be_a_rounded_copy_of_a_scored_one_is_still_refused
         pj.build(spec_of(source=totals, by="customer"), decisions=ORDERS[-1:].assign(customer=2**53 + 1))
 
 
+def test_a_record_that_moves_to_another_group_brings_no_part_of_that_group_along():
+    """Without the other order in its new group, the total there would be zero."""
+    log = ORDERS[:3].assign(order_id=[1, 2, 2], customer=[2, 1, 2], amount=[5, 4, 0])
+    clocks = {"event_time": "ordered_at", "arrival_time": "ordered_at", "lag": "0s"}
+    orders = pj.Source(name="orders", data=log, record_id="order_id", **clocks)
+    shares = pj.Rollup(name="shares", source=orders, by=["customer"], columns={"amount": "20 // sum(amount)"})
+    asked = ORDERS[2:3].assign(customer=1)
+    assert pj.build(spec_of(source=shares, by="customer"), decisions=asked).to_arrow()["total"].to_pylist() == [5]
+
+
 def test_explain_follows_the_groups_of_one_key_down_to_their_own_rows():
     explained, last = pj.explain(spec_of(**READERS["a rollup"][0]), "total", len(ORDERS) - 1), ORDERS.iloc[-1]
     (orders,) = explained.tables

@@ -98,7 +98,7 @@ def _matching(
 
 
 def _copies(binding: Binding, table: ResolvedTable, name: str) -> dict[TimedSource, str]:
-    """The column that this one is a copy of in each source of the table's rows; none if it is ever anything else."""
+    """The column that this one is a copy of in each source of the table's rows; none if they cannot be cut by it."""
     if not isinstance(table, MadeTable):
         return {table: name} if isinstance(table, TimedSource) and not table.timing(name).masked else {}
     ways = table.holders(name)
@@ -109,4 +109,6 @@ def _copies(binding: Binding, table: ResolvedTable, name: str) -> dict[TimedSour
     found = [_copies(binding, below, own) for below, own in ways]
     pairs = {pair for each in found for pair in each.items()}
     is_everywhere = len(ways) == len(table.inputs) and all(found) and len(pairs) == len(table.bases)
-    return dict(pairs) if is_alike and is_everywhere else {}
+    # A record that has changed its key would bring along a part of another group, on which a total may fail.
+    may_move = any(source.record and own not in (part.column for part in source.record) for source, own in pairs)
+    return dict(pairs) if is_alike and is_everywhere and not (table.groups and may_move) else {}
