@@ -40,7 +40,7 @@ def _unfit(key: str, found: Evidence) -> str:
 
 
 def no_key_matches(inspection: Inspection) -> Found:
-    if inspection.plan.rows.selection.few and inspection.stage is not inspection.plan.stage:
+    if inspection.plan.rows.selection.is_narrow and inspection.stage is not inspection.plan.stage:
         return  # the made table may have only a few of its rows
     for measures, lookup in inspection.stage.lookups:
         parts = [found for found in inspection.source_lookups if found.lookup is lookup and found.keys]

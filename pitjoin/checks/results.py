@@ -8,7 +8,7 @@ from pitjoin.planning.decisions.labels import averaged_labels, known_column
 from pitjoin.planning.facts import Facts, columns_read
 from pitjoin.planning.source_rows import SourceRows
 from pitjoin.planning.states import Viewpoint
-from pitjoin.planning.templates import all_of
+from pitjoin.planning.templates import all_of, tried
 from pitjoin.planning.timing.readings import NAIVE
 from pitjoin.planning.timing.ticks import NEVER
 from pitjoin.rules.descriptions import filtering
@@ -53,7 +53,7 @@ def no_row_matches(inspection: Inspection) -> Found:
         is_whole = not facts.viewpoint.narrowed
         if not (suspects and is_whole and any(inspection.tables[base].rows for base in facts.table.bases)):
             continue
-        rows = facts.states.query({f"meets_{i}": f"try({condition})" for i, condition in enumerate(suspects)})
+        rows = facts.states.query({f"meets_{i}": tried(condition) for i, condition in enumerate(suspects)})
         query = f"SELECT bool_or(COLUMNS(*)) FROM ({rows})"
         answers = inspection.runner.gather(query, facts.states.relation, facts.states.record)
         for index, nodes in enumerate(suspects.values()):

@@ -9,7 +9,7 @@ from pitjoin.engines.protocol import LAST_DECISION
 from pitjoin.findings import Code
 from pitjoin.planning.binding import column, spine_column
 from pitjoin.planning.source_rows import select_from
-from pitjoin.planning.templates import all_of, fill
+from pitjoin.planning.templates import all_of, fill, tried
 from pitjoin.planning.timing.availability import Availability
 from pitjoin.planning.timing.ticks import wall_time
 from pitjoin.planning.types import Typed
@@ -163,7 +163,7 @@ def _arrivals(
     arrived, happened = (ticks.of(binding.raw(table, time), table) for time in (arrival, event))
     record = ", ".join(binding.raw(table, part).sql for part in table.record)
     columns = {
-        "waited": f"try({arrived} - {happened})",
+        "waited": tried(f"{arrived} - {happened}"),
         "sampled": f"hash({record or 'waited'}, {0 if record else arrived}) % {every} = 0",
     }
     waits = select_from(binding, table, columns_of(event, arrival, *table.record), columns)

@@ -21,7 +21,7 @@ def columns_read(nodes: Iterable[LookupNode]) -> tuple[str, ...]:
 
 
 class Facts:
-    """The facts behind some nodes, which share a table, keys, event time and lag."""
+    """The facts behind some nodes, which share a table, keys and event time. They have the first one's lag."""
 
     def __init__(self, nodes: Sequence[LookupNode], states: States, binding: Binding, viewpoint: Viewpoint) -> None:
         self.nodes, self.node, self.table = nodes, nodes[0], nodes[0].source

@@ -6,10 +6,9 @@ from typing import TypedDict, Unpack
 
 from pitjoin.planning.binding import aggregate_type, column, spine_column
 from pitjoin.planning.facts import Facts
-from pitjoin.planning.scalars import Render
 from pitjoin.planning.states import States
 from pitjoin.planning.steps import SOURCE_ROW, Bounds, Lookup, Measure, PushdownBounds
-from pitjoin.planning.templates import all_of
+from pitjoin.planning.templates import all_of, tried
 from pitjoin.planning.timing.edges import Edges
 from pitjoin.planning.timing.ticks import ALWAYS, SECOND, stands_for_a_day
 from pitjoin.planning.types import Typed
@@ -57,6 +56,8 @@ class Measures:
     """For outcomes as they stand today: how far after `t` their windows can end."""
     waits: Mapping[LookupNode, int] = field(default_factory=dict)
     """For the nodes whose value is not masked in the facts, the ticks from a row's event until it is written."""
+    delays: Mapping[LookupNode, int] = field(default_factory=dict)
+    """The ticks from a row's event until a node sees it, which a longer lag makes more than those of the facts."""
 
     def __post_init__(self) -> None:
         self.of: dict[LookupNode, list[Measure]] = {}
@@ -80,6 +81,8 @@ class Measures:
         wait, name = self.waits.get(node), spine_column(node)
         if wait is not None and not isinstance(node, LatestNode):
             edges = edges.at_least_old(wait)
+        elif node in self.delays and self.delays[node] != self.facts.states.delay:
+            edges = edges.at_least_old(self.delays[node])
         bounds, self.of[node] = self.bounds(edges, node.extent.rows), []
         result = self._named(node, node.aggregate, bounds) if node.aggregate else self._own(node, bounds)
         if wait is not None and isinstance(node, LatestNode):
@@ -122,7 +125,7 @@ class Measures:
         if facts.node.has_edges_by_part and any(each.aggregate.kernel == "trend" for each in measures):
             lookup = replace(lookup, exact_event=self._value(f"{states.event} + {states.extras.get('inclusive', 0)}"))
         stamp = self._stamp()
-        values = {name: sql for sql, name in self._values.items()} | ({"stamp": stamp} if stamp else {})
+        values = self._selected(measures) | ({"stamp": stamp} if stamp else {})
         copies = tuple((self._values[sql], name) for name in states.values if (sql := column(name)) in self._values)
         if copies and states.numbered and isinstance(facts.table, TimedSource):
             numbered = replace(states, steps={**states.steps, "timed": states.numbered})
@@ -163,17 +166,24 @@ class Measures:
         self.of[node].append(self.measure(f"measure{number}.{spine_column(node)}", aggregate, value, type, **fields))
         return Typed(identifier(self.of[node][-1].name), type)
 
-    def _columns(self, node: LookupNode, expression: Expression | None) -> Render:
-        """How an expression reads a row. It may fail on one that its own `where` leaves out, so it sees NULL there."""
-        read, where = self.facts.states.value_as_of, node.where and self.facts.holds(node.where)
-        if expression is None or expression.column or where not in self._filters[node]:
-            return read
-        return lambda name: f"CASE WHEN {where} THEN {read(name)} END"
+    def _selected(self, measures: Iterable[Measure]) -> dict[str, str]:
+        """The facts' columns. A computed value may fail on a row that no measure of it takes, and is then NULL."""
+        states, selected = self.facts.states, {name: sql for sql, name in self._values.items()}
+        safe = {*states.values.values(), states.event, states.began}
+        filters: dict[str, dict[str | None, None]] = {}
+        for measure in measures:
+            for name in filter(None, (measure.value, measure.weight)):
+                filters.setdefault(name, {})[measure.where] = None
+        guarded = {}
+        for name, own in filters.items():
+            if None not in own and (sql := selected[name]) not in safe:
+                is_taken = " OR ".join(f"({selected[where]})" for where in filter(None, own))
+                guarded[name] = f"coalesce({tried(sql, 'NULL')}, CASE WHEN {is_taken} THEN {sql} END)"
+        return selected | guarded
 
     def _named(self, node: LookupNode, aggregate: Aggregate, bounds: Bounds) -> Typed:
         facts, binding, states = self.facts, self.facts.binding, self.facts.states
-        value = binding.measured(node, self._columns(node, node.value))
-        common = Options(bounds=bounds, where=self.where(node))
+        value, common = binding.measured(node, states.value_as_of), Options(bounds=bounds, where=self.where(node))
         if node.indicator:
             clocks = (states.clocks[name] for name in columns_of(node.value) if name in states.clocks)
             return self._result(
@@ -193,8 +203,7 @@ class Measures:
             return self._result(node, AGGREGATES[aggregate.undecayed], value.cast("DOUBLE").sql, "DOUBLE", **common)
         common["half_life"] = half_life = binding.ticks.span(node.half_life.longest) if node.half_life else None
         if node.weight:
-            weight = binding.number(node, node.weight, self._columns(node, node.weight), "weighs by")
-            common["weight"] = self._value(weight.sql)
+            common["weight"] = self._value(binding.number(node, node.weight, states.value_as_of, "weighs by").sql)
         result = self._result(node, aggregate, value.sql if value else None, binding.result(node), **common)
         if aggregate.scales_with_age and bounds.end:
             return Typed(f"{result.sql} * pow(0.5, (t - {identifier(bounds.end)}) / {half_life})", result.type)
@@ -242,7 +251,7 @@ class Measures:
         aggregate = call.aggregate
         if aggregate is None or call.value is None:
             return (aggregate, None) if aggregate else None
-        values = {name: self._columns(node, call.value)(name) for name in node.expression.columns}
+        values = {name: self.facts.states.value_as_of(name) for name in node.expression.columns}
         gaps = {ORDER: self.facts.place(values.values()), **values}
         raw = self.facts.binding.raw(node.source, call.value, gaps.__getitem__)
         value = raw if call.value.column else raw.without_nan()
@@ -254,7 +263,11 @@ class Measures:
     def _as_aggregate(self, node: LookupNode, part: Expression) -> Aggregate:
         """`part` is the node's whole expression, or one call in it."""
         own, table = node.expression, node.source
-        values = {name: self._value(self._columns(node, own)(name)) for name in own.columns}
+        # DuckDB computes a call's arguments before its FILTER, and they may fail on the rows that it leaves out.
+        read = {name: self.facts.states.value_as_of(name) for name in own.columns}
+        if filters := self._filters[node]:
+            read = {name: f"CASE WHEN {all_of(filters)} THEN {sql} END" for name, sql in read.items()}
+        values = {name: self._value(sql) for name, sql in read.items()}
         gaps = {ONLY: "\0counts", ORDER: f"row(\0sequence, {', '.join(values.values()) or 0})", **values}
         result = self.facts.binding.raw(table, part, gaps.__getitem__)
         sql = (result.in_zone(table.zone).without_nan() if part is own else result).sql

@@ -1,7 +1,6 @@
 """Puts the nodes of a spec together into one program."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from pitjoin.planning.binding import Binding, feature, spine_column
 from pitjoin.planning.decisions.from_made import MadeDecisions
@@ -126,15 +125,15 @@ class Plan:
     def _add_lookups(self, nodes: Sequence[LookupNode]) -> None:
         viewpoint = Viewpoint(self.reading)
         waits, delays = waits_of(self.binding, nodes, viewpoint), self.relations.delays(nodes, viewpoint)
-        for group in sharing_facts(self.binding, nodes, lambda node: node in waits, delays):
+        for group in sharing_facts(self.binding, nodes, waits=waits, delays=delays):
             table, own = group[0].source, {node: waits[node] for node in group if node in waits}
+            unmasked = columns_of(*(node.value for node in own))
             if isinstance(table, MadeTable) and table.per_decision:
                 facts = per_decision_facts(self.relations, self.stage, group, table, viewpoint)
+            elif self.rows.selection.is_narrow:
+                facts = self._narrowing.facts(group, viewpoint, unmasked)
             else:
-                few = self.rows.selection.few or self.rows.selection.only is not None
-                seen = replace(viewpoint, narrowed=self._narrowing.of(group[0])) if few else viewpoint
-                facts = self.relations.facts(group, seen, columns_of(*(node.value for node in own)))
-                self._narrowing.settle()
+                facts = self.relations.facts(group, viewpoint, unmasked)
             self.stage.look_back(facts, own, delays)
 
     def _history_fields(self, mean: TargetMeanNode) -> list[str]:

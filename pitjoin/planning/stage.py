@@ -16,9 +16,7 @@ from pitjoin.rules.extents import Boundary
 from pitjoin.rules.nodes import KeyedNode, LatestNode, LookupNode, Node, Term
 from pitjoin.rules.timing import TimedSource
 
-type Waits = Mapping[LookupNode, int]
-"""Ticks from the event of a row."""
-NO_WAITS: Waits = frozendict()
+type NodeTicks = Mapping[LookupNode, int]
 
 
 @dataclass
@@ -36,7 +34,7 @@ class Stage:
 
     def spine(self, rows: str) -> str:
         """The first query of a subprogram. Each of these rows is a decision, made at its `t`."""
-        return fill("enriched", fields=aliased(self.fields, "*"), rows=rows)
+        return fill("inner_spine", fields=aliased(self.fields, "*"), rows=rows)
 
     def project(self, columns: Mapping[str, str], reads: Iterable[str]) -> None:
         if columns:
@@ -79,14 +77,12 @@ class Stage:
         self.steps.append(lookup)
         self.project(measures.finishing, (*measures.reads, *also_reads))
 
-    def look_back(self, facts: Facts, waits: Waits = NO_WAITS, delays: Waits = NO_WAITS) -> None:
-        """Adds features as of `t`. Some `waits` for a column; `delays` may be longer for a row than the facts' own."""
+    def look_back(self, facts: Facts, waits: NodeTicks = frozendict(), delays: NodeTicks = frozendict()) -> None:
+        """Adds features as of `t`. `waits` and `delays` are those of `Measures`."""
         measures, calendar = self.measures(facts), self.binding.calendar(facts.table)
-        measures.waits = waits
+        measures.waits, measures.delays = waits, delays
         for node in facts.nodes:
-            edges = trailing(node.extent, calendar, facts.reading, facts.table.boundary)
-            is_later = node in delays and delays[node] != facts.states.delay
-            measures.add(node, edges.at_least_old(delays[node]) if is_later else edges)
+            measures.add(node, trailing(node.extent, calendar, facts.reading, facts.table.boundary))
         self.run(measures)
 
     def look_back_later(self, facts: Facts, anchor: Anchor, boundary: Boundary) -> None:
@@ -99,11 +95,16 @@ class Stage:
 
 
 def sharing_facts[N: LookupNode](
-    binding: Binding, nodes: Iterable[N], also: Callable[[N], Hashable] = lambda node: None, delays: Waits = NO_WAITS
+    binding: Binding,
+    nodes: Iterable[N],
+    also: Callable[[N], Hashable] = lambda node: None,
+    waits: NodeTicks = frozendict(),
+    delays: NodeTicks = frozendict(),
 ) -> list[list[N]]:
-    """Groups the nodes that one lookup can serve. Columns with other clocks would split each other's rows.
+    """Groups the nodes that one lookup can serve, and that agree on `also`.
 
-    Nodes with `delays` can share whatever their lags. The one with the shortest comes first in its group.
+    Columns with other clocks would split each other's rows, unless they have `waits`. Nodes with `delays` share
+    whatever their lags, and the one with the shortest comes first.
     """
     groups: dict[Hashable, list[N]] = {}
     for node in nodes:
@@ -114,14 +115,15 @@ def sharing_facts[N: LookupNode](
             node.source,
             node.keys,
             node.event,
-            node in delays or node.own_lag or None,
+            "any lag" if node in delays else node.own_lag or None,
+            "any clock" if node in waits else clocks,
             node.include_ended,
             custom,
             node.has_edges_by_part,
+            isinstance(node, LatestNode),
+            also(node),
         )
-        extra = also(node)
-        key = *own, isinstance(node, LatestNode), extra, None if extra is True else clocks
-        groups.setdefault(key, []).append(node)
+        groups.setdefault(own, []).append(node)
     return [sorted(group, key=lambda node: delays.get(node, 0)) for group in groups.values()]
 
 

@@ -48,6 +48,11 @@ def all_of(conditions: Iterable[str | None]) -> str:
     return " AND ".join(dict.fromkeys(each for each in conditions if each and each != "true")) or "true"
 
 
+def tried(sql: str, otherwise: str = "") -> str:
+    """NULL where a user's expression fails. DuckDB cannot try one that calls `error`: that stays, or is `otherwise`."""
+    return f"try({sql})" if '"error"(' not in sql else otherwise or sql
+
+
 def combined(function: str, arguments: Iterable[str], empty: str | int) -> str:
     """`least` or `greatest`, with no call where there is nothing to choose."""
     distinct = list(dict.fromkeys(argument for argument in arguments if argument != str(empty)))

@@ -15,7 +15,7 @@ from pitjoin.planning.binding import column
 from pitjoin.planning.decisions.rows import Selection
 from pitjoin.planning.plan import Plan
 from pitjoin.planning.source_rows import select_from
-from pitjoin.planning.templates import aliased, all_of, chained, fill
+from pitjoin.planning.templates import aliased, all_of, chained, fill, tried
 from pitjoin.planning.timing.availability import Availability
 from pitjoin.planning.timing.ticks import ALWAYS, NEVER
 from pitjoin.rules.timing import TimedSource
@@ -207,7 +207,7 @@ class SourceSurvey:
     def _file_ticks(self) -> list[str]:
         resolved, availability = self.job.resolved, Availability(self.job.binding, self.source)
         time = resolved.time.value if resolved.row is self.source else None
-        decided = [f"try({availability.tick(time, first=True)})"] if time else []
+        decided = [tried(availability.tick(time, first=True))] if time else []
         return [self._tick("known"), self._tick("event"), *decided]
 
     def _tick(self, dating: Dating) -> str:

@@ -75,6 +75,7 @@ def test_a_plain_source_is_read_once_for_all_its_lags():
     "fields",
     [
         {"value": "CAST(note AS INTEGER)", "aggregate": "sum"},
+        {"value": "CASE WHEN note = 'none' THEN error('no number') ELSE note::INTEGER END", "aggregate": "sum"},
         {"aggregate": "sum(CAST(note AS INTEGER)) + 0"},
         {"aggregate": "bit_xor(CAST(note AS INTEGER))"},
     ],
@@ -89,6 +90,15 @@ def test_a_value_is_not_computed_on_rows_that_only_another_feature_takes(fields,
         pj.Window(name="bits", aggregate="bit_or(order_id)", **everything),
     ]
     assert built(source, features, engine=engine)["noted"].tolist()[1:] == [1, 1, 3]
+
+
+def test_a_value_that_fails_on_a_row_that_its_own_bucket_takes_is_still_refused():
+    rows = ORDERS[:4].assign(kind=["a", "b", "c", "a"], note=["1", "2", "none", "4"])
+    source = pj.Source(name="orders", data=rows, event_time="ordered_at", lag="0s")
+    total = {"name": "n", "source": source, "by": [], "value": "note::INTEGER", "aggregate": "sum", "window": "all"}
+    assert built(source, [pj.Window(per={"kind": ["a", "b"]}, **total)])["n_b"].tolist() == [0, 0, 2, 2]
+    with pytest.raises(pj.PitjoinError, match="fails on the data"):
+        built(source, [pj.Window(per={"kind": ["a", "c"]}, **total)])
 
 
 @pytest.mark.parametrize("whole_days", ["0s", "1d"])

@@ -1,15 +1,16 @@
 """For a few decisions, sources are cut down to their keys before versions are put in order, or tables made."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from pitjoin.planning.binding import Binding
+from pitjoin.planning.facts import Facts
 from pitjoin.planning.made.relations import Relations
 from pitjoin.planning.source_rows import loaded
 from pitjoin.planning.stage import Stage
-from pitjoin.planning.states import Narrowed
+from pitjoin.planning.states import Narrowed, Viewpoint
 from pitjoin.planning.steps import Input, Publish, View, reads
-from pitjoin.planning.templates import aliased, all_of, fill
+from pitjoin.planning.templates import aliased, all_of, fill, tried
 from pitjoin.rules.form import expressions
 from pitjoin.rules.made import MadeTable
 from pitjoin.rules.nodes import ComputedNode, Key, LookupNode
@@ -25,14 +26,16 @@ class Narrowing:
     _late: set[str] = field(default_factory=set)
     """The relations that rest on the decisions' keys."""
 
-    def of(self, node: LookupNode) -> Narrowed:
-        """Adds the steps that cut down the sources under a lookup, unless they are better read whole."""
-        if (node.source, node.keys) not in self._known:
-            self._known[node.source, node.keys] = self._narrowed(node)
-        return self._known[node.source, node.keys]
+    def facts(self, nodes: Sequence[LookupNode], viewpoint: Viewpoint, unmasked: Collection[str]) -> Facts:
+        """As `Relations.facts`, but from sources that are cut down, unless they are better read whole."""
+        if (asked := (nodes[0].source, nodes[0].keys)) not in self._known:
+            self._known[asked] = self._narrowed(nodes[0])
+        facts = self.relations.facts(nodes, replace(viewpoint, narrowed=self._known[asked]), unmasked)
+        self._move_late_steps()
+        return facts
 
-    def settle(self) -> None:
-        """Moves what has been made from those sources into the stage, where the keys are known."""
+    def _move_late_steps(self) -> None:
+        """What is made from those sources goes into the stage, where the keys are known."""
         for step in list(self.relations.steps):
             if not self._late.isdisjoint(reads(step)):
                 self._late.add(step.name)
@@ -89,10 +92,9 @@ def _matching(
 
     def same(key: Key) -> str:
         theirs, type = binding.term(node.source, key.source, read), binding.key_type(node, key)
-        type = (
-            theirs.type if theirs.unfit_as_key(type) else type
-        )  # a float that may be a rounded key stays, to be refused
-        return f"try({theirs.cast(type).sql}) = CAST(wanted.{identifier(keys[key])} AS {type})"
+        if theirs.unfit_as_key(type):  # a float that may be a rounded key stays, to be refused
+            type = theirs.type
+        return f"{tried(theirs.cast(type).sql)} = CAST(wanted.{identifier(keys[key])} AS {type})"
 
     return all_of(map(same, keys))
 

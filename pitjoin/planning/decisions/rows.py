@@ -42,6 +42,11 @@ class Selection:
     """The decisions whose tick is in one of these half-open intervals. Checks of the rows still see them all."""
 
     @property
+    def is_narrow(self) -> bool:
+        """Whether sources are cut down to the decisions' keys, so that a made table may have only some of its rows."""
+        return self.few or self.only is not None
+
+    @property
     def in_time(self) -> str:
         """A condition on the tick `t`."""
         if self.between is None:
