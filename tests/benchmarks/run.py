@@ -38,7 +38,7 @@ def parse_options() -> argparse.Namespace:
     add("workloads", nargs="*", default=PUBLISHED, help=f"{families}; or a pattern such as 'aggregate/*/few'")
     add("--seed", type=int, default=1, help="of the simulated data")
     add("--scale", type=float, default=1.0, help="multiplies the events, decisions and keys")
-    add("--repeats", type=int, default=3, help="turns for each workload; long workloads and slow peers get one")
+    add("--repeats", type=int, default=3, help="turns for each workload; long workloads and slow peers mostly get one")
     add("--peers", default=",".join(PEERS), help="separated by commas, or 'none'")
     add("--limit", type=float, default=12, help="seconds after which a peer is stopped; Feast gets twice as long")
     add("--engine", default="auto", help="for pitjoin's Python runs")
